@@ -1,0 +1,1 @@
+"""The EngineBuild API: models, rules, keys and plans. Pure: no I/O."""

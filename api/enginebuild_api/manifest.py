@@ -1,0 +1,39 @@
+"""manifest.json: the only sign that an artifact is complete."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from enginebuild_api.base import Record
+from enginebuild_api.keys import files_digest
+from enginebuild_api.results import Resolved, ValidationResult
+from enginebuild_api.spec import Output
+
+MANIFEST_NAME = "manifest.json"
+
+
+class FileEntry(Record):
+    path: str
+    size: int
+    sha256: str
+
+
+class Manifest(Record):
+    version: Literal[1] = 1
+    output: Output
+    created_at: datetime
+    # What the key is a hash of.
+    inputs: dict[str, Any]
+    resolved: Resolved
+    tools: dict[str, str]
+    gpus: list[str] = Field(default_factory=list)
+    files: list[FileEntry]
+    warnings: list[str] = Field(default_factory=list)
+    validation: ValidationResult
+    # Hash of the settings that `validation` was reached under.
+    validation_key: str | None = None
+
+    @property
+    def digest(self) -> str:
+        return files_digest({file.path: file.sha256 for file in self.files})

@@ -1,0 +1,63 @@
+"""What the operator, or `enginebuild run`, asks of the builder.
+
+The prepare pod runs PREPARE_COMMAND and the MPIJob's launcher LAUNCH_COMMAND. Both read the request from REQUEST_ENV,
+log progress lines, and end by writing a report to their termination message.
+"""
+
+from pathlib import PurePosixPath
+from typing import Literal
+
+from enginebuild_api.base import Record
+from enginebuild_api.results import Resolved
+from enginebuild_api.spec import EngineBuildSpec
+
+REQUEST_ENV = "ENGINEBUILD_REQUEST"
+PREPARE_COMMAND = ("python3", "-m", "enginebuild_builder", "prepare")
+LAUNCH_COMMAND = ("python3", "-m", "enginebuild_builder", "launch")
+
+WORKSPACE_MOUNT = "/workspace"
+# The workspace's folder of downloads. Prepare creates it; MPIJob pods mount it read-only.
+SOURCES_FOLDER = "sources"
+# In the prepare pod, each pull Secret is a folder under this one.
+PULL_SECRETS_MOUNT = "/var/run/enginebuild/pull-secrets"
+# Names a PEM file of certificates that prepare trusts beside the usual ones.
+EXTRA_CA_ENV = "ENGINEBUILD_EXTRA_CA"
+
+
+class BuildRequest(Record):
+    version: Literal[1] = 1
+    # Unique to an attempt, and safe as a file name.
+    run_id: str
+    # With the chart's defaults filled in.
+    spec: EngineBuildSpec
+    workspace: str = WORKSPACE_MOUNT
+    # Where the workspace is for others: pvc://CLAIM or file:///PATH.
+    workspace_uri: str
+    # The folder that each source claim is mounted on.
+    volumes: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    # Set when the stages run in another image than prepare does.
+    stage_image: str | None = None
+
+    @property
+    def run_path(self) -> str:
+        """The attempt's logs and reports, relative to the workspace."""
+        return f"runs/{self.run_id}"
+
+    @property
+    def run_dir(self) -> PurePosixPath:
+        return PurePosixPath(self.workspace, self.run_path)
+
+    def as_env_value(self) -> str:
+        """JSON with no `$` in it, because the kubelet expands `$(NAME)` in a variable's value."""
+        return self.model_dump_json(exclude_defaults=True).replace("$", "\\u0024")
+
+
+def known_before_prepare(spec: EngineBuildSpec) -> Resolved:
+    model = spec.model
+    if model.hugging_face:
+        name = model.hugging_face.repo
+    elif model.volume:
+        name = str(PurePosixPath(model.volume.claim_name, model.volume.path))
+    else:
+        name = model.s3.uri if model.s3 else "(config only)"
+    return Resolved(model=name, ranks=spec.ranks, gpus=spec.gpus, gpu_product=spec.gpu.product)

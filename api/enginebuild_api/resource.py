@@ -1,0 +1,71 @@
+"""The EngineBuild resource, and reading one that a user wrote."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from enginebuild_api.base import Input, Record
+from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.spec.sources import ObjectName
+from enginebuild_api.status import EngineBuildStatus
+
+GROUP = "enginebuild.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "EngineBuild"
+PLURAL = "enginebuilds"
+
+
+class Metadata(Record):
+    name: ObjectName
+    namespace: str | None = None
+    uid: str | None = None
+    generation: int = 1
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class EngineBuild(Input):
+    """Turns a model into a validated TensorRT-LLM artifact."""
+
+    api_version: Literal["enginebuild.dev/v1alpha1"]
+    kind: Literal["EngineBuild"]
+    metadata: Metadata
+    spec: EngineBuildSpec = Field(description="What to build.")
+    status: EngineBuildStatus = Field(default_factory=EngineBuildStatus, description="What happened.")
+
+
+class InvalidResourceError(ValueError):
+    """A resource that does not fit the schema. Each problem starts with its field."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("; ".join(problems))
+        self.problems = problems
+
+
+def parse_build(document: Mapping[str, Any]) -> EngineBuild:
+    """Reads a resource as strictly as the API server does: no snake_case, and no "2" for 2."""
+    try:
+        text = json.dumps(_without_nulls(document), default=str)
+        return EngineBuild.model_validate_json(text, strict=True, by_name=False)
+    except ValidationError as error:
+        raise InvalidResourceError([_describe(details) for details in error.errors()]) from None
+
+
+def _without_nulls(value: Any, path: tuple[str, ...] = ()) -> Any:
+    """The API server drops a null field, except inside free-form objects."""
+    if isinstance(value, Mapping) and path != ("spec", "model", "config"):
+        return {str(key): _without_nulls(item, (*path, key)) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item, path) for item in value]
+    return value
+
+
+def _describe(details: ErrorDetails) -> str:
+    parts = [*details["loc"], details.get("ctx", {}).get("field")]
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts if part not in (None, ""))
+    problem = {"extra_forbidden": "unknown field", "missing": "required"}.get(details["type"], details["msg"])
+    return f"{field.lstrip('.')}: {problem}"

@@ -1,0 +1,68 @@
+"""What a build finds out. Reports carry these from the pods, and the status and the manifest hold them."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from enginebuild_api.base import Record
+from enginebuild_api.spec import Dtype, Output
+from enginebuild_api.spec.limits import ExplicitLimits
+
+
+class Resolved(Record):
+    """The operator fills `model` to `gpu_product` when an attempt starts, and prepare the rest."""
+
+    model: str | None = Field(None, description="The model's source, for display.")
+    ranks: int | None = Field(None, description="MPI ranks.")
+    gpus: int | None = Field(None, description="GPUs that the MPIJob requests.")
+    gpu_product: str | None = Field(None, description="The GPU that is asked for.")
+    revision: str | None = Field(None, description="The commit that the revision named.")
+    source_digest: str | None = Field(None, description="Digest of the model's files.")
+    architecture: str | None = Field(None, description="The architecture in the model's config.json.")
+    dtype: Dtype | None = Field(None, description="Type of the unquantized weights.")
+    limits: ExplicitLimits | None = Field(None, description="The limits passed to trtllm-build.")
+    image: str | None = Field(None, description="The MPIJob's image, by digest where a registry gave one.")
+    tensorrt_llm_version: str | None = Field(None, description="The version of TensorRT-LLM in that image.")
+    key: str | None = Field(None, description="Hash of all that determines the artifact's files.")
+
+
+class Progress(Record):
+    stage: str = Field(description="The running stage.")
+    message: str = Field("", description="What it is doing.")
+    done: int | None = Field(None, description="Units finished.")
+    total: int | None = Field(None, description="Units in all.")
+    unit: str | None = Field(None, description="What is counted, such as bytes.")
+
+
+class Metrics(Record):
+    stage_seconds: dict[str, float] = Field(default_factory=dict, description="Wall time of each stage that ran.")
+    downloaded_bytes: int | None = Field(None, description="Bytes that prepare downloaded.")
+
+    def merged(self, later: "Metrics") -> "Metrics":
+        stage_seconds = self.stage_seconds | later.stage_seconds
+        return Metrics.model_validate(self.dump() | later.dump() | {"stageSeconds": stage_seconds})
+
+
+class Check(Record):
+    name: str = Field(description="Name of the check.")
+    result: Literal["Passed", "Failed", "NotRun"] = Field(description="Its verdict.")
+    value: float | None = Field(None, description="The measured figure. Absent when it is not finite.")
+    threshold: float | None = Field(None, description="The bound that the figure is held to.")
+    message: str | None = Field(None, description="What was seen, or why the check did not run.")
+
+
+class ValidationResult(Record):
+    result: Literal["Passed", "Failed", "Skipped"] = Field(
+        description="Skipped means that the artifact is unvalidated."
+    )
+    runtime: Literal["tensorrt-llm", "reference"] | None = Field(None, description="What ran the artifact.")
+    checks: list[Check] = Field(default_factory=list, description="Each check and its figure.")
+
+
+class Artifact(Record):
+    uri: str = Field(description="pvc://CLAIM/PATH on a cluster, file://PATH from `enginebuild run`.")
+    path: str = Field(description="The folder, relative to the workspace.")
+    digest: str = Field(description="Digest over the names and contents of its files.")
+    output: Output = Field(description="The kind of artifact.")
+    size_bytes: int = Field(description="Size of its files.")
+    validated: bool = Field(description="Whether its output was checked.")

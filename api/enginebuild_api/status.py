@@ -1,0 +1,42 @@
+"""The status of an EngineBuild."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from enginebuild_api.base import Record
+from enginebuild_api.results import Artifact, Metrics, Progress, Resolved, ValidationResult
+
+
+class Condition(Record):
+    type: str = Field(description="Ready, Reconciling, Stalled, Finished, Suspended or ArtifactAvailable.")
+    status: Literal["True", "False", "Unknown"] = Field(description="Whether the condition holds.")
+    reason: str = Field(description="Why, in one word.")
+    message: str = Field("", description="Why, for people.")
+    last_transition_time: datetime = Field(description="When the status last changed.")
+    observed_generation: int = Field(description="The generation that this describes.")
+
+
+class Attempt(Record):
+    number: int = Field(description="Counts from 1 over the resource's life.")
+    run_id: str = Field(description="Its logs and full report are under runs/RUNID in the workspace.")
+    started_at: datetime = Field(description="When it began.")
+    finished_at: datetime | None = Field(None, description="When it ended.")
+    reason: str | None = Field(None, description="How it ended.")
+
+
+class EngineBuildStatus(Record):
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        description="The state of the build.",
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    observed_generation: int = Field(-1, description="The generation that the status describes.")
+    resolved: Resolved | None = Field(None, description="The inputs of the latest attempt, frozen.")
+    attempts: list[Attempt] = Field(default_factory=list, description="The latest attempts, oldest first.")
+    progress: Progress | None = Field(None, description="The running stage. For display only.")
+    warnings: list[str] = Field(default_factory=list, description="What did not stop the build but deserves a look.")
+    metrics: Metrics | None = Field(None, description="Times and sizes of the latest attempt.")
+    validation: ValidationResult | None = Field(None, description="The checks of the latest attempt.")
+    artifact: Artifact | None = Field(None, description="The last good artifact.")

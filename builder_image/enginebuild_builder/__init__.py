@@ -1,0 +1,1 @@
+"""What runs in the pods: prepare, the stage driver and the stages."""

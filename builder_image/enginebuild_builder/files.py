@@ -1,0 +1,39 @@
+"""Durable writes and digests."""
+
+import hashlib
+import os
+import secrets
+from pathlib import Path
+
+
+def write_atomically(path: Path, text: str, *, sync: bool = True) -> None:
+    """Readers see the old file or the new one, never a part."""
+    private = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        private.write_text(text, encoding="utf-8")
+        if sync:
+            fsync(private)
+        private.replace(path)
+    finally:
+        private.unlink(missing_ok=True)
+    if sync:
+        fsync(path.parent)
+
+
+def fsync(path: Path) -> None:
+    """Syncs a file, or a folder's list of names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_under(folder: Path) -> list[str]:
+    """Every file below a folder, by relative name, sorted."""
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())

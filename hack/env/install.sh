@@ -1,0 +1,82 @@
+# Environments for ./dev. Sourced, with $root and $ENGINEBUILD_DEV_HOME set.
+#
+# An environment NAME has two layers. The heavy one, shared by all checkouts, holds the programs of NAME.conda.txt and the
+# Python packages of NAME.txt. The checkout's own .venv-NAME sees those and adds the project, installed editable.
+
+digest() {
+  cat "$@" | cksum | cut -d' ' -f1
+}
+
+base_of() {
+  echo "$ENGINEBUILD_DEV_HOME/envs/$1-$(digest "$root/hack/env/$1.conda.txt")"
+}
+
+# step STAMP VALUE COMMAND...: runs the command unless the stamp holds the value. Prints only on failure.
+step() {
+  local stamp=$1 value=$2 log
+  shift 2
+  [[ -f $stamp && $(<"$stamp") == "$value" ]] && return
+  mkdir -p "$ENGINEBUILD_DEV_HOME"
+  (
+    if command -v flock >/dev/null; then flock 9; fi
+    [[ -f $stamp && $(<"$stamp") == "$value" ]] && exit
+    if [[ -t 2 ]]; then echo "dev: installing $(dirname "$stamp")" >&2; fi
+    log=$("$@" 2>&1 </dev/null) || { echo "$log" >&2; exit 1; }
+    echo "$value" >"$stamp"
+  ) 9>"$ENGINEBUILD_DEV_HOME/install.lock"
+}
+
+create_conda() {
+  local prefix=$1 pins=$2 conda
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || {
+    echo "./dev needs micromamba, mamba or conda on PATH to install Python, PyTorch and MPI from conda-forge."
+    return 1
+  }
+  rm -rf "$prefix"
+  MAMBA_ROOT_PREFIX=$ENGINEBUILD_DEV_HOME/mamba \
+    "$conda" create --yes --prefix "$prefix" --override-channels --channel conda-forge --file "$pins"
+}
+
+install_packages() {
+  local base=$1 pins=$2
+  "$base/bin/uv" pip install --python "$base/bin/python" --no-deps --compile-bytecode --requirements "$pins"
+}
+
+install_project() {
+  local base=$1 venv=$2
+  "$base/bin/python" -m venv --clear --without-pip --system-site-packages "$venv" &&
+    "$base/bin/uv" pip install --python "$venv/bin/python" --no-deps --no-build-isolation --editable "$root" &&
+    # A tool's own script would start the shared layer's Python, which cannot see the project.
+    for tool in pytest mypy lint-imports; do
+      if [[ -f $base/bin/$tool ]]; then
+        { echo "#!$venv/bin/python"; tail -n +2 "$base/bin/$tool"; } >"$venv/bin/$tool" && chmod +x "$venv/bin/$tool"
+      fi
+    done
+}
+
+ensure_base() {
+  step "$(base_of "$1")/.conda" done create_conda "$(base_of "$1")" "$root/hack/env/$1.conda.txt"
+}
+
+activate() {
+  local base venv=$root/.venv-$1 pins=$root/hack/env/$1.txt
+  base=$(base_of "$1")
+  ensure_base "$1"
+  step "$base/.packages" "$(digest "$pins")" install_packages "$base" "$pins"
+  step "$venv/.project" "$base $root $(sed -n '/^\[project.scripts/,/^$/p;/^version/p' "$root/pyproject.toml" | digest)" \
+    install_project "$base" "$venv"
+  export VIRTUAL_ENV=$venv PATH=$venv/bin:$base/bin:$PATH
+}
+
+lock() {
+  ensure_base main
+  local compile=(
+    "$(base_of main)/bin/uv" pip compile --quiet --python-version 3.12 --no-header --no-annotate
+    --excludes hack/env/from-conda.txt
+  )
+  cd "$root"
+  "${compile[@]}" pyproject.toml hack/env/main.in --all-extras --group dev --output-file hack/env/main.txt
+  "${compile[@]}" pyproject.toml hack/env/compat.in --extra builder --output-file hack/env/compat.txt
+  "${compile[@]}" pyproject.toml --extra operator --constraints hack/env/main.txt --output-file hack/env/operator.txt
+  "${compile[@]}" pyproject.toml --extra builder --constraints hack/env/main.txt --output-file hack/env/builder.txt
+}

@@ -1,0 +1,1 @@
+"""The Kubernetes operator: a pure reconcile function in a thin kopf shell."""
