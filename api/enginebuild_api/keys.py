@@ -35,7 +35,7 @@ def spec_key(spec: EngineBuildSpec) -> str:
 
 def artifact_inputs(spec: EngineBuildSpec, resolved: Resolved) -> dict[str, Any]:
     """All that determines the artifact's files. The model counts by its contents, not by its name."""
-    inputs = {
+    inputs: dict[str, Any] = {
         "converter": CONVERTER_REVISION,
         "source": resolved.source_digest,
         "output": spec.output.value,
