@@ -7,7 +7,7 @@ from pydantic import Field
 from enginebuild_api.base import Record
 from enginebuild_api.manifest import FileEntry
 from enginebuild_api.request import BuildRequest
-from enginebuild_api.results import Resolved, ValidationResult
+from enginebuild_api.results import Metrics, Resolved, ValidationResult
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import Dtype, EngineBuildSpec, Output
 
@@ -22,15 +22,24 @@ class Job(Record):
     dtype: Dtype
     # The model's Hugging Face folder.
     source_dir: str
+    # The files in it that the build reads.
+    source_files: list[str] = Field(default_factory=list)
     # Where the artifact is while the stages write and check it.
     artifact_dir: str
     # The artifact is already stored, and only its validation is missing.
     validate_only: bool = False
     warnings: list[str] = Field(default_factory=list)
+    # Prepare's own.
+    metrics: Metrics = Field(default_factory=Metrics)
 
     @property
     def spec(self) -> EngineBuildSpec:
         return self.request.spec
+
+    @property
+    def key(self) -> str:
+        assert self.resolved.key, "resolve_job sets the key"
+        return self.resolved.key
 
     @property
     def path(self) -> str:

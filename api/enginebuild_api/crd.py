@@ -1,0 +1,119 @@
+"""Turns the models into a CustomResourceDefinition. The API server accepts only a structural schema, which pydantic's is not."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import CoreSchema, core_schema
+
+from enginebuild_api.base import CrossFieldRule
+from enginebuild_api.resource import GROUP, KIND, PLURAL, VERSION, EngineBuild
+
+Schema = dict[str, Any]
+
+_READY = '.status.conditions[?(@.type=="Ready")]'
+_COLUMNS = [
+    {"name": "Model", "type": "string", "jsonPath": ".status.resolved.model"},
+    {"name": "GPUs", "type": "integer", "jsonPath": ".status.resolved.gpus"},
+    {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
+    {"name": "Reason", "type": "string", "jsonPath": f"{_READY}.reason"},
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    {"name": "Message", "type": "string", "jsonPath": f"{_READY}.message", "priority": 1},
+]
+
+
+def engine_build_crd() -> Schema:
+    schema = structural_schema(EngineBuild)
+    # The default gives a new resource observedGeneration -1, which tells Flux and kstatus that it is still in progress.
+    schema["properties"]["status"]["default"] = {"observedGeneration": -1}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["eb"]},
+            "versions": [
+                {
+                    "name": VERSION,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": _COLUMNS,
+                    "schema": {"openAPIV3Schema": schema},
+                }
+            ],
+        },
+    }
+
+
+def structural_schema(resource: type[EngineBuild]) -> Schema:
+    source = resource.model_json_schema(schema_generator=_WithRules)
+    schema = _flatten(source, source["$defs"])
+    schema["properties"] |= {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+    }
+    schema["required"] = ["spec"]
+    # The operator compares the status that it reads with the one that it would write, so nothing may be added to it.
+    _drop_defaults(schema["properties"]["status"])
+    return schema
+
+
+class _WithRules(GenerateJsonSchema):
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        result = super().model_schema(schema)
+        if rules := getattr(schema["cls"], "rules", ()):
+            result["x-kubernetes-validations"] = [_validation(rule) for rule in rules]
+        return result
+
+    def field_title_should_be_set(self, schema: CoreSchema | Any) -> bool:
+        return False
+
+
+def _validation(rule: CrossFieldRule) -> Schema:
+    return {"rule": rule.cel, "message": rule.message} | ({"fieldPath": f".{rule.field}"} if rule.field else {})
+
+
+def _flatten(node: Schema, definitions: Schema) -> Schema:
+    """Inlines references, drops null from unions, and respells what OpenAPI 3.0 spells otherwise."""
+    node = {key: value for key, value in node.items() if key not in ("$defs", "title") and value is not None}
+    if "$ref" in node:
+        target = definitions[node.pop("$ref").rpartition("/")[2]]
+        return _flatten(target | node, definitions)
+    if "anyOf" in node:
+        options = [option for option in node.pop("anyOf") if option != {"type": "null"}]
+        if len(options) > 1:
+            return node | _int_or_string(options)
+        return _flatten(options[0] | node, definitions)
+    _respell(node)
+    if "properties" in node:
+        node["properties"] = {name: _flatten(child, definitions) for name, child in node["properties"].items()}
+    for key in ("items", "additionalProperties"):
+        if key in node:
+            node[key] = _flatten(node[key], definitions)
+    return node
+
+
+def _int_or_string(options: list[Schema]) -> Schema:
+    if {option.get("type") for option in options} != {"integer", "string"}:
+        raise TypeError(f"a CRD cannot express the union {options}")
+    return {"x-kubernetes-int-or-string": True}
+
+
+def _respell(node: Schema) -> None:
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if exclusive in node:
+            node[inclusive], node[exclusive] = node[exclusive], True
+    if isinstance(node.get("additionalProperties"), bool) and node.pop("additionalProperties"):
+        node["x-kubernetes-preserve-unknown-fields"] = True
+
+
+def _drop_defaults(node: Schema) -> None:
+    node.pop("default", None)
+    for child in [*node.get("properties", {}).values(), node.get("items"), node.get("additionalProperties")]:
+        if child:
+            _drop_defaults(child)

@@ -1,0 +1,691 @@
+# Generated from api/enginebuild_api by ./dev generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: enginebuilds.enginebuild.dev
+spec:
+  group: enginebuild.dev
+  scope: Namespaced
+  names:
+    kind: EngineBuild
+    plural: enginebuilds
+    singular: enginebuild
+    shortNames:
+    - eb
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Model
+      type: string
+      jsonPath: .status.resolved.model
+    - name: GPUs
+      type: integer
+      jsonPath: .status.resolved.gpus
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Turns a model into a validated TensorRT-LLM artifact.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              model:
+                properties:
+                  huggingFace:
+                    properties:
+                      repo:
+                        description: Repository id, such as meta-llama/Llama-3.1-8B.
+                        maxLength: 200
+                        pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                        type: string
+                      revision:
+                        default: main
+                        description: Branch, tag or commit. It is resolved to a commit once.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      tokenSecretRef:
+                        properties:
+                          name:
+                            description: Name of a Secret in the build's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            default: token
+                            description: Key in that Secret.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: Access token for a gated or private repository. Only the prepare pod sees it.
+                    required:
+                    - repo
+                    type: object
+                    description: A repository on the Hugging Face Hub.
+                  volume:
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim in the build's namespace, mounted read-only.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      path:
+                        default: .
+                        description: Path inside the volume.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .path
+                      message: must be relative to the volume's root, without '..'
+                      rule: '!self.path.startsWith(''/'') && !(''/'' + self.path + ''/'').contains(''/../'')'
+                    description: Files on a volume.
+                  s3:
+                    properties:
+                      uri:
+                        description: s3://BUCKET/PREFIX.
+                        maxLength: 1024
+                        pattern: ^s3://[^/]+(/.*)?$
+                        type: string
+                      secretRef:
+                        properties:
+                          name:
+                            description: Name of a Secret in the build's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: Credentials. Only the prepare pod sees them.
+                    required:
+                    - uri
+                    type: object
+                    description: Objects in S3.
+                  config:
+                    type: object
+                    description: A config.json alone. The weights are random.
+                    x-kubernetes-preserve-unknown-fields: true
+                  trustRemoteCode:
+                    default: false
+                    description: Allow Python code that comes with the model to run.
+                    type: boolean
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of huggingFace, volume, s3, config
+                  rule: '(has(self.huggingFace) ? 1 : 0) + (has(self.volume) ? 1 : 0) + (has(self.s3) ? 1 : 0) + (has(self.config)
+                    ? 1 : 0) == 1'
+                description: The model, from exactly one source.
+              output:
+                enum:
+                - TensorRTEngine
+                - TensorRTCheckpoint
+                - PyTorchCheckpoint
+                type: string
+                default: TensorRTEngine
+                description: 'TensorRTEngine: engines for TensorRT-LLM 1.2.1. TensorRTCheckpoint: the rank files that trtllm-build
+                  reads. PyTorchCheckpoint: a Hugging Face checkpoint for TensorRT-LLM 1.3 and later.'
+              dtype:
+                default: auto
+                description: Type of the unquantized weights. auto keeps the model's, except that float32 becomes float16.
+                enum:
+                - auto
+                - float16
+                - bfloat16
+                - float32
+                type: string
+              quantization:
+                properties:
+                  format:
+                    default: none
+                    description: Format of the linear layers.
+                    enum:
+                    - none
+                    - fp8
+                    - int8_sq
+                    - int8_wo
+                    - int4_wo
+                    - int4_awq
+                    - w4a8_awq
+                    - nvfp4
+                    type: string
+                  kvCache:
+                    default: none
+                    description: Format of the KV cache.
+                    enum:
+                    - none
+                    - fp8
+                    - int8
+                    type: string
+                  groupSize:
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                    description: Weights per scale in the AWQ formats.
+                  calibration:
+                    properties:
+                      samples:
+                        default: 512
+                        description: Number of calibration rows.
+                        maximum: 65536
+                        minimum: 1
+                        type: integer
+                      maxLength:
+                        default: 512
+                        description: Tokens kept of each row.
+                        maximum: 1048576
+                        minimum: 1
+                        type: integer
+                      dataset:
+                        properties:
+                          huggingFace:
+                            properties:
+                              repo:
+                                description: Repository id, such as meta-llama/Llama-3.1-8B.
+                                maxLength: 200
+                                pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                                type: string
+                              revision:
+                                default: main
+                                description: Branch, tag or commit. It is resolved to a commit once.
+                                maxLength: 255
+                                minLength: 1
+                                type: string
+                              tokenSecretRef:
+                                properties:
+                                  name:
+                                    description: Name of a Secret in the build's namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                  key:
+                                    default: token
+                                    description: Key in that Secret.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                                description: Access token for a gated or private repository. Only the prepare pod sees it.
+                            required:
+                            - repo
+                            type: object
+                            description: A repository on the Hugging Face Hub.
+                          volume:
+                            properties:
+                              claimName:
+                                description: A PersistentVolumeClaim in the build's namespace, mounted read-only.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              path:
+                                default: .
+                                description: Path inside the volume.
+                                maxLength: 1024
+                                type: string
+                            required:
+                            - claimName
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .path
+                              message: must be relative to the volume's root, without '..'
+                              rule: '!self.path.startsWith(''/'') && !(''/'' + self.path + ''/'').contains(''/../'')'
+                            description: Files on a volume.
+                          s3:
+                            properties:
+                              uri:
+                                description: s3://BUCKET/PREFIX.
+                                maxLength: 1024
+                                pattern: ^s3://[^/]+(/.*)?$
+                                type: string
+                              secretRef:
+                                properties:
+                                  name:
+                                    description: Name of a Secret in the build's namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                                description: Credentials. Only the prepare pod sees them.
+                            required:
+                            - uri
+                            type: object
+                            description: Objects in S3.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of huggingFace, volume, s3
+                          rule: '(has(self.huggingFace) ? 1 : 0) + (has(self.volume) ? 1 : 0) + (has(self.s3) ? 1 : 0) ==
+                            1'
+                        description: Calibration text.
+                    type: object
+                    description: How ranges are measured.
+                type: object
+                description: Quantization.
+              parallelism:
+                properties:
+                  tensor:
+                    default: 1
+                    description: Ranks that share each layer's weights (TP).
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  pipeline:
+                    default: 1
+                    description: Stages that the layers are divided into (PP).
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  context:
+                    default: 1
+                    description: Ranks that share a prompt's tokens (CP).
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: tensor x pipeline x context must be at most 1024
+                  rule: self.tensor * self.pipeline * self.context <= 1024
+                description: How the model is split over ranks.
+              gpu:
+                properties:
+                  product:
+                    maxLength: 63
+                    pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                    type: string
+                    description: A value of the nvidia.com/gpu.product node label, or the name of a GPU profile in the chart.
+                      Unset, an engine takes the chart's default and a checkpoint is built on CPU.
+                  perNode:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: The most ranks in one pod, each with one GPU unless the build is on CPU. Unset, it is the
+                      GPU profile's value or 8, and on CPU all ranks share a pod.
+                type: object
+                description: The GPUs to build on.
+              limits:
+                properties:
+                  maxBatchSize:
+                    default: 32
+                    description: Requests in one batch.
+                    maximum: 65536
+                    minimum: 1
+                    type: integer
+                  maxInputLen:
+                    maximum: 16777216
+                    minimum: 1
+                    type: integer
+                    description: Tokens in a prompt. Unset, it is maxSeqLen less one.
+                  maxSeqLen:
+                    maximum: 16777216
+                    minimum: 2
+                    type: integer
+                    description: Tokens in a prompt and its output. Unset, it is the model's positions up to 8192, or maxInputLen
+                      + 256 when that is too few.
+                  maxNumTokens:
+                    maximum: 16777216
+                    minimum: 1
+                    type: integer
+                    description: Tokens in one step, over the whole batch. Unset, it is 8192, or maxInputLen when that is
+                      more, and at most maxBatchSize x maxSeqLen.
+                  maxBeamWidth:
+                    default: 1
+                    description: Beams per request.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .maxInputLen
+                  message: must be at most maxSeqLen, which counts the prompt and its output
+                  rule: '!has(self.maxInputLen) || !has(self.maxSeqLen) || self.maxInputLen <= self.maxSeqLen'
+                description: The sizes that an engine is built for.
+              validation:
+                properties:
+                  skip:
+                    default: false
+                    description: Run no check. The status and the manifest say that the artifact is unvalidated.
+                    type: boolean
+                type: object
+                description: The checks that gate Ready.
+              workspace:
+                properties:
+                  claimName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The PersistentVolumeClaim that holds downloads, logs and artifacts. Unset, it is the chart's
+                      default. A build of several pods needs ReadWriteMany.
+                type: object
+                description: Where results are stored.
+              run:
+                properties:
+                  image:
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                    type: string
+                    description: The builder image of the MPIJob. Unset, it is the chart's CPU or GPU builder.
+                  tensorrtLlmVersion:
+                    maxLength: 32
+                    pattern: ^[0-9]+\.[0-9]+[-.+0-9a-z]*$
+                    type: string
+                    description: The version of TensorRT-LLM in that image. With an image given by digest, no registry is
+                      asked.
+                  imagePullSecrets:
+                    description: Secrets for pulling the builder images.
+                    items:
+                      properties:
+                        name:
+                          description: Name of a Secret in the build's namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 16
+                    type: array
+                  startTimeoutSeconds:
+                    maximum: 604800
+                    minimum: 1
+                    type: integer
+                    description: How long pods may take to start. Unset, it is the chart's default.
+                type: object
+                description: How the pods run.
+              suspend:
+                default: false
+                description: Stop the running attempt and start no other until this is unset.
+                type: boolean
+            required:
+            - model
+            type: object
+            description: What to build.
+          status:
+            properties:
+              conditions:
+                description: The state of the build.
+                items:
+                  properties:
+                    type:
+                      description: Ready, Reconciling, Stalled, Finished, Suspended or ArtifactAvailable.
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation that this describes.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that the status describes.
+                type: integer
+              resolved:
+                description: The inputs of the latest attempt, frozen.
+                properties:
+                  model:
+                    type: string
+                    description: The model's source, for display.
+                  ranks:
+                    type: integer
+                    description: MPI ranks.
+                  gpus:
+                    type: integer
+                    description: GPUs that the MPIJob requests.
+                  gpuProduct:
+                    type: string
+                    description: The GPU that is asked for.
+                  revision:
+                    type: string
+                    description: The commit that the revision named.
+                  sourceDigest:
+                    type: string
+                    description: Digest of the model's files.
+                  architecture:
+                    type: string
+                    description: The architecture in the model's config.json.
+                  dtype:
+                    enum:
+                    - float16
+                    - bfloat16
+                    - float32
+                    type: string
+                    description: Type of the unquantized weights.
+                  limits:
+                    properties:
+                      maxBatchSize:
+                        description: Requests in one batch.
+                        type: integer
+                      maxInputLen:
+                        description: Tokens in a prompt.
+                        type: integer
+                      maxSeqLen:
+                        description: Tokens in a prompt and its output.
+                        type: integer
+                      maxNumTokens:
+                        description: Tokens in one step, over the whole batch.
+                        type: integer
+                      maxBeamWidth:
+                        description: Beams per request.
+                        type: integer
+                    required:
+                    - maxBatchSize
+                    - maxInputLen
+                    - maxSeqLen
+                    - maxNumTokens
+                    - maxBeamWidth
+                    type: object
+                    description: The limits passed to trtllm-build.
+                  image:
+                    type: string
+                    description: The MPIJob's image, by digest where a registry gave one.
+                  tensorrtLlmVersion:
+                    type: string
+                    description: The version of TensorRT-LLM in that image.
+                  key:
+                    type: string
+                    description: Hash of all that determines the artifact's files.
+                type: object
+              attempts:
+                description: The latest attempts, oldest first.
+                items:
+                  properties:
+                    number:
+                      description: Counts from 1 over the resource's life.
+                      type: integer
+                    runId:
+                      description: Its logs and full report are under runs/RUNID in the workspace.
+                      type: string
+                    startedAt:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    finishedAt:
+                      format: date-time
+                      type: string
+                      description: When it ended.
+                    reason:
+                      type: string
+                      description: How it ended.
+                  required:
+                  - number
+                  - runId
+                  - startedAt
+                  type: object
+                type: array
+              progress:
+                properties:
+                  stage:
+                    description: The running stage.
+                    type: string
+                  message:
+                    description: What it is doing.
+                    type: string
+                  done:
+                    type: integer
+                    description: Units finished.
+                  total:
+                    type: integer
+                    description: Units in all.
+                  unit:
+                    type: string
+                    description: What is counted, such as bytes.
+                required:
+                - stage
+                type: object
+                description: The running stage. For display only.
+              warnings:
+                description: What did not stop the build but deserves a look.
+                items:
+                  type: string
+                type: array
+              metrics:
+                properties:
+                  stageSeconds:
+                    additionalProperties:
+                      type: number
+                    description: Wall time of each stage that ran.
+                    type: object
+                  downloadedBytes:
+                    type: integer
+                    description: Bytes that prepare downloaded.
+                type: object
+                description: Times and sizes of the latest attempt.
+              validation:
+                properties:
+                  result:
+                    description: Skipped means that the artifact is unvalidated.
+                    enum:
+                    - Passed
+                    - Failed
+                    - Skipped
+                    type: string
+                  runtime:
+                    enum:
+                    - tensorrt-llm
+                    - reference
+                    type: string
+                    description: What ran the artifact.
+                  checks:
+                    description: Each check and its figure.
+                    items:
+                      properties:
+                        name:
+                          description: Name of the check.
+                          type: string
+                        result:
+                          description: Its verdict.
+                          enum:
+                          - Passed
+                          - Failed
+                          - NotRun
+                          type: string
+                        value:
+                          type: number
+                          description: The measured figure. Absent when it is not finite.
+                        threshold:
+                          type: number
+                          description: The bound that the figure is held to.
+                        message:
+                          type: string
+                          description: What was seen, or why the check did not run.
+                      required:
+                      - name
+                      - result
+                      type: object
+                    type: array
+                required:
+                - result
+                type: object
+                description: The checks of the latest attempt.
+              artifact:
+                properties:
+                  uri:
+                    description: pvc://CLAIM/PATH on a cluster, file://PATH from `enginebuild run`.
+                    type: string
+                  path:
+                    description: The folder, relative to the workspace.
+                    type: string
+                  digest:
+                    description: Digest over the names and contents of its files.
+                    type: string
+                  output:
+                    enum:
+                    - TensorRTEngine
+                    - TensorRTCheckpoint
+                    - PyTorchCheckpoint
+                    type: string
+                    description: The kind of artifact.
+                  sizeBytes:
+                    description: Size of its files.
+                    type: integer
+                  validated:
+                    description: Whether its output was checked.
+                    type: boolean
+                required:
+                - uri
+                - path
+                - digest
+                - output
+                - sizeBytes
+                - validated
+                type: object
+                description: The last good artifact.
+            type: object
+            description: What happened.
+            default:
+              observedGeneration: -1
+        required:
+        - spec
+        type: object

@@ -1,0 +1,82 @@
+"""Writes the files that are derived from the models. A test fails when one is out of date."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from enginebuild_api.crd import Schema, engine_build_crd
+
+ROOT = Path(__file__).parent.parent
+NOTICE = "Generated from api/enginebuild_api by ./dev generate. Do not edit."
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def generated_files() -> dict[Path, str]:
+    crd = engine_build_crd()
+    crd_text = f"# {NOTICE}\n" + yaml.dump(crd, Dumper=_Dumper, sort_keys=False, width=120)
+    crd_name = f"{crd['metadata']['name']}.yaml"
+    return {
+        ROOT / "crds" / crd_name: crd_text,
+        ROOT / "charts/enginebuild/crds" / crd_name: crd_text,
+        ROOT / "docs/api.md": _api_page(crd),
+    }
+
+
+def _api_page(crd: Schema) -> str:
+    version = crd["spec"]["versions"][0]
+    fields = version["schema"]["openAPIV3Schema"]["properties"]
+    lines = [
+        f"<!-- {NOTICE} -->",
+        "# API reference",
+        "",
+        f"`{crd['spec']['names']['kind']}` in `{crd['spec']['group']}/{version['name']}`, short name `eb`. "
+        "`kubectl explain eb.spec` shows the same text.",
+    ]
+    for part in ("spec", "status"):
+        lines += ["", f"## {part}", "", "| Field | Type | Default | Meaning |", "|---|---|---|---|"]
+        lines += _rows("", fields[part], seen={})
+    return "\n".join(lines) + "\n"
+
+
+def _rows(prefix: str, parent: Schema, seen: dict[str, str]) -> Iterator[str]:
+    """`seen` maps each object's fields to where they were first listed, so that a repeated type is listed once."""
+    for name, field in parent.get("properties", {}).items():
+        path, inner = prefix + name, field.get("items", field)
+        default = "required" if name in parent.get("required", ()) else _literal(field.get("default"))
+        notes = [field.get("description", "")]
+        notes += [
+            f"Rule: {rule['message']}." for rule in inner.get("x-kubernetes-validations", ()) if "fieldPath" not in rule
+        ]
+        notes += [
+            f"It {rule['message']}."
+            for rule in parent.get("x-kubernetes-validations", ())
+            if rule.get("fieldPath") == f".{name}"
+        ]
+        first = seen.setdefault(repr(inner["properties"]), path) if "properties" in inner else path
+        if first != path:
+            notes.append(f"Fields as in `{first}`.")
+        yield f"| `{path}` | {_type(field)} | {default} | {' '.join(notes)} |"
+        if first == path:
+            yield from _rows(path + ("[]." if "items" in field else "."), inner, seen)
+
+
+def _type(field: Schema) -> str:
+    if "enum" in field:
+        return ", ".join(map(_literal, field["enum"]))
+    return f"list of {_type(field['items'])}" if "items" in field else str(field.get("type", "integer or string"))
+
+
+def _literal(value: object) -> str:
+    return "" if value is None else f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+if __name__ == "__main__":
+    for path, text in generated_files().items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
