@@ -1,0 +1,41 @@
+"""Casts between float types, rounding to nearest even as torch does."""
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+_MAGNITUDE_BITS = 0x7FFF
+
+
+def cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A contiguous array of `dtype`. Raises OverflowError where a finite value would become infinite."""
+    if values.dtype == dtype:
+        return np.ascontiguousarray(values)
+    if dtype == np.float32:
+        return values.astype(dtype)
+    if values.itemsize == 2:
+        result: NDArray[Any] = _table(values.dtype, dtype).take(values.view(np.uint16), mode="wrap")
+    else:
+        result = _rounded(values, dtype)
+    infinity = np.array(np.inf, dtype).view(np.uint16)
+    if (result.view(np.uint16) & _MAGNITUDE_BITS).max() >= infinity:
+        with np.errstate(invalid="ignore"):
+            lost = values[np.isinf(result) & np.isfinite(values)]
+        if lost.size:
+            largest = float(ml_dtypes.finfo(dtype).max)
+            raise OverflowError(f"{float(lost[0]):g}, and the largest {dtype.name} is {largest:g}")
+    return result
+
+
+@cache
+def _table(source: np.dtype[Any], target: np.dtype[Any]) -> NDArray[Any]:
+    """The cast of every 16-bit pattern: looking one up is faster than numpy's float16 arithmetic."""
+    return _rounded(np.arange(1 << 16, dtype=np.uint16).view(source), target)
+
+
+def _rounded(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    with np.errstate(all="ignore"):
+        return values.astype(np.float32, copy=False).astype(dtype)

@@ -1,0 +1,47 @@
+"""A checkpoint's config.json, as TensorRT-LLM 1.2.1 reads it."""
+
+from typing import Any
+
+from enginebuild_api.layout import Layout
+from enginebuild_api.shape import ModelShape
+from enginebuild_api.spec import Dtype
+
+CONFIG_NAME = "config.json"
+
+
+def checkpoint_config(shape: ModelShape, layout: Layout, dtype: Dtype, gpus_per_node: int) -> dict[str, Any]:
+    config = {
+        "architecture": shape.architecture,
+        "dtype": dtype,
+        "logits_dtype": "float32",
+        "num_hidden_layers": shape.layers,
+        "hidden_size": shape.hidden_size,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.kv_heads,
+        "head_size": shape.head_size,
+        "intermediate_size": shape.intermediate_size,
+        "vocab_size": shape.vocab_size,
+        "hidden_act": shape.activation,
+        "norm_epsilon": shape.norm_epsilon,
+        "max_position_embeddings": shape.max_positions,
+        "position_embedding_type": "rope_gpt_neox",
+        "rotary_base": shape.rope_base,
+        "rotary_scaling": shape.rope_scaling,
+        "attn_bias": shape.qkv_bias,
+        "mlp_bias": shape.mlp_bias,
+        "tie_word_embeddings": shape.tied_embeddings,
+        "use_parallel_embedding": True,
+        "embedding_sharding_dim": 0,
+        "mapping": {
+            "world_size": layout.world,
+            "gpus_per_node": gpus_per_node,
+            "tp_size": layout.tensor,
+            "pp_size": layout.pipeline,
+            "cp_size": layout.context,
+        },
+        "quantization": {"quant_algo": None, "kv_cache_quant_algo": None},
+    }
+    if shape.family == "qwen2":
+        # TensorRT-LLM's Qwen layers read both, and its config class has no default for them.
+        config |= {"qwen_type": "qwen2", "seq_length": shape.max_positions}
+    return config

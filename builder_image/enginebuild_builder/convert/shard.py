@@ -1,0 +1,41 @@
+"""Writes one rank file."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from enginebuild_api.manifest import FileEntry
+from enginebuild_api.spec import Dtype
+from enginebuild_builder.convert.blocks import read_blocks
+from enginebuild_builder.convert.plan import TensorPlan
+from enginebuild_builder.convert.writer import write_hashed
+from enginebuild_builder.safetensors_file import StoredTensor, encode_header
+
+
+def shard_name(shard: int) -> str:
+    return f"rank{shard}.safetensors"
+
+
+def write_shard(
+    path: Path,
+    plans: Sequence[TensorPlan],
+    source: Mapping[str, StoredTensor],
+    dtype: Dtype,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> FileEntry:
+    """`progress` is told the bytes done and in all, after each tensor."""
+    target = np.dtype(dtype)
+    total = sum(math.prod(plan.shape) for plan in plans) * target.itemsize
+
+    def blocks() -> Iterator[memoryview]:
+        yield memoryview(encode_header((plan.name, target, plan.shape) for plan in plans))
+        done = 0
+        for plan in plans:
+            for block in read_blocks(plan, source, target):
+                done += block.nbytes
+                yield block.reshape(-1).view(np.uint8).data
+            progress(done, total)
+
+    return write_hashed(path, blocks())

@@ -1,0 +1,45 @@
+"""Writes a stream of blocks to a file, hashing and flushing while later blocks are still being read."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from io import BufferedWriter
+from pathlib import Path
+
+from enginebuild_api.manifest import FileEntry
+
+BLOCKS_IN_FLIGHT = 4
+FLUSH_BYTES = 16 << 20
+
+
+def write_hashed(path: Path, blocks: Iterable[memoryview]) -> FileEntry:
+    """Returns once the file is on disk. A block must not change after it has been handed over."""
+    digest = hashlib.sha256()
+    # Each pool has one thread, which keeps its blocks in order. Hashing and writing release the GIL.
+    with path.open("wb") as file, ThreadPoolExecutor(1) as hasher, ThreadPoolExecutor(1) as writer:
+        in_flight: deque[tuple[Future[None], ...]] = deque()
+        for block in blocks:
+            in_flight.append((hasher.submit(digest.update, block), writer.submit(_append, file, block)))
+            _wait(in_flight, leave=BLOCKS_IN_FLIGHT)
+        _wait(in_flight, leave=0)
+        file.flush()
+        os.fsync(file.fileno())
+        return FileEntry(path=path.name, size=file.tell(), sha256=digest.hexdigest())
+
+
+def _wait(in_flight: deque[tuple[Future[None], ...]], leave: int) -> None:
+    while len(in_flight) > leave:
+        for future in in_flight.popleft():
+            future.result()
+
+
+def _append(file: BufferedWriter, block: memoryview) -> None:
+    start = file.tell() // FLUSH_BYTES * FLUSH_BYTES
+    file.write(block)
+    end = file.tell() // FLUSH_BYTES * FLUSH_BYTES
+    if end > start and hasattr(os, "posix_fadvise"):
+        # On Linux this starts writing the range out without waiting, so the disk works beside us and the last sync
+        # is short. The pages are still dirty, so they stay cached for the next stage.
+        os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
