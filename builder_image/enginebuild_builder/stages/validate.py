@@ -1,0 +1,26 @@
+"""The validate stage: `python3 -m enginebuild_builder.stages.validate JOB`, on every rank of the artifact."""
+
+import torch
+
+from enginebuild_api.job import StageResult
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.stages.rank import Rank, run_stage
+from enginebuild_builder.validate.gate import validate
+
+
+def work(rank: Rank) -> StageResult:
+    # TensorRT-LLM's threads use the world communicator, so ours is a copy.
+    world = Group(rank.comm.Dup())
+    try:
+        result = validate(rank.job, world, rank.progress)
+    except torch.OutOfMemoryError:
+        message = "spec.parallelism: validation ran out of GPU memory. Split the model over more GPUs."
+        raise BuildError(Reason.GPU_OUT_OF_MEMORY, message) from None
+    # The other ranks sleep here, rather than spin in MPI's exit, while rank 0 runs the source.
+    world.collect(None)
+    return result
+
+
+if __name__ == "__main__":
+    run_stage("validate", work)

@@ -1,0 +1,69 @@
+"""Holds an artifact's config.json to the source and the spec. Some wrong values barely move a short prompt's logits."""
+
+import math
+
+import torch
+
+from enginebuild_api.job import Job
+from enginebuild_api.shape import NATIVE_FAMILIES
+from enginebuild_builder.runtime.checkpoint import CheckpointConfig
+from enginebuild_builder.runtime.rope import Rope
+
+
+def structure_problems(config: CheckpointConfig, job: Job, ranks: int) -> list[str]:
+    """Differences that leave nothing to compare with the source."""
+    shape, layout, mapping = job.shape, job.spec.parallelism.layout, config.mapping
+    return _differences(
+        ("mapping.world_size", mapping.world_size, ranks),
+        ("mapping.tp_size", mapping.tp_size, layout.tensor),
+        ("mapping.pp_size", mapping.pp_size, layout.pipeline),
+        ("mapping.cp_size", mapping.cp_size, layout.context),
+        ("the number of ranks", ranks, layout.world),
+        ("num_hidden_layers", config.num_hidden_layers, shape.layers),
+        ("hidden_size", config.hidden_size, shape.hidden_size),
+        ("num_attention_heads", config.num_attention_heads, shape.heads),
+        ("num_key_value_heads", config.num_key_value_heads, shape.kv_heads),
+        ("head_size", config.head_size, shape.head_size),
+        ("intermediate_size", config.intermediate_size, shape.intermediate_size),
+        ("vocab_size", config.vocab_size, shape.vocab_size),
+        ("attn_bias", config.qkv_bias, shape.qkv_bias),
+        ("the attention output's bias", config.attention_output_bias, shape.attention_output_bias),
+        ("mlp_bias", config.mlp_bias, shape.mlp_bias),
+    )
+
+
+def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
+    """Differences with which the artifact still runs."""
+    shape = job.shape
+    problems = _differences(
+        ("architecture", _family(config.architecture), _family(shape.architecture)),
+        ("dtype", config.dtype, job.dtype),
+        ("hidden_act", config.hidden_act.replace("swiglu", "silu"), shape.activation),
+        ("norm_epsilon", config.norm_epsilon, shape.norm_epsilon),
+        ("rotary_base", config.rotary_base, shape.rope_base),
+        ("max_position_embeddings", config.max_position_embeddings, shape.max_positions),
+    )
+    # One scaling has many spellings, so compare their effect, far enough out for dynamic scaling to have one.
+    far = range(2 * shape.max_positions, 2 * shape.max_positions + 1)
+    found, wanted = (
+        Rope(shape.head_size, shape.rope_base, scaling, shape.max_positions).table(far)
+        for scaling in (config.rotary_scaling, shape.rope_scaling)
+    )
+    if not torch.allclose(found, wanted):
+        problems.append(f"rotary_scaling is {config.rotary_scaling}, not {shape.rope_scaling}")
+    return problems
+
+
+def _family(architecture: str) -> str:
+    """TensorRT-LLM runs Mistral as Llama."""
+    return NATIVE_FAMILIES.get(architecture, architecture).replace("mistral", "llama")
+
+
+def _differences(*rows: tuple[str, object, object]) -> list[str]:
+    return [f"{key} is {found}, not {wanted}" for key, found, wanted in rows if not _same(found, wanted)]
+
+
+def _same(found: object, wanted: object) -> bool:
+    if isinstance(found, float) and isinstance(wanted, float):
+        return math.isclose(found, wanted, rel_tol=1e-6)
+    return found == wanted

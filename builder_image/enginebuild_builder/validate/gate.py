@@ -1,0 +1,146 @@
+"""Runs every check on an artifact. All ranks call `validate`, and rank 0 gets the result."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from enginebuild_api.job import Job, StageResult
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.results import Check
+from enginebuild_api.spec import Output
+from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, read_config, read_shard, shard_name
+from enginebuild_builder.runtime.decoder import activation_of
+from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.runtime.reference import ReferenceRunner
+from enginebuild_builder.runtime.runner import Runner, Windows
+from enginebuild_builder.runtime.tensorrt_llm_runner import TensorRTLLMRunner
+from enginebuild_builder.validate.config import arithmetic_problems, structure_problems
+from enginebuild_builder.validate.output import check_output
+from enginebuild_builder.validate.prompts import make_request
+from enginebuild_builder.validate.verdicts import CONFIG, FILES, WEIGHTS, at_most, conclude, not_run, without_problems
+from enginebuild_builder.validate.weights import map_source, worst_tensor
+
+# An unquantized tensor equals the source's after the cast, so any error is a fault.
+DEFAULT_MAX_WEIGHT_ERROR = 0.0
+
+OpenRunner = Callable[[Windows], Runner]
+
+
+def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageResult:
+    gate = _Gate(job, world, progress)
+    if config := gate.check_config():
+        open_runner = gate.check_engine_files() if gate.is_engine else gate.check_shards(config)
+        if open_runner:
+            gate.check_output(open_runner)
+    if world.rank != 0:
+        return StageResult()
+    result = conclude("tensorrt-llm" if gate.is_engine else "reference", gate.checks)
+    return StageResult(validation=result, warnings=gate.warnings)
+
+
+class _Gate:
+    """Each step records its checks, and all ranks agree on whether the next can run."""
+
+    def __init__(self, job: Job, world: Group, progress: Callable[[str], None]) -> None:
+        self.is_engine = job.spec.output is Output.TENSORRT_ENGINE
+        self.checks: list[Check] = []
+        self.warnings: list[str] = []
+        self._job, self._world, self._progress = job, world, progress
+        self._folder = Path(job.artifact_dir)
+        self._device = _device(job, world)
+
+    def check_config(self) -> CheckpointConfig | None:
+        try:
+            config = read_config(self._folder, "pretrained_config" if self.is_engine else None)
+            if not self.is_engine:
+                activation_of(config)
+            fatal = structure_problems(config, self._job, self._world.size)
+            problems = fatal + arithmetic_problems(config, self._job)
+        except ArtifactError as error:
+            fatal = problems = [str(error)]
+        self.checks.append(without_problems(CONFIG, self._from_all_ranks(problems)))
+        return None if self._from_all_ranks(fatal) else config
+
+    def check_engine_files(self) -> OpenRunner | None:
+        engine = self._folder / f"rank{self._world.rank}.engine"
+        if not self._check_files([] if engine.is_file() and engine.stat().st_size else [f"{engine.name} is missing"]):
+            return None
+        self.checks.append(not_run(WEIGHTS, "an engine's weights cannot be read"))
+        limits = self._job.resolved.limits or self._job.spec.limits.explicit(self._job.shape.max_positions)
+        return partial(TensorRTLLMRunner, self._folder, self._world.rank, limits)
+
+    def check_shards(self, config: CheckpointConfig) -> OpenRunner | None:
+        try:
+            shard, problems = read_shard(self._folder, config, self._world.rank), []
+        except ArtifactError as error:
+            shard, problems = {}, [str(error)]
+        if not self._check_files(problems):
+            return None
+        self._check_weights(config, shard)
+        return partial(ReferenceRunner, config, shard, self._world, self._device)
+
+    def check_output(self, open_runner: OpenRunner) -> None:
+        """The artifact runs first and is freed. The source then needs one pass, and never has to fit a GPU."""
+        job, plan = self._job, None
+        if self._world.rank == 0:
+            from enginebuild_builder.validate.source import SourceModel
+
+            source = SourceModel(Path(job.source_dir), job.spec.model.trust_remote_code)
+            try:
+                tokenizer = source.tokenizer()
+            except Exception as error:  # The tokenizer libraries raise bare Exceptions.
+                tokenizer = None
+                self.warnings.append(f"spec.model: the tokenizer cannot be loaded ({type(error).__name__}).")
+            request, is_text = make_request(job, tokenizer)
+            if job.spec.validation.prompts and not is_text:
+                self.warnings.append("spec.validation.prompts: not used, as no tokenizer fits the model.")
+            plan = request, source.windows()
+        request, windows = self._world.broadcast(plan)
+        self._progress("Generating with the artifact")
+        with closing(open_runner(windows)) as runner:
+            generations = runner.generate(request)
+        if self._world.rank == 0:
+            self._progress("Comparing with transformers")
+            source_logits = partial(source.logits, device=self._device)
+            decode = tokenizer.decode if is_text else lambda tokens: " ".join(map(str, tokens))
+            self.checks += check_output(
+                request, generations, source_logits, job.shape.vocab_size, job.spec.validation, decode
+            )
+
+    def _check_files(self, problems: list[str]) -> bool:
+        problems = self._from_all_ranks(problems)
+        self.checks.append(without_problems(FILES, problems))
+        return not problems
+
+    def _check_weights(self, config: CheckpointConfig, shard: dict[str, Tensor]) -> None:
+        self._progress("Comparing weights with the source")
+        job, rank, worst = self._job, self._world.rank, (0.0, "")
+        if config.layout.place_of(rank).context == 0:
+            error, name = worst_tensor(shard, map_source(Path(job.source_dir)), config, rank, job.shape.tied_embeddings)
+            worst = error, f"{name} in {shard_name(config.layout, rank)}"
+        error, where = max(self._world.collect(worst))
+        most = job.spec.validation.max_weight_error
+        most = DEFAULT_MAX_WEIGHT_ERROR if most is None else most
+        self.checks.append(at_most(WEIGHTS, "relative error", error, most, where if error else ""))
+
+    def _from_all_ranks(self, problems: list[str]) -> list[str]:
+        return list(dict.fromkeys(problem for found in self._world.collect(problems) for problem in found))
+
+
+def _device(job: Job, world: Group) -> torch.device:
+    if not job.spec.gpus:
+        return torch.device("cpu")
+    local_rank = world.local_rank()
+    if count := torch.cuda.device_count():
+        torch.cuda.set_device(local_rank % count)
+        return torch.device("cuda", local_rank % count)
+    if job.spec.output is Output.TENSORRT_ENGINE:
+        # TensorRT-LLM finds its own GPUs. This device is only the source's.
+        return torch.device("cpu")
+    raise BuildError(
+        Reason.GPU_MISMATCH, "spec.gpu.product: PyTorch sees no GPU. Use the GPU image, or unset it to build on CPU."
+    )

@@ -1,0 +1,77 @@
+"""The source model as transformers runs it. Only rank 0 imports this."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from enginebuild_builder.runtime.runner import Windows
+from enginebuild_builder.validate.weights import map_source
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+
+
+class SourceModel:
+    def __init__(self, folder: Path, trust_remote_code: bool) -> None:
+        transformers.logging.disable_progress_bar()
+        self._folder = folder
+        self._options = {"local_files_only": True, "trust_remote_code": trust_remote_code}
+        self._config = transformers.AutoConfig.from_pretrained(folder, **self._options)
+
+    def tokenizer(self) -> Any:
+        """None for a folder that has none."""
+        if any((self._folder / name).exists() for name in _TOKENIZER_FILES):
+            return transformers.AutoTokenizer.from_pretrained(self._folder, **self._options)
+        return None
+
+    def windows(self) -> Windows:
+        config = self._config
+        window = getattr(config, "sliding_window", None)
+        if config.model_type == "qwen2":
+            return [window if kind == "sliding_attention" else None for kind in config.layer_types]
+        return [window if config.model_type == "mistral" else None] * int(config.num_hidden_layers)
+
+    @torch.no_grad()
+    def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int], device: torch.device) -> list[Tensor]:
+        """The logits of the last `rows[i]` positions of each sequence, from one pass over the weights."""
+        model = self._load(device)
+        # Attention is causal, so padding on the right needs no mask.
+        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens) for tokens in sequences], batch_first=True)
+        wanted = torch.zeros_like(ids, dtype=torch.bool)
+        for index, (tokens, count) in enumerate(zip(sequences, rows, strict=True)):
+            wanted[index, len(tokens) - count : len(tokens)] = True
+        model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][wanted.to(device)][None])
+        ids = ids.to(device)
+        logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
+        return list(logits[0].cpu().split(list(rows)))
+
+    def _load(self, device: torch.device) -> Any:
+        """The weights stay on the host in their stored type. Each is on the device, in float32, only while in use."""
+        stored = max(map_source(self._folder).values(), key=Tensor.numel).dtype
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            self._folder, dtype=stored, use_safetensors=True, **self._options
+        )
+        for buffer in model.buffers():
+            buffer.data = buffer.to(device)
+        for module in model.modules():
+            if list(module.parameters(recurse=False)):
+                _widen_while_running(module, device)
+        return model
+
+
+def _widen_while_running(module: torch.nn.Module, device: torch.device) -> None:
+    stored = [(parameter, parameter.data) for parameter in module.parameters(recurse=False)]
+
+    def widen(*_: object) -> None:
+        for parameter, data in stored:
+            parameter.data = data.to(device).float()
+
+    def restore(*_: object) -> None:
+        for parameter, data in stored:
+            parameter.data = data
+
+    module.register_forward_pre_hook(widen)
+    module.register_forward_hook(restore)

@@ -1,0 +1,52 @@
+"""Turns figures into checks, and checks into a result."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from enginebuild_api.results import Check, ValidationResult
+
+CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY = "config", "files", "weights", "logits-kl", "logits-top1", "greedy-text"
+ALL_CHECKS = (CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY)
+_OUTPUT_CHECKS = (KL, TOP1, GREEDY)
+_DETAIL_LENGTH = 160
+
+
+def at_most(name: str, figure: str, value: float, threshold: float, detail: str = "") -> Check:
+    return _check(name, figure, value, threshold, value <= threshold, "at most", detail)
+
+
+def at_least(name: str, figure: str, value: float, threshold: float, detail: str = "") -> Check:
+    return _check(name, figure, value, threshold, value >= threshold, "at least", detail)
+
+
+def without_problems(name: str, problems: Sequence[str]) -> Check:
+    return at_most(name, "problems", len(problems), 0, "; ".join(problems))
+
+
+def not_run(name: str, why: str) -> Check:
+    return Check(name=name, result="NotRun", message=why)
+
+
+def conclude(runtime: Literal["tensorrt-llm", "reference"], checks: Sequence[Check]) -> ValidationResult:
+    """Passed takes a check of the model's output that ran, and no failure."""
+    found = {check.name: check for check in checks}
+    listed = [found.get(name) or not_run(name, "the artifact cannot be run") for name in ALL_CHECKS]
+    output_checked = any(check.name in _OUTPUT_CHECKS and check.result == "Passed" for check in listed)
+    passed = output_checked and all(check.result != "Failed" for check in listed)
+    return ValidationResult(result="Passed" if passed else "Failed", runtime=runtime, checks=listed)
+
+
+def _check(name: str, figure: str, value: float, threshold: float, holds: bool, bound: str, detail: str) -> Check:
+    finite = math.isfinite(value)
+    passed = finite and holds
+    if len(detail) > _DETAIL_LENGTH:
+        detail = detail[:_DETAIL_LENGTH] + "..."
+    failure = f"{figure} {f'{value:.4g}' if finite else 'not finite'}, must be {bound} {threshold:g}"
+    return Check(
+        name=name,
+        result="Passed" if passed else "Failed",
+        value=float(f"{value:.4g}") if finite else None,
+        threshold=threshold,
+        message=(detail or None) if passed else ": ".join(filter(None, (failure, detail))),
+    )
