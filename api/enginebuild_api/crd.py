@@ -1,4 +1,4 @@
-"""Turns the models into a CustomResourceDefinition. The API server accepts only a structural schema, which pydantic's is not."""
+"""Turns the models into a CustomResourceDefinition, whose schema must be structural as pydantic's is not."""
 
 from typing import Any
 

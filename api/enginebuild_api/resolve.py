@@ -28,7 +28,7 @@ def resolve_job(request: BuildRequest, shape: ModelShape, found: Resolved, sourc
         dtype=dtype,
         limits=spec.limits.explicit(shape.max_positions) if spec.output is Output.TENSORRT_ENGINE else None,
     )
-    key = key_of(artifact_inputs(spec, resolved))
+    key = found.key or key_of(artifact_inputs(spec, resolved))
     return Job(
         request=request,
         resolved=resolved.replace(key=key),

@@ -6,9 +6,9 @@ import secrets
 from pathlib import Path
 
 
-def write_atomically(path: Path, text: str, *, sync: bool = True) -> None:
-    """Readers see the old file or the new one, never a part."""
-    private = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+def write_atomically(path: Path, text: str, *, sync: bool = True, scratch: Path | None = None) -> None:
+    """Readers see the old file or the new one, never a part. It is first written in `scratch`, or beside `path`."""
+    private = (scratch or path.parent) / f".{path.name}.{secrets.token_hex(4)}.tmp"
     try:
         private.write_text(text, encoding="utf-8")
         if sync:

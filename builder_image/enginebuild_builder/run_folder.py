@@ -38,9 +38,11 @@ class RunFolder:
 
     def write_report(self, report: Report) -> Report:
         """Stores the whole report, and returns it with a pointer to that file."""
-        report = report.replace(full_report=f"{self._relative}/report.json")
-        self._write("report.json", report.model_dump_json(indent=2, exclude_none=True))
-        return report
+        try:
+            self._write("report.json", report.model_dump_json(indent=2, exclude_none=True))
+        except OSError:  # The report may be about that very fault, and must still be heard.
+            return report
+        return report.replace(full_report=f"{self._relative}/report.json")
 
     def _rank_files(self, stage: str, kind: str) -> list[Path]:
         return sorted(self.path.glob(f"ranks/{stage}-*.{kind}.json"))

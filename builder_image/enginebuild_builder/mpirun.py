@@ -1,0 +1,139 @@
+"""Runs one stage as one MPI job. The driver itself never initialises MPI, so each stage starts clean and frees all."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from enginebuild_api.plan import Stage
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.report import PROGRESS_PREFIX, last_progress
+from enginebuild_api.request import REQUEST_ENV
+from enginebuild_builder.machine import find_program, search_path
+from enginebuild_builder.progress import Show
+
+SSH_PORT = 2222
+PEER_TIMEOUT_SECONDS = 120
+_PR_SET_PDEATHSIG = 1
+_MAX_LINE = 1 << 16
+_WITHHELD = (REQUEST_ENV, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "AWS_")
+# Right for this pod only, or passed on by mpirun itself.
+_NOT_FORWARDED = (
+    *("HOSTNAME", "NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "K_MPI_JOB_ROLE", "BASH_FUNC_"),
+    *("OMPI_", "PMIX_", "PRTE_"),
+)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    ranks_per_host: int
+    # mpi-operator's list of pods. None runs every rank on this machine.
+    hostfile: Path | None = None
+    # Also copy the ranks' output to ours, for `kubectl logs`.
+    echo: bool = False
+
+    def wait_for_peers(self) -> None:
+        """A worker's name resolves a little after it is ready, and mpirun gives up at the first failure."""
+        deadline = time.monotonic() + PEER_TIMEOUT_SECONDS
+        lines = self.hostfile.read_text().splitlines() if self.hostfile else []
+        for index, host in enumerate(line.split()[0] for line in lines if line.strip()):
+            while True:
+                try:
+                    if index == 0:  # The launcher itself, which runs no sshd.
+                        socket.getaddrinfo(host, None)
+                    else:
+                        socket.create_connection((host, SSH_PORT), timeout=5).close()
+                    break
+                except OSError as error:
+                    if time.monotonic() > deadline:
+                        message = f"Cannot reach {host} on port {SSH_PORT}: {error}. Check DNS and NetworkPolicies."
+                        raise BuildError(Reason.COMMUNICATION_FAILED, message) from None
+                    time.sleep(0.2)
+
+    def run(self, stage: Stage, log: Path, show: Show) -> int:
+        """Returns mpirun's exit status. The log's folder is the working directory."""
+        environment = self._environment(stage)
+        with (
+            log.open("wb") as log_file,
+            subprocess.Popen(
+                self._command(stage, environment),
+                env=environment,
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                preexec_fn=_end_with_parent if sys.platform == "linux" else None,
+            ) as process,
+        ):
+            assert process.stdout
+            try:
+                while data := process.stdout.readline(_MAX_LINE):
+                    line = data.decode(errors="replace")
+                    if line.startswith(PROGRESS_PREFIX) and (progress := last_progress(line)):
+                        show(progress)
+                        continue
+                    log_file.write(data)
+                    log_file.flush()
+                    if self.echo:
+                        print(line, end="", flush=True)
+            except BaseException:
+                process.terminate()
+                process.communicate()
+                raise
+        return process.returncode
+
+    def _command(self, stage: Stage, environment: dict[str, str]) -> list[str]:
+        mpirun = find_program("mpirun")
+        if not mpirun:
+            raise BuildError(
+                Reason.BUILD_FAILED, "mpirun is not on PATH. Install Open MPI, or this package's `local` extra."
+            )
+        command = [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(stage.ranks)]
+        if self.hostfile:
+            command += ["--hostfile", str(self.hostfile), "--map-by", "slot"]
+            # Ranks started over SSH see neither pod's environment.
+            command += [word for name in environment if not name.startswith(_NOT_FORWARDED) for word in ("-x", name)]
+        program, *arguments = stage.argv
+        return [*command, sys.executable if program == "python3" else find_program(program) or program, *arguments]
+
+    def _environment(self, stage: Stage) -> dict[str, str]:
+        ranks_here = min(stage.ranks, self.ranks_per_host) if self.hostfile else stage.ranks
+        defaults = {
+            "OMP_NUM_THREADS": str(max(1, usable_cores() // ranks_here)),
+            "OMPI_MCA_mpi_yield_when_idle": "1",
+            # TensorRT-LLM moves tensors with NCCL, so MPI needs only the transports that work in any container.
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "self,vader,tcp" if self.hostfile else "self,vader",
+            "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+            "PRTE_MCA_prte_keep_fqdn_hostnames": "1",
+            "TOKENIZERS_PARALLELISM": "false",
+        }
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+        fixed = {"PATH": search_path(), "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
+        if not os.access(Path.home(), os.W_OK):
+            fixed["HOME"] = tempfile.gettempdir()  # Libraries keep their caches there.
+        return defaults | inherited | fixed
+
+
+def usable_cores() -> int:
+    """The cores that we may run on, within a container's CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return max(1, min(cores, quota // period))
+    return cores
+
+
+def _end_with_parent() -> None:
+    """Ranks must not go on holding GPUs after the driver is killed."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -1,0 +1,76 @@
+"""Files on a mounted volume. They are read where they are, never copied."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.spec.sources import VolumeSource
+from enginebuild_builder.digests import Digests
+from enginebuild_builder.progress import ByteCounter, Show
+from enginebuild_builder.sources.base import OpenSource
+
+
+class VolumeFiles(OpenSource):
+    in_place = True
+
+    def __init__(self, field: str, source: VolumeSource, mount: str, digests: Digests, show: Show) -> None:
+        self.field, self._claim, self._digests, self._show = field, source.claim_name, digests, show
+        self._root = Path(mount).resolve()
+        self._folder = self._inside(self._root / source.path)
+        try:
+            self._names = {path.name for path in self._folder.iterdir() if not path.is_dir()}
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise BuildError(
+                Reason.SOURCE_NOT_FOUND,
+                f"{field}.path: the volume {self._claim} has no folder {source.path!r}. "
+                "Give the folder's path from the volume's root.",
+            ) from None
+        except PermissionError:
+            raise self._unreadable(source.path) from None
+
+    def names(self) -> Collection[str]:
+        return self._names
+
+    def size(self, name: str) -> int:
+        return self._file(name).stat().st_size
+
+    def read(self, name: str) -> bytes:
+        return self._file(name).read_bytes()
+
+    def folder(self, names: Sequence[str]) -> Path:
+        for name in names:
+            self._file(name)
+        return self._folder
+
+    def digests(self, names: Sequence[str]) -> dict[str, str]:
+        counter = ByteCounter(self._show, "prepare", "Hashing the source", sum(map(self.size, names)))
+        counter.add(0)
+        return self._digests.of_all(self._folder, names, counter.add)
+
+    def fetch(self, names: Sequence[str]) -> None:
+        """They are already here."""
+
+    def _file(self, name: str) -> Path:
+        path = self._inside(self._folder / name)
+        if not path.is_file():
+            raise BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}: {name} is missing, or is a link to nothing.")
+        if not os.access(path, os.R_OK):
+            raise self._unreadable(name)
+        return path
+
+    def _inside(self, path: Path) -> Path:
+        target = Path(os.path.realpath(path))
+        if not target.is_relative_to(self._root):
+            raise BuildError(
+                Reason.SOURCE_ACCESS_DENIED,
+                f"{self.field}: {path.name} is a link that leaves the volume {self._claim}. Copy the files in, or for "
+                "a Hugging Face cache use the whole cache as the volume and the snapshot's folder as the path.",
+            )
+        return target
+
+    def _unreadable(self, name: str) -> BuildError:
+        return BuildError(
+            Reason.SOURCE_ACCESS_DENIED,
+            f"{self.field}: user {os.getuid()} may not read {name} on the volume {self._claim}. Change its permissions.",
+        )

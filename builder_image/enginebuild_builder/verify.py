@@ -1,0 +1,43 @@
+"""Checks an artifact's files against its manifest."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
+from enginebuild_builder.files import files_under, sha256_of
+
+_THREADS = 4
+
+
+class NoManifestError(Exception):
+    pass
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        return Manifest.model_validate_json((folder / MANIFEST_NAME).read_bytes())
+    except FileNotFoundError:
+        raise NoManifestError(f"{MANIFEST_NAME}: missing, so this is not a complete artifact") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise NoManifestError(f"{MANIFEST_NAME}: damaged, or from a later release ({where}: {first['msg']})") from None
+
+
+def find_problems(folder: Path, manifest: Manifest, digest_of: Callable[[Path], str] = sha256_of) -> list[str]:
+    present = set(files_under(folder)) - {MANIFEST_NAME}
+
+    def problem(file: FileEntry) -> str | None:
+        if file.path not in present or not (path := folder / file.path).is_file():
+            return f"{file.path}: missing"
+        if (size := path.stat().st_size) != file.size:
+            return f"{file.path}: {size} bytes, where the manifest says {file.size}"
+        return None if digest_of(path) == file.sha256 else f"{file.path}: its SHA-256 is not the manifest's"
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        problems = [text for text in pool.map(problem, manifest.files) if text]
+    unlisted = sorted(present - {file.path for file in manifest.files})
+    return problems + [f"{name}: not in the manifest" for name in unlisted]

@@ -1,0 +1,3 @@
+from enginebuild_cli.main import main
+
+main()

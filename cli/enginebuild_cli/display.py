@@ -1,0 +1,90 @@
+"""Output for people. Users' and models' text is never read as markup."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from enginebuild_api.resource import EngineBuild
+from enginebuild_api.results import Check, Progress
+
+_PLAIN_INTERVAL_SECONDS = 5
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey."""
+    return "".join(char if char.isprintable() or char == "\n" else "\N{REPLACEMENT CHARACTER}" for char in text)
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"
+
+
+def progress_text(progress: Progress) -> str:
+    text = f"{progress.stage}: {progress.message}"
+    if progress.total and progress.done is not None:
+        if progress.unit == "bytes":
+            text += f" ({size_text(progress.done)} of {size_text(progress.total)})"
+        else:
+            text += f" ({progress.done} of {progress.total} {progress.unit or ''}".rstrip() + ")"
+    return printable(text)
+
+
+@contextmanager
+def progress_display() -> Iterator[Callable[[Progress], None]]:
+    """On standard error: one live line on a terminal, and otherwise a line for each new step."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        with Console(stderr=True).status("") as status:
+            yield lambda progress: status.update(Text(progress_text(progress)))
+        return
+    last_step, last_time = ("", ""), 0.0
+
+    def show(progress: Progress) -> None:
+        nonlocal last_step, last_time
+        step = (progress.stage, progress.message)
+        if step != last_step or time.monotonic() - last_time > _PLAIN_INTERVAL_SECONDS:
+            last_step, last_time = step, time.monotonic()
+            print(progress_text(progress), file=sys.stderr, flush=True)
+
+    yield show
+
+
+def status_text(build: EngineBuild) -> str:
+    status = build.status
+    ready = next((condition for condition in status.conditions if condition.type == "Ready"), None)
+    if ready is None:
+        return f"{build.metadata.name}: no status yet"
+    state = {"True": "Ready", "False": "Not ready", "Unknown": "Working"}[ready.status]
+    lines = [f"{build.metadata.name}: {state} ({ready.reason})", f"  {ready.message}"]
+    if status.metrics and status.metrics.stage_seconds:
+        times = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in status.metrics.stage_seconds.items())
+        lines.append(f"  Stages:   {times}")
+    if status.artifact:
+        lines.append(
+            f"  Artifact: {status.artifact.output}, {size_text(status.artifact.size_bytes)}, {status.artifact.digest}"
+        )
+    if status.validation and status.validation.checks:
+        lines.append(f"  Checks, on the {status.validation.runtime} runtime:")
+        lines += [f"    {check_text(check)}" for check in status.validation.checks]
+    lines += [f"  Warning: {warning}" for warning in status.warnings]
+    return printable("\n".join(lines))
+
+
+def check_text(check: Check) -> str:
+    figure = "" if check.value is None else f"{check.value:.4g}"
+    if figure and check.threshold is not None:
+        figure += f" (threshold {check.threshold:.4g})"
+    detail = figure if figure and check.result == "Passed" else check.message or figure
+    return f"{check.result:<7} {check.name:<20} {detail}".rstrip()

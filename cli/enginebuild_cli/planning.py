@@ -1,0 +1,63 @@
+"""What `enginebuild plan` shows."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from enginebuild_api.base import Record
+from enginebuild_api.plan import Stage, plan_stages
+from enginebuild_api.preflight import check_model, check_spec, enforce
+from enginebuild_api.reasons import BuildError
+from enginebuild_api.report import Failure
+from enginebuild_api.resolve import resolve_job
+from enginebuild_api.resource import EngineBuild
+from enginebuild_api.results import Resolved
+from enginebuild_api.shape import read_shape
+from enginebuild_cli.display import printable
+from enginebuild_cli.model_config import model_config_of
+from enginebuild_operator.manifests import planned_manifests, planned_request
+from enginebuild_operator.settings import Settings
+
+# These stand in paths for what is known only once the source's files are hashed.
+_KEY, _SOURCE = "KEY", "SOURCE"
+
+
+class Plan(Record):
+    name: str
+    stages: list[Stage] = Field(default_factory=list)
+    manifests: list[dict[str, Any]] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    # Why nothing would run.
+    failure: Failure | None = None
+
+
+def plan_build(build: EngineBuild, model_config: Path | None, volumes: Mapping[str, Path]) -> Plan:
+    settings = Settings()
+    try:
+        warnings = enforce(check_spec(build.spec))
+        shape = read_shape(model_config_of(build.spec, model_config, volumes))
+        warnings += enforce(check_model(build.spec, shape))
+    except BuildError as error:
+        return Plan(name=build.metadata.name, failure=Failure(reason=error.reason, message=error.message))
+    job = resolve_job(planned_request(build, settings), shape, Resolved(key=_KEY), _SOURCE)
+    return Plan(
+        name=build.metadata.name,
+        stages=plan_stages(job),
+        manifests=planned_manifests(build, settings),
+        warnings=warnings,
+    )
+
+
+def plan_text(plan: Plan) -> str:
+    if plan.failure:
+        return printable(f"{plan.name}: would fail in prepare ({plan.failure.reason})\n  {plan.failure.message}")
+    lines = [f"{plan.name}:"]
+    for stage in plan.stages:
+        lines += [f"  {stage.name}, on {stage.ranks} rank{'s' * (stage.ranks > 1)}:", f"    {shlex.join(stage.argv)}"]
+    objects = ", ".join(f"{manifest['kind']} {manifest['metadata']['name']}" for manifest in plan.manifests)
+    lines.append(f"  On a cluster: {objects}. -o json shows them whole.")
+    lines += [f"  Warning: {warning}" for warning in plan.warnings]
+    return printable("\n".join(lines))
