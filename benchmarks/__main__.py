@@ -1,0 +1,22 @@
+"""`./dev bench [NAME] [OPTIONS]`. Without a name, every benchmark runs with its defaults."""
+
+import typer
+
+from benchmarks.convert import convert
+
+BENCHMARKS = (convert,)
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+for benchmark in BENCHMARKS:
+    app.command()(benchmark)
+
+
+@app.callback(invoke_without_command=True)
+def run_all(context: typer.Context) -> None:
+    """The benchmarks, each beside its peer. Without a name, all of them."""
+    if context.invoked_subcommand is None:
+        for each in BENCHMARKS:
+            each()
+
+
+app(prog_name="./dev bench")

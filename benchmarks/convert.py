@@ -1,0 +1,76 @@
+"""The convert stage beside `cp` and ModelOpt's exporter, each until its files are on disk."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from safetensors import safe_open
+
+from benchmarks import harness
+from benchmarks.convert_stage import write_job
+from benchmarks.harness import Contender, FolderOption, Format, FormatOption, RepeatsOption, TinyOption
+from benchmarks.models import write_llama
+from enginebuild_api.job import Job
+from enginebuild_builder.convert.plan import plan_shard
+from enginebuild_builder.convert.shard import shard_name
+from enginebuild_builder.files import sha256_of
+from enginebuild_builder.hf_checkpoint import SINGLE_NAME
+from enginebuild_builder.run_folder import RunFolder
+
+
+def convert(
+    layers: Annotated[int, typer.Option(min=1, help="The model has 1.05 GB, and 0.12 GB for each layer.")] = 16,
+    tensor: Annotated[int, typer.Option(min=1, help="Tensor-parallel ranks.")] = 2,
+    cast: Annotated[bool, typer.Option("--cast", help="Write float16. The source is bfloat16.")] = False,
+    modelopt: Annotated[bool, typer.Option("--modelopt", help="Add ModelOpt's exporter as a peer.")] = False,
+    repeats: RepeatsOption = 5,
+    tiny: TinyOption = False,
+    folder: FolderOption = harness.DEFAULT_FOLDER,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Convert a 3 GB bfloat16 Llama at TP2, beside cp."""
+    with tempfile.TemporaryDirectory(prefix="enginebuild-bench-", dir=folder.resolve()) as temporary:
+        work = Path(temporary)
+        source, copy, exported = write_llama(work / "source", layers, tiny=tiny), work / "copy", work / "exported"
+        job = write_job(source, work, "float16" if cast else "bfloat16", parallelism={"tensor": tensor})
+        ours = [sys.executable, "-m", "benchmarks.convert_stage", job.path]
+        contenders = [
+            Contender("enginebuild", [ours], Path(job.checkpoint_dir)),
+            Contender("cp", [["cp", "-r", "--reflink=never", source, copy], ["sync", copy / SINGLE_NAME]], copy),
+        ]
+        if modelopt:
+            contenders.append(_exporter(job, exported))
+        results = harness.compare(contenders, repeats, lambda: _check(job, exported if modelopt else None))
+        settings = {"bytes": (source / SINGLE_NAME).stat().st_size, "tensor": tensor, "dtype": job.dtype}
+    harness.report("convert", settings | {"repeats": repeats}, results, output)
+
+
+def _exporter(job: Job, target: Path) -> Contender:
+    tensor = job.spec.parallelism.tensor
+    case = {"source": job.source_dir, "target": str(target), "dtype": job.dtype, "tensor": tensor, "pipeline": 1}
+    export = ["./dev", "exec-compat", "python", "benchmarks/modelopt_export.py", json.dumps(case)]
+    return Contender("modelopt", [export, ["sync", *(target / shard_name(shard) for shard in range(tensor))]], target)
+
+
+def _check(job: Job, exported: Path | None) -> None:
+    """The digests are the files', and every tensor is what the safetensors library slices from the source."""
+    checkpoint, layout = Path(job.checkpoint_dir), job.spec.parallelism.layout
+    for result in RunFolder(job.request).read_results("convert"):
+        for file in result.files:
+            if sha256_of(checkpoint / file.path) != file.sha256:
+                raise RuntimeError(f"The digest reported for {file.path} is wrong.")
+    source = safe_open(Path(job.source_dir, SINGLE_NAME), "numpy")
+    for shard in range(layout.shards):
+        for path in (folder / shard_name(shard) for folder in (checkpoint, exported) if folder):
+            written = safe_open(path, "numpy")
+            for plan in plan_shard(job.shape, layout, shard):
+                parts = (source.get_slice(part.source)[part.rows.start : part.rows.stop] for part in plan.parts)
+                expected = np.concatenate(list(parts))
+                if plan.columns:
+                    expected = expected[:, plan.columns.start : plan.columns.stop]
+                if written.get_tensor(plan.name).tobytes() != expected.astype(job.dtype).tobytes():
+                    raise RuntimeError(f"{plan.name} in {path} is not the source's.")
