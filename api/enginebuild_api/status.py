@@ -18,12 +18,34 @@ class Condition(Record):
     observed_generation: int = Field(description="The generation that this describes.")
 
 
+class AttemptInputs(Record):
+    """The spec's choices with the chart's defaults filled in, so that a change of those defaults restarts nothing."""
+
+    spec_key: str = Field(description="Hash of the spec. An edit that changes it supersedes the attempt.")
+    workspace_claim: str = Field(description="The workspace's PersistentVolumeClaim.")
+    prepare_image: str = Field(description="The image of the prepare Job.")
+    stage_image: str = Field(description="The image asked for the MPIJob, before it is resolved to a digest.")
+    gpu_product: str | None = Field(None, description="The GPU product or profile. Absent on CPU.")
+    per_node: int | None = Field(None, description="The most ranks in one pod.")
+
+
+class AttemptJob(Record):
+    role: str = Field(description="prepare for the prepare Job, launcher for the MPIJob.")
+    name: str = Field(description="Name of the Job or MPIJob.")
+    state: Literal["Requested", "Created", "Running"] = Field(description="The furthest that it was seen to get.")
+    requested_at: datetime = Field(description="When the attempt reached this job.")
+
+
 class Attempt(Record):
     number: int = Field(description="Counts from 1 over the resource's life.")
     run_id: str = Field(description="Its logs and full report are under runs/RUNID in the workspace.")
     started_at: datetime = Field(description="When it began.")
     finished_at: datetime | None = Field(None, description="When it ended.")
-    reason: str | None = Field(None, description="How it ended.")
+    reason: str | None = Field(None, description="How it ended: a reason of the Ready condition, or Superseded.")
+    message: str | None = Field(None, description="How it ended, for people.")
+    generation: int | None = Field(None, description="The last generation that it ran for.")
+    inputs: AttemptInputs | None = Field(None, description="What the operator fixed when it began.")
+    job: AttemptJob | None = Field(None, description="The job that it runs, or ended in.")
 
 
 class EngineBuildStatus(Record):

@@ -1,0 +1,75 @@
+"""Beginning an attempt: the chart's defaults are read once, here, and frozen in its record."""
+
+from datetime import datetime
+
+from enginebuild_api.keys import spec_key
+from enginebuild_api.request import BuildRequest
+from enginebuild_api.resource import EngineBuild
+from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.status import Attempt, AttemptInputs, AttemptJob
+from enginebuild_operator import naming
+from enginebuild_operator.settings import Settings
+
+
+def missing_default(spec: EngineBuildSpec, settings: Settings) -> str | None:
+    """Why no attempt can begin, if that is so."""
+    problems = []
+    if not (spec.workspace.claim_name or settings.workspace.claim_name):
+        problems.append(
+            "spec.workspace.claimName: no workspace. Name a PersistentVolumeClaim of this namespace there, "
+            "or set the chart value workspace.claimName."
+        )
+    if spec.gpus and not (spec.gpu.product or settings.gpu.product):
+        problems.append(
+            "spec.gpu.product: an engine is built for one kind of GPU. Name it there, or set the chart value "
+            "gpu.product. The outputs TensorRTCheckpoint and PyTorchCheckpoint need no GPU."
+        )
+    return " ".join(problems) or None
+
+
+def freeze_inputs(spec: EngineBuildSpec, settings: Settings) -> AttemptInputs:
+    product = (spec.gpu.product or settings.gpu.product) if spec.gpus else None
+    return AttemptInputs(
+        spec_key=spec_key(spec),
+        # Only a plan gets this far without a workspace.
+        workspace_claim=spec.workspace.claim_name or settings.workspace.claim_name or "workspace",
+        prepare_image=settings.builder.cpu_image,
+        stage_image=spec.run.image or (settings.builder.gpu_image if spec.gpus else settings.builder.cpu_image),
+        gpu_product=product,
+        per_node=spec.gpu.per_node or (settings.gpu.profile(product).per_node if product else None),
+    )
+
+
+def next_attempt(build: EngineBuild, settings: Settings, now: datetime) -> Attempt:
+    number = build.status.attempts[-1].number + 1 if build.status.attempts else 1
+    run_id = naming.run_id(build.metadata, number)
+    return Attempt(
+        number=number,
+        run_id=run_id,
+        started_at=now,
+        generation=build.metadata.generation,
+        inputs=freeze_inputs(build.spec, settings),
+        job=requested_job(run_id, naming.PREPARE, now),
+    )
+
+
+def requested_job(run_id: str, role: str, now: datetime) -> AttemptJob:
+    return AttemptJob(role=role, name=naming.job_name(run_id, role), state="Requested", requested_at=now)
+
+
+def effective_spec(spec: EngineBuildSpec, inputs: AttemptInputs) -> EngineBuildSpec:
+    return spec.replace(
+        workspace=spec.workspace.replace(claim_name=inputs.workspace_claim),
+        gpu=spec.gpu.replace(product=inputs.gpu_product, per_node=inputs.per_node),
+    )
+
+
+def build_request(spec: EngineBuildSpec, run_id: str, inputs: AttemptInputs) -> BuildRequest:
+    claims = dict.fromkeys(source.volume.claim_name for source in spec.sources().values() if source.volume)
+    return BuildRequest(
+        run_id=run_id,
+        spec=effective_spec(spec, inputs),
+        workspace_uri=f"pvc://{inputs.workspace_claim}",
+        volumes={claim: f"/volumes/{index}" for index, claim in enumerate(claims)},
+        stage_image=None if inputs.stage_image == inputs.prepare_image else inputs.stage_image,
+    )

@@ -1,0 +1,86 @@
+"""The prepare Job and the MPIJob of an attempt."""
+
+from datetime import UTC, datetime
+
+from enginebuild_api.request import BuildRequest
+from enginebuild_api.resource import API_VERSION, KIND, EngineBuild, Metadata
+from enginebuild_api.status import Attempt
+from enginebuild_operator import naming
+from enginebuild_operator.attempts import build_request, freeze_inputs, next_attempt
+from enginebuild_operator.naming import LAUNCHER, PREPARE, WORKER
+from enginebuild_operator.pods import Manifest, launcher_pod, prepare_pod, worker_pod
+from enginebuild_operator.settings import Settings
+
+
+def planned_request(build: EngineBuild, settings: Settings) -> BuildRequest:
+    return build_request(build.spec, _planned_attempt(build, settings).run_id, freeze_inputs(build.spec, settings))
+
+
+def planned_manifests(build: EngineBuild, settings: Settings) -> list[Manifest]:
+    """What the build's next attempt would create. The build need not exist on a cluster."""
+    attempt = _planned_attempt(build, settings)
+    return [prepare_job(build, attempt, settings), mpi_job(build, attempt, settings)]
+
+
+def prepare_job(build: EngineBuild, attempt: Attempt, settings: Settings) -> Manifest:
+    assert attempt.inputs
+    request = build_request(build.spec, attempt.run_id, attempt.inputs)
+    pod = prepare_pod(request, attempt.inputs.prepare_image, settings) | {"restartPolicy": "Never"}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": _metadata(build.metadata, attempt, PREPARE),
+        "spec": {"backoffLimit": 0, "template": _template(build.metadata, attempt, PREPARE, pod)},
+    }
+
+
+def mpi_job(build: EngineBuild, attempt: Attempt, settings: Settings, resolved_image: str | None = None) -> Manifest:
+    assert attempt.inputs
+    request = build_request(build.spec, attempt.run_id, attempt.inputs)
+    image = resolved_image or attempt.inputs.stage_image
+    workers = request.spec.ranks // request.spec.ranks_per_pod - 1
+    replicas = {
+        role.capitalize(): {
+            "replicas": count,
+            "restartPolicy": "Never",
+            "template": _template(build.metadata, attempt, role, pod(request, image, settings)),
+        }
+        for role, count, pod in ((LAUNCHER, 1, launcher_pod), (WORKER, workers, worker_pod))
+        if count
+    }
+    return {
+        "apiVersion": "kubeflow.org/v2beta1",
+        "kind": "MPIJob",
+        "metadata": _metadata(build.metadata, attempt, LAUNCHER),
+        "spec": {
+            "slotsPerWorker": request.spec.ranks_per_pod,
+            # Also with no workers: mpi-operator hides the GPUs from a launcher that is not a worker.
+            "runLauncherAsWorker": True,
+            "launcherCreationPolicy": "WaitForWorkersReady",
+            "sshAuthMountPath": "/home/enginebuild/.ssh",
+            # The default policy leaves the workers running, with their GPUs.
+            "runPolicy": {"cleanPodPolicy": "Running", "backoffLimit": 0},
+            "mpiReplicaSpecs": replicas,
+        },
+    }
+
+
+def _planned_attempt(build: EngineBuild, settings: Settings) -> Attempt:
+    return next_attempt(build, settings, datetime.fromtimestamp(0, UTC))
+
+
+def _metadata(owner: Metadata, attempt: Attempt, role: str) -> Manifest:
+    metadata: Manifest = {
+        "name": naming.job_name(attempt.run_id, role),
+        "labels": naming.labels(owner, attempt.number, role),
+    }
+    if owner.namespace:
+        metadata["namespace"] = owner.namespace
+    if owner.uid:
+        reference = {"apiVersion": API_VERSION, "kind": KIND, "name": owner.name, "uid": owner.uid}
+        metadata["ownerReferences"] = [reference | {"controller": True, "blockOwnerDeletion": True}]
+    return metadata
+
+
+def _template(owner: Metadata, attempt: Attempt, role: str, pod: Manifest) -> Manifest:
+    return {"metadata": {"labels": naming.labels(owner, attempt.number, role)}, "spec": pod}

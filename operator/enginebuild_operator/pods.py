@@ -1,0 +1,138 @@
+"""The pod specs of a build. All pass PodSecurity `restricted`, and only prepare's holds credentials."""
+
+from typing import Any
+
+from enginebuild_api.request import (
+    EXTRA_CA_ENV,
+    LAUNCH_COMMAND,
+    PREPARE_COMMAND,
+    PULL_SECRETS_MOUNT,
+    REQUEST_ENV,
+    SOURCES_FOLDER,
+    BuildRequest,
+)
+from enginebuild_operator.naming import CONTAINER
+from enginebuild_operator.settings import Settings
+
+Manifest = dict[str, Any]
+
+_USER = 1000
+_SSH_PORT = 2222
+_SSHD_COMMAND = ("/usr/sbin/sshd", "-De", "-f", "/etc/enginebuild/sshd_config")
+_CA_MOUNT = "/var/run/enginebuild/ca"
+
+
+def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
+    pod = _pod(request, image, settings)
+    container = pod["containers"][0]
+    container.update(command=list(PREPARE_COMMAND), resources=settings.builder.resources.prepare)
+    variables = {
+        REQUEST_ENV: request.as_env_value(),
+        "HF_ENDPOINT": settings.hugging_face.endpoint,
+        "HTTPS_PROXY": settings.proxy.https_proxy,
+        "HTTP_PROXY": settings.proxy.http_proxy,
+        "NO_PROXY": settings.proxy.no_proxy,
+    }
+    if settings.extra_ca.config_map_name:
+        items = [{"key": settings.extra_ca.key, "path": "ca.crt"}]
+        _mount(pod, "extra-ca", _CA_MOUNT, configMap={"name": settings.extra_ca.config_map_name, "items": items})
+        variables[EXTRA_CA_ENV] = f"{_CA_MOUNT}/ca.crt"
+    container["env"] += [{"name": name, "value": value} for name, value in variables.items() if value]
+    hub = request.spec.model.hugging_face
+    if hub and hub.token_secret_ref:
+        container["env"].append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": hub.token_secret_ref.dump()}})
+    for index, secret in enumerate(request.spec.run.image_pull_secrets):
+        # Optional, because the kubelet too pulls without a Secret that it cannot find.
+        source = {"secretName": secret.name, "optional": True}
+        _mount(pod, f"pull-secret-{index}", f"{PULL_SECRETS_MOUNT}/{index}", secret=source)
+    return pod
+
+
+def launcher_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
+    pod = _rank_pod(request, image, settings)
+    container = pod["containers"][0]
+    container["command"] = list(LAUNCH_COMMAND)
+    container["env"].append({"name": REQUEST_ENV, "value": request.as_env_value()})
+    return pod
+
+
+def worker_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
+    pod = _rank_pod(request, image, settings)
+    # The launcher is created once the workers are ready, so ready has to mean that sshd listens.
+    probe = {"tcpSocket": {"port": _SSH_PORT}, "periodSeconds": 1, "failureThreshold": 120}
+    pod["containers"][0].update(command=list(_SSHD_COMMAND), startupProbe=probe)
+    return pod
+
+
+def _rank_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
+    spec, pod = request.spec, _pod(request, image, settings)
+    container = pod["containers"][0]
+    sources = f"{request.workspace}/{SOURCES_FOLDER}"
+    container["volumeMounts"].append(
+        {"name": "workspace", "mountPath": sources, "subPath": SOURCES_FOLDER, "readOnly": True}
+    )
+    if not spec.gpus:
+        container["resources"] = settings.builder.resources.cpu
+        # NVIDIA's images set this to "all", which would hand a pod the GPUs that it did not request.
+        container["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
+        return pod
+    profile = settings.gpu.profile(spec.gpu.product or "")
+    resources = settings.builder.resources.gpu
+    container["resources"] = {
+        part: resources.get(part, {}) | {profile.resource_name: str(spec.ranks_per_pod)}
+        for part in ("requests", "limits")
+    }
+    by_label = {"nvidia.com/gpu.product": spec.gpu.product} if spec.gpu.product else {}
+    pod["nodeSelector"] = by_label if profile.node_selector is None else profile.node_selector
+    pod["tolerations"] = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}, *profile.tolerations]
+    return pod
+
+
+def _pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
+    container = {
+        "name": CONTAINER,
+        "image": image,
+        "imagePullPolicy": settings.image_pull_policy,
+        "env": [],
+        "volumeMounts": [],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    pod = {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": 10,
+        "imagePullSecrets": [secret.dump() for secret in request.spec.run.image_pull_secrets],
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "fsGroup": _USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": [],
+    }
+    workspace = request.spec.workspace.claim_name
+    _mount(pod, "workspace", request.workspace, writable=True, persistentVolumeClaim={"claimName": workspace})
+    _mount(pod, "tmp", "/tmp", writable=True, emptyDir={})
+    _mount(pod, "shm", "/dev/shm", writable=True, emptyDir={"medium": "Memory"})
+    for index, (claim, path) in enumerate(request.volumes.items()):
+        if claim == workspace:
+            # The kubelet never starts a pod that has one claim as two volumes.
+            _mount(pod, "workspace", path)
+        else:
+            _mount(pod, f"source-{index}", path, persistentVolumeClaim={"claimName": claim, "readOnly": True})
+    return pod
+
+
+def _mount(pod: Manifest, name: str, path: str, *, writable: bool = False, **source: Manifest) -> None:
+    """Mounts a volume, and adds it to the pod if its source is given."""
+    if source:
+        pod["volumes"].append({"name": name, **source})
+    pod["containers"][0]["volumeMounts"].append({"name": name, "mountPath": path, "readOnly": not writable})
