@@ -1,0 +1,52 @@
+"""Where things are kept, and how programs are run."""
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+ROOT = Path(__file__).resolve().parents[2]
+HOME = Path(os.environ["ENGINEBUILD_DEV_HOME"]).resolve()
+# Tools and image layers, which outlive any one cluster.
+CACHE = HOME / "cluster-cache"
+# All that belongs to the running cluster. `down` deletes it.
+STATE = HOME / "cluster"
+
+
+class ClusterError(Exception):
+    """The cluster could not do what was asked. The message is for people."""
+
+
+def say(message: str) -> None:
+    print(f"cluster: {message}", file=sys.stderr, flush=True)
+
+
+def run(*argv: str | Path, stdin: str = "", env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:
+    """Returns the program's output, and shows its errors only if it fails."""
+    done = subprocess.run(argv, input=stdin, env={**os.environ, **(env or {})}, cwd=cwd, capture_output=True, text=True)
+    if done.returncode:
+        raise ClusterError(f"{shlex.join(map(str, argv))} failed:\n{done.stdout[-4000:]}{done.stderr[-4000:]}")
+    return done.stdout
+
+
+def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 180) -> T:
+    """Calls the probe until it returns something true. A ClusterError from it means not yet."""
+    deadline = time.monotonic() + timeout
+    pause = 0.25
+    while True:
+        problem = ""
+        try:
+            if found := probe():
+                return found
+        except ClusterError as error:
+            problem = f"\n{error}"
+        if time.monotonic() > deadline:
+            raise ClusterError(f"gave up waiting for {what} after {timeout:.0f} s{problem}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 1)

@@ -1,0 +1,111 @@
+"""Installs the cluster's programs, once: from conda-forge, from Debian, and from Go modules."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from hack.cluster import cgroups
+from hack.cluster.shell import CACHE, ROOT, run, say
+
+# The Debian package of each program.
+HOST_PROGRAMS = {
+    "buildah": "buildah",
+    "debootstrap": "debootstrap",
+    "ip": "iproute2",
+    "iptables": "iptables",
+    "nsenter": "util-linux",
+}
+# Unpacked and not installed, because installing them would start services on the machine.
+SERVERS = ("containerd", "docker-registry")
+
+
+def why_unavailable() -> str | None:
+    """Why this machine cannot host the cluster, if it cannot."""
+    if sys.platform != "linux":
+        return "it needs Linux"
+    if os.geteuid() != 0:
+        return "it needs root"
+    if not shutil.which("apt-get"):
+        return "it needs Debian's or Ubuntu's packages"
+    if not (shutil.which("unshare") and _succeeds("unshare", "--net", "--mount", "--pid", "--fork", "true")):
+        return "it needs to create namespaces, which this machine forbids"
+    if not all(os.access(folder, os.W_OK) for folder in cgroups.parents()):
+        return "it needs writable cgroups"
+    return None
+
+
+def _succeeds(*argv: str) -> bool:
+    return subprocess.run(argv, capture_output=True).returncode == 0
+
+
+def cached_folder(name: str, fill: Callable[[Path], object]) -> Path:
+    """A folder that appears only when complete, so an interrupted install starts again."""
+    folder = CACHE / name
+    if not folder.exists():
+        say(f"installing {name}")
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            partial = Path(scratch, name)
+            partial.mkdir()
+            fill(partial)
+            partial.rename(folder)
+    return folder
+
+
+@cache
+def conda_prefix(name: str) -> Path:
+    """The environment of hack/env/NAME.conda.txt."""
+    script = 'set -e; root=$1; source "$root/hack/env/install.sh"; ensure_base "$2"; base_of "$2"'
+    return Path(run("bash", "-c", script, "bash", ROOT, name).strip())
+
+
+@cache
+def _update_apt() -> None:
+    # A third party's broken source fails the update, though Debian's own lists arrived.
+    _succeeds("apt-get", "update")
+
+
+def install_host_programs() -> None:
+    if missing := [package for program, package in HOST_PROGRAMS.items() if not shutil.which(program)]:
+        say(f"installing Debian's {', '.join(missing)}")
+        _update_apt()
+        run(
+            "apt-get",
+            "install",
+            "--yes",
+            "--no-install-recommends",
+            *missing,
+            env={"DEBIAN_FRONTEND": "noninteractive"},
+        )
+
+
+def _unpack_servers(folder: Path) -> None:
+    _update_apt()
+    run("apt-get", "download", *SERVERS, cwd=folder)
+    for package in list(folder.glob("*.deb")):
+        run("dpkg-deb", "--extract", package, folder)
+        package.unlink()
+
+
+def search_path() -> str:
+    """A PATH with the cluster's programs first."""
+    servers = cached_folder("+".join(SERVERS), _unpack_servers)
+    return f"{conda_prefix('cluster')}/bin:{servers}/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def go_program(module: str, version: str, command: str, manifests: str) -> Path:
+    """A folder with the module's command, and manifests.yaml rendered from one of its kustomize folders."""
+
+    def install(folder: Path) -> None:
+        go = shutil.which("go") or conda_prefix("go") / "bin/go"
+        run(go, "install", f"{module}/{command}@{version}", env={"GOBIN": str(folder)}, cwd=folder)
+        source = json.loads(run(go, "mod", "download", "-json", f"{module}@{version}", cwd=folder))["Dir"]
+        (folder / "manifests.yaml").write_text(run("kubectl", "kustomize", Path(source, manifests)))
+
+    return cached_folder(f"{Path(command).name}-{version}", install)
