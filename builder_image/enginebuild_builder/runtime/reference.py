@@ -12,19 +12,21 @@ from enginebuild_builder.runtime.decoder import DecoderLayer, KVCache, Step, rms
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.linear import Linear, Weights
 from enginebuild_builder.runtime.rope import Rope
-from enginebuild_builder.runtime.runner import Generation, Request, Windows
+from enginebuild_builder.runtime.runner import Generation, Request
 
 Batch = Sequence[Sequence[int]]
 
 
 class ReferenceRunner:
+    """`window` is how many tokens each one attends to. As in TensorRT-LLM, it is no part of the checkpoint."""
+
     def __init__(
         self,
         config: CheckpointConfig,
         shard: Mapping[str, Tensor],
         world: Group,
         device: torch.device,
-        windows: Windows,
+        window: int | None,
     ) -> None:
         layout = config.layout
         place = layout.place_of(world.rank)
@@ -34,8 +36,8 @@ class ReferenceRunner:
         self._rope = Rope(config.head_size, config.rotary_base, config.rotary_scaling, config.max_position_embeddings)
         self._weights = Weights(shard, config.torch_dtype, device)
         self._layers = [
-            DecoderLayer(config, self._weights, index, self._tensor, windows[layer])
-            for index, layer in enumerate(layout.layers_of(place.pipeline, config.num_hidden_layers))
+            DecoderLayer(config, self._weights, index, self._tensor, window)
+            for index in range(len(layout.layers_of(place.pipeline, config.num_hidden_layers)))
         ]
 
     @torch.inference_mode()

@@ -23,10 +23,6 @@ class Generation:
     logits: Tensor | None = None
 
 
-# For each layer, how many tokens a token attends to, itself included. None means all.
-Windows = Sequence[int | None]
-
-
 class Runner(Protocol):
     """Every rank makes the same calls."""
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from enginebuild_api.spec.limits import ExplicitLimits
-from enginebuild_builder.runtime.runner import Generation, Request, Windows
+from enginebuild_builder.runtime.runner import Generation, Request
 
 # The library's default of 0.9 suits a server. A few prompts need far less, and the source runs on this GPU next.
 _KV_CACHE_SHARE = 0.5
@@ -13,17 +13,15 @@ _NO_END_TOKEN = -1
 
 
 class TensorRTLLMRunner:
-    def __init__(self, folder: Path, rank: int, limits: ExplicitLimits, windows: Windows) -> None:
+    def __init__(self, folder: Path, rank: int, limits: ExplicitLimits, window: int | None) -> None:
         from tensorrt_llm.runtime import ModelRunnerCpp
 
-        longest = limits.max_seq_len
-        sizes = [min(window or longest, longest) for window in windows]
         self._batch_size = limits.max_batch_size
         self._runner = ModelRunnerCpp.from_dir(
             str(folder),
             rank=rank,
             max_beam_width=1,
-            max_attention_window_size=sizes if min(sizes) < longest else None,
+            max_attention_window_size=[window] if window and window < limits.max_seq_len else None,
             kv_cache_free_gpu_memory_fraction=_KV_CACHE_SHARE,
         )
 

@@ -16,7 +16,7 @@ from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConf
 from enginebuild_builder.runtime.decoder import activation_of
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.reference import ReferenceRunner
-from enginebuild_builder.runtime.runner import Runner, Windows
+from enginebuild_builder.runtime.runner import Runner
 from enginebuild_builder.runtime.tensorrt_llm_runner import TensorRTLLMRunner
 from enginebuild_builder.validate.config import arithmetic_problems, structure_problems
 from enginebuild_builder.validate.output import check_output
@@ -27,7 +27,7 @@ from enginebuild_builder.validate.weights import map_source, worst_tensor
 # An unquantized tensor equals the source's after the cast, so any error is a fault.
 DEFAULT_MAX_WEIGHT_ERROR = 0.0
 
-OpenRunner = Callable[[Windows], Runner]
+OpenRunner = Callable[[], Runner]
 
 
 def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageResult:
@@ -71,7 +71,7 @@ class _Gate:
             return None
         self.checks.append(not_run(WEIGHTS, "an engine's weights cannot be read"))
         limits = self._job.resolved.limits or self._job.spec.limits.explicit(self._job.shape.max_positions)
-        return partial(TensorRTLLMRunner, self._folder, self._world.rank, limits)
+        return partial(TensorRTLLMRunner, self._folder, self._world.rank, limits, self._job.shape.sliding_window)
 
     def check_shards(self, config: CheckpointConfig) -> OpenRunner | None:
         try:
@@ -81,11 +81,11 @@ class _Gate:
         if not self._check_files(problems):
             return None
         self._check_weights(config, shard)
-        return partial(ReferenceRunner, config, shard, self._world, self._device)
+        return partial(ReferenceRunner, config, shard, self._world, self._device, self._job.shape.sliding_window)
 
     def check_output(self, open_runner: OpenRunner) -> None:
         """The artifact runs first and is freed. The source then needs one pass, and never has to fit a GPU."""
-        job, plan = self._job, None
+        job, request = self._job, None
         if self._world.rank == 0:
             from enginebuild_builder.validate.source import SourceModel
 
@@ -98,10 +98,9 @@ class _Gate:
             request, is_text = make_request(job, tokenizer)
             if job.spec.validation.prompts and not is_text:
                 self.warnings.append("spec.validation.prompts: not used, as no tokenizer fits the model.")
-            plan = request, source.windows()
-        request, windows = self._world.broadcast(plan)
+        request = self._world.broadcast(request)
         self._progress("Generating with the artifact")
-        with closing(open_runner(windows)) as runner:
+        with closing(open_runner()) as runner:
             generations = runner.generate(request)
         if self._world.rank == 0:
             self._progress("Comparing with transformers")

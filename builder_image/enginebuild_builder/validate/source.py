@@ -8,7 +8,6 @@ import torch
 import transformers
 from torch import Tensor
 
-from enginebuild_builder.runtime.runner import Windows
 from enginebuild_builder.validate.weights import map_source
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
@@ -19,20 +18,12 @@ class SourceModel:
         transformers.logging.disable_progress_bar()
         self._folder = folder
         self._options = {"local_files_only": True, "trust_remote_code": trust_remote_code}
-        self._config = transformers.AutoConfig.from_pretrained(folder, **self._options)
 
     def tokenizer(self) -> Any:
         """None for a folder that has none."""
         if any((self._folder / name).exists() for name in _TOKENIZER_FILES):
             return transformers.AutoTokenizer.from_pretrained(self._folder, **self._options)
         return None
-
-    def windows(self) -> Windows:
-        config = self._config
-        window = getattr(config, "sliding_window", None)
-        if config.model_type == "qwen2":
-            return [window if kind == "sliding_attention" else None for kind in config.layer_types]
-        return [window if config.model_type == "mistral" else None] * int(config.num_hidden_layers)
 
     @torch.no_grad()
     def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int], device: torch.device) -> list[Tensor]:

@@ -1,9 +1,8 @@
 """Compares each tensor of a shard with the source.
 
-This shares no code with the converter: a mistake that both made would pass.
+This shares no naming or slicing with the converter: a mistake that both made would pass.
 """
 
-import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,10 +11,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from enginebuild_builder.hf_checkpoint import stored_tensors
 from enginebuild_builder.runtime.checkpoint import EMBEDDING, FINAL_NORM, HEAD, CheckpointConfig
 
-_SOURCE_EMBEDDING = "model.embed_tokens.weight"
-_SOURCE_HEAD = "lm_head.weight"
 # A layer's modules: the source's name, and the axis that tensor parallelism splits.
 _MODULES = {
     "input_layernorm": ("input_layernorm", None),
@@ -29,10 +27,8 @@ _MODULES = {
 
 def map_source(folder: Path) -> dict[str, Tensor]:
     """Every tensor of a Hugging Face folder, mapped into memory. Only the parts that are used are read."""
-    files = ["model.safetensors"]
-    if not (folder / files[0]).exists():
-        files = sorted(set(json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()))
-    return {name: tensor for file in files for name, tensor in load_file(folder / file).items()}
+    files = {tensor.path for tensor in stored_tensors(folder).values()}
+    return {name: tensor for file in files for name, tensor in load_file(file).items()}
 
 
 def worst_tensor(
@@ -76,9 +72,7 @@ class _SourceParts:
         return whole if axis is None or axis >= whole.dim() else whole.chunk(self._parts, axis)[self._part]
 
     def _vocabulary(self, name: str) -> Tensor:
-        embedding = self._source.get(_SOURCE_EMBEDDING, self._source.get(_SOURCE_HEAD))
-        use_embedding = name == EMBEDDING or self._tied
-        whole = embedding if use_embedding and embedding is not None else self._source[_SOURCE_HEAD]
+        whole = self._source["model.embed_tokens.weight" if name == EMBEDDING or self._tied else "lm_head.weight"]
         if name == EMBEDDING and not self._config.use_parallel_embedding:
             return whole
         rows = self._config.per_rank(len(whole))

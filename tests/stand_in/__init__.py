@@ -1,0 +1,18 @@
+"""Stand-ins for TensorRT-LLM 1.2.1 and nvidia-smi, which tests cannot have. They are never a source of figures.
+
+STAND_IN_GPUS sets how many GPUs nvidia-smi shows. STAND_IN_FAULT is `garbage` or `empty`, for what the runner returns.
+"""
+
+import os
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+GPU_PRODUCT = "NVIDIA-H100-80GB-HBM3"
+
+
+def stand_in_environment():
+    """The variables under which a process finds the stand-ins."""
+    return {
+        "PATH": os.pathsep.join([str(FOLDER / "bin"), os.environ["PATH"]]),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(FOLDER), os.environ.get("PYTHONPATH")])),
+    }
