@@ -4,7 +4,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -57,18 +57,18 @@ def _exporter(job: Job, target: Path) -> Contender:
 
 
 def _check(job: Job, exported: Path | None) -> None:
-    """The digests are the files', and every tensor is what the safetensors library slices from the source."""
+    """The digests are the files', and every tensor is its part of the source as the safetensors library reads it."""
     checkpoint, layout = Path(job.checkpoint_dir), job.spec.parallelism.layout
     for result in RunFolder(job.request).read_results("convert"):
         for file in result.files:
             if sha256_of(checkpoint / file.path) != file.sha256:
                 raise RuntimeError(f"The digest reported for {file.path} is wrong.")
-    source = safe_open(Path(job.source_dir, SINGLE_NAME), "numpy")
+    source: Any = safe_open(Path(job.source_dir, SINGLE_NAME), "numpy")
     for shard in range(layout.shards):
         for path in (folder / shard_name(shard) for folder in (checkpoint, exported) if folder):
-            written = safe_open(path, "numpy")
+            written: Any = safe_open(path, "numpy")
             for plan in plan_shard(job.shape, layout, shard):
-                parts = (source.get_slice(part.source)[part.rows.start : part.rows.stop] for part in plan.parts)
+                parts = (source.get_tensor(part.source)[part.rows.start : part.rows.stop] for part in plan.parts)
                 expected = np.concatenate(list(parts))
                 if plan.columns:
                     expected = expected[:, plan.columns.start : plan.columns.stop]

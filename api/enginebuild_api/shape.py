@@ -146,7 +146,7 @@ def _has_window(config: Mapping[str, Any], family: str, layers: int) -> bool:
     windowed = {kind == "sliding_attention" for kind in kinds} or {layer >= first for layer in range(layers)}
     if len(windowed) > 1:
         raise _unsupported("a sliding window on only some layers is not supported. Set use_sliding_window to false")
-    return windowed.pop()
+    return True in windowed
 
 
 def _typed(config: Mapping[str, Any], key: str, default: _Value) -> _Value:

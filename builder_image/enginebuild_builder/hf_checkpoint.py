@@ -39,7 +39,12 @@ def weight_files(folder: Path, names: Collection[str]) -> list[str]:
 
 def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
     """Where each tensor of a model is. Reads only headers."""
-    names = {path.name for path in folder.iterdir() if path.is_file()}
+    try:
+        names = {path.name for path in folder.iterdir() if path.is_file()}
+    except PermissionError:
+        raise _unreadable(str(folder)) from None
+    except (FileNotFoundError, NotADirectoryError):
+        raise BuildError(Reason.SOURCE_NOT_FOUND, f"spec.model: there is no folder {folder}. Check the path.") from None
     if index_file(names):
         names |= {file for file in _indexed_files(folder / INDEX_NAME) if (folder / file).is_file()}
     tensors: dict[str, StoredTensor] = {}

@@ -1,4 +1,5 @@
 import errno
+import resource
 import tempfile
 import tracemalloc
 from pathlib import Path
@@ -169,9 +170,14 @@ def test_a_source_that_shrinks_while_it_is_read(tmp_path):
         write_shard(tmp_path / "shard", plan_shard(shape_in(tmp_path), Layout(), 0), source, "bfloat16")
 
 
-def test_a_full_disk_is_reported_from_the_writing_thread():
-    with pytest.raises(OSError, match=rf"\[Errno {errno.ENOSPC}\]"):
-        write_hashed(Path("/dev/full"), [memoryview(bytes(1 << 20))] * 20)
+def test_an_error_in_the_writing_thread_reaches_the_caller(tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (9 << 20, before[1]))
+    try:
+        with pytest.raises(OSError, match=rf"\[Errno {errno.EFBIG}\]"):
+            write_hashed(tmp_path / "shard", [memoryview(bytes(1 << 20))] * 10)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.parametrize(

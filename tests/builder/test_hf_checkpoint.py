@@ -91,6 +91,12 @@ def test_each_fault_has_its_reason_and_names_its_place(model, reason, words):
     assert caught.value.reason is reason
 
 
+def test_a_missing_folder_is_not_found(tmp_path):
+    with pytest.raises(BuildError, match="there is no folder") as caught:
+        stored_tensors(tmp_path / "gone")
+    assert caught.value.reason is Reason.SOURCE_NOT_FOUND
+
+
 def test_only_the_indexed_files_are_needed(model):
     names = [FIRST, LAST, INDEX_NAME, "consolidated.safetensors", "pytorch_model.bin", "original/model.safetensors"]
     for name in (FIRST, LAST):
