@@ -374,6 +374,40 @@ spec:
                     default: false
                     description: Run no check. The status and the manifest say that the artifact is unvalidated.
                     type: boolean
+                  prompts:
+                    items:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    description: Texts that the artifact and the source continue, cut to fit the model and the limits. Unset,
+                      three built-in ones.
+                  newTokens:
+                    default: 16
+                    description: Tokens to generate for each prompt, where the limits allow.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  maxKlDivergence:
+                    maximum: 1000
+                    minimum: 0
+                    type: number
+                    description: Bound on the mean KL divergence of the artifact's next-token distribution from the source's.
+                      Unset, it is 0.01 for unquantized weights.
+                  minTop1Agreement:
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                    description: Least share of the artifact's best tokens that are the source's best, or nearly tied with
+                      it. Unset, it is 0.9 for unquantized weights.
+                  maxWeightError:
+                    maximum: 1000
+                    minimum: 0
+                    type: number
+                    description: Bound on any tensor's relative error against the source, after the cast to dtype. Unset,
+                      it is 0 for unquantized weights.
                 type: object
                 description: The checks that gate Ready.
               workspace:
@@ -557,7 +591,66 @@ spec:
                       description: When it ended.
                     reason:
                       type: string
-                      description: How it ended.
+                      description: 'How it ended: a reason of the Ready condition, or Superseded.'
+                    message:
+                      type: string
+                      description: How it ended, for people.
+                    generation:
+                      type: integer
+                      description: The last generation that it ran for.
+                    inputs:
+                      description: What the operator fixed when it began.
+                      properties:
+                        specKey:
+                          description: Hash of the spec. An edit that changes it supersedes the attempt.
+                          type: string
+                        workspaceClaim:
+                          description: The workspace's PersistentVolumeClaim.
+                          type: string
+                        prepareImage:
+                          description: The image of the prepare Job.
+                          type: string
+                        stageImage:
+                          description: The image asked for the MPIJob, before it is resolved to a digest.
+                          type: string
+                        gpuProduct:
+                          type: string
+                          description: The GPU product or profile. Absent on CPU.
+                        perNode:
+                          type: integer
+                          description: The most ranks in one pod.
+                      required:
+                      - specKey
+                      - workspaceClaim
+                      - prepareImage
+                      - stageImage
+                      type: object
+                    job:
+                      properties:
+                        role:
+                          description: prepare for the prepare Job, launcher for the MPIJob.
+                          type: string
+                        name:
+                          description: Name of the Job or MPIJob.
+                          type: string
+                        state:
+                          description: The furthest that it was seen to get.
+                          enum:
+                          - Requested
+                          - Created
+                          - Running
+                          type: string
+                        requestedAt:
+                          description: When the attempt reached this job.
+                          format: date-time
+                          type: string
+                      required:
+                      - role
+                      - name
+                      - state
+                      - requestedAt
+                      type: object
+                      description: The job that it runs, or ended in.
                   required:
                   - number
                   - runId

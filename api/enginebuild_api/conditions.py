@@ -10,6 +10,7 @@ from enginebuild_api.status import Condition
 
 WORKING = frozenset({*STAGE_REASONS.values(), Reason.QUEUED, Reason.STARTING, Reason.RETRY_BACKOFF})
 SUCCEEDED = frozenset({Reason.BUILT, Reason.CACHE_HIT})
+FAILED = frozenset(Reason) - WORKING - SUCCEEDED - {Reason.SUSPENDED}
 MAX_MESSAGE = 2000
 
 _Truth = Literal["True", "False", "Unknown"]

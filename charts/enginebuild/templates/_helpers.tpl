@@ -1,0 +1,43 @@
+{{- define "enginebuild.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-enginebuild" .Release.Name) (contains "enginebuild" .Release.Name) -}}
+{{- printf "%s-operator" ($name | replace "." "-" | trunc 54 | trimSuffix "-") -}}
+{{- end -}}
+
+{{- define "enginebuild.selector" -}}
+app.kubernetes.io/name: enginebuild
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: operator
+{{- end -}}
+
+{{- define "enginebuild.labels" -}}
+{{ include "enginebuild.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{- define "enginebuild.metadata" -}}
+name: {{ include "enginebuild.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "enginebuild.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* The operator's settings. An empty value is left out, and "$" is escaped because the kubelet expands $(NAME). */}}
+{{- define "enginebuild.settings" -}}
+{{- $settings := pick .Values "imagePullPolicy" -}}
+{{- range $group, $values := pick .Values "builder" "workspace" "gpu" "huggingFace" "proxy" "extraCa" -}}
+  {{- $given := dict -}}
+  {{- range $key, $value := $values -}}
+    {{- if $value }}{{ $_ := set $given $key $value }}{{ end -}}
+  {{- end -}}
+  {{- $_ := set $settings $group $given -}}
+{{- end -}}
+{{- toJson $settings | replace "$" "\\u0024" -}}
+{{- end -}}
+
+{{/* Takes the root, the value of a switch, and a kind of the Prometheus Operator. Not empty if the kind is wanted. */}}
+{{- define "enginebuild.wanted" -}}
+{{- $switch := toString (index . 1) -}}
+{{- $known := (index . 0).Capabilities.APIVersions.Has (printf "monitoring.coreos.com/v1/%s" (index . 2)) -}}
+{{- if or (eq $switch "true") (and (eq $switch "auto") $known) }}true{{ end -}}
+{{- end -}}

@@ -1,0 +1,60 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "enginebuild.metadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- include "enginebuild.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "enginebuild.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "enginebuild.name" . }}
+      enableServiceLinks: false
+      {{- range $field, $value := pick .Values.operator "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- if $value }}
+      {{ $field }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: operator
+          image: {{ .Values.operator.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          command: [python3, -m, enginebuild_operator]
+          env:
+            - name: ENGINEBUILD_SETTINGS
+              value: {{ include "enginebuild.settings" . | quote }}
+          ports:
+            - name: metrics
+              containerPort: 8080
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 180
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources: {{ toJson .Values.operator.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

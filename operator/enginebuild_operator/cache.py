@@ -1,0 +1,87 @@
+"""The operator's memory of builds and their children, by the build's uid. It may lag; it never goes back in time."""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from enginebuild_api.resource import KIND
+from enginebuild_operator.children import Body, Child, read_child
+from enginebuild_operator.naming import UID_LABEL
+
+
+@dataclass(frozen=True, slots=True)
+class StoredBuild:
+    namespace: str
+    name: str
+    ready_reason: str | None
+    # As JSON, which is a tenth of the size of the objects that it parses to.
+    text: str
+
+    def document(self) -> dict[str, Any]:
+        document: dict[str, Any] = json.loads(self.text)
+        return document
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    kind: str
+    version: int
+    value: StoredBuild | Child
+
+
+class Cache:
+    def __init__(self, on_change: Callable[[str], None]) -> None:
+        self._on_change = on_change
+        self._families: dict[str, dict[str, _Entry]] = {}
+
+    def build(self, key: str) -> StoredBuild | None:
+        entry = self._families.get(key, {}).get(key)
+        return entry.value if entry and isinstance(entry.value, StoredBuild) else None
+
+    def builds(self) -> Iterator[StoredBuild]:
+        return filter(None, map(self.build, self._families))
+
+    def children(self, key: str) -> list[Child]:
+        return [entry.value for entry in self._families.get(key, {}).values() if isinstance(entry.value, Child)]
+
+    def put(self, kind: str, body: Body, *, notify: bool = True) -> None:
+        key, metadata = key_of(kind, body), body["metadata"]
+        old, version = self._families.get(key, {}).get(metadata["uid"]), int(metadata["resourceVersion"])
+        if old and old.version >= version:
+            return
+        value = _store(body) if kind == KIND else read_child(kind, body)
+        self._families.setdefault(key, {})[metadata["uid"]] = _Entry(kind, version, value)
+        if notify and not (old and old.value == value):
+            self._on_change(key)
+
+    def remove(self, key: str, uid: str) -> None:
+        family = self._families.get(key, {})
+        if family.pop(uid, None):
+            if not family:
+                del self._families[key]
+            self._on_change(key)
+
+    def keep_only(self, kind: str, uids: Collection[str], version: int, key: str | None = None) -> None:
+        """Forgets what a listing at that version lacks. A watch that has to start over reports no deletions."""
+        for family_key in [key] if key else list(self._families):
+            for uid, entry in list(self._families.get(family_key, {}).items()):
+                if entry.kind == kind and entry.version <= version and uid not in uids:
+                    self.remove(family_key, uid)
+
+
+def key_of(kind: str, body: Body) -> str:
+    metadata = body["metadata"]
+    return str(metadata["uid"] if kind == KIND else metadata["labels"][UID_LABEL])
+
+
+def _store(body: Body) -> StoredBuild:
+    metadata, status = body["metadata"], body.get("status") or {}
+    kept = ("name", "namespace", "uid", "generation", "resourceVersion", "deletionTimestamp")
+    document = {
+        "metadata": {field: metadata[field] for field in kept if field in metadata},
+        "spec": body.get("spec"),
+        "status": status,
+    }
+    reason = next((item["reason"] for item in status.get("conditions") or [] if item["type"] == "Ready"), None)
+    return StoredBuild(metadata["namespace"], metadata["name"], reason, json.dumps(document, separators=(",", ":")))

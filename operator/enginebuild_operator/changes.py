@@ -1,0 +1,55 @@
+"""What is worth telling about the step from one status to the next."""
+
+from dataclasses import dataclass
+
+from enginebuild_api.conditions import FAILED
+from enginebuild_api.reasons import Reason
+from enginebuild_api.status import Attempt, Condition, EngineBuildStatus
+from enginebuild_operator.reconcile import SUPERSEDED
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+
+
+def ready_condition(status: EngineBuildStatus) -> Condition | None:
+    return next((condition for condition in status.conditions if condition.type == "Ready"), None)
+
+
+def events(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Event]:
+    found = [Event(SUPERSEDED, a.message or "") for a in _newly_ended(old, new) if a.reason == SUPERSEDED]
+    if new.warnings and not old.warnings:
+        found += [Event("BuildWarning", warning, warning=True) for warning in new.warnings]
+    if ready := _new_ready(old, new):
+        found.append(Event(ready.reason, ready.message, warning=ready.reason in FAILED))
+    return found
+
+
+def endings(old: EngineBuildStatus, new: EngineBuildStatus) -> list[str]:
+    """The reason of each attempt that ended, and of a spec that was refused before an attempt could begin."""
+    reasons = [attempt.reason for attempt in _newly_ended(old, new) if attempt.reason]
+    ready = _new_ready(old, new)
+    if ready and ready.reason == Reason.INVALID_SPEC and ready.reason not in reasons:
+        reasons.append(ready.reason)
+    return reasons
+
+
+def finished_stages(old: EngineBuildStatus, new: EngineBuildStatus) -> dict[str, float]:
+    known = old.metrics.stage_seconds if old.metrics else {}
+    return (
+        {stage: time for stage, time in new.metrics.stage_seconds.items() if stage not in known} if new.metrics else {}
+    )
+
+
+def _newly_ended(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Attempt]:
+    known = {attempt.number for attempt in old.attempts if attempt.finished_at}
+    return [attempt for attempt in new.attempts if attempt.finished_at and attempt.number not in known]
+
+
+def _new_ready(old: EngineBuildStatus, new: EngineBuildStatus) -> Condition | None:
+    before, after = ready_condition(old), ready_condition(new)
+    same_attempt = [a.number for a in old.attempts[-1:]] == [a.number for a in new.attempts[-1:]]
+    return None if before and after and before.reason == after.reason and same_attempt else after

@@ -1,0 +1,42 @@
+"""Which jobs to delete, so that no pod outlives its use."""
+
+from datetime import datetime
+
+from enginebuild_api.conditions import FAILED, SUCCEEDED
+from enginebuild_api.status import Attempt
+from enginebuild_operator.children import Job, Observed
+from enginebuild_operator.plan import NeedsFreshRead
+from enginebuild_operator.tracking import CONTROLLER_GRACE_SECONDS, main_pod, pods_of
+
+
+def jobs_to_delete(latest: Attempt, observed: Observed, now: datetime) -> tuple[tuple[Job, ...], float | None]:
+    """Also returns when to look again.
+
+    The latest attempt's jobs stay, for their logs, if they ended by themselves and hold nothing.
+    """
+    jobs = [job for job in observed.jobs if not job.deleting]
+    delete = [job for job in jobs if job.attempt < latest.number]
+    if not latest.finished_at:
+        return tuple(delete), None
+    grace_left = CONTROLLER_GRACE_SECONDS - (now - latest.finished_at).total_seconds()
+    look_again = None
+    for job in (job for job in jobs if job.attempt == latest.number):
+        if job.finished and not any(pod.active for pod in pods_of(observed, job.attempt, job.role)):
+            continue
+        if not _ended_by_itself(job, latest, observed):
+            delete.append(job)
+        elif grace_left > 0:
+            look_again = grace_left
+        elif observed.fresh:
+            delete.append(job)
+        else:
+            raise NeedsFreshRead
+    return tuple(delete), look_again
+
+
+def _ended_by_itself(job: Job, attempt: Attempt, observed: Observed) -> bool:
+    """If so, its controller is about to mark it finished and remove its workers."""
+    if attempt.reason in SUCCEEDED:
+        return True
+    main = main_pod(observed, job.attempt, job.role)
+    return attempt.reason in FAILED and bool(main and main.state == "Ended" and not (main.disruption or main.deleting))

@@ -1,0 +1,159 @@
+"""Follows the one job that a running attempt waits for: is it to be created, still at work, or over?"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from enginebuild_api.conditions import SUCCEEDED
+from enginebuild_api.reasons import STAGE_REASONS, Reason
+from enginebuild_api.results import Progress
+from enginebuild_api.status import Attempt, AttemptJob
+from enginebuild_operator.children import Job, Observed, Pod
+from enginebuild_operator.naming import LAUNCHER, PREPARE, WORKER
+from enginebuild_operator.outcomes import Ending, Prepared, ended_without_pod, interrupted, outcome_of_pods
+from enginebuild_operator.plan import NeedsFreshRead
+
+# How long the Job controller or mpi-operator may take over a step before that is worth saying, or acting on.
+CONTROLLER_GRACE_SECONDS = 60
+
+INSTALL_MPI_OPERATOR = (
+    "Install mpi-operator with `kubectl apply --server-side -f "
+    "https://raw.githubusercontent.com/kubeflow/mpi-operator/v0.8.0/deploy/v2beta1/mpi-operator.yaml`"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Working:
+    job: AttemptJob
+    reason: Reason
+    message: str
+    requeue_after: float
+    progress: Progress | None = None
+    create: bool = False
+
+
+def starting(record: AttemptJob, requeue_after: float, message: str | None = None, *, create: bool = False) -> Working:
+    reason, kind = (Reason.PREPARING, "Job") if record.role == PREPARE else (Reason.STARTING, "MPIJob")
+    return Working(record, reason, message or f"Starting {kind} {record.name}.", requeue_after, create=create)
+
+
+def pods_of(observed: Observed, attempt: int, role: str) -> list[Pod]:
+    """The pods of one job."""
+    return observed.pods(attempt, role, WORKER) if role == LAUNCHER else observed.pods(attempt, role)
+
+
+def main_pod(observed: Observed, attempt: int, role: str) -> Pod | None:
+    """The pod that logs the job's progress and leaves its report."""
+    return next(iter(observed.pods(attempt, role)), None)
+
+
+def track(attempt: Attempt, observed: Observed, start_timeout: int, now: datetime) -> Working | Prepared | Ending:
+    record = attempt.job
+    assert record
+    job, main = observed.job(record.name), main_pod(observed, attempt.number, record.role)
+    pods = pods_of(observed, attempt.number, record.role)
+    outcome = outcome_of_pods(main, [pod for pod in pods if pod.role == WORKER], attempt.run_id)
+    if outcome:
+        return _concluded(outcome, record, job, main, observed, now)
+    if not job or job.deleting:
+        _require_fresh(observed)
+        if job or pods or record.state != "Requested":
+            return interrupted(f"The {'Job' if record.role == PREPARE else 'MPIJob'} {record.name} was deleted")
+        return _not_created(record, observed, start_timeout, now)
+    if job.finished or (record.state == "Running" and not main):
+        _require_fresh(observed)
+        return ended_without_pod(job)
+    if record.state == "Running" or (main and main.state == "Running"):
+        return _running(record.replace(state="Running"), observed.progress, now)
+    # To create a prepare Job again costs no GPU, so that it was seen is not worth a write.
+    record = record if record.role == PREPARE else record.replace(state="Created")
+    return _pending(record, job, pods, observed, start_timeout, now)
+
+
+def _concluded(
+    outcome: Prepared | Ending, record: AttemptJob, job: Job | None, main: Pod | None, observed: Observed, now: datetime
+) -> Working | Prepared | Ending:
+    if isinstance(outcome, Prepared):
+        return outcome
+    if outcome.reason not in SUCCEEDED:
+        # Pods' events arrive in any order: a worker's removal can overtake the launcher's success that caused it.
+        if not (main and main.state == "Ended"):
+            _require_fresh(observed)
+        return outcome
+    if record.role == LAUNCHER and job and not job.finished and main and main.ended_at:
+        # Whoever sees Ready should find the MPIJob succeeded too, unless its controller has stopped.
+        left = CONTROLLER_GRACE_SECONDS - (now - main.ended_at).total_seconds()
+        if left > 0:
+            message = f"Waiting for MPIJob {job.name} to finish."
+            return Working(record.replace(state="Running"), Reason.VALIDATING, message, left)
+    return outcome
+
+
+def _not_created(record: AttemptJob, observed: Observed, start_timeout: int, now: datetime) -> Working | Ending:
+    refusal, waited = observed.refusal, (now - record.requested_at).total_seconds()
+    delay = _interval(waited, longest=30)
+    if not refusal or refusal.name != record.name:
+        return starting(record, delay, create=True)
+    if refusal.kind_is_unknown:
+        # Nothing is held meanwhile, so this wait has no limit.
+        message = f"This cluster has no MPIJob resource. {INSTALL_MPI_OPERATOR}; the build then goes on by itself."
+        return starting(record, delay, message, create=True)
+    message = f"The API server refuses to create {record.name}: {refusal.message}"
+    return (
+        _timed_out(message, start_timeout) if waited >= start_timeout else starting(record, delay, message, create=True)
+    )
+
+
+def _pending(
+    record: AttemptJob, job: Job, pods: list[Pod], observed: Observed, start_timeout: int, now: datetime
+) -> Working | Ending:
+    waited = (now - job.created_at).total_seconds()
+    obstacle = next((f"Pod {pod.name} {pod.obstacle}" for pod in pods if pod.obstacle), None)
+    if waited >= start_timeout:
+        _require_fresh(observed)
+        return _timed_out(obstacle or _silent_obstacle(job, pods), start_timeout)
+    if waited < CONTROLLER_GRACE_SECONDS:
+        return starting(record, min(start_timeout, CONTROLLER_GRACE_SECONDS) - waited, obstacle)
+    return starting(record, start_timeout - waited, obstacle or _silent_obstacle(job, pods))
+
+
+def _silent_obstacle(job: Job, pods: list[Pod]) -> str:
+    """Kubernetes tells of these causes only in Events."""
+    if pending := next((pod for pod in pods if pod.state == "Pending"), None):
+        return (
+            f"Pod {pending.name} is still pulling its image or mounting its volumes. "
+            f"See `kubectl describe pod {pending.name}`."
+        )
+    if job.state == "Unseen" and not pods:
+        return (
+            f"mpi-operator has not taken up MPIJob {job.name}. If it runs, see `kubectl describe mpijob {job.name}`. "
+            f"If it does not: {INSTALL_MPI_OPERATOR}."
+        )
+    return (
+        f"{job.kind} {job.name} lacks a pod, as happens when a quota or an admission policy refuses one. "
+        "See `kubectl get events --field-selector type=Warning`."
+    )
+
+
+def _running(record: AttemptJob, progress: Progress | None, now: datetime) -> Working:
+    delay = _interval((now - record.requested_at).total_seconds(), longest=15)
+    reason = Reason.PREPARING if record.role == PREPARE else Reason.STARTING
+    if not progress:
+        return Working(record, reason, f"The {record.role} pod is running.", delay)
+    message = progress.message or f"Running the {progress.stage} stage."
+    return Working(record, STAGE_REASONS.get(progress.stage, reason), message, delay, progress)
+
+
+def _timed_out(obstacle: str, start_timeout: int) -> Ending:
+    return Ending(
+        Reason.START_TIMEOUT, f"Not started within {start_timeout} s (spec.run.startTimeoutSeconds). {obstacle}"
+    )
+
+
+def _interval(waited: float, longest: float) -> float:
+    """Look often at what has just begun, and seldom at what has gone on for long."""
+    return min(max(waited / 10, 2), longest)
+
+
+def _require_fresh(observed: Observed) -> None:
+    if not observed.fresh:
+        raise NeedsFreshRead

@@ -1,0 +1,207 @@
+"""The operator's process, with the chart's settings and RBAC, against a real API server."""
+
+import itertools
+import signal
+from types import SimpleNamespace
+
+import pytest
+
+from enginebuild_api.report import encode_progress
+from enginebuild_api.results import Progress
+from tests.support.children import (
+    RESOLVED_IMAGE,
+    TWO_PODS,
+    build_document,
+    built,
+    condition,
+    failed,
+    pod_evicted,
+    pod_running,
+    prepared,
+)
+from tests.support.nodeless import Namespace, Operator, eventually, install_mpijob_crd, stand_in_kubelet
+
+NUMBERS = itertools.count()
+VALUES = ["workspace.claimName=work", "extraCa.configMapName=ca", "proxy.httpsProxy=http://a$(B)@proxy.test"]
+
+
+@pytest.fixture(scope="module")
+def operator(server):
+    operator = Operator(server, *(f"--set={value}" for value in VALUES))
+    try:
+        operator.start()
+        yield operator
+    finally:
+        operator.kill()
+    assert "Traceback" not in operator.log.read_text()
+
+
+@pytest.fixture(scope="module")
+def logs(server):
+    with stand_in_kubelet(server) as logs:
+        yield logs
+
+
+@pytest.fixture(scope="module")
+def before_mpi_operator(server, operator, logs):
+    """What the operator said before the cluster had the MPIJob resource. It has it from here on."""
+    space = Namespace(server, "early")
+    build = space.create(build_document())
+    finish_prepare(space, build)
+    waiting = space.wait_for(build, "Starting", "no MPIJob resource")
+    install_mpijob_crd(server)
+    return SimpleNamespace(space=space, build=waiting)
+
+
+@pytest.fixture
+def space(server, before_mpi_operator):
+    return Namespace(server, f"test-{next(NUMBERS)}")
+
+
+def run_id(space, build):
+    return space.call("GET", build)["status"]["attempts"][-1]["runId"]
+
+
+def finish_prepare(space, build, report=prepared):
+    pod = space.start_pod(space.job("Job"), "prepare")
+    space.end_pod(pod, report(run_id(space, build)))
+
+
+def launch(space, **spec):
+    build = space.create(build_document(**spec))
+    finish_prepare(space, build)
+    job = space.job("MPIJob")
+    launcher = space.start_pod(job, "launcher")
+    space.set_status(launcher, pod_running())
+    space.wait_for(build, "Starting", "running")
+    return build, job, launcher
+
+
+def succeed(space, build, job, launcher):
+    space.end_pod(launcher, built(run_id(space, build)))
+    space.set_status(job, condition("Succeeded"))
+    return space.wait_for(build, "Built")
+
+
+def count(operator, metric, **labels):
+    return sum(sample.value for sample in operator.samples(metric, **labels))
+
+
+def test_the_chart_installs_without_warnings_and_says_what_is_missing(operator):
+    assert "PodSecurity" not in operator.helm_output
+    assert "no mpi-operator" in operator.helm_output
+    assert operator.get("/healthz") == "ok\n"
+
+
+def test_a_build_waits_for_mpi_operator_and_goes_on_when_it_arrives(before_mpi_operator):
+    space, build = before_mpi_operator.space, before_mpi_operator.build
+    assert "kubectl apply --server-side" in build["status"]["conditions"][0]["message"]
+    job = space.job("MPIJob")
+    # Only a watch on the new kind can tell the operator of this in time.
+    eventually(lambda: space.call("GET", build)["status"]["attempts"][0]["job"]["state"] == "Created")
+    space.set_status(job, condition("Failed", reason="DeadlineExceeded"))
+    space.wait_for(build, "BuildFailed", "DeadlineExceeded")
+
+
+def test_a_build_from_apply_to_ready_to_deleted(space, operator, logs):
+    before = count(operator, "enginebuild_builds_total", result="succeeded", reason="Built")
+    build, job, launcher = launch(space, **TWO_PODS)
+    assert space.start_pod(job, "worker")["spec"]["containers"][0]["image"] == RESOLVED_IMAGE
+
+    progress = Progress(stage="convert", message="Writing shards", done=1, total=2, unit="ranks")
+    logs[launcher["metadata"]["name"]] = f"noise\n{encode_progress(progress)}\nmore noise\n"
+    assert space.wait_for(build, "Converting")["status"]["progress"] == progress.dump()
+
+    ready = succeed(space, build, job, launcher)
+    status, report = ready["status"], built(job["metadata"]["name"])
+    assert status["artifact"] == report.artifact.dump()
+    assert status["validation"] == report.validation.dump()
+    assert status["metrics"] == report.metrics.dump()
+    assert "progress" not in status
+    assert not {"finalizers", "annotations"} & set(ready["metadata"])
+    assert [kept["metadata"]["uid"] for kept in space.list("MPIJob")] == [job["metadata"]["uid"]]
+    assert job["metadata"]["ownerReferences"][0]["uid"] == build["metadata"]["uid"]
+    expected = ["BuildWarning", "Built", "Converting", "Preparing", "Starting"]
+    eventually(lambda: sorted(event["reason"] for event in space.list("Event")) == expected)
+    assert count(operator, "enginebuild_builds_total", result="succeeded", reason="Built") == before + 1
+    assert count(operator, "enginebuild_stage_duration_seconds_sum", stage="validate") >= 7.25
+    assert count(operator, "enginebuild_build_state", namespace=space.name, state="succeeded") == 1
+
+    space.call("DELETE", build)
+    eventually(lambda: not operator.samples("enginebuild_build_state", namespace=space.name))
+
+
+def test_a_failure_in_prepare_makes_no_mpijob_and_an_edit_starts_again(space, operator):
+    model = {"huggingFace": {"repo": "org/model", "tokenSecretRef": {"name": "hf"}}}
+    name = "3." + "very-long." * 24 + "name"
+    build = space.create(build_document(name, model=model, run={"imagePullSecrets": [{"name": "pull"}]}))
+    finish_prepare(space, build, failed)
+    space.wait_for(build, "SourceNotFound", "no such repository")
+    assert space.list("MPIJob") == []
+    [state] = operator.samples("enginebuild_build_state", namespace=space.name)
+    assert state.labels == {"namespace": space.name, "name": name, "state": "failed", "reason": "SourceNotFound"}
+    eventually(lambda: [event["reason"] for event in space.list("Event") if event["type"] == "Warning"])
+
+    space.edit(build, run={"startTimeoutSeconds": 100})
+    space.job("Job", attempt=2)
+    assert len(space.list("Job")) == 1
+
+
+def test_an_edit_supersedes_and_suspend_stops(space):
+    build, _, _ = launch(space)
+    space.edit(build, dtype="float16")
+    space.job("Job", attempt=2)
+    assert space.list("MPIJob") == []
+    space.edit(build, suspend=True)
+    attempts = space.wait_for(build, "Suspended")["status"]["attempts"]
+    assert [attempt["reason"] for attempt in attempts] == ["Superseded", "Suspended"]
+    eventually(lambda: space.list("Job") == [])
+
+
+def test_an_evicted_worker_ends_the_build_and_frees_the_rest(space):
+    build, job, _ = launch(space, **TWO_PODS)
+    space.set_status(space.start_pod(job, "worker"), pod_evicted())
+    space.wait_for(build, "BuildFailed", "Evicted")
+    eventually(lambda: space.list("MPIJob") == [])
+
+
+def test_a_deleted_mpijob_is_not_made_again(space):
+    build, job, _ = launch(space)
+    space.call("DELETE", job)
+    space.wait_for(build, "BuildFailed", "was deleted")
+    assert space.list("MPIJob") == []
+
+
+def test_a_refused_job_shows_in_status_and_is_made_once_allowed(space):
+    hard = {"count/jobs.batch": "0"}
+    quota = space.create({"kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": hard}})
+    space.set_status(quota, {"hard": hard, "used": hard})
+    build = space.create(build_document())
+    space.wait_for(build, "Preparing", "exceeded quota")
+    space.call("DELETE", quota)
+    space.job("Job")
+    space.wait_for(build, "Preparing", "Starting Job")
+
+
+def test_a_job_that_never_starts_times_out(space):
+    build = space.create(build_document(run={"startTimeoutSeconds": 1}))
+    space.wait_for(build, "StartTimeout")
+    eventually(lambda: space.list("Job") == [])
+
+
+def test_a_restart_repeats_nothing_and_leaves_a_settled_build_unwritten(server, space, operator):
+    other = Namespace(server, f"{space.name}-settled")
+    settled = succeed(other, *launch(other))
+    build, job, launcher = launch(space)
+    operator.kill()
+    operator.start()
+    assert len(succeed(space, build, job, launcher)["status"]["attempts"]) == 1
+    assert [kept["metadata"]["uid"] for kept in space.list("MPIJob")] == [job["metadata"]["uid"]]
+    assert other.call("GET", settled) == settled
+    assert count(operator, "enginebuild_build_state", namespace=other.name, reason="Built") == 1
+
+
+def test_sigterm_stops_it_cleanly(operator):
+    operator.process.send_signal(signal.SIGTERM)
+    assert operator.process.wait(60) == 0
+    operator.start()
