@@ -48,6 +48,7 @@ CPU_BUILDER = Image(
         "builder_image/ssh",
         "hack/env/builder.conda.txt",
         "hack/env/builder.txt",
+        "pyproject.toml",
     ),
 )
 

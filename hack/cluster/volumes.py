@@ -34,11 +34,12 @@ class Volumes:
 
 
 @contextmanager
-def volumes(cluster: Cluster, namespace: str) -> Iterator[Volumes]:
+def builder_pod(cluster: Cluster, namespace: str, name: str, command: list[str]) -> Iterator[None]:
+    """Runs a command in the builder image for the length of the block, with both claims mounted."""
     container = {
-        "name": "files",
+        "name": "main",
         "image": cluster.images[images.CPU_BUILDER],
-        "command": ["sleep", "infinity"],
+        "command": command,
         "volumeMounts": [{"name": claim, "mountPath": path} for claim, path in MOUNTS.items()],
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
@@ -49,11 +50,17 @@ def volumes(cluster: Cluster, namespace: str) -> Iterator[Volumes]:
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": 0,
     }
-    pod = [f"pod/{POD}", f"--namespace={namespace}"]
+    pod = [f"pod/{name}", f"--namespace={namespace}"]
     cluster.kubectl("delete", *pod, "--ignore-not-found")
-    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": POD, "namespace": namespace}, "spec": spec})
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": namespace}, "spec": spec})
     try:
         cluster.kubectl("wait", *pod, "--for=condition=Ready", "--timeout=10m")
-        yield Volumes(cluster, namespace)
+        yield
     finally:
         cluster.kubectl("delete", *pod)
+
+
+@contextmanager
+def volumes(cluster: Cluster, namespace: str) -> Iterator[Volumes]:
+    with builder_pod(cluster, namespace, POD, ["sleep", "infinity"]):
+        yield Volumes(cluster, namespace)

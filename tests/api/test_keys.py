@@ -1,0 +1,56 @@
+import pytest
+
+from enginebuild_api.keys import spec_key
+from enginebuild_api.request import BuildRequest
+from enginebuild_api.resolve import resolve_job
+from enginebuild_api.resource import parse_build
+from enginebuild_api.results import Resolved
+from enginebuild_api.shape import read_shape
+from tests.support.cli import resource
+from tests.support.models import model_config
+
+
+def spec_of(**spec):
+    return parse_build(resource(**spec)).spec
+
+
+def artifact_key(source="sha256:a", image=None, **spec):
+    request = BuildRequest(run_id="r", spec=spec_of(**spec), workspace_uri="pvc://w")
+    return resolve_job(request, read_shape(model_config()), Resolved(source_digest=source, image=image), "/m").key
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"suspend": True},
+        {"run": {"startTimeoutSeconds": 5}},
+        {"dtype": "auto", "parallelism": {"tensor": 1}, "gpu": {}, "quantization": {"calibration": {"samples": 512}}},
+    ],
+)
+def test_edits_that_keep_the_running_attempt(edit):
+    assert spec_key(spec_of(**edit)) == spec_key(spec_of())
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"dtype": "float16"}, {"validation": {"skip": False}}, {"run": {"image": "a"}}, {"workspace": {"claimName": "b"}}],
+)
+def test_edits_that_supersede_it(edit):
+    assert spec_key(spec_of(**edit)) != spec_key(spec_of())
+
+
+def test_an_artifact_is_keyed_on_the_models_contents_and_not_its_name():
+    assert artifact_key(model={"huggingFace": {"repo": "a/b"}}) == artifact_key()
+    assert artifact_key(dtype="bfloat16") == artifact_key()
+    assert artifact_key(source="sha256:b") != artifact_key()
+
+
+@pytest.mark.parametrize("edit", [{"limits": {"maxBatchSize": 1}}, {"gpu": {"product": "L4"}}, {"image": "a@sha256:b"}])
+def test_limits_gpu_and_image_key_an_engine(edit):
+    assert artifact_key(output="TensorRTEngine", **edit) != artifact_key(output="TensorRTEngine")
+
+
+def test_keys_do_not_drift():
+    """Stored resources and workspaces hold these, so a new field must leave them as they are."""
+    assert spec_key(spec_of()) == "1452e35edcdca6b260550311b8efdc30"
+    assert artifact_key() == "44bed37d7ebe9b43147a1c15e14630a7"

@@ -1,0 +1,100 @@
+"""Resolving the builder image, against Debian's docker-registry."""
+
+import base64
+import hashlib
+import json
+import shutil
+
+import httpx
+import pytest
+
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.request import BuildRequest
+from enginebuild_api.resource import parse_build
+from enginebuild_builder import requirements
+from enginebuild_builder.image import Reference, parse_reference
+from tests.support.cli import resource
+from tests.support.registry import CREDENTIALS, registry_server
+
+MANIFEST, INDEX = "application/vnd.oci.image.manifest.v1+json", "application/vnd.oci.image.index.v1+json"
+
+
+def describe(media_type, data):
+    return {"mediaType": media_type, "size": len(data), "digest": f"sha256:{hashlib.sha256(data).hexdigest()}"}
+
+
+def push(host, tag, variables):
+    """Pushes a multi-platform image with no layers, and returns the digest that the registry gives it."""
+    with httpx.Client(base_url=f"http://{host}/v2/builder", auth=CREDENTIALS) as http:
+        config = json.dumps({"config": {"Env": variables}}).encode()
+        config_entry = describe("application/vnd.oci.image.config.v1+json", config)
+        upload = httpx.URL(http.post("blobs/uploads/").headers["Location"])
+        http.put(upload.copy_add_param("digest", config_entry["digest"]), content=config).raise_for_status()
+
+        def put(name, media_type, **fields):
+            data = json.dumps({"schemaVersion": 2, "mediaType": media_type, **fields}).encode()
+            answer = http.put(
+                f"manifests/{name}", content=data, headers={"Content-Type": media_type}
+            ).raise_for_status()
+            return describe(media_type, data) | {"digest": answer.headers["Docker-Content-Digest"]}
+
+        entry = put(f"{tag}-one", MANIFEST, config=config_entry, layers=[])
+        return put(tag, INDEX, manifests=[entry | {"platform": {"os": "linux", "architecture": "amd64"}}])["digest"]
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    with registry_server(tmp_path_factory.mktemp("registry")) as registry:
+        yield registry.host
+
+
+@pytest.fixture
+def pull_secrets(host, tmp_path, monkeypatch):
+    auth = base64.b64encode(":".join(CREDENTIALS).encode()).decode()
+    (tmp_path / "0").mkdir()
+    (tmp_path / "0/.dockerconfigjson").write_text(json.dumps({"auths": {f"http://{host}/v1/": {"auth": auth}}}))
+    monkeypatch.setattr(requirements, "PULL_SECRETS_MOUNT", tmp_path)
+    return tmp_path / "0"
+
+
+def resolve(image, **run):
+    spec = parse_build(resource(output="TensorRTEngine", run=run)).spec
+    return requirements.resolve_image(BuildRequest(run_id="r", spec=spec, workspace_uri="", stage_image=image))
+
+
+def test_a_tag_gives_a_digest_and_a_version(host, pull_secrets):
+    digest = push(host, "good", ["PATH=/bin", "TRT_LLM_VERSION=1.2.1"])
+    resolved, warnings = resolve(f"{host}/builder:good")
+    assert (resolved.image, resolved.tensorrt_llm_version, warnings) == (f"{host}/builder@{digest}", "1.2.1", [])
+
+    shutil.rmtree(pull_secrets)
+    resolved, (warning,) = resolve(f"{host}/builder:good")
+    assert resolved.image == f"{host}/builder:good"
+    assert "HTTP 401" in warning
+
+
+def test_an_image_without_the_library_cannot_build_an_engine(host, pull_secrets):
+    push(host, "plain", [])
+    with pytest.raises(BuildError, match="TensorRTCheckpoint or PyTorchCheckpoint") as error:
+        resolve(f"{host}/builder:plain")
+    assert error.value.reason is Reason.VERSION_MISMATCH
+    assert resolve(f"{host}/builder:plain", tensorrtLlmVersion="1.2.1")[0].tensorrt_llm_version == "1.2.1"
+
+
+def test_a_digest_with_a_declared_version_needs_no_registry(host):
+    image = f"{host}/absent@sha256:{'0' * 64}"
+    resolved, warnings = resolve(image, tensorrtLlmVersion="1.2.1")
+    assert (resolved.image, warnings) == (image, [])
+
+
+@pytest.mark.parametrize(
+    ("image", "expected"),
+    [
+        ("builder", ("builder", "docker.io", "library/builder", "latest")),
+        ("team/builder:1", ("team/builder", "docker.io", "team/builder", "1")),
+        ("example.com:5000/a/b:1@sha256:c", ("example.com:5000/a/b", "example.com:5000", "a/b", "sha256:c")),
+        ("localhost/b", ("localhost/b", "localhost", "b", "latest")),
+    ],
+)
+def test_references(image, expected):
+    assert parse_reference(image) == Reference(*expected)

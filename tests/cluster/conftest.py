@@ -1,0 +1,63 @@
+import itertools
+import secrets
+
+import pytest
+
+from hack.cluster.choose import borrowed, chosen_cluster
+from hack.cluster.local import LocalCluster
+from hack.cluster.volumes import volumes
+from tests.support.cluster import Builds, on_volume
+from tests.support.models import write_model
+
+
+def pytest_collection_modifyitems(config, items):
+    if not isinstance(chosen_cluster(), LocalCluster):
+        intrusive = [item for item in items if "local_cluster" in item.fixturenames]
+        config.hook.pytest_deselected(items=intrusive)
+        items[:] = [item for item in items if item not in intrusive]
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The running cluster, or one that is started for these tests and stopped after them."""
+    cluster = chosen_cluster()
+    with borrowed(cluster):
+        yield cluster
+
+
+@pytest.fixture
+def local_cluster(cluster):
+    """For tests that alter nodes or other projects' CRDs. They never run on a cluster of the user's."""
+    return cluster
+
+
+@pytest.fixture(scope="session")
+def namespace(cluster):
+    name = f"enginebuild-test-{secrets.token_hex(3)}"
+    cluster.create_namespace(name)
+    yield name
+    cluster.delete_namespace(name)
+
+
+@pytest.fixture(scope="session")
+def files(cluster, namespace):
+    with volumes(cluster, namespace) as files:
+        yield files
+
+
+@pytest.fixture(scope="session")
+def builds(cluster, namespace):
+    return Builds(cluster, namespace)
+
+
+@pytest.fixture(scope="session")
+def new_model(files, tmp_path_factory):
+    """Puts a tiny model on the models claim. Each has other weights, so that no build is a cache hit by chance."""
+    seeds = itertools.count()
+
+    def new_model(**config):
+        seed = next(seeds)
+        files.upload(write_model(tmp_path_factory.mktemp("model"), seed=seed, **config), f"model-{seed}")
+        return on_volume(f"model-{seed}")
+
+    return new_model

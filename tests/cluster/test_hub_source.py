@@ -1,0 +1,46 @@
+"""A model from a Hub that runs in the test's namespace, and wants a token."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hack.cluster.volumes import builder_pod
+from tests.support import hub
+from tests.support.cluster import message, ready
+
+pytestmark = pytest.mark.cluster
+
+REPO, TOKEN, PORT = "tests/gated", "hf_only_for_this_test", 8000
+
+
+@pytest.fixture
+def hub_as_endpoint(cluster, builds, files, new_model):
+    files.run("tee", "/models/hub.py", stdin=Path(hub.__file__).read_text())
+    repo = f"{REPO}=/models/{new_model(files=2)['volume']['path']}"
+    command = ["python3", "/models/hub.py", "0.0.0.0", str(PORT), repo, f"--token={TOKEN}"]
+    with builder_pod(cluster, builds.namespace, "hub", command):
+        address = builds.kubectl("get", "pod/hub", "--output=jsonpath={.status.podIP}")
+        cluster.install_chart({"huggingFace.endpoint": f"http://{address}:{PORT}"})
+        yield
+        cluster.install_chart()
+
+
+@pytest.mark.usefixtures("hub_as_endpoint")
+def test_a_gated_model_needs_its_token_which_only_prepare_sees(builds):
+    builds.kubectl("create", "secret", "generic", "hub-token", f"--from-literal=token={TOKEN}")
+    builds.apply("anonymous", {"huggingFace": {"repo": REPO}})
+    refused = builds.finished("anonymous")
+    assert ready(refused) == ("False", "SourceAccessDenied")
+    assert "tokenSecretRef" in message(refused)
+
+    builds.apply("gated", {"huggingFace": {"repo": REPO, "tokenSecretRef": {"name": "hub-token"}}})
+    build = builds.built("gated")
+    assert len(build["status"]["resolved"]["revision"]) == 40
+    assert build["status"]["metrics"]["downloadedBytes"] > 1_000_000
+    pods = builds.children(build, "pods")
+    sees_secret = {
+        pod["metadata"]["labels"]["enginebuild.dev/role"]: '"secretKeyRef"' in json.dumps(pod["spec"]) for pod in pods
+    }
+    assert sees_secret == {"prepare": True, "launcher": False}
+    assert TOKEN not in json.dumps([build, pods])

@@ -1,0 +1,67 @@
+"""What a build needs of its cluster: GPUs and mpi-operator."""
+
+import json
+
+import pytest
+
+from hack.cluster.components import NODES
+from tests.support.cluster import message, ready
+
+pytestmark = pytest.mark.cluster
+
+PRODUCT = "NVIDIA-H100-80GB-HBM3"
+
+
+@pytest.fixture
+def four_fake_gpus(local_cluster):
+    def advertise(product, count):
+        node = f"node/{NODES[0].name}"
+        labels = {"metadata": {"labels": {"nvidia.com/gpu.product": product}}}
+        status = {"status": {part: {"nvidia.com/gpu": count} for part in ("capacity", "allocatable")}}
+        local_cluster.kubectl("patch", node, "--type=merge", f"--patch={json.dumps(labels)}")
+        local_cluster.kubectl("patch", node, "--type=merge", "--subresource=status", f"--patch={json.dumps(status)}")
+
+    advertise(PRODUCT, "4")
+    yield
+    advertise(None, None)
+
+
+@pytest.fixture
+def serve_mpijobs(local_cluster):
+    """An unserved CRD looks like a missing one, and its resources are kept."""
+
+    def serve(served):
+        patch = [{"op": "replace", "path": "/spec/versions/0/served", "value": served}]
+        local_cluster.kubectl("patch", "crd/mpijobs.kubeflow.org", "--type=json", f"--patch={json.dumps(patch)}")
+
+    yield serve
+    serve(True)
+
+
+@pytest.mark.usefixtures("four_fake_gpus")
+def test_gpus_are_requested_found_to_be_fake_and_freed(builds, new_model):
+    builds.apply_on_gpus("gpus", new_model(), {"product": PRODUCT, "perNode": 2}, parallelism={"tensor": 4})
+    build = builds.finished("gpus")
+    # Only a launcher that was scheduled, beside its worker, can find this out.
+    assert ready(build) == ("False", "GPUMismatch"), message(build)
+    assert build["status"]["resolved"]["gpus"] == 4
+    builds.until_no_pod_is_active(build)
+
+    [job] = builds.children(build, "mpijobs")
+    for replicas in job["spec"]["mpiReplicaSpecs"].values():
+        pod = replicas["template"]["spec"]
+        assert replicas["replicas"] == 1
+        assert pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "2"
+        assert pod["nodeSelector"] == {"nvidia.com/gpu.product": PRODUCT}
+    [prepare] = [job for job in builds.children(build, "jobs") if job["metadata"]["name"].endswith("-prepare")]
+    assert "nvidia.com/gpu" not in json.dumps(prepare["spec"]["template"]["spec"]["containers"][0]["resources"])
+
+
+def test_a_build_says_how_to_install_mpi_operator_and_goes_on_once_it_is_there(builds, new_model, serve_mpijobs):
+    model = new_model()
+    serve_mpijobs(False)
+    builds.apply("no-controller", model)
+    waiting = builds.until("no-controller", lambda build: "Install mpi-operator" in message(build))
+    assert ready(waiting) == ("Unknown", "Starting")
+    serve_mpijobs(True)
+    builds.built("no-controller")
