@@ -59,7 +59,7 @@ class ReferenceRunner:
         self._tensor.free()
         self._context.free()
 
-    def _forward(self, batch: Batch, caches: list[KVCache], scored: int) -> Sequence[Tensor]:
+    def _forward(self, batch: Batch, caches: list[KVCache], scored: int) -> list[Tensor]:
         """Appends tokens to each sequence. Rank 0 gets the logits of the last `scored` of them; the others nothing."""
         config, layout, stage = self._config, self._config.layout, self._place.pipeline
         step = self._step(batch, caches)
@@ -79,13 +79,13 @@ class ReferenceRunner:
         if stage < layout.pipeline - 1:
             self._world.send(hidden, self._peer(stage + 1))
             if self._world.rank == 0:
-                return self._world.receive((sum(counts), config.vocab_size), speaker).split(counts)
+                return list(self._world.receive((sum(counts), config.vocab_size), speaker).split(counts))
             return []
         hidden = self._context.concatenate(hidden, step.shares)
         if self._place.context == 0:
             logits = self._logits(hidden[[row for rows in wanted for row in rows]])
             if self._world.rank == 0:
-                return logits.cpu().split(counts)
+                return list(logits.cpu().split(counts))
             if self._world.rank == speaker:
                 self._world.send(logits, 0)
         return []

@@ -21,9 +21,13 @@ class SourceModel:
 
     def tokenizer(self) -> Any:
         """None for a folder that has none."""
-        if any((self._folder / name).exists() for name in _TOKENIZER_FILES):
+        if not any((self._folder / name).exists() for name in _TOKENIZER_FILES):
+            return None
+        try:
             return transformers.AutoTokenizer.from_pretrained(self._folder, **self._options)
-        return None
+        except (AttributeError, ValueError):
+            # transformers 4 cannot read all that 5 writes in tokenizer_config.json.
+            return transformers.PreTrainedTokenizerFast(tokenizer_file=str(self._folder / "tokenizer.json"))
 
     @torch.no_grad()
     def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int], device: torch.device) -> list[Tensor]:
@@ -43,7 +47,7 @@ class SourceModel:
         """The weights stay on the host in their stored type. Each is on the device, in float32, only while in use."""
         stored = max(map_source(self._folder).values(), key=Tensor.numel).dtype
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            self._folder, dtype=stored, use_safetensors=True, **self._options
+            self._folder, config=self._config(), dtype=stored, use_safetensors=True, **self._options
         )
         for buffer in model.buffers():
             buffer.data = buffer.to(device)
@@ -51,6 +55,14 @@ class SourceModel:
             if list(module.parameters(recurse=False)):
                 _widen_while_running(module, device)
         return model
+
+    def _config(self) -> Any:
+        config = transformers.AutoConfig.from_pretrained(self._folder, **self._options)
+        # transformers 4 keeps 5's spelling as an unknown key, and would run with the default rope instead.
+        if transformers.__version__.startswith("4.") and (rope := dict(getattr(config, "rope_parameters", None) or {})):
+            config.rope_theta = rope.pop("rope_theta", config.rope_theta)
+            config.rope_scaling = config.rope_scaling or rope or None
+        return config
 
 
 def _widen_while_running(module: torch.nn.Module, device: torch.device) -> None:

@@ -7,7 +7,6 @@ import shutil
 from pathlib import Path
 
 from safetensors import safe_open
-
 from tensorrt_llm import INTERFACE, __version__
 
 HEAD_SIZES = (32, 48, 64, 72, 80, 96, 104, 112, 128, 144, 160, 192, 224, 256)

@@ -7,12 +7,12 @@ from pathlib import Path
 import torch
 from mpi4py import MPI
 from safetensors.torch import load_file
+from tensorrt_llm import INTERFACE
 
 from enginebuild_builder.runtime.checkpoint import read_config
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.reference import ReferenceRunner
 from enginebuild_builder.runtime.runner import Request
-from tensorrt_llm import INTERFACE
 
 # The library takes sampling options through **kwargs, and drops a misspelt one in silence.
 SAMPLING = {"top_k": None, "num_beams": 1}
