@@ -15,7 +15,7 @@ _THREADS = 4
 
 
 class Digests:
-    """A digest is filed under the file's inode, size and times. Any write changes the ctime, which no program can set."""
+    """A digest is filed under the file's inode, size and times. Any write changes the ctime, which none can set."""
 
     def __init__(self, workspace: Path) -> None:
         self._folder = workspace / "digests"

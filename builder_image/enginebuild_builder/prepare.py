@@ -1,4 +1,4 @@
-"""Prepare: all that can be done without a GPU. A doomed spec and a cache hit end here, before any weights are downloaded."""
+"""Prepare: all that needs no GPU. A doomed spec and a cache hit end here, before any weights are downloaded."""
 
 import os
 import time

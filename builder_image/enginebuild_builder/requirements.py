@@ -51,7 +51,8 @@ def require_library(spec: EngineBuildSpec) -> None:
     ):
         raise BuildError(
             Reason.VERSION_MISMATCH,
-            f"spec.output: TensorRTEngine needs TensorRT-LLM's trtllm-build, which is not installed. {_WITHOUT_THE_LIBRARY}",
+            f"spec.output: TensorRTEngine needs TensorRT-LLM's trtllm-build, which is not installed. "
+            f"{_WITHOUT_THE_LIBRARY}",
         )
 
 
@@ -64,7 +65,7 @@ def require_gpus(spec: EngineBuildSpec) -> list[machine.SeenGpu]:
     if len(gpus) < needed:
         raise BuildError(
             Reason.GPU_MISMATCH,
-            f"spec.gpu: the build needs {needed} GPU(s) here, and nvidia-smi shows {len(gpus)}. Check the NVIDIA driver "
-            "and container runtime. A checkpoint without spec.gpu.product is built on CPU.",
+            f"spec.gpu: the build needs {needed} GPU(s) here, and nvidia-smi shows {len(gpus)}. Check the NVIDIA "
+            "driver and container runtime. A checkpoint without spec.gpu.product is built on CPU.",
         )
     return gpus

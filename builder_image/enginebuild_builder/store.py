@@ -56,7 +56,7 @@ class Slot:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """The private folder that the stages write. It is removed at the end, or after a kill by the key's next build."""
+        """The private folder that the stages write. After a kill, the next build of the key removes it."""
         artifact = Path(self._job.artifact_dir)
         private = artifact.parent
         in_use = FileLock(private / _IN_USE)

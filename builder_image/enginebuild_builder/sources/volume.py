@@ -72,5 +72,5 @@ class VolumeFiles(OpenSource):
     def _unreadable(self, name: str) -> BuildError:
         return BuildError(
             Reason.SOURCE_ACCESS_DENIED,
-            f"{self.field}: user {os.getuid()} may not read {name} on the volume {self._claim}. Change its permissions.",
+            f"{self.field}: user {os.getuid()} may not read {name} on the volume {self._claim}. Change its mode.",
         )
