@@ -31,6 +31,12 @@ RUN --mount=type=secret,id=ca \
         --requirements /etc/enginebuild/builder.txt && \
     echo /opt/enginebuild >/opt/conda/lib/python3.12/site-packages/enginebuild.pth
 
+# A manifest records this package's version, which Python reads from here.
+COPY pyproject.toml /etc/enginebuild/
+RUN mkdir -p /opt/enginebuild/enginebuild.dist-info && \
+    sed -n 's/^version = "\(.*\)"/Name: enginebuild\nVersion: \1/p' /etc/enginebuild/pyproject.toml \
+        >/opt/enginebuild/enginebuild.dist-info/METADATA
+
 COPY api/enginebuild_api /opt/enginebuild/enginebuild_api
 COPY builder_image/enginebuild_builder /opt/enginebuild/enginebuild_builder
 RUN chmod -R a+rX /opt/enginebuild && python3 -m compileall -q /opt/enginebuild
