@@ -173,6 +173,7 @@ def results(tmp_path_factory):
         add(f"flat, {name}", flat["bfloat16"], TP2_PP2, damage=damage, validation={"newTokens": 2})
         add(f"peaked, {name}", peaked, TP2_PP2, damage=damage, validation={"newTokens": 2})
 
+    add("peaked, rounded", write_model(root / "wide", dtype="float32", **SMALL), Layout())
     loose = {"maxWeightError": 1.5, "maxKlDivergence": 100, "minTop1Agreement": 0}
     add("loose", peaked, TP2_PP2, damage=DAMAGE["zeroed tensor"][0], validation=loose)
     add("loose, NaN", peaked, TP2_PP2, damage=DAMAGE["NaN"][0], validation=loose)
@@ -199,6 +200,11 @@ def test_the_reference_runtime_matches_transformers(results, name):
 def test_a_model_with_flat_logits_passes_in_every_type(results, stored, dtype):
     validation = results[f"{stored} to {dtype}"].validation
     assert validation.result == "Passed", validation
+
+
+def test_a_cast_that_rounds_is_measured_and_passes(results):
+    assert results["peaked, rounded"].validation.result == "Passed"
+    assert checks_of(results["peaked, rounded"])["logits-kl"].value > 1e-6
 
 
 @pytest.mark.parametrize("model", ["flat", "peaked"])

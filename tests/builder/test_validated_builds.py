@@ -101,7 +101,7 @@ def test_an_engine_with_the_stand_in(tmp_path, layout, model):
 
 @pytest.mark.parametrize(
     ("fault", "evidence"),
-    [("garbage", "must be at least 0.9"), pytest.param("empty", "got 0 of 16 tokens", marks=pytest.mark.full)],
+    [("garbage", "must be at least 0.95"), pytest.param("empty", "got 0 of 16 tokens", marks=pytest.mark.full)],
 )
 def test_an_engine_with_bad_output_is_not_stored(tmp_path, fault, evidence):
     status = build_engine(tmp_path, Layout(), fault)

@@ -33,7 +33,7 @@ class Validation(Input):
         ge=0,
         le=1,
         description="Least share of the artifact's best tokens that are the source's best, or nearly tied with it. "
-        "Unset, it is 0.9 for unquantized weights.",
+        "Unset, it is 0.95 for unquantized weights.",
     )
     max_weight_error: float | None = Field(
         None,

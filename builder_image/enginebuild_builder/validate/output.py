@@ -12,7 +12,7 @@ from enginebuild_builder.runtime.runner import Generation, Request
 from enginebuild_builder.validate.verdicts import GREEDY, KL, TOP1, at_least, at_most, not_run, without_problems
 
 DEFAULT_MAX_KL = 0.01
-DEFAULT_MIN_AGREEMENT = 0.9
+DEFAULT_MIN_AGREEMENT = 0.95
 # Rounding may swap tokens this close to the source's best, in standard deviations of that position's logits.
 _NEAR_TIE = 0.1
 

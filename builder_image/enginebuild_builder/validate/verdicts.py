@@ -21,7 +21,7 @@ def at_least(name: str, figure: str, value: float, threshold: float, detail: str
 
 
 def without_problems(name: str, problems: Sequence[str]) -> Check:
-    return at_most(name, "problems", len(problems), 0, "; ".join(problems))
+    return at_most(name, "problem count", len(problems), 0, "; ".join(problems))
 
 
 def not_run(name: str, why: str) -> Check:

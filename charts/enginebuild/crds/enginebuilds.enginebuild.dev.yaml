@@ -401,7 +401,7 @@ spec:
                     minimum: 0
                     type: number
                     description: Least share of the artifact's best tokens that are the source's best, or nearly tied with
-                      it. Unset, it is 0.9 for unquantized weights.
+                      it. Unset, it is 0.95 for unquantized weights.
                   maxWeightError:
                     maximum: 1000
                     minimum: 0
