@@ -75,8 +75,6 @@ def _idle(build: EngineBuild, settings: Settings, now: datetime) -> Plan:
     status, generation = build.status, build.metadata.generation
     last = status.attempts[-1] if status.attempts else None
     if last and last.reason and _still_stands(build, last):
-        if status.observed_generation == generation:
-            return Plan(status)
         status = _with_attempt(status, last.replace(generation=generation))
         return Plan(_in_state(status, generation, Reason(last.reason), last.message or "", now))
     if not last:

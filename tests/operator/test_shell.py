@@ -79,6 +79,7 @@ def launch(space, **spec):
 
 def succeed(space, build, job, launcher):
     space.end_pod(launcher, built(run_id(space, build)))
+    space.wait_for(build, "Validating", "to finish")
     space.set_status(job, condition("Succeeded"))
     return space.wait_for(build, "Built")
 
@@ -121,7 +122,7 @@ def test_a_build_from_apply_to_ready_to_deleted(space, operator, logs):
     assert not {"finalizers", "annotations"} & set(ready["metadata"])
     assert [kept["metadata"]["uid"] for kept in space.list("MPIJob")] == [job["metadata"]["uid"]]
     assert job["metadata"]["ownerReferences"][0]["uid"] == build["metadata"]["uid"]
-    expected = ["BuildWarning", "Built", "Converting", "Preparing", "Starting"]
+    expected = ["BuildWarning", "Built", "Converting", "Preparing", "Starting", "Validating"]
     eventually(lambda: sorted(event["reason"] for event in space.list("Event")) == expected)
     assert count(operator, "enginebuild_builds_total", result="succeeded", reason="Built") == before + 1
     assert count(operator, "enginebuild_stage_duration_seconds_sum", stage="validate") >= 7.25

@@ -1,0 +1,162 @@
+"""One build and its children in memory, with a clock. Every reconcile in it passes the same invariant checker."""
+
+import copy
+import itertools
+from datetime import UTC, datetime, timedelta
+
+from enginebuild_api.conditions import FAILED, SUCCEEDED, WORKING
+from enginebuild_api.resource import parse_build
+from enginebuild_api.status import EngineBuildStatus
+from enginebuild_operator.changes import ready_condition
+from enginebuild_operator.children import Observed, read_child
+from enginebuild_operator.plan import NeedsFreshRead
+from enginebuild_operator.reconcile import MAX_ATTEMPTS_KEPT, reconcile, running_attempt
+from enginebuild_operator.settings import Settings
+from tests.support.children import build_document, pod_ended, pod_from, pod_running, prepared
+
+SETTINGS = Settings.model_validate({"workspace": {"claimName": "work"}})
+
+
+def check_invariants(build, observed, plan):
+    old, new = build.status, plan.status
+    generation, ready = build.metadata.generation, ready_condition(new)
+    assert {new.observed_generation, *(c.observed_generation for c in new.conditions)} == {generation}
+    true = {c.type for c in new.conditions if c.status == "True"} - {"ArtifactAvailable"}
+    assert (ready.status, true) == (
+        ("Unknown", {"Reconciling"})
+        if ready.reason in WORKING
+        else ("True", {"Ready", "Finished"})
+        if ready.reason in SUCCEEDED
+        else ("False", {"Stalled", "Finished"} if ready.reason in FAILED else {"Suspended"})
+    )
+    assert ready.message
+
+    running = running_attempt(new)
+    assert bool(running) == (ready.reason in WORKING)
+    assert all(attempt.finished_at and attempt.reason for attempt in new.attempts if attempt is not running)
+    assert len(new.attempts) <= MAX_ATTEMPTS_KEPT
+    assert all(b.number == a.number + 1 for a, b in itertools.pairwise(new.attempts))
+    assert not (running and build.spec.suspend)
+    assert plan.requeue_after > 0 if running else new.progress is None
+
+    if ready.status == "True":
+        assert new.artifact.path == f"artifacts/{new.attempts[-1].run_id}"
+        assert new.validation.result in ("Passed", "Skipped")
+    else:
+        assert new.artifact == old.artifact
+    assert bool(new.artifact) == any(c.type == "ArtifactAvailable" for c in new.conditions)
+
+    assert not any(running and job.attempt == running.number for job in plan.delete)
+    assert all(job.deleting or job in plan.delete for job in observed.jobs if job.attempt < new.attempts[-1].number)
+    if plan.create:
+        assert plan.create["metadata"]["name"] == running.job.name
+        assert observed.fresh or new != old, "only a status write, or a fresh read, shows that a job is still wanted"
+
+
+class World:
+    def __init__(self, settings=SETTINGS, **spec):
+        self.settings, self.now = settings, datetime(2026, 1, 1, tzinfo=UTC)
+        self.document = build_document(**spec)
+        self.document["metadata"] |= {"namespace": "team", "uid": "the-uid", "generation": 1}
+        self.status = EngineBuildStatus()
+        self.children, self.created = [], []
+        self.refusal = self.progress = self.plan = None
+        self._uids = itertools.count()
+
+    @property
+    def ready(self):
+        return ready_condition(self.status)
+
+    @property
+    def run_id(self):
+        return self.status.attempts[-1].run_id
+
+    def of_kind(self, kind):
+        return [child for child in self.children if child["kind"] == kind]
+
+    def job(self, kind):
+        [job] = self.of_kind(kind)
+        return job
+
+    def edit(self, **spec):
+        self.document["spec"] = self.document["spec"] | spec
+        self.document["metadata"]["generation"] += 1
+
+    def wait(self, seconds):
+        self.now += timedelta(seconds=seconds)
+
+    def add(self, body, status=None):
+        body = copy.deepcopy(body) | {"status": status or {}}
+        body["metadata"] |= {"uid": str(next(self._uids)), "creationTimestamp": self.now.isoformat()}
+        self.children.append(body)
+        return body
+
+    def add_pod(self, role, status=None):
+        return self.add(pod_from(self.job("Job" if role == "prepare" else "MPIJob"), role), status)
+
+    def remove(self, body):
+        """With its pods, as the garbage collector would."""
+        self.children.remove(body)
+        self.children = [child for child in self.children if not _belongs(child, body)]
+
+    def pods_of(self, job):
+        return [child for child in self.children if _belongs(child, job)]
+
+    def reconcile(self, cached=None, writes=100):
+        """One pass of the shell, from a cache of the children, killed after a number of writes. True if it wrote."""
+        build = parse_build(self.document).replace(status=self.status)
+        try:
+            plan = self._plan(build, self.children if cached is None else cached, fresh=False)
+        except NeedsFreshRead:
+            plan = self._plan(build, self.children, fresh=True)
+        steps = [lambda: self._write(plan.status)] * (plan.status != self.status)
+        steps += [lambda job=job: self._delete(job) for job in plan.delete]
+        steps += [lambda: self._create(plan.create)] * bool(plan.create and not self.refusal)
+        for step in steps[:writes]:
+            step()
+        self.plan = plan
+        return bool(steps)
+
+    def settle(self):
+        """Returns the reason of the Ready condition."""
+        assert any(not self.reconcile() for _ in range(5)), "it never stops writing"
+        return self.ready.reason
+
+    def prepare(self):
+        self.settle()
+        self.add_pod("prepare", pod_ended(prepared(self.run_id), self.now))
+        self.job("Job")["status"] = {"conditions": [{"type": "Complete", "status": "True"}]}
+        self.settle()
+
+    def launch(self):
+        self.prepare()
+        launcher = self.add_pod("launcher", pod_running())
+        self.settle()
+        return launcher
+
+    def _plan(self, build, bodies, fresh):
+        observed = Observed([read_child(body["kind"], body) for body in bodies], fresh, self.refusal, self.progress)
+        plan = reconcile(build, observed, self.settings, self.now)
+        check_invariants(build, observed, plan)
+        return plan
+
+    def _write(self, status):
+        self.status = EngineBuildStatus.model_validate(status.dump())
+
+    def _delete(self, job):
+        for body in [child for child in self.children if child["metadata"]["uid"] == job.uid]:
+            self.remove(body)
+
+    def _create(self, manifest):
+        name = manifest["metadata"]["name"]
+        assert all(child["metadata"]["name"] != name for child in self.children), "it exists already"
+        self.created.append(name)
+        self.add(manifest)
+
+
+def _belongs(pod, job):
+    mine, its = pod["metadata"]["labels"], job["metadata"]["labels"]
+    same_attempt = mine["enginebuild.dev/attempt"] == its["enginebuild.dev/attempt"]
+    return (
+        pod["kind"] == "Pod" and same_attempt and (mine["enginebuild.dev/role"] == "prepare") == (job["kind"] == "Job")
+    )
