@@ -1,6 +1,7 @@
 """The operator's process, with the chart's settings and RBAC, against a real API server."""
 
 import itertools
+import re
 import signal
 from types import SimpleNamespace
 
@@ -19,7 +20,7 @@ from tests.support.children import (
     pod_running,
     prepared,
 )
-from tests.support.nodeless import Namespace, Operator, eventually, install_mpijob_crd, stand_in_kubelet
+from tests.support.nodeless import CHART, Namespace, Operator, eventually, install_mpijob_crd, stand_in_kubelet
 
 NUMBERS = itertools.count()
 VALUES = ["workspace.claimName=work", "extraCa.configMapName=ca", "proxy.httpsProxy=http://a$(B)@proxy.test"]
@@ -141,6 +142,8 @@ def test_a_failure_in_prepare_makes_no_mpijob_and_an_edit_starts_again(space, op
     assert space.list("MPIJob") == []
     [state] = operator.samples("enginebuild_build_state", namespace=space.name)
     assert state.labels == {"namespace": space.name, "name": name, "state": "failed", "reason": "SourceNotFound"}
+    metric, label, value = re.search(r'(\w+)\{(\w+)="(\w+)"\}', (CHART / "files/alerts.yaml").read_text()).groups()
+    assert state in operator.samples(metric, **{label: value}), "the alert selects this series"
     eventually(lambda: [event["reason"] for event in space.list("Event") if event["type"] == "Warning"])
 
     space.edit(build, run={"startTimeoutSeconds": 100})

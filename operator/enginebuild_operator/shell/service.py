@@ -29,8 +29,11 @@ async def serve(settings: Settings, host: str | None, port: int) -> None:
         # Made before kopf starts, which at its end cancels every task that is younger than itself.
         tasks = [asyncio.create_task(_work(controller, synced)) for _ in range(_WORKERS)]
         tasks.append(asyncio.create_task(_resync(controller, synced)))
+        tasks.append(asyncio.create_task(watch(controller.cache, controller.mpi_job_created)))
         try:
-            await watch(controller.cache, controller.mpi_job_created)
+            # Only the watches end in good order. Whichever part ends, the process must not live on without it.
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
         finally:
             for task in tasks:
                 task.cancel()

@@ -23,22 +23,22 @@ async def watch(cache: Cache, mpi_job_created: asyncio.Event) -> None:
     # Otherwise kopf asks for the user's name, and fails under a uid that the image does not know.
     os.environ.setdefault("POD_ID", "enginebuild-operator")
     while True:
-        heard, restart = {kind: asyncio.Event() for kind in RESOURCES}, asyncio.Event()
-        registry = kopf.OperatorRegistry()
+        heard, registry = {kind: asyncio.Event() for kind in RESOURCES}, kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(kopf.login_via_client)
         for kind, (version, plural) in RESOURCES.items():
             kopf.on.event(version, plural, id=plural, registry=registry)(_handler(cache, kind, heard[kind]))
-        guard = asyncio.create_task(_restart_if_unheard(mpi_job_created, heard["MPIJob"], restart))
-        await kopf.operator(
-            registry=registry, settings=_settings(), clusterwide=True, standalone=True, stop_flag=restart
+        run = asyncio.create_task(
+            kopf.operator(registry=registry, settings=_settings(), clusterwide=True, standalone=True)
         )
+        guard = asyncio.create_task(_cancel_if_unheard(run, mpi_job_created, heard["MPIJob"]))
+        await asyncio.wait([run])
         guard.cancel()
-        if not restart.is_set():
-            return
+        if not run.cancelled():
+            return run.result()
 
 
-async def _restart_if_unheard(created: asyncio.Event, heard: asyncio.Event, restart: asyncio.Event) -> None:
-    """Picks up an mpi-operator that was installed after us.
+async def _cancel_if_unheard(run: asyncio.Task[None], created: asyncio.Event, heard: asyncio.Event) -> None:
+    """Has the watches start again, to pick up an mpi-operator that was installed after us.
 
     kopf's own way, a watch on CRDs, misses the new kind for good when discovery lags behind the CRD's last event.
     """
@@ -48,7 +48,7 @@ async def _restart_if_unheard(created: asyncio.Event, heard: asyncio.Event, rest
         await asyncio.wait_for(heard.wait(), _ECHO_SECONDS)
     except TimeoutError:
         logger.info("MPIJobs exist but are not watched yet; starting the watches again")
-        restart.set()
+        run.cancel()
 
 
 def _settings() -> kopf.OperatorSettings:
