@@ -22,7 +22,8 @@ SSH_PORT = 2222
 PEER_TIMEOUT_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
 _MAX_LINE = 1 << 16
-_WITHHELD = (REQUEST_ENV, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "AWS_")
+# Credentials, and mpi-operator's hostfile, which `--host` replaces.
+_WITHHELD = (REQUEST_ENV, "OMPI_MCA_orte_default_hostfile", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "AWS_")
 # Right for this pod only, or passed on by mpirun itself.
 _NOT_FORWARDED = (
     *("HOSTNAME", "NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "K_MPI_JOB_ROLE", "BASH_FUNC_"),
@@ -38,17 +39,18 @@ class Launcher:
     # Also copy the ranks' output to ours, for `kubectl logs`.
     echo: bool = False
 
+    def _workers(self) -> list[str]:
+        """The first host is the launcher itself."""
+        lines = self.hostfile.read_text().splitlines() if self.hostfile else []
+        return [line.split()[0] for line in lines if line.strip()][1:]
+
     def wait_for_peers(self) -> None:
         """A worker's name resolves a little after it is ready, and mpirun gives up at the first failure."""
         deadline = time.monotonic() + PEER_TIMEOUT_SECONDS
-        lines = self.hostfile.read_text().splitlines() if self.hostfile else []
-        for index, host in enumerate(line.split()[0] for line in lines if line.strip()):
+        for host in self._workers():
             while True:
                 try:
-                    if index == 0:  # The launcher itself, which runs no sshd.
-                        socket.getaddrinfo(host, None)
-                    else:
-                        socket.create_connection((host, SSH_PORT), timeout=5).close()
+                    socket.create_connection((host, SSH_PORT), timeout=5).close()
                     break
                 except OSError as error:
                     if time.monotonic() > deadline:
@@ -96,7 +98,9 @@ class Launcher:
             )
         command = [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(stage.ranks)]
         if self.hostfile:
-            command += ["--hostfile", str(self.hostfile), "--map-by", "slot"]
+            # mpirun does not know the hostfile's name for this pod as its own, and would try SSH to reach it.
+            hosts = ",".join(f"{host}:{self.ranks_per_host}" for host in (socket.gethostname(), *self._workers()))
+            command += ["--host", hosts, "--map-by", "slot"]
             # Ranks started over SSH see neither pod's environment.
             command += [word for name in environment if not name.startswith(_NOT_FORWARDED) for word in ("-x", name)]
         program, *arguments = stage.argv
