@@ -1,10 +1,13 @@
 """The cluster's cgroups, one in each hierarchy."""
 
 import os
+import zlib
 from pathlib import Path
 
+from hack.cluster.shell import HOME
+
 MOUNT = Path("/sys/fs/cgroup")
-NAME = "enginebuild-cluster"
+NAME = f"enginebuild-{zlib.crc32(bytes(HOME)):08x}"
 
 
 def is_unified() -> bool:

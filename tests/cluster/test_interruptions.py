@@ -33,7 +33,9 @@ def test_an_edit_supersedes_the_running_attempt(builds, start, files):
 
 def test_a_delete_leaves_no_pod(builds, start):
     build = start("deleted")
-    assert [pod["status"]["phase"] for pod in builds.children(build, "pods")].count("Running") == 2
+    worker = f"{build['status']['attempts'][-1]['runId']}-worker-0"
+    find_rank = "grep -lz '^OMPI_COMM_WORLD_RANK=1$' /proc/[0-9]*/environ 2>/dev/null; true"
+    wait_for("rank 1 in the worker", lambda: builds.kubectl("exec", worker, "--", "sh", "-c", find_rank), 30)
     builds.kubectl("delete", "enginebuild/deleted")
     wait_for("its children to go", lambda: not builds.children(build, "pods,jobs,mpijobs"))
 

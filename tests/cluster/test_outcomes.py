@@ -10,7 +10,7 @@ from tests.support.cluster import message, on_volume, ready, scrape
 pytestmark = pytest.mark.cluster
 
 DOTTED = "llama-3.2-1b"
-LONGEST = "7b." + "-".join(["very.long.name"] * 17)[:250]
+LONGEST = "7b.very-long.name".ljust(253, "e")
 EXPECTED = {
     "two-pods": "Built",
     DOTTED: "Built",
