@@ -4,12 +4,12 @@ import json
 import sys
 from pathlib import Path
 
-from enginebuild_api.job import Job
+from enginebuild_api.job import Fetched, Job
 from enginebuild_api.plan import plan_stages
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.results import Resolved
 from enginebuild_api.shape import read_shape
-from enginebuild_api.spec import Dtype, EngineBuildSpec
+from enginebuild_api.spec import MODEL, Dtype, EngineBuildSpec
 from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.run_folder import RunFolder
 
@@ -28,7 +28,7 @@ def write_job(source: Path, workspace: Path, dtype: Dtype, **spec: object) -> Jo
         resolved=Resolved(),
         shape=read_shape(json.loads((source / "config.json").read_text())),
         dtype=dtype,
-        source_dir=str(source),
+        inputs={MODEL: Fetched(folder=str(source))},
         artifact_dir=str(workspace / "checkpoint"),
     )
     RunFolder(request).write_job(job)

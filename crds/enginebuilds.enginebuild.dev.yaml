@@ -188,6 +188,15 @@ spec:
                     minimum: 1
                     type: integer
                     description: Weights per scale in the AWQ formats.
+                  excludeModules:
+                    description: Linear layers to leave unquantized, by Hugging Face's names, with * for any text. The embedding
+                      and lm_head always are.
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 128
+                    type: array
                   calibration:
                     properties:
                       samples:
@@ -280,12 +289,37 @@ spec:
                             - uri
                             type: object
                             description: Objects in S3.
+                          file:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: 'The JSON Lines, JSON, CSV, Parquet or text files to read: a path in the source,
+                              with * for any text. Unset, those of the train split for calibration and of the test split for
+                              validation, or else all.'
+                          column:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            description: The column that holds text or chat messages. Unset, one named text, article or the
+                              like.
+                          summaryColumn:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            description: The column that holds a summary of the text, for ROUGE. Unset, one named highlights
+                              or summary.
                         type: object
                         x-kubernetes-validations:
                         - message: set exactly one of huggingFace, volume, s3
                           rule: '(has(self.huggingFace) ? 1 : 0) + (has(self.volume) ? 1 : 0) + (has(self.s3) ? 1 : 0) ==
                             1'
-                        description: Calibration text.
+                        description: Text like that which the model will serve. Unset, Python's language reference.
+                      seed:
+                        default: 0
+                        description: Decides which rows are drawn.
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
                     type: object
                     description: How ranges are measured.
                 type: object
@@ -310,6 +344,16 @@ spec:
                     maximum: 1024
                     minimum: 1
                     type: integer
+                  moeTensor:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: Ranks that share each expert. Unset, it is tensor / moeExpert.
+                  moeExpert:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: Groups that the experts are divided into. Unset, it is tensor / moeTensor, or 1.
                 type: object
                 x-kubernetes-validations:
                 - message: tensor x pipeline x context must be at most 1024
@@ -323,6 +367,12 @@ spec:
                     type: string
                     description: A value of the nvidia.com/gpu.product node label, or the name of a GPU profile in the chart.
                       Unset, an engine takes the chart's default and a checkpoint is built on CPU.
+                  count:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: GPUs to build an engine on, when fewer than its ranks. It cannot be run on those, so this
+                      needs validation.skip.
                   perNode:
                     maximum: 1024
                     minimum: 1
@@ -368,6 +418,315 @@ spec:
                   message: must be at most maxSeqLen, which counts the prompt and its output
                   rule: '!has(self.maxInputLen) || !has(self.maxSeqLen) || self.maxInputLen <= self.maxSeqLen'
                 description: The sizes that an engine is built for.
+              build:
+                properties:
+                  plugins:
+                    properties:
+                      attention:
+                        default: auto
+                        description: The GPT attention plugin. auto takes the model's dtype.
+                        enum:
+                        - auto
+                        - float16
+                        - bfloat16
+                        - float32
+                        - disable
+                        type: string
+                      gemm:
+                        enum:
+                        - auto
+                        - float16
+                        - bfloat16
+                        - float32
+                        - fp8
+                        - nvfp4
+                        - disable
+                        type: string
+                        description: The GEMM plugin. Unset, it is chosen for the quantization format.
+                      lora:
+                        enum:
+                        - auto
+                        - float16
+                        - bfloat16
+                        - float32
+                        - disable
+                        type: string
+                        description: The LoRA plugin. Unset, it is auto when there are adapters.
+                      moe:
+                        enum:
+                        - auto
+                        - float16
+                        - bfloat16
+                        - float32
+                        - disable
+                        type: string
+                        description: The mixture-of-experts plugin.
+                      gemmSwiglu:
+                        enum:
+                        - fp8
+                        - disable
+                        type: string
+                        description: Fuses the gated MLP's GEMMs with SwiGLU.
+                      lowLatencyGemm:
+                        enum:
+                        - fp8
+                        - disable
+                        type: string
+                        description: FP8 GEMM for small batches.
+                      lowLatencyGemmSwiglu:
+                        enum:
+                        - fp8
+                        - disable
+                        type: string
+                        description: The same, fused with SwiGLU.
+                      gemmAllReduce:
+                        enum:
+                        - float16
+                        - bfloat16
+                        - disable
+                        type: string
+                        description: Overlaps a GEMM with the all-reduce that follows it.
+                    type: object
+                    description: TensorRT-LLM's plugins.
+                  contextFmha:
+                    properties:
+                      enabled:
+                        default: true
+                        description: Fused attention over the prompt.
+                        type: boolean
+                      paged:
+                        type: boolean
+                        description: Let it read the paged KV cache, for chunked context and KV reuse.
+                      fp8:
+                        type: boolean
+                        description: Compute it in FP8.
+                      fp32Accumulation:
+                        default: false
+                        description: Accumulate in float32. This applies at run time, so it does not change the engine.
+                        type: boolean
+                    type: object
+                    description: Attention over the prompt.
+                  removeInputPadding:
+                    type: boolean
+                    description: Pack a batch's tokens. Unset, it is on when the attention plugin is.
+                  kvCacheType:
+                    enum:
+                    - paged
+                    - continuous
+                    - disabled
+                    type: string
+                    description: Unset, it is paged with the attention plugin and continuous without.
+                  tokensPerBlock:
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                    description: Tokens in a block of the paged KV cache.
+                  fusedMlp:
+                    type: boolean
+                    description: Fuse the gated MLP's two input GEMMs.
+                  reduceFusion:
+                    type: boolean
+                    description: Fuse the all-reduce with the norm that follows it.
+                  logits:
+                    properties:
+                      dtype:
+                        enum:
+                        - float16
+                        - float32
+                        type: string
+                        description: Type of the logits.
+                      gatherContext:
+                        default: false
+                        description: Return the logits of every prompt token.
+                        type: boolean
+                      gatherGeneration:
+                        default: false
+                        description: Return the logits of every generated token.
+                        type: boolean
+                    type: object
+                    description: The logits that the engine returns.
+                  multipleProfiles:
+                    type: boolean
+                    description: Optimize for several batch sizes. The build takes longer.
+                  optNumTokens:
+                    maximum: 16777216
+                    minimum: 1
+                    type: integer
+                    description: The tokens per step to optimize for.
+                  refit:
+                    default: false
+                    description: Make an engine whose weights can be replaced.
+                    type: boolean
+                  timingCache:
+                    default: true
+                    description: Reuse TensorRT's kernel timings from earlier builds on the same GPU.
+                    type: boolean
+                  extraArgs:
+                    description: More words for trtllm-build's command line. They cannot set a path or what a field sets.
+                    items:
+                      maxLength: 256
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+                description: Options of trtllm-build.
+              speculative:
+                properties:
+                  lookahead:
+                    properties:
+                      windowSize:
+                        default: 5
+                        description: Positions that are guessed in each step.
+                        maximum: 256
+                        minimum: 1
+                        type: integer
+                      ngramSize:
+                        default: 5
+                        description: Length of the guessed n-grams.
+                        maximum: 256
+                        minimum: 1
+                        type: integer
+                      verificationSetSize:
+                        default: 5
+                        description: Guesses that are verified in each step.
+                        maximum: 256
+                        minimum: 0
+                        type: integer
+                    type: object
+                    description: Lookahead decoding. The engine's draft length follows from it.
+                required:
+                - lookahead
+                type: object
+                description: Speculative decoding.
+              lora:
+                properties:
+                  adapters:
+                    description: Adapters in PEFT's format. A request selects one by its position.
+                    items:
+                      properties:
+                        huggingFace:
+                          properties:
+                            repo:
+                              description: Repository id, such as meta-llama/Llama-3.1-8B.
+                              maxLength: 200
+                              pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                              type: string
+                            revision:
+                              default: main
+                              description: Branch, tag or commit. It is resolved to a commit once.
+                              maxLength: 255
+                              minLength: 1
+                              type: string
+                            tokenSecretRef:
+                              properties:
+                                name:
+                                  description: Name of a Secret in the build's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                key:
+                                  default: token
+                                  description: Key in that Secret.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              description: Access token for a gated or private repository. Only the prepare pod sees it.
+                          required:
+                          - repo
+                          type: object
+                          description: A repository on the Hugging Face Hub.
+                        volume:
+                          properties:
+                            claimName:
+                              description: A PersistentVolumeClaim in the build's namespace, mounted read-only.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            path:
+                              default: .
+                              description: Path inside the volume.
+                              maxLength: 1024
+                              type: string
+                          required:
+                          - claimName
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .path
+                            message: must be relative to the volume's root, without '..'
+                            rule: '!self.path.startsWith(''/'') && !(''/'' + self.path + ''/'').contains(''/../'')'
+                          description: Files on a volume.
+                        s3:
+                          properties:
+                            uri:
+                              description: s3://BUCKET/PREFIX.
+                              maxLength: 1024
+                              pattern: ^s3://[^/]+(/.*)?$
+                              type: string
+                            secretRef:
+                              properties:
+                                name:
+                                  description: Name of a Secret in the build's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              description: Credentials. Only the prepare pod sees them.
+                          required:
+                          - uri
+                          type: object
+                          description: Objects in S3.
+                        name:
+                          description: What reports call the adapter.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9_.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of huggingFace, volume, s3
+                        rule: '(has(self.huggingFace) ? 1 : 0) + (has(self.volume) ? 1 : 0) + (has(self.s3) ? 1 : 0) == 1'
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  maxRank:
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                    description: The largest rank that the engine takes. Unset, the adapters' largest.
+                  targetModules:
+                    items:
+                      maxLength: 32
+                      type: string
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    description: Modules that take adapters, by TensorRT-LLM's names, such as attn_q. Unset, the adapters'
+                      own.
+                required:
+                - adapters
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .adapters
+                  message: must each have their own name
+                  rule: self.adapters.all(a, self.adapters.exists_one(b, b.name == a.name))
+                description: LoRA adapters that come with the artifact.
+              preflight:
+                properties:
+                  waive:
+                    description: Ids of rules whose errors count as warnings.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+                description: Exceptions to the rules that refuse a build.
               validation:
                 properties:
                   skip:
@@ -384,6 +743,108 @@ spec:
                     type: array
                     description: Texts that the artifact and the source continue, cut to fit the model and the limits. Unset,
                       three built-in ones.
+                  dataset:
+                    properties:
+                      huggingFace:
+                        properties:
+                          repo:
+                            description: Repository id, such as meta-llama/Llama-3.1-8B.
+                            maxLength: 200
+                            pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                            type: string
+                          revision:
+                            default: main
+                            description: Branch, tag or commit. It is resolved to a commit once.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          tokenSecretRef:
+                            properties:
+                              name:
+                                description: Name of a Secret in the build's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                default: token
+                                description: Key in that Secret.
+                                maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: Access token for a gated or private repository. Only the prepare pod sees it.
+                        required:
+                        - repo
+                        type: object
+                        description: A repository on the Hugging Face Hub.
+                      volume:
+                        properties:
+                          claimName:
+                            description: A PersistentVolumeClaim in the build's namespace, mounted read-only.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          path:
+                            default: .
+                            description: Path inside the volume.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - claimName
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .path
+                          message: must be relative to the volume's root, without '..'
+                          rule: '!self.path.startsWith(''/'') && !(''/'' + self.path + ''/'').contains(''/../'')'
+                        description: Files on a volume.
+                      s3:
+                        properties:
+                          uri:
+                            description: s3://BUCKET/PREFIX.
+                            maxLength: 1024
+                            pattern: ^s3://[^/]+(/.*)?$
+                            type: string
+                          secretRef:
+                            properties:
+                              name:
+                                description: Name of a Secret in the build's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: Credentials. Only the prepare pod sees them.
+                        required:
+                        - uri
+                        type: object
+                        description: Objects in S3.
+                      file:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: 'The JSON Lines, JSON, CSV, Parquet or text files to read: a path in the source, with
+                          * for any text. Unset, those of the train split for calibration and of the test split for validation,
+                          or else all.'
+                      column:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: The column that holds text or chat messages. Unset, one named text, article or the like.
+                      summaryColumn:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: The column that holds a summary of the text, for ROUGE. Unset, one named highlights or
+                          summary.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of huggingFace, volume, s3
+                      rule: '(has(self.huggingFace) ? 1 : 0) + (has(self.volume) ? 1 : 0) + (has(self.s3) ? 1 : 0) == 1'
+                    description: Evaluation text. Unset, rows that are held out of the calibration data. A row that calibration
+                      uses is never evaluated.
                   newTokens:
                     default: 16
                     description: Tokens to generate for each prompt, where the limits allow.
@@ -410,6 +871,20 @@ spec:
                       it is 0 for unquantized weights.
                 type: object
                 description: The checks that gate Ready.
+              cache:
+                properties:
+                  rebuild:
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                    description: Any text. A new value converts and builds afresh, once, and leaves the stored artifact in
+                      place.
+                  fullHash:
+                    default: false
+                    description: Hash the sources and stored results again, even where their sizes and times are unchanged.
+                    type: boolean
+                type: object
+                description: How stored results are reused.
               workspace:
                 properties:
                   claimName:
@@ -567,6 +1042,12 @@ spec:
                   tensorrtLlmVersion:
                     type: string
                     description: The version of TensorRT-LLM in that image.
+                  modeloptVersion:
+                    type: string
+                    description: The version of ModelOpt that quantizes, where known.
+                  checkpointKey:
+                    type: string
+                    description: Hash of all that determines the converted weights.
                   key:
                     type: string
                     description: Hash of all that determines the artifact's files.

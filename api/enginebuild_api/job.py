@@ -4,14 +4,26 @@ from typing import Literal
 
 from pydantic import Field
 
+from enginebuild_api import workspace
+from enginebuild_api.adapters import AdapterShape
 from enginebuild_api.base import Record
+from enginebuild_api.keys import timing_cache_key
 from enginebuild_api.manifest import FileEntry
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.results import Metrics, Resolved, ValidationResult
 from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import Dtype, EngineBuildSpec, Output
+from enginebuild_api.spec import MODEL, Dtype, EngineBuildSpec, Output
 
 JOB_NAME = "job.json"
+
+
+class Fetched(Record):
+    """One of the build's inputs, once it is on a volume that the stages see."""
+
+    folder: str
+    # The files in it that the build reads.
+    files: list[str] = Field(default_factory=list)
+    digest: str = ""
 
 
 class Job(Record):
@@ -19,11 +31,10 @@ class Job(Record):
     request: BuildRequest
     resolved: Resolved
     shape: ModelShape
+    adapters: list[AdapterShape] = Field(default_factory=list)
     dtype: Dtype
-    # The model's Hugging Face folder.
-    source_dir: str
-    # The files in it that the build reads.
-    source_files: list[str] = Field(default_factory=list)
+    # By the path of each one's spec field. A data set is here as the rows that prepare drew from it.
+    inputs: dict[str, Fetched]
     # Where the artifact is while the stages write and check it.
     artifact_dir: str
     # The artifact is already stored, and only its validation is missing.
@@ -37,6 +48,11 @@ class Job(Record):
         return self.request.spec
 
     @property
+    def source_dir(self) -> str:
+        """The model's Hugging Face folder."""
+        return self.inputs[MODEL].folder
+
+    @property
     def key(self) -> str:
         assert self.resolved.key, "resolve_job sets the key"
         return self.resolved.key
@@ -46,15 +62,31 @@ class Job(Record):
         return str(self.request.run_dir / JOB_NAME)
 
     @property
+    def digests(self) -> dict[str, str]:
+        return {field: fetched.digest for field, fetched in self.inputs.items()}
+
+    @property
     def checkpoint_dir(self) -> str:
-        """Where convert writes."""
-        return f"{self.artifact_dir}.checkpoint" if self.spec.output is Output.TENSORRT_ENGINE else self.artifact_dir
+        """Where convert writes. Engines that differ only in how they are built share it."""
+        if self.spec.output is not Output.TENSORRT_ENGINE:
+            return self.artifact_dir
+        return f"{self.request.workspace}/{workspace.CHECKPOINTS}/{self.resolved.checkpoint_key}/checkpoint"
+
+    @property
+    def timing_cache(self) -> str:
+        """TensorRT's kernel timings for this GPU and image. The file may not exist yet."""
+        return f"{self.request.workspace}/{workspace.TIMING_CACHES}/{timing_cache_key(self.resolved)}"
+
+    @property
+    def references_dir(self) -> str:
+        """For the source's results, each a file named by its key."""
+        return f"{self.request.workspace}/{workspace.REFERENCES}"
 
 
 class StageResult(Record):
     """One rank's result. The driver joins those of all ranks."""
 
-    # Files that the rank wrote and hashed, relative to the stage's output. Commit hashes any others itself.
+    # Files that the rank wrote and hashed, relative to the stage's output. The driver hashes any others.
     files: list[FileEntry] = Field(default_factory=list)
     validation: ValidationResult | None = None
     warnings: list[str] = Field(default_factory=list)

@@ -10,7 +10,8 @@ from typing import Any
 
 from enginebuild_api.base import Record
 from enginebuild_api.results import Resolved
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.shape import NATIVE_FAMILIES
+from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, EngineBuildSpec, Output
 
 # Raise this when a fix changes the files that the same inputs give.
 CONVERTER_REVISION = 1
@@ -27,36 +28,73 @@ def files_digest(digests: Mapping[str, str]) -> str:
 
 def spec_key(spec: EngineBuildSpec) -> str:
     """Changes when an edit makes the running attempt's result the wrong one."""
-    settings = _settings(spec)
-    settings.pop("suspend", None)
+    settings = _settings(spec, "suspend")
     settings["run"] = [spec.run.image, spec.run.tensorrt_llm_version]
     return key_of(settings)
 
 
-def artifact_inputs(spec: EngineBuildSpec, resolved: Resolved) -> dict[str, Any]:
-    """All that determines the artifact's files. The model counts by its contents, not by its name."""
-    inputs: dict[str, Any] = {
+def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[str, str]) -> dict[str, Any]:
+    """All that determines what convert writes. `digests` has each input's contents by field: names never count."""
+    rank_files = spec.output is not Output.PYTORCH_CHECKPOINT
+    quantized = spec.quantization.enabled
+    inputs = {
         "converter": CONVERTER_REVISION,
-        "source": resolved.source_digest,
-        "output": spec.output.value,
+        "source": digests.get(MODEL),
         "dtype": resolved.dtype,
-        "parallelism": _settings(spec.parallelism),
-        "gpusPerNode": spec.ranks_per_pod,
+        "parallelism": rank_files and _settings(spec.parallelism),
+        "gpusPerNode": rank_files and spec.gpus_per_node,
+        "quantization": quantized and _settings(spec.quantization, "calibration"),
+        "calibration": spec.quantization.calibrated
+        and [digests.get(CALIBRATION_DATA), _settings(spec.quantization.calibration, "dataset", "samples")],
+        # Our own converter gives the same bytes anywhere. A library's arithmetic depends on its version and the GPU.
+        "convertedBy": (quantized or resolved.architecture not in NATIVE_FAMILIES) and _toolchain(resolved),
+        "rebuild": spec.cache.rebuild,
+    }
+    return {name: value for name, value in inputs.items() if value}
+
+
+def artifact_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[str, str]) -> dict[str, Any]:
+    """All that determines the artifact's files."""
+    inputs: dict[str, Any] = {
+        "output": spec.output.value,
+        "adapters": [digests.get(field) for field in spec.adapters()],
     }
     if spec.output is Output.TENSORRT_ENGINE:
-        inputs["limits"] = resolved.limits and resolved.limits.dump()
-        inputs["gpu"] = resolved.gpu_product
-        inputs["image"] = resolved.image and resolved.image.rpartition("@")[2]
-        inputs["tensorrtLlm"] = resolved.tensorrt_llm_version
-    return inputs
+        fmha = spec.build.context_fmha.replace(fp32_accumulation=False)
+        inputs |= {
+            "limits": resolved.limits and resolved.limits.dump(),
+            "build": _settings(spec.build.replace(context_fmha=fmha), "timingCache"),
+            "speculative": spec.speculative and spec.speculative.dump(),
+            "lora": spec.lora and _settings(spec.lora, "adapters"),
+            "builtBy": _toolchain(resolved),
+        }
+    return checkpoint_inputs(spec, resolved, digests) | {name: value for name, value in inputs.items() if value}
 
 
-def validation_key(spec: EngineBuildSpec) -> str:
-    return key_of(_settings(spec.validation))
+def timing_cache_key(resolved: Resolved) -> str:
+    return key_of(_toolchain(resolved))
 
 
-def _settings(record: Record) -> dict[str, Any]:
-    return record.model_dump(mode="json", exclude_defaults=True)
+def validation_key(spec: EngineBuildSpec, digests: Mapping[str, str]) -> str:
+    """Changes when a stored artifact must be validated again."""
+    settings = _settings(spec.validation, "dataset")
+    settings["data"] = digests.get(EVALUATION_DATA)
+    settings["fp32Accumulation"] = spec.build.context_fmha.fp32_accumulation
+    return key_of(settings)
+
+
+def _toolchain(resolved: Resolved) -> dict[str, str | None]:
+    return {
+        "gpu": resolved.gpu_product,
+        "image": resolved.image and resolved.image.rpartition("@")[2],
+        "tensorrtLlm": resolved.tensorrt_llm_version,
+        "modelopt": resolved.modelopt_version,
+    }
+
+
+def _settings(record: Record, *without: str) -> dict[str, Any]:
+    settings = record.model_dump(mode="json", exclude_defaults=True)
+    return {name: value for name, value in settings.items() if name not in without}
 
 
 def _sha256(value: Any) -> str:

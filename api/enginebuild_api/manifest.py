@@ -30,9 +30,10 @@ class Manifest(Record):
     gpus: list[str] = Field(default_factory=list)
     files: list[FileEntry]
     warnings: list[str] = Field(default_factory=list)
+    # The latest.
     validation: ValidationResult
-    # Hash of the settings that `validation` was reached under.
-    validation_key: str | None = None
+    # Every validation that these files have passed, by a hash of its settings.
+    passes: dict[str, ValidationResult] = Field(default_factory=dict)
 
     @property
     def digest(self) -> str:

@@ -12,22 +12,29 @@ class Stage(Record):
     name: str
     ranks: int
     argv: list[str]
-    # Each rank leaves a StageResult.
+    # The folder that it adds files to.
+    writes: str = Field(exclude=True)
+    # Each rank leaves a StageResult, under the stage's name.
     reports: bool = Field(True, exclude=True)
 
 
 def plan_stages(job: Job) -> list[Stage]:
     stages = []
     if not job.validate_only:
-        stages.append(_own_stage("convert", job))
+        stages.append(_own_stage("convert", _converter(job), job, writes=job.checkpoint_dir))
         if job.spec.output is Output.TENSORRT_ENGINE:
-            stages.append(Stage(name="build", ranks=job.spec.ranks, argv=trtllm_build_argv(job), reports=False))
+            argv = trtllm_build_argv(job)
+            stages.append(Stage(name="build", ranks=job.spec.ranks, argv=argv, writes=job.artifact_dir, reports=False))
     if not job.spec.validation.skip:
-        stages.append(_own_stage("validate", job))
+        stages.append(_own_stage("validate", "validate", job, writes=job.artifact_dir))
     return stages
 
 
-def _own_stage(name: str, job: Job) -> Stage:
-    return Stage(
-        name=name, ranks=job.spec.ranks, argv=["python3", "-m", f"enginebuild_builder.stages.{name}", job.path]
-    )
+def _converter(job: Job) -> str:
+    """The module of enginebuild_builder.stages that converts this model."""
+    return "convert"
+
+
+def _own_stage(name: str, module: str, job: Job, writes: str) -> Stage:
+    argv = ["python3", "-m", f"enginebuild_builder.stages.{module}", job.path]
+    return Stage(name=name, ranks=job.spec.ranks, argv=argv, writes=writes)

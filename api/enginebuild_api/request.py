@@ -4,12 +4,14 @@ The prepare pod runs PREPARE_COMMAND and the MPIJob's launcher LAUNCH_COMMAND. B
 log progress lines, and end by writing a report to their termination message.
 """
 
+import re
 from pathlib import PurePosixPath
 from typing import Literal
 
+from enginebuild_api import workspace
 from enginebuild_api.base import Record
 from enginebuild_api.results import Resolved
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.spec import MODEL, EngineBuildSpec
 
 REQUEST_ENV = "ENGINEBUILD_REQUEST"
 PREPARE_COMMAND = ("python3", "-m", "enginebuild_builder", "prepare")
@@ -17,7 +19,7 @@ LAUNCH_COMMAND = ("python3", "-m", "enginebuild_builder", "launch")
 
 WORKSPACE_MOUNT = "/workspace"
 # The workspace's folder of downloads. Prepare creates it; MPIJob pods mount it read-only.
-SOURCES_FOLDER = "sources"
+SOURCES_FOLDER = workspace.SOURCES
 # In the prepare pod, each pull Secret is a folder under this one.
 PULL_SECRETS_MOUNT = "/var/run/enginebuild/pull-secrets"
 # Names a PEM file of certificates that prepare trusts beside the usual ones.
@@ -41,7 +43,7 @@ class BuildRequest(Record):
     @property
     def run_path(self) -> str:
         """The attempt's logs and reports, relative to the workspace."""
-        return f"runs/{self.run_id}"
+        return f"{workspace.RUNS}/{self.run_id}"
 
     @property
     def run_dir(self) -> PurePosixPath:
@@ -50,6 +52,11 @@ class BuildRequest(Record):
     def as_env_value(self) -> str:
         """JSON with no `$` in it, because the kubelet expands `$(NAME)` in a variable's value."""
         return self.model_dump_json(exclude_defaults=True).replace("$", "\\u0024")
+
+
+def hub_token_env(field: str) -> str:
+    """The variable of the prepare pod that holds a source's token. The model's also serves sources with none."""
+    return "HF_TOKEN" if field == MODEL else "HF_TOKEN_" + re.sub(r"\W+", "_", field).strip("_").upper()
 
 
 def known_before_prepare(spec: EngineBuildSpec) -> Resolved:

@@ -1,16 +1,15 @@
 """From a request and what prepare found out to the job that the stages run."""
 
-from pathlib import PurePosixPath
+from collections.abc import Mapping
 
-from enginebuild_api.job import Job
-from enginebuild_api.keys import artifact_inputs, key_of
+from enginebuild_api import workspace
+from enginebuild_api.facts import Facts
+from enginebuild_api.job import Fetched, Job
+from enginebuild_api.keys import artifact_inputs, checkpoint_inputs, key_of
 from enginebuild_api.request import BuildRequest, known_before_prepare
 from enginebuild_api.results import Resolved
 from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import Dtype, EngineBuildSpec, Output
-
-ARTIFACTS_FOLDER = "artifacts"
-STAGING_FOLDER = "staging"
+from enginebuild_api.spec import MODEL, Dtype, EngineBuildSpec, Output
 
 
 def resolve_dtype(spec: EngineBuildSpec, shape: ModelShape) -> Dtype:
@@ -19,21 +18,27 @@ def resolve_dtype(spec: EngineBuildSpec, shape: ModelShape) -> Dtype:
     return "bfloat16" if shape.dtype == "bfloat16" else "float16"
 
 
-def resolve_job(request: BuildRequest, shape: ModelShape, found: Resolved, source_dir: str) -> Job:
-    """`found` holds what only I/O can tell: the revision, the source's digest and the image."""
-    spec = request.spec
+def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Mapping[str, Fetched]) -> Job:
+    """`found` holds what only I/O can tell, such as the revision and the image. Keys that it has are kept."""
+    spec, shape = request.spec, facts.shape
     dtype = resolve_dtype(spec, shape)
+    digests = {field: fetched.digest for field, fetched in inputs.items()}
     resolved = Resolved.model_validate(known_before_prepare(spec).dump() | found.dump()).replace(
+        source_digest=digests[MODEL],
         architecture=shape.architecture,
         dtype=dtype,
         limits=spec.limits.explicit(shape.max_positions) if spec.output is Output.TENSORRT_ENGINE else None,
     )
-    key = found.key or key_of(artifact_inputs(spec, resolved))
+    resolved = resolved.replace(
+        checkpoint_key=found.checkpoint_key or key_of(checkpoint_inputs(spec, resolved, digests)),
+        key=found.key or key_of(artifact_inputs(spec, resolved, digests)),
+    )
     return Job(
         request=request,
-        resolved=resolved.replace(key=key),
+        resolved=resolved,
         shape=shape,
+        adapters=facts.adapters,
         dtype=dtype,
-        source_dir=source_dir,
-        artifact_dir=str(PurePosixPath(request.workspace, STAGING_FOLDER, key, request.run_id, "artifact")),
+        inputs=dict(inputs),
+        artifact_dir=f"{request.workspace}/{workspace.STAGING}/{resolved.key}/artifact",
     )

@@ -23,6 +23,8 @@ class Resolved(Record):
     limits: ExplicitLimits | None = Field(None, description="The limits passed to trtllm-build.")
     image: str | None = Field(None, description="The MPIJob's image, by digest where a registry gave one.")
     tensorrt_llm_version: str | None = Field(None, description="The version of TensorRT-LLM in that image.")
+    modelopt_version: str | None = Field(None, description="The version of ModelOpt that quantizes, where known.")
+    checkpoint_key: str | None = Field(None, description="Hash of all that determines the converted weights.")
     key: str | None = Field(None, description="Hash of all that determines the artifact's files.")
 
 

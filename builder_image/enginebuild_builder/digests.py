@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Self
 
 from enginebuild_api.keys import key_of
+from enginebuild_api.request import BuildRequest
 from enginebuild_builder.files import sha256_of, write_atomically
 
+DIGESTS_FOLDER = "digests"
 # File times come from a coarse clock: a file this fresh could change again and keep them.
 _CLOCK_TICK_NS = 20_000_000
 _THREADS = 4
@@ -17,8 +20,13 @@ _THREADS = 4
 class Digests:
     """A digest is filed under the file's inode, size and times. Any write changes the ctime, which none can set."""
 
-    def __init__(self, workspace: Path) -> None:
-        self._folder = workspace / "digests"
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @classmethod
+    def for_request(cls, request: BuildRequest) -> Self:
+        """With cache.fullHash, an attempt trusts only the digests that it took itself."""
+        return cls(Path(request.run_dir if request.spec.cache.full_hash else request.workspace, DIGESTS_FOLDER))
 
     def of(self, path: Path) -> str:
         before = path.stat()

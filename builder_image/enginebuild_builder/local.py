@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from enginebuild_api.resource import EngineBuild
 from enginebuild_api.spec import EngineBuildSpec
 from enginebuild_api.status import Attempt, EngineBuildStatus
 from enginebuild_builder.driver import drive
+from enginebuild_builder.locks import holding
 from enginebuild_builder.machine import visible_gpus
 from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.prepare import prepare
@@ -35,9 +37,12 @@ def run_locally(build: EngineBuild, workspace: Path, volumes: Mapping[str, Path]
     """Returns the resource with the status that the operator would give it."""
     started = datetime.now(UTC)
     request = local_request(build.spec, workspace, volumes)
-    report, job = prepare(request, show)
-    if job:
-        report = drive(job, Launcher(job.spec.ranks), show)
+    with ExitStack() as stack:
+        with suppress(OSError):  # Prepare explains a workspace that cannot be written.
+            stack.enter_context(holding(Path(request.workspace), request.run_id))
+        report, job = prepare(request, show)
+        if job:
+            report = drive(job, Launcher(job.spec.ranks), show)
     RunFolder(request).write_report(report)
     return build.replace(status=_status(report, build.metadata.generation, started))
 

@@ -5,64 +5,67 @@ import time
 from pathlib import Path
 
 from enginebuild_api.job import Job
-from enginebuild_api.keys import files_digest
 from enginebuild_api.preflight import check_model, check_spec, enforce
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Report
 from enginebuild_api.request import SOURCES_FOLDER, BuildRequest, known_before_prepare
 from enginebuild_api.resolve import resolve_job
 from enginebuild_api.results import Metrics, Progress
-from enginebuild_api.shape import read_shape
+from enginebuild_api.spec import MODEL
+from enginebuild_builder.data.draw import draw_rows
 from enginebuild_builder.failures import failure_of
-from enginebuild_builder.hf_checkpoint import check_checkpoint
-from enginebuild_builder.model_files import CONFIG_NAME, needed_files
+from enginebuild_builder.inputs import open_inputs
+from enginebuild_builder.inputs.base import Input
 from enginebuild_builder.progress import Show
 from enginebuild_builder.requirements import resolve_image
 from enginebuild_builder.run_folder import RunFolder
-from enginebuild_builder.sources import open_source
+from enginebuild_builder.sources import Sources
 from enginebuild_builder.store import Slot
 
 
 def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
     """The job comes with a report of Prepared, and is then also in the attempt's folder."""
-    started = time.monotonic()
+    started, sources = time.monotonic(), Sources(request, show)
 
-    def metrics(downloaded: int | None = None) -> Metrics:
-        return Metrics(stage_seconds={"prepare": round(time.monotonic() - started, 2)}, downloaded_bytes=downloaded)
+    def metrics() -> Metrics:
+        seconds = round(time.monotonic() - started, 2)
+        return Metrics(stage_seconds={"prepare": seconds}, downloaded_bytes=sources.downloaded_bytes)
 
     report = Report(run_id=request.run_id, outcome="Prepared", resolved=known_before_prepare(request.spec))
     try:
         show(Progress(stage="prepare", message="Checking the spec against the model"))
-        warnings = enforce(check_spec(request.spec))
-        _open_workspace(request)
-        found, image_warnings = resolve_image(request)
-        source = open_source("spec.model", request.spec.model, request, show)
-        shape = read_shape(source.read_json(CONFIG_NAME))
-        warnings += [*image_warnings, *enforce(check_model(request.spec, shape))]
-
-        names = needed_files(source, with_code=request.spec.model.trust_remote_code)
-        folder = source.folder(names)
-        if source.in_place:  # Headers take no time to read; digests do.
-            check_checkpoint(folder, shape)
-        found = found.replace(revision=source.revision, source_digest=files_digest(source.digests(names)))
-        job = resolve_job(request, shape, found, str(folder)).replace(source_files=names, warnings=warnings)
-        report = report.replace(resolved=job.resolved, warnings=warnings)
-
+        job, inputs = _resolve(sources)
+        report = report.replace(resolved=job.resolved, warnings=job.warnings)
+        # Written before anything is looked up or fetched, since it tells pruning what this attempt needs.
+        RunFolder(request).write_job(job)
         slot = Slot(job)
-        stored = slot.stored()
-        if stored and slot.satisfies(stored):
-            hit = report.replace(outcome="CacheHit", artifact=slot.describe(stored), validation=stored.validation)
-            return hit.replace(warnings=[*warnings, *stored.warnings], metrics=metrics(source.downloaded_bytes)), None
-        if stored:
-            job = job.replace(artifact_dir=str(slot.folder), validate_only=True)
-        if not source.in_place:
-            source.fetch(names)
-            check_checkpoint(folder, shape)
-        job = job.replace(metrics=metrics(source.downloaded_bytes))
+        with slot.locked(lambda: show(Progress(stage="prepare", message="Waiting for another build of this artifact"))):
+            stored = slot.stored()
+        if stored and (validation := slot.validation_in(stored)):
+            hit = report.replace(outcome="CacheHit", artifact=slot.describe(stored), validation=validation)
+            return hit.replace(warnings=[*job.warnings, *stored.warnings], metrics=metrics()), None
+        for each in inputs:
+            each.fetch()
+        job = job.replace(metrics=metrics())
         RunFolder(request).write_job(job)
     except Exception as error:
         return report.replace(outcome="Failed", failure=failure_of(error, "prepare"), metrics=metrics()), None
     return report.replace(metrics=job.metrics), job
+
+
+def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
+    request, spec = sources.request, sources.request.spec
+    warnings = enforce(check_spec(spec))
+    _open_workspace(request)
+    found, image_warnings = resolve_image(request)
+    facts, inputs = open_inputs(sources)
+    facts = facts.replace(tensorrt_llm_version=found.tensorrt_llm_version, modelopt_version=found.modelopt_version)
+    warnings += [*image_warnings, *enforce(check_model(spec, facts))]
+    rows, data_warnings = draw_rows(sources)
+    described = {field: each.describe() for field, each in inputs.items()}
+    revision = sources.opened[MODEL].revision if MODEL in sources.opened else None
+    job = resolve_job(request, facts, found.replace(revision=revision), described | rows)
+    return job.replace(warnings=[*warnings, *data_warnings]), list(inputs.values())
 
 
 def _open_workspace(request: BuildRequest) -> None:

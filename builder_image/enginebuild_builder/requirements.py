@@ -19,7 +19,8 @@ def resolve_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
     spec, image = request.spec, request.stage_image
     if image is None:
         require_library(spec)
-        return Resolved(tensorrt_llm_version=machine.tensorrt_llm_version()), []
+        modelopt = machine.library_version("nvidia-modelopt") if spec.quantization.enabled else None
+        return Resolved(tensorrt_llm_version=machine.tensorrt_llm_version(), modelopt_version=modelopt), []
     version = spec.run.tensorrt_llm_version
     if "@" in image and (version or spec.output is not Output.TENSORRT_ENGINE):
         return Resolved(image=image, tensorrt_llm_version=version), []

@@ -31,13 +31,18 @@ def find_problems(folder: Path, manifest: Manifest, digest_of: Callable[[Path], 
     present = set(files_under(folder)) - {MANIFEST_NAME}
 
     def problem(file: FileEntry) -> str | None:
-        if file.path not in present or not (path := folder / file.path).is_file():
-            return f"{file.path}: missing"
-        if (size := path.stat().st_size) != file.size:
-            return f"{file.path}: {size} bytes, where the manifest says {file.size}"
-        return None if digest_of(path) == file.sha256 else f"{file.path}: its SHA-256 is not the manifest's"
+        # Going by the folder's own listing, no name in a manifest can lead outside it.
+        return file_problem(folder, file, digest_of) if file.path in present else f"{file.path}: missing"
 
     with ThreadPoolExecutor(_THREADS) as pool:
         problems = [text for text in pool.map(problem, manifest.files) if text]
     unlisted = sorted(present - {file.path for file in manifest.files})
     return problems + [f"{name}: not in the manifest" for name in unlisted]
+
+
+def file_problem(folder: Path, file: FileEntry, digest_of: Callable[[Path], str]) -> str | None:
+    if not (path := folder / file.path).is_file():
+        return f"{file.path}: missing"
+    if (size := path.stat().st_size) != file.size:
+        return f"{file.path}: {size} bytes, where the manifest says {file.size}"
+    return None if digest_of(path) == file.sha256 else f"{file.path}: its SHA-256 is not the manifest's"

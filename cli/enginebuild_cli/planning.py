@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from enginebuild_api.base import Record
+from enginebuild_api.job import Fetched
 from enginebuild_api.plan import Stage, plan_stages
 from enginebuild_api.preflight import check_model, check_spec, enforce
 from enginebuild_api.reasons import BuildError
@@ -15,14 +16,13 @@ from enginebuild_api.report import Failure
 from enginebuild_api.resolve import resolve_job
 from enginebuild_api.resource import EngineBuild
 from enginebuild_api.results import Resolved
-from enginebuild_api.shape import read_shape
 from enginebuild_cli.display import printable
-from enginebuild_cli.model_config import model_config_of
+from enginebuild_cli.model_facts import facts_of
 from enginebuild_operator.manifests import planned_manifests, planned_request
 from enginebuild_operator.settings import Settings
 
-# These stand in paths for what is known only once the source's files are hashed.
-_KEY, _SOURCE = "KEY", "SOURCE"
+# Capitals stand in paths for what is known only once the sources' files are hashed.
+_KEY = "KEY"
 
 
 class Plan(Record):
@@ -38,11 +38,12 @@ def plan_build(build: EngineBuild, model_config: Path | None, volumes: Mapping[s
     settings = Settings()
     try:
         warnings = enforce(check_spec(build.spec))
-        shape = read_shape(model_config_of(build.spec, model_config, volumes))
-        warnings += enforce(check_model(build.spec, shape))
+        facts = facts_of(build.spec, model_config, volumes)
+        warnings += enforce(check_model(build.spec, facts))
     except BuildError as error:
         return Plan(name=build.metadata.name, failure=Failure(reason=error.reason, message=error.message))
-    job = resolve_job(planned_request(build, settings), shape, Resolved(key=_KEY), _SOURCE)
+    inputs = {field: Fetched(folder=field.removeprefix("spec.").upper()) for field in build.spec.sources()}
+    job = resolve_job(planned_request(build, settings), facts, Resolved(key=_KEY, checkpoint_key=_KEY), inputs)
     return Plan(
         name=build.metadata.name,
         stages=plan_stages(job),

@@ -10,6 +10,7 @@ from enginebuild_api.request import (
     REQUEST_ENV,
     SOURCES_FOLDER,
     BuildRequest,
+    hub_token_env,
 )
 from enginebuild_operator.naming import CONTAINER
 from enginebuild_operator.settings import Settings
@@ -38,9 +39,9 @@ def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manife
         _mount(pod, "extra-ca", _CA_MOUNT, configMap={"name": settings.extra_ca.config_map_name, "items": items})
         variables[EXTRA_CA_ENV] = f"{_CA_MOUNT}/ca.crt"
     container["env"] += [{"name": name, "value": value} for name, value in variables.items() if value]
-    hub = request.spec.model.hugging_face
-    if hub and hub.token_secret_ref:
-        container["env"].append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": hub.token_secret_ref.dump()}})
+    for field, origin in request.spec.sources().items():
+        if origin.hugging_face and (token := origin.hugging_face.token_secret_ref):
+            container["env"].append({"name": hub_token_env(field), "valueFrom": {"secretKeyRef": token.dump()}})
     for index, secret in enumerate(request.spec.run.image_pull_secrets):
         # Optional, because the kubelet too pulls without a Secret that it cannot find.
         source = {"secretName": secret.name, "optional": True}

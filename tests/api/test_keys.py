@@ -1,11 +1,14 @@
 import pytest
 
+from enginebuild_api.facts import Facts
+from enginebuild_api.job import Fetched
 from enginebuild_api.keys import spec_key
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.resolve import resolve_job
 from enginebuild_api.resource import parse_build
 from enginebuild_api.results import Resolved
 from enginebuild_api.shape import read_shape
+from enginebuild_api.spec import MODEL
 from tests.support.cli import resource
 from tests.support.models import model_config
 
@@ -16,7 +19,8 @@ def spec_of(**spec):
 
 def artifact_key(source="sha256:a", image=None, **spec):
     request = BuildRequest(run_id="r", spec=spec_of(**spec), workspace_uri="pvc://w")
-    return resolve_job(request, read_shape(model_config()), Resolved(source_digest=source, image=image), "/m").key
+    inputs = {MODEL: Fetched(folder="/m", digest=source)}
+    return resolve_job(request, Facts(shape=read_shape(model_config())), Resolved(image=image), inputs).key
 
 
 @pytest.mark.parametrize(
@@ -53,4 +57,4 @@ def test_limits_gpu_and_image_key_an_engine(edit):
 def test_keys_do_not_drift():
     """Stored resources and workspaces hold these, so a new field must leave them as they are."""
     assert spec_key(spec_of()) == "1452e35edcdca6b260550311b8efdc30"
-    assert artifact_key() == "44bed37d7ebe9b43147a1c15e14630a7"
+    assert artifact_key() == "5b022ca8cf79d6b012b271c7f64ad66b"

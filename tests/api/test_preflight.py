@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from enginebuild_api.facts import Facts
 from enginebuild_api.preflight import check_model
 from enginebuild_api.resource import parse_build
 from enginebuild_api.shape import read_shape
@@ -19,7 +20,7 @@ def findings(heads, kv_heads, layers=4, intermediate=1536, **parallelism):
         num_hidden_layers=layers,
         intermediate_size=intermediate,
     )
-    return check_model(parse_build(resource(parallelism=parallelism)).spec, read_shape(config))
+    return check_model(parse_build(resource(parallelism=parallelism)).spec, Facts(shape=read_shape(config)))
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def assert_fails(outcome, reason, *words):
 
 
 def assert_same_files(job, model):
-    for name in job.source_files:
+    for name in job.inputs["spec.model"].files:
         assert (model / name).read_bytes() == (Path(job.source_dir) / name).read_bytes()
 
 
@@ -72,7 +72,9 @@ def test_only_the_needed_files_are_downloaded_once_with_progress(run, hub, model
         *("model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"),
     }
     assert_same_files(job, model)
-    assert report.metrics.downloaded_bytes == sum((model / name).stat().st_size for name in job.source_files)
+    assert report.metrics.downloaded_bytes == sum(
+        (model / name).stat().st_size for name in job.inputs["spec.model"].files
+    )
     assert shown[-1].done == shown[-1].total > 0
     assert run(model=FROM_HUB)[0].metrics.downloaded_bytes == 0
 

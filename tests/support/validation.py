@@ -4,11 +4,11 @@ import json
 import sys
 from pathlib import Path
 
-from enginebuild_api.job import Job, StageResult
+from enginebuild_api.job import Fetched, Job, StageResult
 from enginebuild_api.plan import Stage
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.results import Resolved
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.spec import MODEL, EngineBuildSpec
 from enginebuild_builder.mpirun import Launcher
 from tests.support.convert import shape_in
 
@@ -30,8 +30,7 @@ def job_for(model, artifact, layout, dtype="bfloat16", **spec):
         resolved=Resolved(limits=spec.limits.explicit(shape.max_positions) if spec.gpus else None),
         shape=shape,
         dtype=dtype,
-        source_dir=str(model),
-        source_files=[],
+        inputs={MODEL: Fetched(folder=str(model))},
         artifact_dir=str(artifact),
     )
 

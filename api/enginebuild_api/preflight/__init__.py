@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.findings import Finding
 from enginebuild_api.preflight.layout import check_layout
 from enginebuild_api.preflight.support import check_features, check_source
 from enginebuild_api.reasons import BuildError
-from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec
 
 
@@ -15,9 +15,9 @@ def check_spec(spec: EngineBuildSpec) -> list[Finding]:
     return [*check_features(spec)]
 
 
-def check_model(spec: EngineBuildSpec, shape: ModelShape) -> list[Finding]:
+def check_model(spec: EngineBuildSpec, facts: Facts) -> list[Finding]:
     """The rules that need the model's config.json."""
-    return [*check_source(spec, shape), *check_layout(spec, shape)]
+    return [*check_source(spec, facts.shape), *check_layout(spec, facts.shape)]
 
 
 def enforce(findings: Iterable[Finding]) -> list[str]:

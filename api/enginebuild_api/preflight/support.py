@@ -20,6 +20,7 @@ def check_features(spec: EngineBuildSpec) -> Iterator[Finding]:
             "write a PyTorchCheckpoint",
             "Use TensorRTCheckpoint.",
         ),
+        (spec.lora, "spec.lora", "use adapters", "Remove them."),
     ]
     for asked, field, action, suggestion in missing:
         if asked:

@@ -6,8 +6,12 @@ from typing import Literal
 from pydantic import Field
 
 from enginebuild_api.base import Input
+from enginebuild_api.spec.build import Build, Speculative
+from enginebuild_api.spec.cache import Cache
 from enginebuild_api.spec.hardware import Gpu, Parallelism
 from enginebuild_api.spec.limits import Limits
+from enginebuild_api.spec.lora import Adapter, Lora
+from enginebuild_api.spec.preflight import Preflight
 from enginebuild_api.spec.quantization import Quantization
 from enginebuild_api.spec.run import Run, Workspace
 from enginebuild_api.spec.sources import ModelSource, Source
@@ -16,6 +20,11 @@ from enginebuild_api.spec.validation import Validation
 Dtype = Literal["float16", "bfloat16", "float32"]
 
 DEFAULT_GPUS_PER_NODE = 8
+
+# The fields that name sources.
+MODEL = "spec.model"
+CALIBRATION_DATA = "spec.quantization.calibration.dataset"
+EVALUATION_DATA = "spec.validation.dataset"
 
 
 class Output(StrEnum):
@@ -39,7 +48,12 @@ class EngineBuildSpec(Input):
     parallelism: Parallelism = Field(default_factory=Parallelism, description="How the model is split over ranks.")
     gpu: Gpu = Field(default_factory=Gpu, description="The GPUs to build on.")
     limits: Limits = Field(default_factory=Limits, description="The sizes that an engine is built for.")
+    build: Build = Field(default_factory=Build, description="Options of trtllm-build.")
+    speculative: Speculative | None = Field(None, description="Speculative decoding.")
+    lora: Lora | None = Field(None, description="LoRA adapters that come with the artifact.")
+    preflight: Preflight = Field(default_factory=Preflight, description="Exceptions to the rules that refuse a build.")
     validation: Validation = Field(default_factory=Validation, description="The checks that gate Ready.")
+    cache: Cache = Field(default_factory=Cache, description="How stored results are reused.")
     workspace: Workspace = Field(default_factory=Workspace, description="Where results are stored.")
     run: Run = Field(default_factory=Run, description="How the pods run.")
     suspend: bool = Field(False, description="Stop the running attempt and start no other until this is unset.")
@@ -47,7 +61,8 @@ class EngineBuildSpec(Input):
     @property
     def ranks(self) -> int:
         """How many MPI ranks the build runs."""
-        return self.parallelism.layout.world
+        world = self.parallelism.layout.world
+        return min(self.gpu.count or world, world) if self.output is Output.TENSORRT_ENGINE else world
 
     @property
     def gpus(self) -> int:
@@ -56,12 +71,27 @@ class EngineBuildSpec(Input):
     @property
     def ranks_per_pod(self) -> int:
         """An MPIJob's pods are all alike, so this divides `ranks`: no pod holds a GPU that has no rank."""
-        most = self.gpu.per_node or (DEFAULT_GPUS_PER_NODE if self.gpus else self.ranks)
-        return max(count for count in range(1, min(most, self.ranks) + 1) if self.ranks % count == 0)
+        return self._per_node(self.ranks)
+
+    @property
+    def gpus_per_node(self) -> int:
+        """What the artifact tells its runtime. It differs from `ranks_per_pod` only with gpu.count."""
+        return self._per_node(self.parallelism.layout.world)
+
+    def _per_node(self, ranks: int) -> int:
+        most = self.gpu.per_node or (DEFAULT_GPUS_PER_NODE if self.gpus else ranks)
+        return max(count for count in range(1, min(most, ranks) + 1) if ranks % count == 0)
 
     def sources(self) -> dict[str, Source]:
         """Every input that the build reads, by the path of its field."""
-        found: dict[str, Source] = {"spec.model": self.model}
-        if self.quantization.enabled and self.quantization.calibration.dataset:
-            found["spec.quantization.calibration.dataset"] = self.quantization.calibration.dataset
+        found: dict[str, Source] = {MODEL: self.model, **self.adapters()}
+        if self.quantization.calibrated and self.quantization.calibration.dataset:
+            found[CALIBRATION_DATA] = self.quantization.calibration.dataset
+        if self.validation.dataset and not self.validation.skip:
+            found[EVALUATION_DATA] = self.validation.dataset
         return found
+
+    def adapters(self) -> dict[str, Adapter]:
+        """By the path of each one's field, in order."""
+        adapters = self.lora.adapters if self.lora else []
+        return {f"spec.lora.adapters[{index}]": adapter for index, adapter in enumerate(adapters)}

@@ -14,6 +14,15 @@ class Parallelism(Input):
     tensor: int = Field(1, ge=1, le=MAX_RANKS, description="Ranks that share each layer's weights (TP).")
     pipeline: int = Field(1, ge=1, le=MAX_RANKS, description="Stages that the layers are divided into (PP).")
     context: int = Field(1, ge=1, le=MAX_RANKS, description="Ranks that share a prompt's tokens (CP).")
+    moe_tensor: int | None = Field(
+        None, ge=1, le=MAX_RANKS, description="Ranks that share each expert. Unset, it is tensor / moeExpert."
+    )
+    moe_expert: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_RANKS,
+        description="Groups that the experts are divided into. Unset, it is tensor / moeTensor, or 1.",
+    )
 
     rules: ClassVar = (
         CrossFieldRule(
@@ -22,6 +31,12 @@ class Parallelism(Input):
             message=f"tensor x pipeline x context must be at most {MAX_RANKS}",
         ),
     )
+
+    @property
+    def moe(self) -> tuple[int, int]:
+        """Tensor and expert parallelism of the experts. Their product must be `tensor`."""
+        expert = self.moe_expert or max(self.tensor // (self.moe_tensor or self.tensor), 1)
+        return self.moe_tensor or max(self.tensor // expert, 1), expert
 
     @property
     def layout(self) -> Layout:
@@ -35,6 +50,13 @@ class Gpu(Input):
         pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$",
         description="A value of the nvidia.com/gpu.product node label, or the name of a GPU profile in the chart. "
         "Unset, an engine takes the chart's default and a checkpoint is built on CPU.",
+    )
+    count: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_RANKS,
+        description="GPUs to build an engine on, when fewer than its ranks. It cannot be run on those, "
+        "so this needs validation.skip.",
     )
     per_node: int | None = Field(
         None,

@@ -65,3 +65,25 @@ class ModelSource(Source):
     trust_remote_code: bool = Field(False, description="Allow Python code that comes with the model to run.")
 
     rules: ClassVar = (exactly_one_of("hugging_face", "volume", "s3", "config"),)
+
+
+class Dataset(Source):
+    file: str | None = Field(
+        None,
+        min_length=1,
+        max_length=1024,
+        description="The JSON Lines, JSON, CSV, Parquet or text files to read: a path in the source, with * for any "
+        "text. Unset, those of the train split for calibration and of the test split for validation, or else all.",
+    )
+    column: str | None = Field(
+        None,
+        min_length=1,
+        max_length=253,
+        description="The column that holds text or chat messages. Unset, one named text, article or the like.",
+    )
+    summary_column: str | None = Field(
+        None,
+        min_length=1,
+        max_length=253,
+        description="The column that holds a summary of the text, for ROUGE. Unset, one named highlights or summary.",
+    )

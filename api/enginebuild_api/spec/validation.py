@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from enginebuild_api.base import Input
+from enginebuild_api.spec.sources import Dataset
 
 
 class Validation(Input):
@@ -17,6 +18,11 @@ class Validation(Input):
         max_length=16,
         description="Texts that the artifact and the source continue, cut to fit the model and the limits. "
         "Unset, three built-in ones.",
+    )
+    dataset: Dataset | None = Field(
+        None,
+        description="Evaluation text. Unset, rows that are held out of the calibration data. "
+        "A row that calibration uses is never evaluated.",
     )
     new_tokens: int = Field(
         16, ge=1, le=1024, description="Tokens to generate for each prompt, where the limits allow."

@@ -3,28 +3,46 @@
 from pathlib import Path
 
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.request import SOURCES_FOLDER, BuildRequest
-from enginebuild_api.spec.sources import Source
+from enginebuild_api.request import SOURCES_FOLDER, BuildRequest, hub_token_env
+from enginebuild_api.spec.sources import Dataset, Source
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.progress import Show
 from enginebuild_builder.sources.base import OpenSource
 from enginebuild_builder.sources.volume import VolumeFiles
 
 
-def open_source(field: str, source: Source, request: BuildRequest, show: Show) -> OpenSource:
-    """Opening a source writes nothing."""
-    workspace = Path(request.workspace)
-    if source.hugging_face:
-        # Imported here because an HTTP client doubles the start-up time of a build from a volume.
-        from enginebuild_builder.sources.hub import HubFiles
+class Sources:
+    """Opens each of a request's sources once. Opening writes nothing."""
 
-        return HubFiles(
-            f"{field}.huggingFace", source.hugging_face, workspace / SOURCES_FOLDER, Digests(workspace), show
-        )
-    if source.volume:
-        claim = source.volume.claim_name
-        if claim not in request.volumes:
-            message = f"{field}.volume.claimName: {claim} is not mounted. Pass --volume {claim}=DIR."
-            raise BuildError(Reason.SOURCE_NOT_FOUND, message)
-        return VolumeFiles(f"{field}.volume", source.volume, request.volumes[claim], Digests(workspace), show)
-    raise BuildError(Reason.INVALID_SPEC, f"{field}: this kind of source has no files. Use huggingFace or volume.")
+    def __init__(self, request: BuildRequest, show: Show) -> None:
+        self.request, self._show = request, show
+        self._digests = Digests.for_request(request)
+        self._downloads = Path(request.workspace, SOURCES_FOLDER)
+        self.opened: dict[str, OpenSource] = {}
+
+    @property
+    def downloaded_bytes(self) -> int:
+        return sum(source.downloaded_bytes for source in self.opened.values())
+
+    def open(self, field: str) -> OpenSource:
+        if field not in self.opened:
+            self.opened[field] = self._open(field, self.request.spec.sources()[field])
+        return self.opened[field]
+
+    def _open(self, field: str, source: Source) -> OpenSource:
+        is_data = isinstance(source, Dataset)
+        if source.hugging_face:
+            # Imported here because an HTTP client doubles the start-up time of a build from a volume.
+            from enginebuild_builder.sources.hub import HubFiles
+            from enginebuild_builder.sources.hub_client import HubClient
+
+            client = HubClient(f"{field}.huggingFace", source.hugging_face, hub_token_env(field), is_data)
+            return HubFiles(client, self._downloads, self._digests, self._show)
+        if source.volume:
+            claim = source.volume.claim_name
+            if claim not in self.request.volumes:
+                message = f"{field}.volume.claimName: {claim} is not mounted. Pass --volume {claim}=DIR."
+                raise BuildError(Reason.SOURCE_NOT_FOUND, message)
+            mount = self.request.volumes[claim]
+            return VolumeFiles(f"{field}.volume", source.volume, mount, self._digests, self._show, nested=is_data)
+        raise BuildError(Reason.INVALID_SPEC, f"{field}: this kind of source has no files. Use huggingFace or volume.")

@@ -23,7 +23,7 @@ class OpenSource(ABC):
 
     @abstractmethod
     def names(self) -> Collection[str]:
-        """The files at its top level."""
+        """The files at its top level, and for a data set those below."""
 
     @abstractmethod
     def size(self, name: str) -> int: ...
@@ -43,10 +43,13 @@ class OpenSource(ABC):
     @abstractmethod
     def fetch(self, names: Sequence[str]) -> None: ...
 
+    def sample_names(self) -> str:
+        return ", ".join(sorted(self.names())[:8]) or "no files"
+
     def read_json(self, name: str) -> dict[str, Any]:
         if name not in self.names():
-            held = ", ".join(sorted(self.names())[:8]) or "no files"
-            raise BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}: there is no {name}. The source holds {held}.")
+            message = f"{self.field}: there is no {name}. The source holds {self.sample_names()}."
+            raise BuildError(Reason.SOURCE_NOT_FOUND, message)
         try:
             if self.size(name) > MAX_JSON_BYTES:
                 raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")

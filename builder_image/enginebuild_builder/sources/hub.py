@@ -11,7 +11,6 @@ from filelock import FileLock
 
 from enginebuild_api.keys import key_of
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec.sources import HuggingFaceSource
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.files import fsync
 from enginebuild_builder.progress import ByteCounter, Show
@@ -22,9 +21,9 @@ _THREADS = 4
 
 
 class HubFiles(OpenSource):
-    def __init__(self, field: str, source: HuggingFaceSource, downloads: Path, digests: Digests, show: Show) -> None:
-        self.field, self._downloads, self._digests, self._show = field, downloads, digests, show
-        self._client = HubClient(field, source)
+    def __init__(self, client: HubClient, downloads: Path, digests: Digests, show: Show) -> None:
+        self.field, self._client = client.field, client
+        self._downloads, self._digests, self._show = downloads, digests, show
         self.revision = self._commit = self._client.commit()
         self._files = self._client.files(self._commit)
         self._stopping = threading.Event()
@@ -56,6 +55,7 @@ class HubFiles(OpenSource):
 
     def _download_all(self, folder: Path, names: Sequence[str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        folder.touch()  # Pruning goes by this time.
         with FileLock(folder / ".lock"):
             files = [self._files[name] for name in names if not self._is_whole(folder / name, self._files[name])]
             counter = ByteCounter(self._show, "prepare", "Downloading", sum(file.size for file in files))
@@ -77,7 +77,9 @@ class HubFiles(OpenSource):
 
     def _download(self, folder: Path, file: RemoteFile, counter: ByteCounter) -> int:
         """Returns how many bytes came over the network."""
-        part = _Part(folder / f".{file.name}.part", file, counter)
+        target = folder / file.name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        part = _Part(target.with_name(f".{target.name}.part"), file, counter)
         resumed = part.size > 0
         self._client.patiently(lambda: self._continue(part, file), headway=lambda: part.size)
         if resumed and not part.matches():
@@ -88,9 +90,9 @@ class HubFiles(OpenSource):
             message = f"{self.field}: the downloaded {file.name} does not match its digest. Check the mirror or proxy."
             raise BuildError(Reason.SOURCE_CORRUPT, message)
         fsync(part.path)
-        part.path.replace(folder / file.name)
+        part.path.replace(target)
         if file.sha256:
-            self._digests.remember(folder / file.name, file.sha256)
+            self._digests.remember(target, file.sha256)
         return part.received
 
     def _continue(self, part: "_Part", file: RemoteFile) -> None:

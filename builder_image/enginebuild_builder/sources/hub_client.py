@@ -36,13 +36,14 @@ class RemoteFile:
 
 
 class HubClient:
-    def __init__(self, field: str, source: HuggingFaceSource) -> None:
-        self._field, self._source = field, source
+    def __init__(self, field: str, source: HuggingFaceSource, token_env: str, is_dataset: bool) -> None:
+        self.field, self._source, self._is_dataset = field, source, is_dataset
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         self._host = httpx.URL(self._endpoint).host
-        self._token = get_token()
+        self._token = os.environ.get(token_env, "").strip() or get_token()
         self._http = http_client(timeout=float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", 60)))
-        self._api = f"{self._endpoint}/api/models/{source.repo}"
+        self._api = f"{self._endpoint}/api/{'datasets' if is_dataset else 'models'}/{source.repo}"
+        self._downloads = f"{self._endpoint}/{'datasets/' * is_dataset}{source.repo}/resolve"
 
     def commit(self) -> str:
         answer, _ = self._json(f"{self._api}/revision/{quote(self._source.revision, safe='')}")
@@ -53,12 +54,13 @@ class HubClient:
 
     def files(self, commit: str) -> dict[str, RemoteFile]:
         files = {}
-        url: str | None = f"{self._api}/tree/{commit}"
+        url: str | None = f"{self._api}/tree/{commit}" + "?recursive=true" * self._is_dataset
         while url:
             entries, url = self._json(url)
             for entry in entries:
                 name = entry["path"]
-                if entry["type"] == "file" and "/" not in name:
+                # A name becomes a path in the workspace.
+                if entry["type"] == "file" and not {"", ".", ".."} & set(name.split("/")):
                     files[name] = RemoteFile(name, entry["size"], entry["oid"], (entry.get("lfs") or {}).get("oid"))
         return files
 
@@ -66,7 +68,7 @@ class HubClient:
     def download(self, commit: str, name: str, start: int = 0) -> Iterator[httpx.Response]:
         """A server that ignores the range answers 200 and sends the whole file."""
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
-        with self._get(f"{self._endpoint}/{self._source.repo}/resolve/{commit}/{quote(name)}", headers) as response:
+        with self._get(f"{self._downloads}/{commit}/{quote(name)}", headers) as response:
             yield response
 
     def patiently(self, action: Callable[[], T], headway: Callable[[], int] = lambda: 0) -> T:
@@ -110,33 +112,33 @@ class HubClient:
 
     def _refusal(self, response: httpx.Response) -> BuildError:
         repo, status, code = self._source.repo, response.status_code, response.headers.get("X-Error-Code")
-        token = f"{self._field}.tokenSecretRef (HF_TOKEN for enginebuild run)"
+        token = f"{self.field}.tokenSecretRef (HF_TOKEN for enginebuild run)"
         if code == "RevisionNotFound":
-            message = f"{self._field}.revision: {repo} has no branch, tag or commit {self._source.revision!r}."
+            message = f"{self.field}.revision: {repo} has no branch, tag or commit {self._source.revision!r}."
             return BuildError(Reason.SOURCE_NOT_FOUND, message)
         # To a caller with no token, the Hub gives this one answer for a private repository and for none.
         hidden = not self._token and response.headers.get("X-Error-Message") == "Invalid username or password."
         if status == 404 or code == "RepoNotFound" or hidden:
-            message = f"{self._field}.repo: {self._host} has no {repo} at revision {self._source.revision!r}."
+            message = f"{self.field}.repo: {self._host} has no {repo} at revision {self._source.revision!r}."
             return BuildError(Reason.SOURCE_NOT_FOUND, f"{message} Check the names. If it is private, set {token}.")
         if status in (401, 403):
             fix = f"Check that the token in {token} is valid" if self._token else f"Set {token}"
-            message = f"{self._field}: {self._host} refused access to {repo} (HTTP {status})."
+            message = f"{self.field}: {self._host} refused access to {repo} (HTTP {status})."
             return BuildError(
                 Reason.SOURCE_ACCESS_DENIED, f"{message} {fix}, and accept the model's terms if it is gated."
             )
-        return BuildError(Reason.SOURCE_NOT_FOUND, f"{self._field}: {self._host} answered HTTP {status} for {repo}.")
+        return BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}: {self._host} answered HTTP {status} for {repo}.")
 
     def _unreachable(self, error: httpx.HTTPError) -> BuildError:
         # A status error's own text holds the URL, which may be signed.
         cause = f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else repr(error)
         return BuildError(
             Reason.SOURCE_NOT_FOUND,
-            f"{self._field}: cannot download from {self._host}: {cause}. Check the mirror, proxy and CA settings.",
+            f"{self.field}: cannot download from {self._host}: {cause}. Check the mirror, proxy and CA settings.",
         )
 
     def _not_a_hub(self) -> BuildError:
         message = (
-            f"{self._field}: {self._host} does not answer as the Hugging Face Hub does. Check the mirror and proxy."
+            f"{self.field}: {self._host} does not answer as the Hugging Face Hub does. Check the mirror and proxy."
         )
         return BuildError(Reason.SOURCE_NOT_FOUND, message)

@@ -7,6 +7,7 @@ from pathlib import Path
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.spec.sources import VolumeSource
 from enginebuild_builder.digests import Digests
+from enginebuild_builder.files import files_under
 from enginebuild_builder.progress import ByteCounter, Show
 from enginebuild_builder.sources.base import OpenSource
 
@@ -14,17 +15,24 @@ from enginebuild_builder.sources.base import OpenSource
 class VolumeFiles(OpenSource):
     in_place = True
 
-    def __init__(self, field: str, source: VolumeSource, mount: str, digests: Digests, show: Show) -> None:
+    def __init__(
+        self, field: str, source: VolumeSource, mount: str, digests: Digests, show: Show, nested: bool
+    ) -> None:
         self.field, self._claim, self._digests, self._show = field, source.claim_name, digests, show
         self._root = Path(mount).resolve()
-        self._folder = self._inside(self._root / source.path)
+        given = self._root / source.path
         try:
-            self._names = {path.name for path in self._folder.iterdir() if not path.is_dir()}
+            if self._inside(given).is_file():
+                self._folder, self._names = self._inside(given.parent), {given.name}
+            else:
+                self._folder = self._inside(given)
+                self._names = {path.name for path in self._folder.iterdir() if not path.is_dir()}
+                self._names |= set(files_under(self._folder) if nested else ())
         except (FileNotFoundError, NotADirectoryError, ValueError):
             raise BuildError(
                 Reason.SOURCE_NOT_FOUND,
-                f"{field}.path: the volume {self._claim} has no folder {source.path!r}. "
-                "Give the folder's path from the volume's root.",
+                f"{field}.path: the volume {self._claim} has nothing at {source.path!r}. "
+                "Give the path from the volume's root.",
             ) from None
         except PermissionError:
             raise self._unreadable(source.path) from None

@@ -36,7 +36,7 @@ def convert(rank: Rank) -> StageResult:
     files = [write_shard(folder / shard_name(shard), plans, source, job.dtype, _reporter(rank))]
     warnings = []
     if shard == 0:
-        config = json.dumps(checkpoint_config(job.shape, layout, job.dtype, job.spec.ranks_per_pod), indent=2)
+        config = json.dumps(checkpoint_config(job.shape, layout, job.dtype, job.spec.gpus_per_node), indent=2)
         files.append(write_hashed(folder / CONFIG_NAME, [memoryview(f"{config}\n".encode())]))
         if unused := unused_tensors(source, job.shape):
             warnings.append(

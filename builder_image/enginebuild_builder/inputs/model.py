@@ -1,14 +1,18 @@
-"""Which of a source's files a build needs."""
+"""The model: a Hugging Face folder."""
 
 import json
 import tempfile
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from pathlib import Path
 
-from enginebuild_builder.hf_checkpoint import index_file, weight_files
+from enginebuild_api.shape import ModelShape, read_shape
+from enginebuild_api.spec import MODEL
+from enginebuild_builder.convert.config import CONFIG_NAME
+from enginebuild_builder.hf_checkpoint import check_checkpoint, index_file, weight_files
+from enginebuild_builder.inputs.base import Input, SourceFiles
+from enginebuild_builder.sources import Sources
 from enginebuild_builder.sources.base import OpenSource
-
-CONFIG_NAME = "config.json"
 
 _COMPANIONS = (
     "added_tokens.json",
@@ -30,7 +34,14 @@ def is_companion(name: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in _COMPANIONS)
 
 
-def needed_files(source: OpenSource, *, with_code: bool) -> list[str]:
+def open_model(sources: Sources) -> tuple[ModelShape, Input]:
+    source = sources.open(MODEL)
+    shape = read_shape(source.read_json(CONFIG_NAME))
+    choose = partial(_needed_files, with_code=sources.request.spec.model.trust_remote_code)
+    return shape, SourceFiles(source, cache(choose), partial(check_checkpoint, shape=shape))
+
+
+def _needed_files(source: OpenSource, *, with_code: bool) -> list[str]:
     names = source.names()
     needed = {name for name in names if is_companion(name) or (with_code and name.endswith(".py"))}
     with tempfile.TemporaryDirectory() as scratch:

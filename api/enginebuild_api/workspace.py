@@ -1,0 +1,9 @@
+"""The folders of a workspace. Each entry in them is named by a key, except an attempt's, which has its run id."""
+
+SOURCES = "sources"
+CHECKPOINTS = "checkpoints"
+REFERENCES = "references"
+TIMING_CACHES = "timing"
+STAGING = "staging"
+ARTIFACTS = "artifacts"
+RUNS = "runs"

@@ -1,0 +1,1 @@
+"""Text for calibration and evaluation. Prepare reads the data sets and draws rows; the stages read only those rows."""

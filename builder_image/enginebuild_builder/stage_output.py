@@ -1,0 +1,62 @@
+"""The files that a stage has written, and the record that lets a later attempt skip the stage."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from enginebuild_api.job import StageResult
+from enginebuild_api.manifest import MANIFEST_NAME, FileEntry
+from enginebuild_builder.digests import Digests
+from enginebuild_builder.files import files_under, fsync, write_atomically
+from enginebuild_builder.verify import file_problem
+
+
+class StageOutput:
+    """The record lies beside the folder. It is written last, and lists every file that the folder then had."""
+
+    def __init__(self, folder: Path, name: str, digests: Digests) -> None:
+        self.folder, self._digests = folder, digests
+        self._record = folder.with_name(f"{name}.done.json")
+
+    def finished(self) -> StageResult | None:
+        """The stage's result, if it has run to its end and its files are undamaged."""
+        try:
+            result = StageResult.model_validate_json(self._record.read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+        if any(file_problem(self.folder, file, self._digests.of) for file in result.files):
+            return None
+        self.folder.parent.touch()
+        return result
+
+    def begin(self, keep: Sequence[FileEntry]) -> None:
+        """Leaves only what earlier stages wrote."""
+        self._record.unlink(missing_ok=True)
+        if not keep:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        keep_only(self.folder, keep)
+
+    def finish(self, result: StageResult) -> StageResult:
+        """`result.files` are those that the ranks hashed as they wrote. The returned result lists all."""
+        result = result.replace(files=seal(self.folder, result.files, self._digests))
+        write_atomically(self._record, result.model_dump_json())
+        return result
+
+
+def keep_only(folder: Path, files: Sequence[FileEntry]) -> None:
+    for name in set(files_under(folder)) - {file.path for file in files}:
+        (folder / name).unlink()
+
+
+def seal(folder: Path, hashed: Sequence[FileEntry], digests: Digests) -> list[FileEntry]:
+    """Syncs and lists the files of a folder, apart from its manifest."""
+    for file in hashed:
+        digests.remember(folder / file.path, file.sha256)
+    names = [name for name in files_under(folder) if name != MANIFEST_NAME]
+    for path in {*(folder / name for name in names), *((folder / name).parent for name in names)}:
+        fsync(path)
+    found = digests.of_all(folder, names)
+    return [FileEntry(path=name, size=(folder / name).stat().st_size, sha256=found[name]) for name in names]

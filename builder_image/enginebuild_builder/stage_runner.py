@@ -1,0 +1,117 @@
+"""Runs a job's stages, skipping those that an earlier attempt or another build has finished."""
+
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from enginebuild_api.job import Job, StageResult
+from enginebuild_api.keys import files_digest, key_of, validation_key
+from enginebuild_api.manifest import FileEntry
+from enginebuild_api.plan import Stage, plan_stages
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.report import Failure
+from enginebuild_api.results import Progress, ValidationResult
+from enginebuild_builder.companions import add_companions
+from enginebuild_builder.digests import Digests
+from enginebuild_builder.engine import finish_engine
+from enginebuild_builder.failures import failure_from_log
+from enginebuild_builder.locks import holding
+from enginebuild_builder.mpirun import Launcher
+from enginebuild_builder.progress import Show
+from enginebuild_builder.run_folder import RunFolder
+from enginebuild_builder.stage_output import StageOutput
+
+
+class StageError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class StageRunner:
+    """Its attributes say how far it came, also after an exception."""
+
+    def __init__(self, job: Job, launcher: Launcher, digests: Digests, show: Show) -> None:
+        self._job, self._launcher, self._digests, self._show = job, launcher, digests, show
+        self._folder = RunFolder(job.request)
+        self.step = "start"
+        self.seconds: dict[str, float] = {}
+        self.warnings: list[str] = []
+        self.validation = ValidationResult(result="Skipped") if job.spec.validation.skip else None
+        # Those of the artifact.
+        self.files: list[FileEntry] = []
+
+    def run(self) -> None:
+        for stage in plan_stages(self._job):
+            self.step = stage.name
+            if self._job.validate_only:
+                self._take(self._execute(stage))
+                continue
+            with ExitStack() as stack:
+                if stage.writes != self._job.artifact_dir:
+                    waiting = Progress(stage=stage.name, message="Waiting for another build of this checkpoint")
+                    key = Path(stage.writes).parent.name
+                    stack.enter_context(holding(Path(self._job.request.workspace), key, partial(self._show, waiting)))
+                self._take(self._finished_or_run(stage))
+        self.step = "commit"
+
+    def _take(self, result: StageResult) -> None:
+        self.warnings += [warning for warning in result.warnings if warning not in self.warnings]
+        self.validation = result.validation or self.validation
+
+    def _finished_or_run(self, stage: Stage) -> StageResult:
+        in_artifact = stage.writes == self._job.artifact_dir
+        earlier = self.files if in_artifact else []
+        name = stage.name
+        if earlier:
+            # A stage that adds to earlier ones' files has finished only for those very files.
+            settings = stage.name == "validate" and validation_key(self._job.spec, self._job.digests)
+            name += "-" + key_of([[file.sha256 for file in earlier], settings])
+        output = StageOutput(Path(stage.writes), name, self._digests)
+        if result := output.finished():
+            self._show(Progress(stage=stage.name, message="Already done"))
+        else:
+            output.begin(keep=earlier)
+            result = self._execute(stage)
+            if in_artifact and not earlier:
+                add_companions(self._job)
+            result = output.finish(result)
+        if in_artifact:
+            self.files = result.files
+        return result
+
+    def _execute(self, stage: Stage) -> StageResult:
+        self._show(Progress(stage=stage.name, message=f"Starting {stage.ranks} rank{'s' * (stage.ranks > 1)}"))
+        started, log = time.monotonic(), self._folder.log(stage.name)
+        status = self._launcher.run(stage, log, self._show)
+        self.seconds[stage.name] = round(time.monotonic() - started, 2)
+        if failure := self._folder.first_failure(stage.name):
+            raise StageError(failure)
+        if status != 0:
+            raise StageError(failure_from_log(stage.name, status, log, f"{self._job.request.run_path}/{log.name}"))
+        results = self._folder.read_results(stage.name) if stage.reports else [finish_engine(self._job)]
+        if stage.reports and len(results) != stage.ranks:
+            raise BuildError(Reason.BUILD_FAILED, f"Only {len(results)} of {stage.ranks} ranks finished {stage.name}.")
+        result = StageResult(
+            files=[file for result in results for file in result.files],
+            warnings=list(dict.fromkeys(warning for result in results for warning in result.warnings)),
+            validation=next((result.validation for result in results if result.validation), None),
+        )
+        if stage.name == "validate":
+            self._take(result)
+            _require_passed(result.validation)
+        self._require_unchanged_inputs()
+        return result
+
+    def _require_unchanged_inputs(self) -> None:
+        """Otherwise the result would be stored under the key of other weights."""
+        for field, fetched in self._job.inputs.items():
+            if files_digest(self._digests.of_all(Path(fetched.folder), fetched.files)) != fetched.digest:
+                raise BuildError(Reason.SOURCE_CORRUPT, f"{field}: its files changed during the build. Build it again.")
+
+
+def _require_passed(validation: ValidationResult | None) -> None:
+    checks = validation.checks if validation else []
+    failed = [f"{check.name}: {check.message}" for check in checks if check.result == "Failed"]
+    if not validation or validation.result != "Passed" or failed or all(check.result != "Passed" for check in checks):
+        raise BuildError(Reason.VALIDATION_FAILED, " ".join(failed) or "No check of the model's output could run.")

@@ -1,0 +1,38 @@
+"""What preflight needs to know about a build's model, found without downloading it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from enginebuild_api.facts import Facts
+from enginebuild_api.request import BuildRequest
+from enginebuild_api.shape import read_shape
+from enginebuild_api.spec import MODEL, EngineBuildSpec
+from enginebuild_cli.documents import read_model_config
+from enginebuild_cli.errors import UnreadableInputError, require_extra
+
+
+def facts_of(spec: EngineBuildSpec, model_config: Path | None, volumes: Mapping[str, Path]) -> Facts:
+    """With `model_config` nothing is contacted, and only adapters on the given volumes are read."""
+    if spec.model.volume and not model_config and (claim := spec.model.volume.claim_name) not in volumes:
+        raise UnreadableInputError(
+            f"the model is on the volume {claim}: pass --volume {claim}=DIR or --model-config FILE"
+        )
+    config = read_model_config(model_config) if model_config else spec.model.config
+    adapters = [
+        field
+        for field, source in spec.adapters().items()
+        if (source.volume.claim_name in volumes if source.volume else not model_config)
+    ]
+    if config is not None and not adapters:
+        return Facts(shape=read_shape(config))
+    require_extra("builder", "filelock", "httpx", "huggingface_hub", "numpy")
+
+    from enginebuild_builder.inputs.adapter import open_adapter
+    from enginebuild_builder.sources import Sources
+
+    mounts = {claim: str(folder) for claim, folder in volumes.items()}
+    sources = Sources(BuildRequest(run_id="check", spec=spec, workspace_uri="", volumes=mounts), lambda _: None)
+    return Facts(
+        shape=read_shape(sources.open(MODEL).read_json("config.json") if config is None else config),
+        adapters=[open_adapter(field, sources.open(field))[0] for field in adapters],
+    )
