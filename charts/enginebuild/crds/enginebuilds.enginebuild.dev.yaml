@@ -851,6 +851,109 @@ spec:
                     maximum: 1024
                     minimum: 1
                     type: integer
+                  beams:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: Beams in the checks of beam search and ROUGE. Unset, limits.maxBeamWidth, or 1 with lookahead.
+                  sampling:
+                    properties:
+                      temperature:
+                        default: 0.8
+                        description: What the logits are divided by.
+                        maximum: 100
+                        minimum: 0.01
+                        type: number
+                      topK:
+                        default: 100
+                        description: Draw from this many of the best tokens.
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                      topP:
+                        default: 0.8
+                        description: Of those, draw from the best that hold this probability.
+                        maximum: 1
+                        minimum: 0.01
+                        type: number
+                      seed:
+                        default: 0
+                        description: Seed of the draws.
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                    type: object
+                    description: The check of sampled text. Unset, it runs for an engine and not for a checkpoint.
+                  longPrompts:
+                    properties:
+                      count:
+                        default: 1
+                        description: How many. 0 turns the check off.
+                        maximum: 16
+                        minimum: 0
+                        type: integer
+                      tokens:
+                        maximum: 16777216
+                        minimum: 1
+                        type: integer
+                        description: Tokens in each. Unset, the most that the limits and the model allow.
+                    type: object
+                    description: The check of long prompts. Unset, it runs for an engine and not for a checkpoint.
+                  rouge:
+                    properties:
+                      against:
+                        default: source
+                        description: 'source: what transformers writes with the source model. summaries: the data set''s own.'
+                        enum:
+                        - source
+                        - summaries
+                        type: string
+                      minScore:
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        description: Least mean ROUGE-1 F-measure, from 0 to 100. Unset, the bound follows from the format,
+                          and against summaries from the source's own score.
+                      samples:
+                        default: 8
+                        description: Rows of the evaluation data to summarize.
+                        maximum: 64
+                        minimum: 1
+                        type: integer
+                      promptTokens:
+                        maximum: 16777216
+                        minimum: 16
+                        type: integer
+                        description: 'Tokens in each prompt: a row is cut, or filled up with other rows before it. Unset,
+                          rows are cut at 1024.'
+                      newTokens:
+                        default: 100
+                        description: Most tokens in a summary, where the limits allow.
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                    type: object
+                    description: The check of summaries. Unset, it does not run.
+                  runtime:
+                    properties:
+                      attentionWindow:
+                        maximum: 16777216
+                        minimum: 1
+                        type: integer
+                        description: Tokens that each one attends to. Unset, the model's sliding window.
+                      chunkedContext:
+                        type: boolean
+                        description: Read a long prompt limits.maxNumTokens at a time. Unset, it is on when a prompt can be
+                          longer than that and the engine has paged context FMHA.
+                      multiBlock:
+                        default: true
+                        description: Spread an engine's attention over a long sequence across GPU blocks.
+                        type: boolean
+                      kvCacheReuse:
+                        type: boolean
+                        description: Reuse the keys and values of earlier prompts. Unset, it is on where the artifact allows.
+                    type: object
+                    description: Options that a server sets at run time. They do not change the artifact.
                   maxKlDivergence:
                     maximum: 1000
                     minimum: 0
