@@ -52,12 +52,16 @@ STAGE_REASONS = {
 
 
 class BuildError(Exception):
-    """A failure whose cause is known. The message names the field or file, and the fix."""
+    """A failure whose cause is known. The message names the field or file, and the fix.
 
-    def __init__(self, reason: Reason, message: str) -> None:
+    `retryable` says whether the same spec may pass on another try. Unset, it is the reason's default in advice.py.
+    """
+
+    def __init__(self, reason: Reason, message: str, *, retryable: bool | None = None) -> None:
         super().__init__(reason, message)
         self.reason = reason
         self.message = message
+        self.retryable = retryable
 
     def __str__(self) -> str:
         return self.message

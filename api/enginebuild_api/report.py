@@ -1,12 +1,14 @@
 """How a pod tells the operator what happened: progress in log lines, the result in its termination message."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
+from enginebuild_api.advice import ADVICE
 from enginebuild_api.base import Record
 from enginebuild_api.reasons import Reason
+from enginebuild_api.redaction import redact
 from enginebuild_api.results import Artifact, Metrics, Progress, Resolved, ValidationResult
 
 # The kubelet keeps only the last 4096 bytes of a termination message.
@@ -15,10 +17,25 @@ PROGRESS_PREFIX = "enginebuild-progress "
 
 
 class Failure(Record):
-    reason: Reason
-    message: str
-    stage: str | None = None
-    rank: int | None = None
+    reason: Reason = Field(description="The cause, in one word.")
+    message: str = Field(description="What happened.")
+    stage: str | None = Field(None, description="The stage that failed.")
+    rank: int | None = Field(None, description="The MPI rank that failed first.")
+    retryable: bool = Field(False, description="Whether the same spec may pass on another try.")
+    evidence: str | None = Field(None, description="The log line that shows the cause.")
+    remedy: str | None = Field(None, description="What to do, where the message does not say so.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_retryable(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("retryable") is None:
+            advice = next((advice for reason, advice in ADVICE.items() if reason == fields.get("reason")), None)
+            return fields | {"retryable": bool(advice and advice.retryable)}
+        return fields
+
+    def text(self) -> str:
+        """The evidence is last, because an Event keeps only the start."""
+        return " ".join(filter(None, (self.message, self.remedy, self.evidence and f"Evidence: {self.evidence}")))
 
 
 class Report(Record):
@@ -38,16 +55,34 @@ class Report(Record):
 
     def encode(self) -> str:
         """The fullest form that fits a termination message."""
-        for form in self._shorter_forms():
+        for form in self.without_details()._shorter_forms():
             text = form.model_dump_json(exclude_none=True)
             if len(text.encode()) <= MAX_REPORT_BYTES:
                 break
         return text
 
+    def without_details(self) -> "Report":
+        """As a status shows it."""
+        return self.replace(validation=self.validation and self.validation.replace(details=None))
+
+    def redacted(self, secrets: Sequence[str] = ()) -> "Report":
+        """Without credentials in the texts that may quote a library or a server."""
+
+        def clean(text: str | None) -> str | None:
+            return text and redact(text, secrets)
+
+        failure, validation = self.failure, self.validation
+        return self.replace(
+            failure=failure and failure.replace(message=clean(failure.message), evidence=clean(failure.evidence)),
+            warnings=[clean(warning) for warning in self.warnings],
+            validation=validation
+            and validation.replace(checks=[check.replace(message=clean(check.message)) for check in validation.checks]),
+        )
+
     def verdict(self) -> tuple[Reason, str]:
         """The reason and message of the Ready condition, for a report that ends the build."""
         if self.failure:
-            return self.failure.reason, self.failure.message
+            return self.failure.reason, self.failure.text()
         if self.outcome in ("Built", "CacheHit") and self.artifact and self.validation:
             if self.validation.result == "Skipped":
                 return Reason(self.outcome), f"Stored at {self.artifact.uri}, unvalidated: spec.validation.skip is set."
@@ -65,7 +100,7 @@ class Report(Record):
                 ]
             )
             form = self.replace(
-                failure=self.failure and self.failure.replace(message=_cut(self.failure.message, 600 + 2 * size)),
+                failure=self.failure and _cut_failure(self.failure, size),
                 warnings=[_cut(warning, max(size, 100)) for warning in self.warnings[: 3 + size // 50]],
                 validation=validation,
             )
@@ -73,6 +108,14 @@ class Report(Record):
         form = form.replace(validation=validation and validation.replace(checks=[]), warnings=[])
         yield form
         yield form.replace(resolved=form.resolved and form.resolved.replace(model=None, architecture=None))
+
+
+def _cut_failure(failure: Failure, size: int) -> Failure:
+    return failure.replace(
+        message=_cut(failure.message, 600 + 2 * size),
+        evidence=failure.evidence and _cut(failure.evidence, 200 + size),
+        remedy=failure.remedy and _cut(failure.remedy, 200 + size),
+    )
 
 
 def _cut(text: str, size: int) -> str:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from enginebuild_api.base import Record
 from enginebuild_api.spec import Dtype, Output
@@ -53,12 +54,34 @@ class Check(Record):
     message: str | None = Field(None, description="What was seen, or why the check did not run.")
 
 
+class LayerError(Record):
+    layer: int
+    # The worst relative error of a weight in the layer against the source's. None when it is not finite.
+    error: float | None = None
+    tensor: str | None = None
+
+
+class Sample(Record):
+    prompt: str
+    output: str
+    # What the source model gave.
+    expected: str | None = None
+
+
+class ValidationDetails(Record):
+    """For `enginebuild report`. Too large for a status, so only the manifest and the full report hold it."""
+
+    layers: list[LayerError] = Field(default_factory=list)
+    samples: list[Sample] = Field(default_factory=list)
+
+
 class ValidationResult(Record):
     result: Literal["Passed", "Failed", "Skipped"] = Field(
         description="Skipped means that the artifact is unvalidated."
     )
     runtime: Literal["tensorrt-llm", "reference"] | None = Field(None, description="What ran the artifact.")
     checks: list[Check] = Field(default_factory=list, description="Each check and its figure.")
+    details: SkipJsonSchema[ValidationDetails | None] = None
 
 
 class Artifact(Record):

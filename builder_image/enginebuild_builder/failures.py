@@ -8,15 +8,22 @@ from pathlib import Path
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Failure
 
+_SECRET_NAME = re.compile(r"(^|_)(TOKEN|PASSWORD|SECRET|(ACCESS|API)_KEY)(_(?!PATH|FILE)|$)")
 _LOG_TAIL_BYTES = 1 << 18
 _ERROR_LINE = re.compile(r"\w*(Error|Exception)\b|\berror:|\[E\]|exited on signal")
+
+
+def known_secrets() -> list[str]:
+    return [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
 
 
 def failure_of(error: Exception, stage: str, rank: int | None = None) -> Failure:
     reason, message = Reason.BUILD_FAILED, f"{stage} failed: {type(error).__name__}: {error}"
     if isinstance(error, BuildError):
-        reason, message = error.reason, error.message
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Failure(reason=error.reason, message=error.message, stage=stage, rank=rank).replace(
+            **({} if error.retryable is None else {"retryable": error.retryable})
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         reason, message = Reason.STORAGE_FULL, f"spec.workspace: {error}. Enlarge the volume or delete old artifacts."
     elif isinstance(error, MemoryError):
         reason, message = Reason.HOST_OUT_OF_MEMORY, f"{stage} ran out of host memory. Raise the pod's memory limit."

@@ -43,7 +43,7 @@ def run_locally(build: EngineBuild, workspace: Path, volumes: Mapping[str, Path]
         report, job = prepare(request, show)
         if job:
             report = drive(job, Launcher(job.spec.ranks), show)
-    RunFolder(request).write_report(report)
+    report = RunFolder(request).write_report(report).without_details()
     return build.replace(status=_status(report, build.metadata.generation, started))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from enginebuild_api.job import JOB_NAME, Job, StageResult
 from enginebuild_api.report import Failure, Report
 from enginebuild_api.request import BuildRequest
+from enginebuild_builder.failures import known_secrets
 from enginebuild_builder.files import write_atomically
 
 
@@ -37,7 +38,8 @@ class RunFolder:
         return Failure.model_validate_json(paths[0].read_bytes()) if paths else None
 
     def write_report(self, report: Report) -> Report:
-        """Stores the whole report, and returns it with a pointer to that file."""
+        """Stores the whole report, and returns it with a pointer to that file. Every report leaves through here."""
+        report = report.redacted(known_secrets())
         try:
             self._write("report.json", report.model_dump_json(indent=2, exclude_none=True))
         except OSError:  # The report may be about that very fault, and must still be heard.

@@ -21,7 +21,7 @@ def test_any_report_fits_a_termination_message_and_keeps_its_verdict(message, wa
     report = Report(
         run_id="r",
         outcome="Failed",
-        failure=Failure(reason=Reason.VALIDATION_FAILED, message="start " + message),
+        failure=Failure(reason=Reason.VALIDATION_FAILED, message="start " + message, evidence=model, remedy=model),
         resolved=Resolved(model=model, key="k"),
         warnings=warnings,
         validation=ValidationResult(result="Failed", checks=checks),
@@ -68,3 +68,24 @@ def test_a_request_carries_any_text_past_the_kubelets_expansion(text):
     value = BuildRequest(run_id="r", spec=spec, workspace_uri="pvc://w").as_env_value()
     assert "$" not in value
     assert json.loads(value)["spec"]["model"]["huggingFace"]["revision"] == f"$(HOME)\\${text}"
+
+
+@pytest.mark.parametrize(
+    ("fields", "retryable"),
+    [
+        ({"reason": "CommunicationFailed"}, True),
+        ({"reason": "CommunicationFailed", "retryable": False}, False),
+        ({"reason": "SourceNotFound"}, False),
+        ({"reason": "SourceNotFound", "retryable": True}, True),
+    ],
+)
+def test_a_failure_is_as_retryable_as_its_reason_unless_it_says_otherwise(fields, retryable):
+    text = json.dumps({"runId": "r", "outcome": "Failed", "failure": fields | {"message": "m"}})
+    assert decode_report(decode_report(text).encode()).failure.retryable is retryable
+
+
+def test_details_stay_out_of_the_termination_message():
+    validation = ValidationResult(result="Passed", details={"samples": [{"prompt": "a", "output": "b"}]})
+    report = Report(run_id="r", outcome="Built", validation=validation)
+    assert report.dump()["validation"]["details"]["samples"]
+    assert "details" not in report.encode()

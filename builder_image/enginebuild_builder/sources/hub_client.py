@@ -135,6 +135,7 @@ class HubClient:
         return BuildError(
             Reason.SOURCE_NOT_FOUND,
             f"{self.field}: cannot download from {self._host}: {cause}. Check the mirror, proxy and CA settings.",
+            retryable="CERTIFICATE_VERIFY_FAILED" not in cause,
         )
 
     def _not_a_hub(self) -> BuildError:
