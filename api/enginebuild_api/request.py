@@ -30,6 +30,8 @@ class BuildRequest(Record):
     version: Literal[1] = 1
     # Unique to an attempt, and safe as a file name.
     run_id: str
+    # None outside a cluster.
+    namespace: str | None = None
     # With the chart's defaults filled in.
     spec: EngineBuildSpec
     workspace: str = WORKSPACE_MOUNT

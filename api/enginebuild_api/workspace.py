@@ -7,3 +7,6 @@ TIMING_CACHES = "timing"
 STAGING = "staging"
 ARTIFACTS = "artifacts"
 RUNS = "runs"
+
+# Names the namespace whose resources use the workspace, so that pruning asks them first.
+NAMESPACE_FILE = "namespace"

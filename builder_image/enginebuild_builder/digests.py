@@ -58,6 +58,9 @@ class Digests:
         """For a file that was hashed as we wrote it."""
         self._write(self._note(path.stat()), digest)
 
+    def forget(self, path: Path) -> None:
+        self._note(path.lstat()).unlink(missing_ok=True)
+
     def _note(self, status: os.stat_result) -> Path:
         return self._folder / key_of([status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
 

@@ -14,6 +14,17 @@ def lock_of(workspace: Path, name: str) -> BaseFileLock:
     return FileLock(workspace / LOCKS_FOLDER / f"{name}.lock")
 
 
+def is_held(workspace: Path, name: str) -> bool:
+    lock = lock_of(workspace, name)
+    if not Path(lock.lock_file).exists():
+        return False
+    try:
+        with lock.acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
 @contextmanager
 def holding(workspace: Path, name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     lock = lock_of(workspace, name)

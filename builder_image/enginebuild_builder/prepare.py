@@ -12,8 +12,10 @@ from enginebuild_api.request import SOURCES_FOLDER, BuildRequest, known_before_p
 from enginebuild_api.resolve import resolve_job
 from enginebuild_api.results import Metrics, Progress
 from enginebuild_api.spec import MODEL
+from enginebuild_api.workspace import NAMESPACE_FILE
 from enginebuild_builder.data.draw import draw_rows
 from enginebuild_builder.failures import failure_of
+from enginebuild_builder.files import write_atomically
 from enginebuild_builder.inputs import open_inputs
 from enginebuild_builder.inputs.base import Input
 from enginebuild_builder.progress import Show
@@ -72,6 +74,8 @@ def _open_workspace(request: BuildRequest) -> None:
     try:
         Path(request.workspace, SOURCES_FOLDER).mkdir(parents=True, exist_ok=True)
         Path(request.run_dir).mkdir(parents=True, exist_ok=True)
+        if request.namespace:
+            write_atomically(Path(request.workspace, NAMESPACE_FILE), request.namespace, sync=False)
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise BuildError(
             Reason.INVALID_SPEC,

@@ -24,7 +24,7 @@ def planned_manifests(build: EngineBuild, settings: Settings) -> list[Manifest]:
 
 def prepare_job(build: EngineBuild, attempt: Attempt, settings: Settings) -> Manifest:
     assert attempt.inputs
-    request = build_request(build.spec, attempt.run_id, attempt.inputs)
+    request = build_request(build.spec, attempt.run_id, attempt.inputs).replace(namespace=build.metadata.namespace)
     pod = prepare_pod(request, attempt.inputs.prepare_image, settings) | {"restartPolicy": "Never"}
     return {
         "apiVersion": "batch/v1",

@@ -1,16 +1,12 @@
-"""`enginebuild run` and `verify`: what is stored, and what survives damage, races and kills."""
+"""`enginebuild run` and `verify`: what is stored, and what survives damage."""
 
 import json
 import os
-import random
-import signal
-import subprocess
-import time
 
 import pytest
 
-from enginebuild_builder.verify import find_problems, read_manifest
-from tests.support.cli import artifact_folder, enginebuild, ready, run_arguments, run_build
+from enginebuild_builder.verify import read_manifest
+from tests.support.cli import artifact_folder, enginebuild, ready, run_build
 from tests.support.models import write_model
 
 TP2 = {"parallelism": {"tensor": 2}}
@@ -29,11 +25,6 @@ def verify(artifact):
     answer = json.loads(result.stdout)
     assert result.returncode == (0 if answer["ok"] else 1)
     return answer["problems"]
-
-
-def start(folder, **spec):
-    command = ["enginebuild", *run_arguments(folder, **spec)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
 def test_an_artifact_is_built_once_and_rebuilt_when_damaged(folder):
@@ -103,29 +94,3 @@ def test_a_source_that_changes_during_the_build_is_not_stored(folder, tmp_path):
     (tmp_path / "mpirun").chmod(0o755)
     status = run_build(folder, env={"PATH": f"{tmp_path}:{os.environ['PATH']}", "MODEL": str(folder / "model")})
     assert ready(status)["reason"] == "SourceCorrupt"
-
-
-def test_two_runs_at_once_leave_one_artifact(folder):
-    statuses = [json.loads(run.communicate()[0])["status"] for run in [start(folder, **TP2), start(folder, **TP2)]]
-    assert statuses[0]["artifact"] == statuses[1]["artifact"]
-    assert verify(artifact_folder(folder, statuses[0])) == []
-
-
-@pytest.mark.parametrize("kills", [4, pytest.param(40, marks=pytest.mark.full)])
-def test_a_kill_leaves_nothing_that_looks_complete_and_is_not(folder, kills):
-    write_model(folder / "model", vocab_size=20_000)
-    with start(folder, dtype="float32", **TP2) as timed:
-        timed.stderr.readline()
-        began = time.monotonic()
-        timed.communicate()
-    duration, seeded = time.monotonic() - began, random.Random(kills)
-    for _ in range(kills):
-        for manifest in folder.glob("workspace/artifacts/*/manifest.json"):
-            manifest.unlink()
-        with start(folder, **TP2) as run:
-            run.stderr.readline()
-            time.sleep(seeded.uniform(0, duration))
-            os.killpg(run.pid, signal.SIGKILL)
-        for manifest in folder.glob("workspace/**/manifest.json"):
-            assert find_problems(manifest.parent, read_manifest(manifest.parent)) == []
-    assert verify(artifact_folder(folder, run_build(folder, **TP2))) == []

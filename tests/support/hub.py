@@ -1,5 +1,7 @@
 """A small server that answers as the Hugging Face Hub does, for the folders that a test gives it.
 
+A data set's name starts with datasets/.
+
 Also a program: `python -m tests.support.hub HOST PORT REPO=FOLDER... [--token TOKEN]`.
 """
 
@@ -36,9 +38,10 @@ class Hub(ThreadingHTTPServer):
 
     def tree(self, repo):
         entries = []
-        for path in sorted(self.repos[repo].iterdir()):
+        for path in sorted(self.repos[repo].glob("**/*" if repo.startswith("datasets/") else "*")):
+            name = path.relative_to(self.repos[repo]).as_posix()
             data = path.read_bytes() if path.is_file() else b""
-            entry = {"type": "file" if path.is_file() else "directory", "path": path.name, "size": len(data)}
+            entry = {"type": "file" if path.is_file() else "directory", "path": name, "size": len(data)}
             entry["oid"] = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
             if path.suffix in (".safetensors", ".bin"):
                 entry["lfs"] = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data)}
@@ -54,7 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
         hub, url = self.server, urlsplit(self.path)
         if hub.statuses:
             return self._send(hub.statuses.pop(0))
-        match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)(?:/(.+))?", url.path)
+        path = re.sub(r"^/api(/models)?", "", url.path)
+        match = re.fullmatch(r"/((?:datasets/)?[^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)(?:/(.+))?", path)
         repo, action, revision, name = (unquote(part or "") for part in match.groups()) if match else [""] * 4
         if repo not in hub.repos:
             return self._send(401, headers={"X-Error-Message": "Invalid username or password."})
