@@ -8,9 +8,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from enginebuild_api.architectures import NATIVE_FAMILIES
 from enginebuild_api.base import Record
 from enginebuild_api.results import Resolved
-from enginebuild_api.shape import NATIVE_FAMILIES
 from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, EngineBuildSpec, Output
 
 # Raise this when a fix changes the files that the same inputs give.

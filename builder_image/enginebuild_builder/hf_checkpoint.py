@@ -71,6 +71,9 @@ def check_checkpoint(folder: Path, shape: ModelShape) -> None:
 def check_tensors(tensors: dict[str, StoredTensor], shape: ModelShape) -> None:
     if shape.quantized_with:
         raise _already_quantized(f"config.json says that the model is already quantized ({shape.quantized_with})")
+    if shape.family is None:
+        # Only the library that loads this architecture knows its tensors' names. The headers have been read.
+        return
     for name, expected in expected_tensors(shape):
         tensor = tensors.get(name)
         if tensor is None:

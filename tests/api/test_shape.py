@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from enginebuild_api.parameters import count_parameters
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.shape import ModelShape, read_shape
 from tests.support.models import FAMILIES, LLAMA3_ROPE, model_config
+from tests.support.preflight import MODELS
 
 
 def shape_of(family="llama", without=(), **overrides):
@@ -26,6 +28,11 @@ def test_both_spellings_of_rope_mean_the_same(scaling):
     old = shape_of(rope_theta=123456, rope_scaling=scaling)
     assert old == shape_of(rope_parameters={"rope_theta": 123456.0, **(scaling or {"rope_type": "default"})})
     assert (old.rope_base, old.rope_scaling) == (123456, scaling)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_parameters_of_popular_models(name):
+    assert count_parameters(read_shape(MODELS[name]["config"])).total == MODELS[name]["parameters"]
 
 
 def test_yarn_is_spelled_out():
@@ -64,11 +71,8 @@ def test_sliding_window(family, overrides, window):
 @pytest.mark.parametrize(
     ("overrides", "reason", "named"),
     [
-        ({"architectures": ["GPT2LMHeadModel"]}, Reason.UNSUPPORTED_MODEL, "GPT2LMHeadModel"),
+        ({"architectures": ["MambaForCausalLM"], "num_attention_heads": None}, Reason.UNSUPPORTED_MODEL, "Mamba"),
         ({"architectures": None}, Reason.UNSUPPORTED_MODEL, "no architecture"),
-        ({"rope_scaling": {"type": "longrope"}}, Reason.UNSUPPORTED_MODEL, "longrope"),
-        ({"partial_rotary_factor": 0.5}, Reason.UNSUPPORTED_MODEL, "partial_rotary_factor"),
-        ({"family": "qwen2", "use_sliding_window": True, "max_window_layers": 2}, Reason.UNSUPPORTED_MODEL, "window"),
         ({"without": ["hidden_size"]}, Reason.SOURCE_CORRUPT, "hidden_size"),
         ({"num_hidden_layers": 10**9}, Reason.SOURCE_CORRUPT, "num_hidden_layers"),
         ({"num_key_value_heads": 3}, Reason.SOURCE_CORRUPT, "num_key_value_heads"),

@@ -1,20 +1,93 @@
-"""What a preflight rule says."""
+"""How a rule is declared, and what it says.
 
-from typing import Literal
+A module of rules declares each as a constant, and has a function that yields their findings:
 
-from pydantic import Field
+    BEAMS = Rule("beams", "spec.limits.maxBeamWidth", "certain", "Lookahead decoding runs with one beam.")
+    yield BEAMS.finding(f"{beams} beams are too many.", fixes=[setting("limits.maxBeamWidth", 1)])
+
+That function is listed in this package's __init__.py, and the rule then appears in docs/preflight.md.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field, SkipValidation
 
 from enginebuild_api.base import Record
 from enginebuild_api.reasons import Reason
 
+# certain: read in the library's source, or arithmetic. reported: seen to fail in a public report.
+# inferred: likely to fail. advice: it builds, but perhaps not as was meant. The last two only warn.
+Grade = Literal["certain", "reported", "inferred", "advice"]
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A change that may clear a finding: a sentence, and the same as a JSON merge patch of the spec."""
+
+    text: str
+    patch: dict[str, Any]
+
+
+def setting(path: str, value: object) -> Fix:
+    """The fix that sets one field, such as limits.maxBeamWidth. None removes it."""
+    patch: Any = value
+    for name in reversed(path.split(".")):
+        patch = {name: patch}
+    shown = str(value).lower() if isinstance(value, bool) else value
+    return Fix(f"Remove {path}." if value is None else f"Set {path} to {shown}.", patch)
+
 
 class Finding(Record):
     rule: str
-    severity: Literal["error", "warning"] = "error"
+    severity: Severity = "error"
     field: str
     message: str
     suggestion: str
     reason: Reason = Field(Reason.INVALID_SPEC, exclude=True)
+    # Candidates, best first. They are tried lazily, and the first that passes becomes the suggestion.
+    fixes: SkipValidation[Iterable[Fix]] = Field((), exclude=True, repr=False)
+    # The suggestion as a merge patch of the spec. None where no change to the spec helps.
+    patch: dict[str, Any] | None = Field(None, exclude=True)
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message} {self.suggestion}"
+
+
+RULES: dict[str, "Rule"] = {}
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    field: str
+    grade: Grade
+    # One line for the docs' table: what must hold.
+    description: str
+    reason: Reason = Reason.INVALID_SPEC
+    # False where our own stages could not go on, or Ready would mean nothing.
+    waivable: bool = True
+
+    def __post_init__(self) -> None:
+        assert self.id not in RULES, f"two rules are named {self.id}"
+        RULES[self.id] = self
+
+    @property
+    def severity(self) -> Severity:
+        return "error" if self.grade in ("certain", "reported") else "warning"
+
+    def finding(
+        self, message: str, suggestion: str = "", *, fixes: Iterable[Fix] = (), field: str = "", warn: bool = False
+    ) -> Finding:
+        """`suggestion` stands where no fix passes. `warn` is for a case that the rule's evidence does not cover."""
+        return Finding(
+            rule=self.id,
+            severity="warning" if warn else self.severity,
+            field=field or self.field,
+            message=message,
+            suggestion=suggestion,
+            reason=self.reason,
+            fixes=fixes,
+        )

@@ -4,8 +4,8 @@ import math
 
 import torch
 
+from enginebuild_api.architectures import NATIVE_FAMILIES
 from enginebuild_api.job import Job
-from enginebuild_api.shape import NATIVE_FAMILIES
 from enginebuild_builder.runtime.checkpoint import CheckpointConfig
 from enginebuild_builder.runtime.rope import Rope
 
