@@ -15,7 +15,15 @@ from hack.cluster.shell import CACHE, ROOT, ClusterError, run, say
 
 SUITE = "bookworm"
 BASE = f"localhost/enginebuild-base:{SUITE}"
-BUILDAH = ("buildah", f"--root={CACHE}/buildah", f"--runroot={CACHE}/buildah-run", "--storage-driver=overlay")
+# The program's mounts end with it, even if it is killed.
+PRIVATE_MOUNTS = ("unshare", "--mount")
+BUILDAH = (
+    *PRIVATE_MOUNTS,
+    "buildah",
+    f"--root={CACHE}/buildah",
+    f"--runroot={CACHE}/buildah-run",
+    "--storage-driver=overlay",
+)
 
 
 @dataclass(frozen=True)
@@ -56,21 +64,21 @@ CPU_BUILDER = Image(
 def ensure_base() -> None:
     """A Debian made by debootstrap, so that no public registry is needed. It is also every pod's sandbox."""
     tools.install_host_programs()
+    CACHE.mkdir(parents=True, exist_ok=True)
     if BASE in run(*BUILDAH, "images", "--format={{.Name}}:{{.Tag}}").split():
         return
     say("building the base image with debootstrap")
-    container = run(*BUILDAH, "from", "scratch").strip()
-    try:
-        folder = Path(run(*BUILDAH, "mount", container).strip())
-        # Its mounts end with the namespace, even if it is killed.
-        run("unshare", "--mount", "debootstrap", "--variant=minbase", SUITE, folder)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        folder = Path(scratch, "debian")
+        run(*PRIVATE_MOUNTS, "debootstrap", "--variant=minbase", SUITE, folder)
         for unneeded in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale"):
             shutil.rmtree(folder / unneeded)
         shutil.copy(tools.conda_prefix("cluster") / "bin/micromamba", folder / "usr/bin")
-        run(*BUILDAH, "config", '--cmd=["/bin/sleep", "infinity"]', container)
-        run(*BUILDAH, "commit", container, BASE)
-    finally:
-        run(*BUILDAH, "rm", container)
+        run("tar", "--create", f"--file={folder}.tar", f"--directory={folder}", ".")
+        container = run(*BUILDAH, "from", "scratch").strip()
+        run(*BUILDAH, "add", container, f"{folder}.tar", "/")
+    run(*BUILDAH, "config", '--cmd=["/bin/sleep", "infinity"]', container)
+    run(*BUILDAH, "commit", "--rm", container, BASE)
 
 
 def _build_arguments(image: Image, tag: str) -> list[str]:
@@ -81,6 +89,8 @@ def _build_arguments(image: Image, tag: str) -> list[str]:
 
 def _build_with_buildah(image: Image) -> str:
     ensure_base()
+    # Earlier builds leave working containers behind.
+    run(*BUILDAH, "rm", "--all")
     tag = f"localhost/{image.name}"
     run(
         *BUILDAH,
