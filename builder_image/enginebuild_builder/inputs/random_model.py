@@ -1,0 +1,51 @@
+"""`model.config`: a Hugging Face folder that prepare writes itself, with seeded random weights."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from enginebuild_api.job import Fetched
+from enginebuild_api.keys import files_digest, key_of
+from enginebuild_api.request import SOURCES_FOLDER, BuildRequest
+from enginebuild_api.resolve import resolve_dtype
+from enginebuild_api.shape import ModelShape
+from enginebuild_builder.convert.config import CONFIG_NAME
+from enginebuild_builder.files import sha256_of, write_atomically
+from enginebuild_builder.hf_checkpoint import SINGLE_NAME
+from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
+from enginebuild_builder.inputs.random_weights import RECIPE, write_random_weights
+from enginebuild_builder.progress import Show
+
+RECIPE_NAME = "random_weights.json"
+
+
+class RandomModel:
+    """Its digest covers the recipe in place of the weights, so a cache hit never writes them."""
+
+    def __init__(self, request: BuildRequest, config: Mapping[str, Any], shape: ModelShape, show: Show) -> None:
+        self._request, self._config, self._shape, self._show = request, config, shape, show
+        self._dtype = resolve_dtype(request.spec, shape)
+
+    def describe(self) -> Fetched:
+        # transformers picks its class by model_type, and there is no code beside this config for auto_map to name.
+        config = {"model_type": self._shape.family, **self._config, "torch_dtype": self._dtype, "dtype": self._dtype}
+        config.pop("auto_map", None)
+        files = {CONFIG_NAME: config, **tokenizer_files(self._shape.vocab_size)}
+        if not self._request.spec.weightless:
+            files[RECIPE_NAME] = RECIPE
+        self._folder = Path(self._request.workspace, SOURCES_FOLDER, key_of(files))
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.touch()  # Pruning goes by this time.
+        for name, content in files.items():
+            write_atomically(self._folder / name, json.dumps(content, sort_keys=True))
+        digest = files_digest({name: sha256_of(self._folder / name) for name in files})
+        return Fetched(folder=str(self._folder), files=sorted(files), digest=digest)
+
+    def fetch(self) -> None:
+        weights = self._folder / SINGLE_NAME
+        with FileLock(self._folder / ".lock"):
+            if not self._request.spec.weightless and not weights.exists():
+                write_random_weights(weights, self._shape, self._dtype, self._show)

@@ -1,0 +1,85 @@
+"""Writes seeded random weights on every core, in memory that does not grow with the model."""
+
+import math
+import shutil
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import accumulate
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.shape import ModelShape
+from enginebuild_api.spec import Dtype
+from enginebuild_builder.files import fsync
+from enginebuild_builder.hf_checkpoint import expected_tensors
+from enginebuild_builder.mpirun import usable_cores
+from enginebuild_builder.progress import ByteCounter, Show
+from enginebuild_builder.safetensors_file import encode_header
+
+# Part of the source's digest. Raise the revision when the same seed gives other weights.
+RECIPE = {"revision": 1, "seed": 0}
+
+_LEVELS = 1 << 16
+_BLOCK_VALUES = 1 << 17
+
+
+def write_random_weights(path: Path, shape: ModelShape, dtype: Dtype, show: Show) -> None:
+    """The file appears only once it is whole."""
+    tensors, target = dict(expected_tensors(shape)), np.dtype(dtype)
+    header = encode_header((name, target, size) for name, size in tensors.items())
+    offsets = list(accumulate((math.prod(size) * target.itemsize for size in tensors.values()), initial=len(header)))
+    total, part = offsets.pop(), path.with_name(f".{path.name}.part")
+    part.write_bytes(header)
+    if total > (free := shutil.disk_usage(path.parent).free):
+        message = f"spec.workspace: the random weights take {total:,} bytes, and {free:,} are free. Make room."
+        raise BuildError(Reason.STORAGE_FULL, message)
+    counter = ByteCounter(show, "prepare", "Writing random weights", total - len(header))
+
+    def write(name: str, offset: int) -> None:
+        levels, count = _levels(*_distribution(name, tensors[name], shape), target), math.prod(tensors[name])
+        # numpy keeps a bit generator's raw stream the same in every release, which it does not do for distributions.
+        bits = np.random.PCG64([RECIPE["seed"], zlib.crc32(name.encode())])
+        with part.open("r+b") as file:
+            file.seek(offset)
+            for start in range(0, count, _BLOCK_VALUES):
+                size = min(_BLOCK_VALUES, count - start)
+                picks = bits.random_raw(-(-size // 4)).view(np.uint16)[:size]
+                counter.add(file.write(levels.take(picks, mode="wrap").data))
+
+    try:
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            list(pool.map(write, tensors, offsets))
+        fsync(part)
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)
+    fsync(path.parent)
+
+
+def _distribution(name: str, size: tuple[int, ...], shape: ModelShape) -> tuple[float, float]:
+    """Mean and deviation. They keep activations near 1 at any depth, so that nothing overflows in float16."""
+    if len(size) == 1:
+        return (0.0 if name.endswith(".bias") else 1.0), 0.02
+    module = name.split(".")[-2]
+    if "embed" in module and not shape.tied_embeddings:
+        return 0.0, 1.0
+    adds_to_residual = module in ("o_proj", "down_proj", "wo", "w2")
+    return 0.0, (size[1] * (2 * shape.layers if adds_to_residual else 1)) ** -0.5
+
+
+@cache
+def _levels(mean: float, deviation: float, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Equally likely values of a normal distribution, as bit patterns. Looking one up is quicker than drawing it."""
+    return (mean + deviation * _standard_levels()).astype(np.float32).astype(dtype).view(f"u{dtype.itemsize}")
+
+
+@cache
+def _standard_levels() -> NDArray[np.float64]:
+    normal = NormalDist()
+    return np.array([normal.inv_cdf((level + 0.5) / _LEVELS) for level in range(_LEVELS)])
