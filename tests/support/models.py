@@ -7,6 +7,8 @@ import ml_dtypes  # noqa: F401 (teaches numpy the name bfloat16)
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
+
 FAMILIES = {
     "llama": {"architectures": ["LlamaForCausalLM"]},
     "mistral": {"architectures": ["MistralForCausalLM"], "sliding_window": None},
@@ -19,7 +21,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
-END_OF_TEXT, END_OF_TEXT_ID = "<|endoftext|>", 256
+END_OF_TEXT_ID = 256
 
 
 def model_config(family="llama", *, dtype="bfloat16", **overrides):
@@ -118,23 +120,8 @@ def _write_weights(folder, config, seed, dtype, files):
 
 
 def _write_tokenizer(folder, vocab_size):
-    # Byte-level BPE spells each unprintable byte as a character from U+0100 on.
-    printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
-    substitutes = iter(range(256, 512))
-    tokens = [chr(byte if byte in printable else next(substitutes)) for byte in range(256)]
-    tokens += [END_OF_TEXT, *(f"<{number}>" for number in range(END_OF_TEXT_ID + 1, vocab_size))]
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    tokenizer = {
-        "version": "1.0",
-        "added_tokens": [{"id": END_OF_TEXT_ID, "content": END_OF_TEXT, "special": True, **flags}],
-        "pre_tokenizer": byte_level,
-        "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": {token: number for number, token in enumerate(tokens)}, "merges": []},
-    }
-    _write_json(folder / "tokenizer.json", tokenizer)
-    special = dict.fromkeys(("bos_token", "eos_token", "unk_token"), END_OF_TEXT)
-    _write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast", **special})
+    for name, content in tokenizer_files(vocab_size).items():
+        _write_json(folder / name, content)
 
 
 def _write_json(path, value):

@@ -12,7 +12,6 @@ def check_features(spec: EngineBuildSpec) -> Iterator[Finding]:
     other_source = "Use huggingFace or volume."
     missing = [
         (spec.model.s3, "spec.model.s3", "read models from S3", other_source),
-        (spec.model.config is not None, "spec.model.config", "build from a config alone", other_source),
         (spec.quantization.enabled, "spec.quantization", "quantize", "Set format and kvCache to none."),
         (
             spec.output is Output.PYTORCH_CHECKPOINT,

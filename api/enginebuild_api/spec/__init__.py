@@ -65,6 +65,12 @@ class EngineBuildSpec(Input):
         return min(self.gpu.count or world, world) if self.output is Output.TENSORRT_ENGINE else world
 
     @property
+    def weightless(self) -> bool:
+        """trtllm-build makes up the weights itself. Any other build from model.config has them written by prepare."""
+        is_engine = self.output is Output.TENSORRT_ENGINE
+        return is_engine and self.model.config is not None and not self.quantization.enabled
+
+    @property
     def gpus(self) -> int:
         return self.ranks if self.gpu.product or self.output is Output.TENSORRT_ENGINE else 0
 

@@ -11,6 +11,7 @@ from enginebuild_api.spec import MODEL
 from enginebuild_builder.convert.config import CONFIG_NAME
 from enginebuild_builder.hf_checkpoint import check_checkpoint, index_file, weight_files
 from enginebuild_builder.inputs.base import Input, SourceFiles
+from enginebuild_builder.inputs.random_model import RandomModel
 from enginebuild_builder.sources import Sources
 from enginebuild_builder.sources.base import OpenSource
 
@@ -35,6 +36,9 @@ def is_companion(name: str) -> bool:
 
 
 def open_model(sources: Sources) -> tuple[ModelShape, Input]:
+    if (config := sources.request.spec.model.config) is not None:
+        shape = read_shape(config)
+        return shape, RandomModel(sources.request, config, shape, sources.show)
     source = sources.open(MODEL)
     shape = read_shape(source.read_json(CONFIG_NAME))
     choose = partial(_needed_files, with_code=sources.request.spec.model.trust_remote_code)

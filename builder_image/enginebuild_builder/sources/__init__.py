@@ -15,7 +15,7 @@ class Sources:
     """Opens each of a request's sources once. Opening writes nothing."""
 
     def __init__(self, request: BuildRequest, show: Show) -> None:
-        self.request, self._show = request, show
+        self.request, self.show = request, show
         self._digests = Digests.for_request(request)
         self._downloads = Path(request.workspace, SOURCES_FOLDER)
         self.opened: dict[str, OpenSource] = {}
@@ -37,12 +37,12 @@ class Sources:
             from enginebuild_builder.sources.hub_client import HubClient
 
             client = HubClient(f"{field}.huggingFace", source.hugging_face, hub_token_env(field), is_data)
-            return HubFiles(client, self._downloads, self._digests, self._show)
+            return HubFiles(client, self._downloads, self._digests, self.show)
         if source.volume:
             claim = source.volume.claim_name
             if claim not in self.request.volumes:
                 message = f"{field}.volume.claimName: {claim} is not mounted. Pass --volume {claim}=DIR."
                 raise BuildError(Reason.SOURCE_NOT_FOUND, message)
             mount = self.request.volumes[claim]
-            return VolumeFiles(f"{field}.volume", source.volume, mount, self._digests, self._show, nested=is_data)
+            return VolumeFiles(f"{field}.volume", source.volume, mount, self._digests, self.show, nested=is_data)
         raise BuildError(Reason.INVALID_SPEC, f"{field}: this kind of source has no files. Use huggingFace or volume.")
