@@ -1,7 +1,8 @@
 """The files that a stage has written, and the record that lets a later attempt skip the stage."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -31,8 +32,18 @@ class StageOutput:
         self.folder.parent.touch()
         return result
 
-    def begin(self, keep: Sequence[FileEntry]) -> None:
-        """Leaves only what earlier stages wrote."""
+    @contextmanager
+    def writing(self, keep: Sequence[FileEntry]) -> Iterator[None]:
+        """Starts from what earlier stages wrote, and goes back to that on a failure, which may be a full disk."""
+        self._reset(keep)
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):
+                self._reset(keep)
+            raise
+
+    def _reset(self, keep: Sequence[FileEntry]) -> None:
         self._record.unlink(missing_ok=True)
         if not keep:
             shutil.rmtree(self.folder, ignore_errors=True)

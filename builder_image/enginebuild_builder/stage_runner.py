@@ -71,11 +71,11 @@ class StageRunner:
         if result := output.finished():
             self._show(Progress(stage=stage.name, message="Already done"))
         else:
-            output.begin(keep=earlier)
-            result = self._execute(stage)
-            if in_artifact and not earlier:
-                add_companions(self._job)
-            result = output.finish(result)
+            with output.writing(keep=earlier):
+                result = self._execute(stage)
+                if in_artifact and not earlier:
+                    add_companions(self._job)
+                result = output.finish(result)
         if in_artifact:
             self.files = result.files
         return result

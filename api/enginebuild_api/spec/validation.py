@@ -7,7 +7,6 @@ from pydantic import Field
 from enginebuild_api.base import Input
 from enginebuild_api.spec.sources import Dataset
 
-
 _MAX_TOKENS = 1 << 24
 
 
