@@ -1148,6 +1148,36 @@ spec:
                   modeloptVersion:
                     type: string
                     description: The version of ModelOpt that quantizes, where known.
+                  estimates:
+                    properties:
+                      weightsBytes:
+                        description: The largest rank's weights, after quantization.
+                        type: integer
+                      kvCacheBytes:
+                        type: integer
+                        description: A rank's KV cache for a full batch at the engine's limits.
+                      scratchBytes:
+                        type: integer
+                        description: A rank's activations in the engine's largest step.
+                      gpuBytes:
+                        type: integer
+                        description: The peak on one GPU.
+                      hostBytes:
+                        description: The peak of host memory in one pod, which the MPIJob's pods request.
+                        type: integer
+                      sharedMemoryBytes:
+                        description: The part of that in /dev/shm.
+                        type: integer
+                      diskBytes:
+                        description: Downloads, checkpoint and engines in the workspace.
+                        type: integer
+                    required:
+                    - weightsBytes
+                    - hostBytes
+                    - sharedMemoryBytes
+                    - diskBytes
+                    type: object
+                    description: What the build is expected to need.
                   checkpointKey:
                     type: string
                     description: Hash of all that determines the converted weights.
@@ -1200,6 +1230,23 @@ spec:
                         gpuProduct:
                           type: string
                           description: The GPU product or profile. Absent on CPU.
+                        profiledGpu:
+                          properties:
+                            product:
+                              description: The product label or profile name.
+                              type: string
+                            computeCapability:
+                              description: CUDA compute capability, such as 9.0.
+                              type: string
+                            memoryBytes:
+                              description: Memory of one GPU, or of one MIG instance.
+                              type: integer
+                          required:
+                          - product
+                          - computeCapability
+                          - memoryBytes
+                          type: object
+                          description: What the chart's GPU profile says that GPU is.
                         perNode:
                           type: integer
                           description: The most ranks in one pod.

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from enginebuild_api.adapters import AdapterShape
 from enginebuild_api.base import Record
+from enginebuild_api.gpus import GpuModel, look_up
 from enginebuild_api.shape import ModelShape
 
 
@@ -14,3 +15,8 @@ class Facts(Record):
     # Of the image that runs the stages. None when it is not known.
     tensorrt_llm_version: str | None = None
     modelopt_version: str | None = None
+    # What the chart says of the GPU that the spec names.
+    profiled_gpu: GpuModel | None = None
+
+    def gpu(self, product: str | None) -> GpuModel | None:
+        return self.profiled_gpu if self.profiled_gpu and self.profiled_gpu.product == product else look_up(product)

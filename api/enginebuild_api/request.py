@@ -10,6 +10,7 @@ from typing import Literal
 
 from enginebuild_api import workspace
 from enginebuild_api.base import Record
+from enginebuild_api.gpus import GpuModel
 from enginebuild_api.results import Resolved
 from enginebuild_api.spec import MODEL, EngineBuildSpec
 
@@ -41,6 +42,8 @@ class BuildRequest(Record):
     volumes: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     # Set when the stages run in another image than prepare does.
     stage_image: str | None = None
+    # Set when a GPU profile of the chart says what the GPU is.
+    profiled_gpu: GpuModel | None = None
 
     @property
     def run_path(self) -> str:

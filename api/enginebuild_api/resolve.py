@@ -6,6 +6,7 @@ from enginebuild_api import workspace
 from enginebuild_api.facts import Facts
 from enginebuild_api.job import Fetched, Job
 from enginebuild_api.keys import artifact_inputs, checkpoint_inputs, key_of
+from enginebuild_api.memory import estimate_memory
 from enginebuild_api.request import BuildRequest, known_before_prepare
 from enginebuild_api.results import Resolved
 from enginebuild_api.shape import ModelShape
@@ -27,6 +28,7 @@ def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Ma
         source_digest=digests[MODEL],
         architecture=shape.architecture,
         dtype=dtype,
+        estimates=None if shape.architecture == "DiT" else estimate_memory(spec, shape),
         limits=spec.limits.explicit(shape.max_positions) if spec.output is Output.TENSORRT_ENGINE else None,
     )
     resolved = resolved.replace(

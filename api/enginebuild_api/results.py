@@ -10,6 +10,16 @@ from enginebuild_api.spec import Dtype, Output
 from enginebuild_api.spec.limits import ExplicitLimits
 
 
+class MemoryEstimate(Record):
+    weights_bytes: int = Field(description="The largest rank's weights, after quantization.")
+    kv_cache_bytes: int | None = Field(None, description="A rank's KV cache for a full batch at the engine's limits.")
+    scratch_bytes: int | None = Field(None, description="A rank's activations in the engine's largest step.")
+    gpu_bytes: int | None = Field(None, description="The peak on one GPU.")
+    host_bytes: int = Field(description="The peak of host memory in one pod, which the MPIJob's pods request.")
+    shared_memory_bytes: int = Field(description="The part of that in /dev/shm.")
+    disk_bytes: int = Field(description="Downloads, checkpoint and engines in the workspace.")
+
+
 class Resolved(Record):
     """The operator fills `model` to `gpu_product` when an attempt starts, and prepare the rest."""
 
@@ -25,6 +35,7 @@ class Resolved(Record):
     image: str | None = Field(None, description="The MPIJob's image, by digest where a registry gave one.")
     tensorrt_llm_version: str | None = Field(None, description="The version of TensorRT-LLM in that image.")
     modelopt_version: str | None = Field(None, description="The version of ModelOpt that quantizes, where known.")
+    estimates: MemoryEstimate | None = Field(None, description="What the build is expected to need.")
     checkpoint_key: str | None = Field(None, description="Hash of all that determines the converted weights.")
     key: str | None = Field(None, description="Hash of all that determines the artifact's files.")
 

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from enginebuild_api.base import Record
+from enginebuild_api.gpus import GpuModel
 from enginebuild_api.results import Artifact, Metrics, Progress, Resolved, ValidationResult
 
 
@@ -26,6 +27,7 @@ class AttemptInputs(Record):
     prepare_image: str = Field(description="The image of the prepare Job.")
     stage_image: str = Field(description="The image asked for the MPIJob, before it is resolved to a digest.")
     gpu_product: str | None = Field(None, description="The GPU product or profile. Absent on CPU.")
+    profiled_gpu: GpuModel | None = Field(None, description="What the chart's GPU profile says that GPU is.")
     per_node: int | None = Field(None, description="The most ranks in one pod.")
 
 

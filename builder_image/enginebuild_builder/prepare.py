@@ -61,6 +61,7 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     _open_workspace(request)
     found, image_warnings = resolve_image(request)
     facts, inputs = open_inputs(sources)
+    facts = facts.replace(profiled_gpu=request.profiled_gpu)
     facts = facts.replace(tensorrt_llm_version=found.tensorrt_llm_version, modelopt_version=found.modelopt_version)
     warnings += [*image_warnings, *enforce(check_model(spec, facts))]
     rows, data_warnings = draw_rows(sources)

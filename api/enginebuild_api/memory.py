@@ -1,0 +1,145 @@
+"""Estimates of the memory and disk that a build needs. docs/preflight.md compares them with measured peaks."""
+
+import math
+
+from enginebuild_api.gpus import GIB
+from enginebuild_api.parameters import count_parameters
+from enginebuild_api.results import MemoryEstimate
+from enginebuild_api.shape import ModelShape
+from enginebuild_api.spec import EngineBuildSpec, Output
+
+MIB = 1 << 20
+DEFAULT_GROUP_SIZE = 128
+
+# Bytes for each weight of a linear layer. NVFP4 has a one-byte scale for every 16.
+_WEIGHT_BYTES = {
+    "fp8": 1,
+    "int8_sq": 1,
+    "int8_wo": 1,
+    "int4_wo": 0.5,
+    "int4_awq": 0.5,
+    "w4a8_awq": 0.5,
+    "nvfp4": 9 / 16,
+}
+
+# What a process holds before it touches a weight.
+_DRIVER = 100 * MIB
+_STREAMING_RANK = 90 * MIB
+_TORCH_RANK = 260 * MIB
+_TRANSFORMERS = 220 * MIB
+_CUDA_RANK = 2 * GIB
+_TENSORRT_RANK = 4 * GIB
+_CUDA_CONTEXT = 3 * GIB // 4
+_MPI_SEGMENT = 16 * MIB
+_NCCL_BUFFERS = 256 * MIB
+# The reference runtime keeps a float32 copy of a shard up to this size.
+_WIDENED_UP_TO = GIB
+
+
+def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
+    shards = shard_bytes(spec, shape)
+    weights, engine = max(shards), spec.output is Output.TENSORRT_ENGINE
+    request_cache = _request_cache_bytes(spec, shape) if engine else 0
+    scratch = _scratch_bytes(spec, shape) if engine else 0
+    gpu = max(weights + scratch + request_cache, calibration_bytes(spec, shape)) + _CUDA_CONTEXT
+    shared = spec.ranks_per_pod * (_MPI_SEGMENT + _NCCL_BUFFERS * (spec.gpus > 1))
+    return MemoryEstimate(
+        weights_bytes=weights,
+        kv_cache_bytes=request_cache * spec.limits.max_batch_size if engine else None,
+        scratch_bytes=scratch if engine else None,
+        gpu_bytes=gpu if spec.gpus else None,
+        host_bytes=_host_bytes(spec, shape, weights) + shared,
+        shared_memory_bytes=shared,
+        disk_bytes=source_bytes(shape) * (spec.model.volume is None) + sum(written_bytes(spec, shape)),
+    )
+
+
+def size_text(size: float) -> str:
+    return f"{size / GIB:,.1f} GiB" if size >= GIB else f"{math.ceil(size / MIB)} MiB"
+
+
+def source_bytes(shape: ModelShape) -> int:
+    return count_parameters(shape).total * (4 if shape.dtype == "float32" else 2)
+
+
+def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
+    """The quantized weights of one rank in each pipeline stage. Modules that are left unquantized only add to it."""
+    count, plain, quantization = count_parameters(shape), _dtype_bytes(spec), spec.quantization
+    linear = _WEIGHT_BYTES.get(quantization.format, plain)
+    if quantization.format.endswith("_awq"):
+        linear += 2 / (quantization.group_size or DEFAULT_GROUP_SIZE)
+    if spec.output is Output.PYTORCH_CHECKPOINT:
+        return [int(count.linear * linear + (count.total - count.linear) * plain)]
+    layout = spec.parallelism.layout
+    split = (count.query_and_output + count.mlp) / layout.tensor
+    split += count.key_and_value / min(layout.tensor, shape.kv_heads)
+    layer = (split * linear + count.small * plain) / shape.layers
+    table = count.embedding * plain / layout.tensor
+    # The output layer is stored apart from the embedding even where the two are tied.
+    return [
+        int(
+            layer * len(layout.layers_of(stage, shape.layers)) + table * ((stage == 0) + (stage == layout.pipeline - 1))
+        )
+        for stage in range(layout.pipeline)
+    ]
+
+
+def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
+    """The checkpoint, and the engines. Context-parallel ranks share a shard, but each has an engine."""
+    layout = spec.parallelism.layout
+    checkpoint = sum(shard_bytes(spec, shape)) * (1 if spec.output is Output.PYTORCH_CHECKPOINT else layout.tensor)
+    return checkpoint, checkpoint * layout.context * (spec.output is Output.TENSORRT_ENGINE)
+
+
+def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    """Each rank that quantizes loads the whole model, and works on one matrix at a time in float32."""
+    if not spec.quantization.enabled:
+        return 0
+    return count_parameters(shape).total * _dtype_bytes(spec) + 3 * 4 * shape.hidden_size * shape.intermediate_size
+
+
+def _dtype_bytes(spec: EngineBuildSpec) -> int:
+    return 4 if spec.dtype == "float32" else 2
+
+
+def _request_cache_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    """One rank's KV cache for one request of the greatest length."""
+    if spec.build.kv_cache == "disabled":
+        return 0
+    layout, limits = spec.parallelism.layout, spec.limits.explicit(shape.max_positions)
+    window = None if shape.mixed_windows else shape.sliding_window
+    tokens = min(limits.max_seq_len, window or limits.max_seq_len) * limits.max_beam_width
+    values = shape.latent_kv_size or 2 * shape.head_size * math.ceil(shape.kv_heads / (layout.tensor * layout.context))
+    size = _dtype_bytes(spec) if spec.quantization.kv_cache == "none" else 1
+    return tokens * values * size * len(layout.layers_of(0, shape.layers))
+
+
+def _scratch_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    """The activations of the largest step, for which TensorRT also needs room while it times kernels."""
+    build, tensor, size = spec.build, spec.parallelism.tensor, _dtype_bytes(spec)
+    limits = spec.limits.explicit(shape.max_positions)
+    tokens = limits.max_num_tokens if build.packs_input else limits.max_batch_size * limits.max_input_len
+    width = shape.experts_per_token * shape.expert_size or shape.intermediate_size
+    scratch = tokens * size * (4 * shape.hidden_size + 3 * width // tensor)
+    if not (build.has_attention_plugin and build.context_fmha.enabled) or spec.dtype == "float32":
+        # Unfused attention holds every score of a batch, in the model's type and in float32.
+        scratch += limits.max_batch_size * math.ceil(shape.heads / tensor) * limits.max_input_len**2 * (size + 4)
+    rows = tokens if build.logits.gather_context else limits.max_batch_size * limits.max_beam_width
+    return scratch + rows * shape.vocab_size * (size + 4)
+
+
+def _host_bytes(spec: EngineBuildSpec, shape: ModelShape, weights: int) -> int:
+    """The largest stage in the pod of rank 0. It counts the mapped files that a stage reads over and over."""
+    ranks, base = spec.ranks_per_pod, _CUDA_RANK if spec.gpus else _TORCH_RANK
+    stages = [ranks * _STREAMING_RANK]
+    if spec.quantization.enabled or not shape.family or spec.output is Output.PYTORCH_CHECKPOINT:
+        held = weights if spec.gpus else calibration_bytes(spec, shape) + weights
+        stages.append(ranks * (base + _TRANSFORMERS) + max(ranks * held, source_bytes(shape)))
+    if spec.output is Output.TENSORRT_ENGINE:
+        # TensorRT holds the network's weights and the serialized engine at once.
+        stages.append(ranks * (_TENSORRT_RANK + 2 * weights))
+    if not spec.validation.skip:
+        widened = 2 * weights if weights <= _WIDENED_UP_TO and not spec.gpus else 0
+        source = source_bytes(shape) + 4 * shape.vocab_size * shape.hidden_size
+        stages.append(ranks * base + _TRANSFORMERS + max(ranks * (weights + widened), source))
+    return _DRIVER + max(stages)
