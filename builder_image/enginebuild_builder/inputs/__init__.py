@@ -11,8 +11,9 @@ from enginebuild_builder.sources import Sources
 def open_inputs(sources: Sources) -> tuple[Facts, dict[str, Input]]:
     """The weights that the build reads, by field, and what their configs say. Reads only those configs."""
     shape, model = open_model(sources)
-    inputs, adapters = {MODEL: model}, []
+    inputs, adapters = {}, []
     for field in sources.request.spec.adapters():
-        adapter, inputs[field] = open_adapter(field, sources.open(field))
+        adapter, inputs[field] = open_adapter(field, sources.open(field), shape)
         adapters.append(adapter)
-    return Facts(shape=shape, adapters=adapters), inputs
+    # The model comes last, so that an adapter that does not fit it is found before the long download.
+    return Facts(shape=shape, adapters=adapters), inputs | {MODEL: model}

@@ -1,19 +1,31 @@
 """A LoRA adapter in PEFT's format."""
 
+from functools import partial
 from pathlib import Path
 
-from enginebuild_api.adapters import AdapterShape, read_adapter
+from enginebuild_api.adapters import CONFIG_NAME, WEIGHTS_NAME, AdapterShape, check_matrices, mismatch, read_adapter
 from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.shape import ModelShape
+from enginebuild_api.spec import MODEL
 from enginebuild_builder.inputs.base import Input, SourceFiles
-from enginebuild_builder.safetensors_file import read_header
+from enginebuild_builder.safetensors_file import FLOAT_TYPES, read_header
 from enginebuild_builder.sources.base import OpenSource
 
-CONFIG_NAME = "adapter_config.json"
-WEIGHTS_NAME = "adapter_model.safetensors"
+
+def open_adapter(field: str, source: OpenSource, model: ModelShape) -> tuple[AdapterShape, Input]:
+    adapter = read_adapter(field, source.read_json(CONFIG_NAME), model)
+    return adapter, SourceFiles(source, _files, partial(check_adapter, adapter=adapter, model=model))
 
 
-def open_adapter(field: str, source: OpenSource) -> tuple[AdapterShape, Input]:
-    return read_adapter(field, source.read_json(CONFIG_NAME)), SourceFiles(source, _files, _check)
+def check_adapter(folder: Path, adapter: AdapterShape, model: ModelShape) -> None:
+    """Raises a BuildError unless the folder's tensors fit the model. Reads only their header."""
+    try:
+        tensors = read_header(folder / WEIGHTS_NAME)
+    except BuildError as error:
+        raise BuildError(error.reason, error.message.replace(MODEL, adapter.field, 1)) from None
+    check_matrices(adapter, {name: tensor.shape for name, tensor in tensors.items()}, model)
+    if odd := sorted(name for name, tensor in tensors.items() if tensor.dtype not in FLOAT_TYPES):
+        raise mismatch(adapter.field, f"{odd[0]} is of type {tensors[odd[0]].dtype}. Save it in float16 or wider")
 
 
 def _files(source: OpenSource) -> list[str]:
@@ -21,7 +33,3 @@ def _files(source: OpenSource) -> list[str]:
         message = f"{source.field}: there is no {WEIGHTS_NAME}. Save the adapter with PEFT's save_pretrained()."
         raise BuildError(Reason.SOURCE_NOT_FOUND, message)
     return [CONFIG_NAME, WEIGHTS_NAME]
-
-
-def _check(folder: Path) -> None:
-    read_header(folder / WEIGHTS_NAME)

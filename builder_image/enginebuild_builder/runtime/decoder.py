@@ -11,6 +11,7 @@ from torch.nn import functional
 from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, layer_prefix
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.linear import Linear, Weights
+from enginebuild_builder.runtime.lora import Adapter, add_updates
 from enginebuild_builder.runtime.rope import rotate
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -34,6 +35,10 @@ class KVCache:
         self.layers[layer] = torch.cat([self.layers[layer], new]) if self.length else new
         return self.layers[layer]
 
+    def prefix(self, length: int) -> "KVCache":
+        """A cache of the first tokens, which shares their memory and grows on its own."""
+        return KVCache(length, {layer: seen[:length] for layer, seen in self.layers.items()})
+
 
 @dataclass(frozen=True)
 class Step:
@@ -47,14 +52,15 @@ class Step:
     shares: list[int]
     mine: range
     rope_table: Tensor
+    window: int | None
+    # The rows of `mine` that each adapter applies to.
+    adapters: list[tuple[slice, Adapter]]
 
 
 class DecoderLayer:
-    def __init__(
-        self, config: CheckpointConfig, weights: Weights, index: int, tensor: Group, window: int | None
-    ) -> None:
+    def __init__(self, config: CheckpointConfig, weights: Weights, index: int, tensor: Group) -> None:
         prefix = layer_prefix(index)
-        self._config, self._index, self._window = config, index, window
+        self._config, self._index, self._tensor = config, index, tensor
         self._activation = activation_of(config)
         self._input_norm = weights.tensors[f"{prefix}.input_layernorm.weight"]
         self._post_norm = weights.tensors[f"{prefix}.post_layernorm.weight"]
@@ -65,14 +71,22 @@ class DecoderLayer:
         self._proj = Linear(weights, f"{prefix}.mlp.proj", summed_over=tensor)
 
     def __call__(self, hidden: Tensor, step: Step) -> Tensor:
-        hidden = hidden + self._dense(self._attention(rms_norm(hidden, self._input_norm, self._config), step))
+        attended = self._attention(rms_norm(hidden, self._input_norm, self._config), step)
+        hidden = hidden + self._adapted(self._dense, "attention.dense", attended, step)
         normed = rms_norm(hidden, self._post_norm, self._config)
-        return hidden + self._proj(self._activation(self._fc(normed)) * self._gate(normed))
+        inner = self._activation(self._adapted(self._fc, "mlp.fc", normed, step))
+        inner = inner * self._adapted(self._gate, "mlp.gate", normed, step)
+        return hidden + self._adapted(self._proj, "mlp.proj", inner, step)
+
+    def _adapted(self, linear: Linear, module: str, inputs: Tensor, step: Step) -> Tensor:
+        return add_updates(linear(inputs), inputs, (self._index, module), step.adapters, self._tensor)
 
     def _attention(self, normed: Tensor, step: Step) -> Tensor:
         config = self._config
         heads, kv_heads = config.per_rank(config.num_attention_heads), config.per_rank(config.num_key_value_heads)
-        qkv = self._qkv(normed).unflatten(1, (heads + 2 * kv_heads, config.head_size))
+        qkv = self._adapted(self._qkv, "attention.qkv", normed, step).unflatten(
+            1, (heads + 2 * kv_heads, config.head_size)
+        )
         qkv[:, : heads + kv_heads] = rotate(qkv[:, : heads + kv_heads], step.rope_table)
         # Sharing keys and values, rather than trading tokens for heads, works for any number of heads.
         keys_values = step.context.concatenate(qkv[:, heads:].contiguous(), step.shares)
@@ -82,7 +96,7 @@ class DecoderLayer:
             start, stop = max(span.start, step.mine.start), min(span.stop, step.mine.stop)
             if start < stop:
                 rows = slice(start - step.mine.start, stop - step.mine.start)
-                output[rows] = _attend(qkv[rows, :heads], seen[: cache.length + stop - span.start], self._window)
+                output[rows] = _attend(qkv[rows, :heads], seen[: cache.length + stop - span.start], step.window)
         return output.flatten(1)
 
 

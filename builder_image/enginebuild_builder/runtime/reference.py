@@ -1,6 +1,7 @@
 """Runs a checkpoint's rank files in PyTorch, with tensor, pipeline and context parallelism across the MPI ranks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import torch
@@ -11,10 +12,24 @@ from enginebuild_builder.runtime.checkpoint import EMBEDDING, FINAL_NORM, HEAD, 
 from enginebuild_builder.runtime.decoder import DecoderLayer, KVCache, Step, rms_norm
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.linear import Linear, Weights
+from enginebuild_builder.runtime.lora import Adapter, load_adapter
 from enginebuild_builder.runtime.rope import Rope
-from enginebuild_builder.runtime.runner import Generation, Request
+from enginebuild_builder.runtime.runner import Generation, Request, Serving
+from enginebuild_builder.runtime.search import Search
 
-Batch = Sequence[Sequence[int]]
+# Attention's memory grows with a step's tokens times the sequence's, so a long prompt is always read in pieces.
+_LONGEST_CHUNK = 1024
+
+
+@dataclass(frozen=True)
+class _Feed:
+    """New tokens for one sequence."""
+
+    tokens: Sequence[int]
+    cache: KVCache
+    adapter: int | None
+    # How many of the last ones to return logits for. At least one.
+    scored: int = 1
 
 
 class ReferenceRunner:
@@ -27,53 +42,80 @@ class ReferenceRunner:
         world: Group,
         device: torch.device,
         window: int | None,
+        serving: Serving | None = None,
     ) -> None:
         layout = config.layout
         place = layout.place_of(world.rank)
         self._config, self._world, self._device, self._place = config, world, device, place
+        self._window, self._serving = window, serving or Serving()
+        self._adapters: dict[int, Adapter] = {}
+        # The last request's prompts, each with its adapter and window.
+        self._reusable: dict[tuple[object, ...], KVCache] = {}
         self._tensor = world.split(layout.rank_at(place._replace(tensor=0)))
         self._context = world.split(layout.shard_of(world.rank))
         self._rope = Rope(config.head_size, config.rotary_base, config.rotary_scaling, config.max_position_embeddings)
         self._weights = Weights(shard, config.torch_dtype, device)
         self._layers = [
-            DecoderLayer(config, self._weights, index, self._tensor, window)
+            DecoderLayer(config, self._weights, index, self._tensor)
             for index in range(len(layout.layers_of(place.pipeline, config.num_hidden_layers)))
         ]
 
     @torch.inference_mode()
     def generate(self, request: Request) -> list[Generation]:
-        caches = [KVCache() for _ in request.prompts]
-        batch, steps, chosen = request.prompts, [], []
-        for _ in range(request.new_tokens):
-            logits = self._forward(batch, caches, request.scored_positions)
-            batch = self._world.broadcast([[int(rows[-1].argmax())] for rows in logits])
-            steps.append(logits)
-            chosen.append(batch)
-        return [
-            Generation([batch[index][0] for batch in chosen], torch.cat(rows))
-            for index, rows in enumerate(zip(*steps, strict=True))
-        ]
+        search, window = Search(request), request.window or self._window
+        feeds, logits = self._read_prompts(request, window)
+        for remaining in reversed(range(request.new_tokens)):
+            moves = self._world.broadcast(search.advance(logits) if self._world.rank == 0 else None)
+            feeds = [
+                _Feed([token], feeds[parent].cache.prefix(feeds[parent].cache.length), feeds[parent].adapter)
+                for parent, token in moves
+            ]
+            if remaining:
+                logits = self._forward(feeds, window)
+        return search.generations() if self._world.rank == 0 else []
 
     def close(self) -> None:
-        del self._layers, self._weights
+        del self._layers, self._weights, self._adapters, self._reusable
         self._tensor.free()
         self._context.free()
 
-    def _forward(self, batch: Batch, caches: list[KVCache], scored: int) -> list[Tensor]:
-        """Appends tokens to each sequence. Rank 0 gets the logits of the last `scored` of them; the others nothing."""
+    def _read_prompts(self, request: Request, window: int | None) -> tuple[list[_Feed], list[Tensor]]:
+        """Fills each prompt's cache, a chunk at a time. Rank 0 also gets the logits of its scored positions."""
+        chunk = min(self._serving.chunk or _LONGEST_CHUNK, _LONGEST_CHUNK)
+        keys = [(request.adapter_of(index), window, *prompt) for index, prompt in enumerate(request.prompts)]
+        prompts = []
+        for index, (prompt, key) in enumerate(zip(request.prompts, keys, strict=True)):
+            scored = min(request.scored_positions, len(prompt))
+            cache = self._reusable[key].prefix(len(prompt) - scored) if key in self._reusable else KVCache()
+            prompts.append(_Feed(prompt, cache, request.adapter_of(index), scored))
+        rows: list[list[Tensor]] = [[] for _ in prompts]
+        while unread := {index: feed for index, feed in enumerate(prompts) if feed.cache.length < len(feed.tokens)}:
+            pieces = []
+            for feed in unread.values():
+                start, stop = feed.cache.length, min(feed.cache.length + chunk, len(feed.tokens))
+                scored = stop - max(start, len(feed.tokens) - feed.scored)
+                pieces.append(_Feed(feed.tokens[start:stop], feed.cache, feed.adapter, max(scored, 1)))
+            for index, logits in zip(unread, self._forward(pieces, window), strict=False):
+                rows[index].append(logits)
+        if self._serving.reuse:
+            self._reusable = {key: feed.cache for key, feed in zip(keys, prompts, strict=True)}
+        return prompts, [torch.cat(parts)[-feed.scored :] for parts, feed in zip(rows, prompts, strict=True) if parts]
+
+    def _forward(self, feeds: Sequence[_Feed], window: int | None) -> list[Tensor]:
+        """Appends tokens to each sequence. Rank 0 gets the logits of the scored ones; the others nothing."""
         config, layout, stage = self._config, self._config.layout, self._place.pipeline
-        step = self._step(batch, caches)
+        step = self._step(feeds, window)
         if stage == 0:
-            packed = [token for tokens in batch for token in tokens]
+            packed = [token for feed in feeds for token in feed.tokens]
             hidden = self._embed(packed[step.mine.start : step.mine.stop])
         else:
             hidden = self._world.receive((len(step.mine), config.hidden_size), self._peer(stage - 1)).to(self._device)
         for layer in self._layers:
             hidden = layer(hidden, step)
-        for cache, tokens in zip(caches, batch, strict=True):
-            cache.length += len(tokens)
+        for feed in feeds:
+            feed.cache.length += len(feed.tokens)
 
-        wanted = [span[-scored:] for span in step.spans]
+        wanted = [span[-feed.scored :] for span, feed in zip(step.spans, feeds, strict=True)]
         counts = [len(rows) for rows in wanted]
         speaker = layout.rank_at(Place(layout.pipeline - 1, 0, 0))
         if stage < layout.pipeline - 1:
@@ -90,23 +132,33 @@ class ReferenceRunner:
                 self._world.send(logits, 0)
         return []
 
-    def _step(self, batch: Batch, caches: list[KVCache]) -> Step:
-        ends = list(accumulate(map(len, batch), initial=0))
+    def _step(self, feeds: Sequence[_Feed], window: int | None) -> Step:
+        ends = list(accumulate((len(feed.tokens) for feed in feeds), initial=0))
+        spans = [range(*pair) for pair in pairwise(ends)]
         cuts = [ends[-1] * rank // self._context.size for rank in range(self._context.size + 1)]
         runs = [range(*pair) for pair in pairwise(cuts)]
         mine = runs[self._context.rank]
-        tables = [
-            self._rope.table(range(cache.length, cache.length + len(tokens)))
-            for cache, tokens in zip(caches, batch, strict=True)
-        ]
+        tables = [self._rope.table(range(feed.cache.length, feed.cache.length + len(feed.tokens))) for feed in feeds]
         return Step(
-            caches=caches,
-            spans=[range(*pair) for pair in pairwise(ends)],
+            caches=[feed.cache for feed in feeds],
+            spans=spans,
             context=self._context,
             shares=[len(run) for run in runs],
             mine=mine,
             rope_table=torch.cat(tables)[mine.start : mine.stop].to(self._device),
+            window=window,
+            adapters=[
+                (slice(max(span.start - mine.start, 0), max(span.stop - mine.start, 0)), self._adapter(feed.adapter))
+                for span, feed in zip(spans, feeds, strict=True)
+                if feed.adapter is not None
+            ],
         )
+
+    def _adapter(self, position: int) -> Adapter:
+        if position not in self._adapters:
+            folder = self._serving.adapters[position]
+            self._adapters[position] = load_adapter(folder, self._config, self._world.rank, self._device)
+        return self._adapters[position]
 
     def _embed(self, tokens: list[int]) -> Tensor:
         table = self._weights.tensors[EMBEDDING]
