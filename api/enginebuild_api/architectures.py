@@ -3,7 +3,12 @@
 from typing import Literal
 
 # Our streaming converter reads these.
-NATIVE_FAMILIES = {"LlamaForCausalLM": "llama", "MistralForCausalLM": "mistral", "Qwen2ForCausalLM": "qwen2"}
+NATIVE_FAMILIES = {
+    "LlamaForCausalLM": "llama",
+    "MistralForCausalLM": "mistral",
+    "Qwen2ForCausalLM": "qwen2",
+    "InternLM2ForCausalLM": "internlm2",
+}
 
 # The classes of tensorrt_llm.models 1.2.1 that have a from_hugging_face, and the text decoders that each loads.
 _LOADED_BY = {
@@ -53,7 +58,6 @@ SCRIPT_ONLY = frozenset(
         "BloomForCausalLM",
         "DbrxForCausalLM",
         "GPTNeoXForCausalLM",
-        "InternLM2ForCausalLM",
         "MPTForCausalLM",
         "MptForCausalLM",
         "OPTForCausalLM",

@@ -26,6 +26,7 @@ _SPELLINGS = {
 _SECTIONS = ("text_config", "attn_config", "ffn_config")
 
 _NATIVE_DEFAULTS: dict[str, dict[str, Any]] = {
+    "internlm2": {"bias": True},
     "mistral": {"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096},
     "qwen2": {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096},
 }

@@ -95,8 +95,9 @@ def _decoder(values: Mapping[str, Any], architecture: str) -> ModelShape:
     max_positions = _size(values, "max_position_embeddings")
     rope_base, rotary_share, rope_scaling = _rope(values, max_positions)
     windowed = _windowed(values, architecture, layers)
-    # Of the native families, only Llama's layers read the two bias keys.
-    attention_bias = family in ("llama", None) and _typed(values, "attention_bias", False)
+    # Of the native families, only Llama's layers read the two bias keys. InternLM2 has its own.
+    bias_key = "bias" if family == "internlm2" else "attention_bias"
+    attention_bias = family in ("llama", "internlm2", None) and _typed(values, bias_key, False)
     quantization: dict[str, Any] = _typed(values, "quantization_config", {})
     return ModelShape(
         architecture=architecture,
@@ -171,7 +172,7 @@ def _rope(config: Mapping[str, Any], max_positions: int) -> tuple[float, float, 
 
 def _windowed(config: Mapping[str, Any], architecture: str, layers: int) -> set[bool]:
     """Whether layers attend within a window: both answers where they differ."""
-    if architecture == "LlamaForCausalLM" or not config.get("sliding_window"):
+    if architecture in ("LlamaForCausalLM", "InternLM2ForCausalLM") or not config.get("sliding_window"):
         return {False}
     if architecture == "MistralForCausalLM":
         return {True}

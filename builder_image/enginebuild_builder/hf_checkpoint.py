@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.shape import ModelShape
+from enginebuild_builder import internlm2
 from enginebuild_builder.safetensors_file import FLOAT_TYPES, StoredTensor, damaged, read_header
 
 INDEX_NAME = "model.safetensors.index.json"
@@ -94,6 +95,11 @@ def check_tensors(tensors: dict[str, StoredTensor], shape: ModelShape) -> None:
 
 def expected_tensors(shape: ModelShape) -> Iterator[tuple[str, tuple[int, ...]]]:
     """The name and shape of each tensor that the model is made of."""
+    tensors = _llama_tensors(shape)
+    return iter(internlm2.stored_shapes(tensors).items()) if shape.family == internlm2.FAMILY else tensors
+
+
+def _llama_tensors(shape: ModelShape) -> Iterator[tuple[str, tuple[int, ...]]]:
     hidden, inner = shape.hidden_size, shape.intermediate_size
     query, key = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
     modules: dict[str, tuple[tuple[int, ...], bool]] = {
@@ -120,7 +126,7 @@ def expected_tensors(shape: ModelShape) -> Iterator[tuple[str, tuple[int, ...]]]
 
 def unused_tensors(tensors: Collection[str], shape: ModelShape) -> list[str]:
     """Tensors that config.json has no place for, apart from the harmless copies that some checkpoints keep."""
-    known = {LM_HEAD, *dict(expected_tensors(shape))}
+    known = {LM_HEAD, internlm2.stored_name(LM_HEAD), *dict(expected_tensors(shape))}
     return sorted(name for name in tensors if name not in known and ".rotary_emb." not in name)
 
 

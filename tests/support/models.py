@@ -12,6 +12,11 @@ from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
 FAMILIES = {
     "llama": {"architectures": ["LlamaForCausalLM"]},
     "mistral": {"architectures": ["MistralForCausalLM"], "sliding_window": None},
+    "internlm2": {
+        "architectures": ["InternLM2ForCausalLM"],
+        "auto_map": {"AutoConfig": "configuration_internlm2.InternLM2Config"},
+        "bias": False,
+    },
     "qwen2": {"architectures": ["Qwen2ForCausalLM"], "use_sliding_window": False},
 }
 LLAMA3_ROPE = {
@@ -62,7 +67,31 @@ def read_weights(folder):
     return {name: array for path in Path(folder).glob("model*.safetensors") for name, array in load_file(path).items()}
 
 
+def _internlm2_shapes(config):
+    hidden, inner, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
+    fused = (heads + 2 * config["num_key_value_heads"]) * (hidden // heads)
+    layer = {
+        "attention_norm.weight": (hidden,),
+        "attention.wqkv.weight": (fused, hidden),
+        "attention.wo.weight": (hidden, hidden),
+        "ffn_norm.weight": (hidden,),
+        "feed_forward.w1.weight": (inner, hidden),
+        "feed_forward.w2.weight": (hidden, inner),
+        "feed_forward.w3.weight": (inner, hidden),
+        **({"attention.wqkv.bias": (fused,), "attention.wo.bias": (hidden,)} if config["bias"] else {}),
+    }
+    numbers = range(config["num_hidden_layers"])
+    return {
+        "model.tok_embeddings.weight": (config["vocab_size"], hidden),
+        **{f"model.layers.{number}.{name}": shape for number in numbers for name, shape in layer.items()},
+        "model.norm.weight": (hidden,),
+        "output.weight": (config["vocab_size"], hidden),
+    }
+
+
 def _tensor_shapes(config):
+    if config["model_type"] == "internlm2":
+        return _internlm2_shapes(config)
     hidden, inner, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
     head_size = config.get("head_dim") or hidden // heads
     query, key = heads * head_size, config["num_key_value_heads"] * head_size
@@ -100,6 +129,7 @@ def _random_tensor(random, name, shape):
     if name.endswith(".bias"):
         return 0.2 * noise
     gains = {"q_proj": 1.3, "k_proj": 1.3, "o_proj": 0.25, "down_proj": 0.2, "embed_tokens": 2.5, "lm_head": 2.5}
+    gains |= {"wqkv": 1.3, "wo": 0.25, "w2": 0.2, "tok_embeddings": 2.5, "output": 2.5}
     return noise * (gains.get(name.split(".")[-2], 1.0) / shape[1] ** 0.5)
 
 

@@ -1,11 +1,12 @@
 """What each shard holds, as slices of the source's tensors. Nothing here reads a file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from enginebuild_api.layout import Layout
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.shape import ModelShape
+from enginebuild_builder import internlm2
 from enginebuild_builder.hf_checkpoint import EMBEDDING, FINAL_NORM, LM_HEAD
 
 
@@ -46,7 +47,16 @@ def plan_shard(shape: ModelShape, layout: Layout, shard: int) -> list[TensorPlan
     if stage == layout.pipeline - 1:
         plans.append(TensorPlan("transformer.ln_f.weight", (Rows(FINAL_NORM, range(shape.hidden_size)),)))
         plans.append(_vocabulary("lm_head.weight", EMBEDDING if shape.tied_embeddings else LM_HEAD, shape, share))
-    return plans
+    return [_from_internlm2(plan, shape) for plan in plans] if shape.family == internlm2.FAMILY else plans
+
+
+def _from_internlm2(plan: TensorPlan, shape: ModelShape) -> TensorPlan:
+    parts = (
+        Rows(internlm2.stored_name(part.source), rows)
+        for part in plan.parts
+        for rows in internlm2.stored_rows(part.source, part.rows, shape)
+    )
+    return replace(plan, parts=tuple(parts))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from enginebuild_builder.as_llama import internlm2_shape, load_as_llama
 from enginebuild_builder.validate.weights import map_source
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
@@ -45,10 +46,14 @@ class SourceModel:
 
     def _load(self, device: torch.device) -> Any:
         """The weights stay on the host in their stored type. Each is on the device, in float32, only while in use."""
-        stored = max(map_source(self._folder).values(), key=Tensor.numel).dtype
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            self._folder, config=self._config(), dtype=stored, use_safetensors=True, **self._options
-        )
+        tensors = map_source(self._folder)
+        stored = max(tensors.values(), key=Tensor.numel).dtype
+        if shape := internlm2_shape(self._folder):
+            model = load_as_llama(tensors, shape, dtype=stored)
+        else:
+            model = transformers.AutoModelForCausalLM.from_pretrained(
+                self._folder, config=self._config(), dtype=stored, use_safetensors=True, **self._options
+            )
         for buffer in model.buffers():
             buffer.data = buffer.to(device)
         for module in model.modules():

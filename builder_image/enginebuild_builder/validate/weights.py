@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from enginebuild_builder.as_llama import internlm2_shape, llama_tensors
 from enginebuild_builder.hf_checkpoint import stored_tensors
 from enginebuild_builder.runtime.checkpoint import EMBEDDING, FINAL_NORM, HEAD, CheckpointConfig
 
@@ -28,7 +29,8 @@ _MODULES = {
 def map_source(folder: Path) -> dict[str, Tensor]:
     """Every tensor of a Hugging Face folder, mapped into memory. Only the parts that are used are read."""
     files = {tensor.path for tensor in stored_tensors(folder).values()}
-    return {name: tensor for file in files for name, tensor in load_file(file).items()}
+    tensors = {name: tensor for file in files for name, tensor in load_file(file).items()}
+    return llama_tensors(tensors, shape) if (shape := internlm2_shape(folder)) else tensors
 
 
 def worst_tensor(
