@@ -716,6 +716,160 @@ spec:
                   message: must each have their own name
                   rule: self.adapters.all(a, self.adapters.exists_one(b, b.name == a.name))
                 description: LoRA adapters that come with the artifact.
+              diffusion:
+                properties:
+                  checkpointFile:
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                    description: The .pt or .safetensors file to read, where the model's source holds several.
+                  imageSize:
+                    default: 512
+                    description: Side of the image, in pixels.
+                    maximum: 4096
+                    minimum: 8
+                    type: integer
+                  patchSize:
+                    default: 2
+                    description: 'Side of a patch, in latents: the 2 of DiT-XL/2.'
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                  hiddenSize:
+                    default: 1152
+                    description: Width of the transformer.
+                    maximum: 65536
+                    minimum: 1
+                    type: integer
+                  layers:
+                    default: 28
+                    description: Blocks of the transformer.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  heads:
+                    default: 16
+                    description: Attention heads.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  mlpRatio:
+                    default: 4.0
+                    description: Width of a block's MLP, over hiddenSize.
+                    maximum: 64
+                    minimum: 1
+                    type: number
+                  classes:
+                    default: 1000
+                    description: Class labels, without the one for no class.
+                    maximum: 16777216
+                    minimum: 1
+                    type: integer
+                  guidanceScale:
+                    default: 4.0
+                    description: Strength of classifier-free guidance. It is built into the artifact.
+                    maximum: 100
+                    minimum: 1
+                    type: number
+                  vae:
+                    properties:
+                      huggingFace:
+                        properties:
+                          repo:
+                            description: Repository id, such as meta-llama/Llama-3.1-8B.
+                            maxLength: 200
+                            pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                            type: string
+                          revision:
+                            default: main
+                            description: Branch, tag or commit. It is resolved to a commit once.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          tokenSecretRef:
+                            properties:
+                              name:
+                                description: Name of a Secret in the build's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                default: token
+                                description: Key in that Secret.
+                                maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: Access token for a gated or private repository. Only the prepare pod sees it.
+                        required:
+                        - repo
+                        type: object
+                        description: A repository on the Hugging Face Hub.
+                      volume:
+                        properties:
+                          claimName:
+                            description: A PersistentVolumeClaim in the build's namespace, mounted read-only.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          path:
+                            default: .
+                            description: Path inside the volume.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - claimName
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .path
+                          message: must be relative to the volume's root, without '..'
+                          rule: '!self.path.startsWith(''/'') && !(''/'' + self.path + ''/'').contains(''/../'')'
+                        description: Files on a volume.
+                      s3:
+                        properties:
+                          uri:
+                            description: s3://BUCKET/PREFIX.
+                            maxLength: 1024
+                            pattern: ^s3://[^/]+(/.*)?$
+                            type: string
+                          secretRef:
+                            properties:
+                              name:
+                                description: Name of a Secret in the build's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: Credentials. Only the prepare pod sees them.
+                        required:
+                        - uri
+                        type: object
+                        description: Objects in S3.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of huggingFace, volume, s3
+                      rule: '(has(self.huggingFace) ? 1 : 0) + (has(self.volume) ? 1 : 0) + (has(self.s3) ? 1 : 0) == 1'
+                    description: The AutoencoderKL that turns latents into images. Unset, stabilityai/sd-vae-ft-mse on the
+                      Hub.
+                  vaeBatchSize:
+                    default: 8
+                    description: Images in one batch of the VAE decoder's plan.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .imageSize
+                  message: must be a multiple of 8 x patchSize
+                  rule: self.imageSize % (8 * self.patchSize) == 0
+                - fieldPath: .heads
+                  message: must divide hiddenSize
+                  rule: self.hiddenSize % self.heads == 0
+                description: Set when the model is a diffusion transformer (DiT). The defaults are DiT-XL/2 at 512 px.
               preflight:
                 properties:
                   waive:
@@ -934,6 +1088,38 @@ spec:
                         type: integer
                     type: object
                     description: The check of summaries. Unset, it does not run.
+                  images:
+                    properties:
+                      labels:
+                        items:
+                          maximum: 16777216
+                          minimum: 0
+                          type: integer
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                        description: The class of each image. They are sampled in one batch. Unset, two, or one if the batch
+                          is one.
+                      steps:
+                        default: 50
+                        description: Denoising steps.
+                        maximum: 1000
+                        minimum: 2
+                        type: integer
+                      seed:
+                        default: 0
+                        description: Seed of the noise.
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      maxError:
+                        maximum: 1000
+                        minimum: 0
+                        type: number
+                        description: Bound on the relative error of the artifact's prediction against the source's. Unset,
+                          it is 0.03, or 0.15 for bfloat16 and 0.3 for fp8.
+                    type: object
+                    description: What a DiT samples. Unset, its fields' defaults.
                   runtime:
                     properties:
                       attentionWindow:

@@ -11,7 +11,7 @@ from typing import Any
 from enginebuild_api.architectures import NATIVE_FAMILIES
 from enginebuild_api.base import Record
 from enginebuild_api.results import Resolved
-from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, EngineBuildSpec, Output
+from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, VAE, EngineBuildSpec, Output
 
 # Raise this when a fix changes the files that the same inputs give.
 CONVERTER_REVISION = 1
@@ -48,6 +48,10 @@ def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mappin
         and [digests.get(CALIBRATION_DATA), _settings(spec.quantization.calibration, "dataset", "samples")],
         # Our own converter gives the same bytes anywhere. A library's arithmetic depends on its version and the GPU.
         "convertedBy": (quantized or resolved.architecture not in NATIVE_FAMILIES) and _toolchain(resolved),
+        "diffusion": spec.diffusion and _settings(spec.diffusion, "checkpointFile", "vae", "vaeBatchSize"),
+        "vae": digests.get(VAE),
+        # A DiT calibrates on its own samples, so no rows stand for their number.
+        "ditSamples": spec.diffusion and quantized and spec.quantization.calibration.samples,
         "rebuild": spec.cache.rebuild,
     }
     return {name: value for name, value in inputs.items() if value}
@@ -66,6 +70,7 @@ def artifact_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[
             "build": _settings(spec.build.replace(context_fmha=fmha), "timingCache"),
             "speculative": spec.speculative and spec.speculative.dump(),
             "lora": spec.lora and _settings(spec.lora, "adapters"),
+            "vaeBatchSize": spec.diffusion and spec.diffusion.vae_batch_size,
             "builtBy": _toolchain(resolved),
         }
     return checkpoint_inputs(spec, resolved, digests) | {name: value for name, value in inputs.items() if value}

@@ -25,6 +25,8 @@ def plan_stages(job: Job) -> list[Stage]:
         if job.spec.output is Output.TENSORRT_ENGINE:
             argv = trtllm_build_argv(job)
             stages.append(Stage(name="build", ranks=job.spec.ranks, argv=argv, writes=job.artifact_dir, reports=False))
+            if job.spec.diffusion:
+                stages.append(_own_stage("build-vae", "build_vae", job, writes=job.artifact_dir))
     if not job.spec.validation.skip:
         stages.append(_own_stage("validate", "validate", job, writes=job.artifact_dir))
     return stages
@@ -32,6 +34,8 @@ def plan_stages(job: Job) -> list[Stage]:
 
 def _converter(job: Job) -> str:
     """The module of enginebuild_builder.stages that converts this model."""
+    if job.spec.diffusion:
+        return "convert_dit"
     return "convert"
 
 

@@ -46,6 +46,7 @@ STAGE_REASONS = {
     "prepare": Reason.PREPARING,
     "convert": Reason.CONVERTING,
     "build": Reason.BUILDING,
+    "build-vae": Reason.BUILDING,
     "validate": Reason.VALIDATING,
     "publish": Reason.PUBLISHING,
 }

@@ -8,6 +8,7 @@ from enginebuild_api.results import Resolved
 from enginebuild_api.spec import EngineBuildSpec, Output
 from enginebuild_builder import machine
 
+_FOR_DIFFUSION = ("diffusers", "onnx", "pillow")
 _WITHOUT_THE_LIBRARY = (
     "Use a builder image made from TensorRT-LLM 1.2.1, or set spec.output to TensorRTCheckpoint or PyTorchCheckpoint, "
     "which do not need the library."
@@ -47,6 +48,12 @@ def resolve_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
 
 
 def require_library(spec: EngineBuildSpec) -> None:
+    if spec.diffusion and (missing := [name for name in _FOR_DIFFUSION if not machine.library_version(name)]):
+        raise BuildError(
+            Reason.VERSION_MISMATCH,
+            f"spec.diffusion: a DiT needs {', '.join(missing)}, which the CPU builder image leaves out. Set "
+            "spec.run.image to the GPU builder image, or on your own machine install enginebuild[diffusion].",
+        )
     if spec.output is Output.TENSORRT_ENGINE and not (
         machine.tensorrt_llm_version() and machine.find_program("trtllm-build")
     ):

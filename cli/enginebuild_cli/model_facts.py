@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from enginebuild_api.dit import dit_shape
 from enginebuild_api.facts import Facts
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.shape import read_shape
@@ -13,6 +14,8 @@ from enginebuild_cli.errors import UnreadableInputError, require_extra
 
 def facts_of(spec: EngineBuildSpec, model_config: Path | None, volumes: Mapping[str, Path]) -> Facts:
     """With `model_config` nothing is contacted, and only adapters on the given volumes are read."""
+    if spec.diffusion:
+        return Facts(shape=dit_shape(spec.diffusion))
     if spec.model.volume and not model_config and (claim := spec.model.volume.claim_name) not in volumes:
         raise UnreadableInputError(
             f"the model is on the volume {claim}: pass --volume {claim}=DIR or --model-config FILE"

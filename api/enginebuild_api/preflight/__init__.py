@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from enginebuild_api.facts import Facts
+from enginebuild_api.preflight.diffusion import check_diffusion
 from enginebuild_api.preflight.findings import Finding
 from enginebuild_api.preflight.layout import check_layout
 from enginebuild_api.preflight.model import check_architecture
@@ -19,6 +20,7 @@ ModelCheck = Callable[[EngineBuildSpec, Facts], Iterable[Finding]]
 # These need nothing from the model.
 SPEC_CHECKS: list[SpecCheck] = [
     check_features,
+    check_diffusion,
     check_waivers,
 ]
 # These run for every model.

@@ -12,7 +12,12 @@ def check_features(spec: EngineBuildSpec) -> Iterator[Finding]:
     other_source = "Use huggingFace or volume."
     missing = [
         (spec.model.s3, "spec.model.s3", "read models from S3", other_source),
-        (spec.quantization.enabled, "spec.quantization", "quantize", "Set format and kvCache to none."),
+        (
+            spec.quantization.enabled and not spec.diffusion,
+            "spec.quantization",
+            "quantize",
+            "Set format and kvCache to none.",
+        ),
         (
             spec.output is Output.PYTORCH_CHECKPOINT,
             "spec.output",

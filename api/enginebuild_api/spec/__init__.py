@@ -8,6 +8,7 @@ from pydantic import Field
 from enginebuild_api.base import Input
 from enginebuild_api.spec.build import Build, Speculative
 from enginebuild_api.spec.cache import Cache
+from enginebuild_api.spec.diffusion import Diffusion
 from enginebuild_api.spec.hardware import Gpu, Parallelism
 from enginebuild_api.spec.limits import Limits
 from enginebuild_api.spec.lora import Adapter, Lora
@@ -25,6 +26,7 @@ DEFAULT_GPUS_PER_NODE = 8
 MODEL = "spec.model"
 CALIBRATION_DATA = "spec.quantization.calibration.dataset"
 EVALUATION_DATA = "spec.validation.dataset"
+VAE = "spec.diffusion.vae"
 
 
 class Output(StrEnum):
@@ -51,6 +53,9 @@ class EngineBuildSpec(Input):
     build: Build = Field(default_factory=Build, description="Options of trtllm-build.")
     speculative: Speculative | None = Field(None, description="Speculative decoding.")
     lora: Lora | None = Field(None, description="LoRA adapters that come with the artifact.")
+    diffusion: Diffusion | None = Field(
+        None, description="Set when the model is a diffusion transformer (DiT). The defaults are DiT-XL/2 at 512 px."
+    )
     preflight: Preflight = Field(default_factory=Preflight, description="Exceptions to the rules that refuse a build.")
     validation: Validation = Field(default_factory=Validation, description="The checks that gate Ready.")
     cache: Cache = Field(default_factory=Cache, description="How stored results are reused.")
@@ -95,6 +100,8 @@ class EngineBuildSpec(Input):
             found[CALIBRATION_DATA] = self.quantization.calibration.dataset
         if self.validation.dataset and not self.validation.skip:
             found[EVALUATION_DATA] = self.validation.dataset
+        if self.diffusion:
+            found[VAE] = self.diffusion.vae_source
         return found
 
     def adapters(self) -> dict[str, Adapter]:

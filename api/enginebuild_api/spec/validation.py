@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from enginebuild_api.base import Input
+from enginebuild_api.spec.diffusion import Images
 from enginebuild_api.spec.sources import Dataset
 
 _MAX_TOKENS = 1 << 24
@@ -93,6 +94,7 @@ class Validation(Input):
         None, description="The check of long prompts. Unset, it runs for an engine and not for a checkpoint."
     )
     rouge: Rouge | None = Field(None, description="The check of summaries. Unset, it does not run.")
+    images: Images | None = Field(None, description="What a DiT samples. Unset, its fields' defaults.")
     runtime: Runtime = Field(
         default_factory=Runtime, description="Options that a server sets at run time. They do not change the artifact."
     )

@@ -21,6 +21,8 @@ _FILE_NAMES = {CALIBRATION_DATA: "calibration.json", EVALUATION_DATA: "evaluatio
 def draw_rows(sources: Sources) -> tuple[dict[str, Fetched], list[str]]:
     """Writes the rows into the attempt's folder. Returns them as inputs, by field, and warnings."""
     spec = sources.request.spec
+    if spec.diffusion:
+        return {}, []
     rows: dict[str, list[Row]] = {}
     held_out: list[Row] = []
     warnings: list[str] = []

@@ -5,15 +5,14 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from enginebuild_api.job import Job, StageResult
-from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.results import Check
 from enginebuild_api.spec import Output
 from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, read_config, read_shard, shard_name
 from enginebuild_builder.runtime.decoder import activation_of
+from enginebuild_builder.runtime.device import device_of
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.reference import ReferenceRunner
 from enginebuild_builder.runtime.runner import Runner
@@ -51,7 +50,7 @@ class _Gate:
         self.warnings: list[str] = []
         self._job, self._world, self._progress = job, world, progress
         self._folder = Path(job.artifact_dir)
-        self._device = _device(job, world)
+        self._device = device_of(job, world)
 
     def check_config(self) -> CheckpointConfig | None:
         try:
@@ -128,18 +127,3 @@ class _Gate:
 
     def _from_all_ranks(self, problems: list[str]) -> list[str]:
         return list(dict.fromkeys(problem for found in self._world.collect(problems) for problem in found))
-
-
-def _device(job: Job, world: Group) -> torch.device:
-    if not job.spec.gpus:
-        return torch.device("cpu")
-    local_rank = world.local_rank()
-    if count := torch.cuda.device_count():
-        torch.cuda.set_device(local_rank % count)
-        return torch.device("cuda", local_rank % count)
-    if job.spec.output is Output.TENSORRT_ENGINE:
-        # TensorRT-LLM finds its own GPUs. This device is only the source's.
-        return torch.device("cpu")
-    raise BuildError(
-        Reason.GPU_MISMATCH, "spec.gpu.product: PyTorch sees no GPU. Use the GPU image, or unset it to build on CPU."
-    )

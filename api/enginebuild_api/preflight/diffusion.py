@@ -1,0 +1,115 @@
+"""What a DiT can be built as. Its shape is in the spec, so these rules need nothing from the model."""
+
+from collections.abc import Iterator
+
+from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
+from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.spec.diffusion import Diffusion
+
+PIPELINE = Rule("dit-pipeline", "spec.parallelism.pipeline", "certain", "A DiT has one pipeline stage.", waivable=False)
+TENSOR_AND_CONTEXT = Rule(
+    "dit-tensor-and-context",
+    "spec.parallelism.context",
+    "certain",
+    "A DiT is split by tensor or by context parallelism, not both.",
+    waivable=False,
+)
+TENSOR = Rule(
+    "dit-tensor", "spec.parallelism.tensor", "certain", "TP divides a DiT's heads and MLP width.", waivable=False
+)
+CONTEXT = Rule("dit-context", "spec.parallelism.context", "certain", "CP divides a DiT's patches.", waivable=False)
+FEATURE = Rule(
+    "dit-feature",
+    "spec.diffusion",
+    "certain",
+    "A DiT is an engine or rank files, unquantized or FP8, and uses nothing that is only for text.",
+    waivable=False,
+)
+BATCH = Rule(
+    "dit-batch", "spec.limits.maxBatchSize", "certain", "An engine's batch holds the images that validation samples."
+)
+LABELS = Rule(
+    "dit-labels",
+    "spec.validation.images.labels",
+    "certain",
+    "Each label that validation samples is one of the DiT's classes.",
+    waivable=False,
+)
+UNUSED = Rule(
+    "dit-unused", "spec.validation", "advice", "Settings for images go with a DiT, and those for text do not."
+)
+
+_IMAGE_SETTINGS = {"skip", "images", "maxWeightError"}
+
+
+def check_diffusion(spec: EngineBuildSpec) -> Iterator[Finding]:
+    if spec.diffusion:
+        yield from _check_layout(spec, spec.diffusion)
+        yield from _check_features(spec)
+        yield from _check_validation(spec, spec.diffusion)
+    elif spec.validation.images:
+        fixes = [setting("validation.images", None)]
+        yield UNUSED.finding("It applies only with spec.diffusion.", fixes=fixes, field="spec.validation.images")
+
+
+def _check_layout(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Finding]:
+    layout = spec.parallelism.layout
+    others = [
+        Fix(
+            f"Use {name} {ranks} alone.",
+            {"parallelism": {"tensor": 1, "pipeline": 1, "context": 1} | {name: ranks}},
+        )
+        for ranks in range(layout.world, 0, -1)
+        for name, sizes in (("tensor", (model.heads, model.mlp_size)), ("context", (model.patches,)))
+        if not any(size % ranks for size in sizes)
+    ]
+    if layout.pipeline > 1:
+        yield PIPELINE.finding("TensorRT-LLM has no pipeline parallelism for a DiT.", fixes=others)
+    if layout.tensor > 1 and layout.context > 1:
+        yield TENSOR_AND_CONTEXT.finding("A DiT cannot have both tensor and context parallelism.", fixes=others)
+    if model.heads % layout.tensor or model.mlp_size % layout.tensor:
+        message = f"{model.heads} heads and an MLP of {model.mlp_size} do not both divide by {layout.tensor}."
+        yield TENSOR.finding(message, fixes=others)
+    if model.patches % layout.context:
+        yield CONTEXT.finding(f"{model.patches} patches do not divide by {layout.context}.", fixes=others)
+
+
+def _check_features(spec: EngineBuildSpec) -> Iterator[Finding]:
+    quantization = spec.quantization
+    # Whether it is asked for, its field, what a DiT cannot do, and the value that clears it.
+    refused = [
+        (spec.output is Output.PYTORCH_CHECKPOINT, "output", "be a PyTorchCheckpoint", Output.TENSORRT_ENGINE.value),
+        (spec.model.config is not None, "model.config", "be built from a config alone", None),
+        (quantization.format not in ("none", "fp8"), "quantization.format", f"be {quantization.format}", "fp8"),
+        (quantization.kv_cache != "none", "quantization.kvCache", "have a KV cache", "none"),
+        (quantization.exclude_modules, "quantization.excludeModules", "leave layers unquantized", None),
+        (quantization.calibration.dataset, "quantization.calibration.dataset", "be calibrated on text", None),
+        (spec.validation.dataset, "validation.dataset", "be validated on text", None),
+        (spec.build.remove_input_padding, "build.removeInputPadding", "pack its input", None),
+        (spec.speculative, "speculative", "decode speculatively", None),
+        (spec.lora, "lora", "take adapters", None),
+    ]
+    for asked, path, action, value in refused:
+        if asked:
+            yield FEATURE.finding(
+                f"A DiT cannot {action}.",
+                "Remove it, and give the model as a checkpoint file.",
+                fixes=[setting(path, value)],
+                field=f"spec.{path}",
+            )
+
+
+def _check_validation(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Finding]:
+    validation = spec.validation
+    if validation.skip:
+        return
+    labels = (validation.images and validation.images.labels) or []
+    if spec.output is Output.TENSORRT_ENGINE and len(labels) > spec.limits.max_batch_size:
+        message = f"Validation samples {len(labels)} images at once, and the batch is {spec.limits.max_batch_size}."
+        yield BATCH.finding(message, fixes=[setting("limits.maxBatchSize", len(labels))])
+    if max(labels, default=0) >= model.classes:
+        message = f"{max(labels)} is not a class: they run from 0 to {model.classes - 1}."
+        yield LABELS.finding(message, fixes=[setting("validation.images.labels", None)])
+    for name in sorted(validation.model_dump(exclude_defaults=True).keys() - _IMAGE_SETTINGS - {"dataset"}):
+        fixes = [setting(f"validation.{name}", None)]
+        yield UNUSED.finding("It applies only to text models.", fixes=fixes, field=f"spec.validation.{name}")

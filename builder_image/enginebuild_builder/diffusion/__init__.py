@@ -1,0 +1,1 @@
+"""Diffusion transformers (DiT): conversion, the VAE decoder, sampling and validation."""

@@ -1,0 +1,78 @@
+"""Checks of a DiT artifact's files, before anything runs."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from enginebuild_api.spec import Dtype
+from enginebuild_api.spec.diffusion import Diffusion
+from enginebuild_builder.convert.config import CONFIG_NAME
+from enginebuild_builder.diffusion.tensors import FP8, Tensors, parameters, real_values
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    """Infinite for another shape, or for a value that is not finite."""
+    if found.shape != expected.shape:
+        return math.inf
+    error = float((found - expected).norm() / expected.norm().clamp(min=torch.finfo(torch.float32).tiny))
+    return error if math.isfinite(error) else math.inf
+
+
+def config_problems(folder: Path, expected: Mapping[str, Any], is_engine: bool) -> list[str]:
+    try:
+        config = json.loads((folder / CONFIG_NAME).read_bytes())
+        return list(_differences(config["pretrained_config"] if is_engine else config, expected))
+    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        return [f"{CONFIG_NAME} cannot be read ({type(error).__name__})"]
+
+
+def _differences(found: Mapping[str, Any], expected: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in expected.items():
+        if isinstance(value, Mapping):
+            yield from _differences(found.get(key) or {}, value)
+        elif found.get(key) != value:
+            yield f"{key} is {found.get(key)}, not {value}"
+
+
+def onnx_problems(path: Path) -> list[str]:
+    import onnx
+
+    try:
+        onnx.checker.check_model(str(path))
+    except onnx.checker.ValidationError:
+        return [f"{path.name} is missing or is not a valid ONNX model"]
+    return []
+
+
+def read_shard(path: Path, model: Diffusion, dtype: Dtype, fp8: bool, ranks: int) -> tuple[Tensors, list[str]]:
+    """The tensors, and where they differ from those that TensorRT-LLM would load."""
+    try:
+        shard = load_file(path)
+    except (OSError, SafetensorError):
+        return {}, [f"{path.name} is missing or damaged"]
+    problems = []
+    for parameter in parameters(model, fp8):
+        shape = parameter.part(torch.empty(parameter.shape, device="meta"), ranks, 0).shape
+        wanted, tensor = parameter.fixed_type or getattr(torch, dtype), shard.get(parameter.name)
+        if tensor is None or (tensor.dtype, tensor.shape) != (wanted, shape):
+            problems.append(f"{path.name} lacks {parameter.name} as {wanted} {list(shape)}")
+    return shard, problems
+
+
+def worst_tensor(shard: Tensors, source: Tensors, model: Diffusion, ranks: int, rank: int) -> tuple[float, str]:
+    """The largest relative error against the source, which is first cast as the tensor was."""
+    errors = []
+    for parameter in parameters(model, fp8=False):
+        name = parameter.name
+        expected = parameter.part(real_values(source, name), ranks, rank)
+        if shard[name].dtype is not FP8:
+            expected = expected.to(shard[name].dtype).float()
+        errors.append((relative_error(real_values(shard, name), expected), name))
+    return max(errors)

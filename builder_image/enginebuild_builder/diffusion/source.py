@@ -1,0 +1,109 @@
+"""Reads a DiT's own checkpoint, without running pickled code, and holds it to spec.diffusion."""
+
+import argparse
+import math
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from enginebuild_api.job import Job
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.spec import MODEL
+from enginebuild_api.spec.diffusion import VAE_STRIDE, Diffusion
+from enginebuild_builder.diffusion.tensors import FP8, Parameter, Tensors, is_fp8, parameters
+
+_FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def read_tensors(path: Path, field: str) -> Tensors:
+    """The file is mapped, so only tensors that are used are read."""
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        # DiT's training script stores its arguments beside the weights. A Namespace only holds values.
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError:
+        raise BuildError(
+            Reason.SOURCE_CORRUPT,
+            f"{field}: {path.name} is not a plain file of tensors, and pickled code is never run. "
+            "Save its state dict alone, or as safetensors.",
+        ) from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Each reader has its own ways to fail on a damaged file.
+        message = f"{field}: cannot read {path.name} ({type(error).__name__}). Copy or download the file again."
+        raise BuildError(Reason.SOURCE_CORRUPT, message) from None
+    if not isinstance(stored, Mapping):
+        raise BuildError(Reason.SOURCE_CORRUPT, f"{field}: {path.name} holds no state dict. Save one in its place.")
+    # A training checkpoint is sampled with its averaged weights.
+    state = next(
+        (stored[key] for key in ("ema", "model", "state_dict") if isinstance(stored.get(key), Mapping)), stored
+    )
+    return {str(name): value.detach() for name, value in state.items() if isinstance(value, Tensor)}
+
+
+def load_source(job: Job) -> Tensors:
+    assert job.spec.diffusion
+    (name,) = job.inputs[MODEL].files
+    return read_dit(Path(job.source_dir, name), job.spec.diffusion, job.spec.quantization.format == "fp8")
+
+
+def read_dit(path: Path, model: Diffusion, fp8_wanted: bool) -> Tensors:
+    """The whole model under TensorRT-LLM's names. It has scales if the file is already FP8."""
+    stored = read_tensors(path, MODEL)
+    _require_stated_shape(stored, path, model)
+    if is_fp8(stored) and not fp8_wanted:
+        raise BuildError(Reason.INVALID_SPEC, f"spec.quantization.format: {path.name} is already FP8. Set it to fp8.")
+    wanted = parameters(model, is_fp8(stored))
+    if extra := stored.keys() - {parameter.source_name for parameter in wanted}:
+        message = f"{MODEL}: a DiT has no place for {min(extra)} in {path.name}. Use a checkpoint of the original DiT."
+        raise BuildError(Reason.UNSUPPORTED_MODEL, message)
+    return {parameter.name: _checked(stored, path, parameter) for parameter in wanted}
+
+
+def _require_stated_shape(stored: Tensors, path: Path, model: Diffusion) -> None:
+    """The number of heads is the one size that no tensor shows."""
+    try:
+        hidden, _, patch, _ = stored["x_embedder.proj.weight"].shape
+        found = {
+            "imageSize": math.isqrt(stored["pos_embed"].shape[1]) * patch * VAE_STRIDE,
+            "patchSize": patch,
+            "hiddenSize": hidden,
+            "layers": len({name.split(".")[1] for name in stored if name.startswith("blocks.")}),
+            "classes": stored["y_embedder.embedding_table.weight"].shape[0] - 1,
+        }
+        if (width := stored["blocks.0.mlp.fc1.weight"].shape[0]) != int(hidden * model.mlp_ratio):
+            found["mlpRatio"] = width / hidden  # type: ignore[assignment]
+    except (KeyError, IndexError, ValueError, ZeroDivisionError):
+        raise BuildError(
+            Reason.UNSUPPORTED_MODEL,
+            f"{MODEL}: {path.name} is not a DiT with the original's tensor names, such as x_embedder.proj.weight. "
+            "Use a checkpoint of facebookresearch/DiT, not its diffusers port.",
+        ) from None
+    stated = model.dump()
+    if wrong := [f"{name} to {value}, not {stated[name]}" for name, value in found.items() if value != stated[name]]:
+        raise BuildError(Reason.INVALID_SPEC, f"spec.diffusion: it does not fit {path.name}. Set {'; '.join(wrong)}.")
+
+
+def _checked(stored: Tensors, path: Path, parameter: Parameter) -> Tensor:
+    tensor = stored.get(parameter.source_name)
+    if tensor is None:
+        problem = "is missing"
+    else:
+        if parameter.fixed_type is FP8 and tensor.dtype is torch.int8:
+            tensor = tensor.view(FP8)
+        tensor = torch.atleast_1d(tensor)
+        types = (parameter.fixed_type,) if parameter.fixed_type else _FLOAT_TYPES
+        if tensor.shape == parameter.shape and tensor.dtype in types:
+            return tensor
+        problem = (
+            f"is {tensor.dtype} {list(tensor.shape)}, not {parameter.fixed_type or 'float'} {list(parameter.shape)}"
+        )
+    message = f"{MODEL}: {parameter.source_name} in {path.name} {problem}. Use a whole checkpoint of a DiT."
+    raise BuildError(Reason.SOURCE_CORRUPT, message)
