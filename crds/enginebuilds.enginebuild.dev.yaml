@@ -1495,6 +1495,25 @@ spec:
                 - stage
                 type: object
                 description: The running stage. For display only.
+              diagnosis:
+                properties:
+                  stage:
+                    type: string
+                    description: The stage that failed.
+                  rank:
+                    type: integer
+                    description: The MPI rank that failed first.
+                  retryable:
+                    description: Whether the same spec may pass on another try.
+                    type: boolean
+                  evidence:
+                    type: string
+                    description: The log line that shows the cause.
+                  remedy:
+                    type: string
+                    description: What to do.
+                type: object
+                description: More about the failure of the latest attempt.
               warnings:
                 description: What did not stop the build but deserves a look.
                 items:

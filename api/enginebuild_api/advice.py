@@ -101,6 +101,6 @@ ADVICE = {
     ),
     Reason.BUILD_FAILED: Advice(
         "The cause is unknown",
-        "Read the stage's log, from its first error on.",
+        "Do as the message says, or read the stage's log from its first error on.",
     ),
 }

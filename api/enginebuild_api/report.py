@@ -9,21 +9,16 @@ from enginebuild_api.advice import ADVICE
 from enginebuild_api.base import Record
 from enginebuild_api.reasons import Reason
 from enginebuild_api.redaction import redact
-from enginebuild_api.results import Artifact, Metrics, Progress, Resolved, ValidationResult
+from enginebuild_api.results import Artifact, Diagnosis, Metrics, Progress, Resolved, ValidationResult
 
 # The kubelet keeps only the last 4096 bytes of a termination message.
 MAX_REPORT_BYTES = 3071
 PROGRESS_PREFIX = "enginebuild-progress "
 
 
-class Failure(Record):
-    reason: Reason = Field(description="The cause, in one word.")
-    message: str = Field(description="What happened.")
-    stage: str | None = Field(None, description="The stage that failed.")
-    rank: int | None = Field(None, description="The MPI rank that failed first.")
-    retryable: bool = Field(False, description="Whether the same spec may pass on another try.")
-    evidence: str | None = Field(None, description="The log line that shows the cause.")
-    remedy: str | None = Field(None, description="What to do, where the message does not say so.")
+class Failure(Diagnosis):
+    reason: Reason
+    message: str
 
     @model_validator(mode="before")
     @classmethod
@@ -32,6 +27,11 @@ class Failure(Record):
             advice = next((advice for reason, advice in ADVICE.items() if reason == fields.get("reason")), None)
             return fields | {"retryable": bool(advice and advice.retryable)}
         return fields
+
+    def diagnosis(self) -> Diagnosis:
+        """For the status, where the remedy is never blank."""
+        advice = ADVICE.get(self.reason, ADVICE[Reason.BUILD_FAILED])
+        return Diagnosis.model_validate({"remedy": advice.remedy} | self.dump())
 
     def text(self) -> str:
         """The evidence is last, because an Event keeps only the start."""

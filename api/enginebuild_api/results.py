@@ -57,6 +57,14 @@ class Metrics(Record):
         return Metrics.model_validate(self.dump() | later.dump() | {"stageSeconds": stage_seconds})
 
 
+class Diagnosis(Record):
+    stage: str | None = Field(None, description="The stage that failed.")
+    rank: int | None = Field(None, description="The MPI rank that failed first.")
+    retryable: bool = Field(False, description="Whether the same spec may pass on another try.")
+    evidence: str | None = Field(None, description="The log line that shows the cause.")
+    remedy: str | None = Field(None, description="What to do.")
+
+
 class Check(Record):
     name: str = Field(description="Name of the check.")
     result: Literal["Passed", "Failed", "NotRun"] = Field(description="Its verdict.")

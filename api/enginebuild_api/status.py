@@ -7,7 +7,7 @@ from pydantic import Field
 
 from enginebuild_api.base import Record
 from enginebuild_api.gpus import GpuModel
-from enginebuild_api.results import Artifact, Metrics, Progress, Resolved, ValidationResult
+from enginebuild_api.results import Artifact, Diagnosis, Metrics, Progress, Resolved, ValidationResult
 
 
 class Condition(Record):
@@ -60,6 +60,7 @@ class EngineBuildStatus(Record):
     resolved: Resolved | None = Field(None, description="The inputs of the latest attempt, frozen.")
     attempts: list[Attempt] = Field(default_factory=list, description="The latest attempts, oldest first.")
     progress: Progress | None = Field(None, description="The running stage. For display only.")
+    diagnosis: Diagnosis | None = Field(None, description="More about the failure of the latest attempt.")
     warnings: list[str] = Field(default_factory=list, description="What did not stop the build but deserves a look.")
     metrics: Metrics | None = Field(None, description="Times and sizes of the latest attempt.")
     validation: ValidationResult | None = Field(None, description="The checks of the latest attempt.")

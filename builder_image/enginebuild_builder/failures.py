@@ -1,16 +1,16 @@
 """Turns an exception, or a failed program's log, into the failure that the status shows."""
 
-import errno
 import os
 import re
+import traceback
+from collections.abc import Callable
 from pathlib import Path
 
+from enginebuild_api.diagnosis import diagnose_exit, diagnose_file, diagnose_text, excerpt, is_kill
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Failure
 
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|PASSWORD|SECRET|(ACCESS|API)_KEY)(_(?!PATH|FILE)|$)")
-_LOG_TAIL_BYTES = 1 << 18
-_ERROR_LINE = re.compile(r"\w*(Error|Exception)\b|\berror:|\[E\]|exited on signal")
 
 
 def known_secrets() -> list[str]:
@@ -18,23 +18,25 @@ def known_secrets() -> list[str]:
 
 
 def failure_of(error: Exception, stage: str, rank: int | None = None) -> Failure:
-    reason, message = Reason.BUILD_FAILED, f"{stage} failed: {type(error).__name__}: {error}"
     if isinstance(error, BuildError):
-        return Failure(reason=error.reason, message=error.message, stage=stage, rank=rank).replace(
-            **({} if error.retryable is None else {"retryable": error.retryable})
-        )
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        reason, message = Reason.STORAGE_FULL, f"spec.workspace: {error}. Enlarge the volume or delete old artifacts."
-    elif isinstance(error, MemoryError):
-        reason, message = Reason.HOST_OUT_OF_MEMORY, f"{stage} ran out of host memory. Raise the pod's memory limit."
-    return Failure(reason=reason, message=message, stage=stage, rank=rank)
+        failure = Failure(reason=error.reason, message=error.message, stage=stage, rank=rank)
+        return failure if error.retryable is None else failure.replace(retryable=error.retryable)
+    found = diagnose_text("".join(traceback.format_exception(error)))
+    if found.reason is Reason.BUILD_FAILED and not found.retryable:
+        message = f"{_failed(stage, rank)}: {excerpt(f'{type(error).__name__}: {error}')}"
+        return found.replace(stage=stage, rank=rank, message=message.rstrip(".") + ".", evidence=None)
+    return found.replace(stage=stage, rank=rank, message=f"{_failed(stage, rank)}. {found.message}")
 
 
-def failure_from_log(stage: str, status: int, log: Path, shown_as: str) -> Failure:
-    """For a program that ended without saying why."""
+def failure_from_log(stage: str, status: int, log: Path, shown_as: str, memory_kill: Callable[[], str]) -> Failure:
+    """For a program that ended without saying why. `memory_kill` gives the kernel's word on a kill, if it has one."""
     with log.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        lines = file.read().decode(errors="replace").splitlines()
-    evidence = next((f" {line.strip()[:400]}" for line in lines if _ERROR_LINE.search(line)), "")
-    message = f"{stage} ended with exit status {status}.{evidence} Its log is {shown_as} in the workspace."
-    return Failure(reason=Reason.BUILD_FAILED, message=message, stage=stage)
+        found = diagnose_exit(status, diagnose_file(file))
+    if is_kill(found) and (proof := memory_kill()):
+        found = diagnose_text(proof).replace(rank=found.rank)
+    message = f"{_failed(stage, found.rank)} with exit status {status}. {found.message}"
+    return found.replace(stage=stage, message=f"{message} Its log is {shown_as} in the workspace.")
+
+
+def _failed(stage: str, rank: int | None) -> str:
+    return f"{stage} failed" if rank is None else f"{stage} failed on rank {rank}"

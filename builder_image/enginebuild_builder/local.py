@@ -58,6 +58,7 @@ def _status(report: Report, generation: int, started: datetime) -> EngineBuildSt
         observed_generation=generation,
         resolved=report.resolved,
         attempts=[attempt],
+        diagnosis=report.failure and report.failure.diagnosis(),
         warnings=report.warnings,
         metrics=report.metrics,
         validation=report.validation,

@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from enginebuild_api.diagnosis.lines import RANK_TAG
 from enginebuild_api.plan import Stage
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import PROGRESS_PREFIX, last_progress
@@ -39,7 +40,7 @@ class Launcher:
     # Also copy the ranks' output to ours, for `kubectl logs`.
     echo: bool = False
 
-    def _workers(self) -> list[str]:
+    def workers(self) -> list[str]:
         """The first host is the launcher itself."""
         lines = self.hostfile.read_text().splitlines() if self.hostfile else []
         return [line.split()[0] for line in lines if line.strip()][1:]
@@ -47,7 +48,7 @@ class Launcher:
     def wait_for_peers(self) -> None:
         """A worker's name resolves a little after it is ready, and mpirun gives up at the first failure."""
         deadline = time.monotonic() + PEER_TIMEOUT_SECONDS
-        for host in self._workers():
+        for host in self.workers():
             while True:
                 try:
                     socket.create_connection((host, SSH_PORT), timeout=5).close()
@@ -77,7 +78,7 @@ class Launcher:
             try:
                 while data := process.stdout.readline(_MAX_LINE):
                     line = data.decode(errors="replace")
-                    if line.startswith(PROGRESS_PREFIX) and (progress := last_progress(line)):
+                    if PROGRESS_PREFIX in line and (progress := last_progress(RANK_TAG.sub("", line))):
                         show(progress)
                         continue
                     log_file.write(data)
@@ -97,9 +98,10 @@ class Launcher:
                 Reason.BUILD_FAILED, "mpirun is not on PATH. Install Open MPI, or this package's `local` extra."
             )
         command = [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(stage.ranks)]
+        command.append("--tag-output")  # For the diagnosis and for `enginebuild logs --rank`.
         if self.hostfile:
             # mpirun does not know the hostfile's name for this pod as its own, and would try SSH to reach it.
-            hosts = ",".join(f"{host}:{self.ranks_per_host}" for host in (socket.gethostname(), *self._workers()))
+            hosts = ",".join(f"{host}:{self.ranks_per_host}" for host in (socket.gethostname(), *self.workers()))
             command += ["--host", hosts, "--map-by", "slot"]
             # Ranks started over SSH see neither pod's environment.
             command += [word for name in environment if not name.startswith(_NOT_FORWARDED) for word in ("-x", name)]

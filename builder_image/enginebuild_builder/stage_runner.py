@@ -18,6 +18,7 @@ from enginebuild_builder.engine import finish_engine
 from enginebuild_builder.failures import failure_from_log
 from enginebuild_builder.locks import holding
 from enginebuild_builder.mpirun import Launcher
+from enginebuild_builder.oom import watch_memory
 from enginebuild_builder.progress import Show
 from enginebuild_builder.run_folder import RunFolder
 from enginebuild_builder.stage_output import StageOutput
@@ -83,12 +84,14 @@ class StageRunner:
     def _execute(self, stage: Stage) -> StageResult:
         self._show(Progress(stage=stage.name, message=f"Starting {stage.ranks} rank{'s' * (stage.ranks > 1)}"))
         started, log = time.monotonic(), self._folder.log(stage.name)
+        memory_kill = watch_memory(self._launcher, self._folder.log("oom"))
         status = self._launcher.run(stage, log, self._show)
         self.seconds[stage.name] = round(time.monotonic() - started, 2)
         if failure := self._folder.first_failure(stage.name):
             raise StageError(failure)
         if status != 0:
-            raise StageError(failure_from_log(stage.name, status, log, f"{self._job.request.run_path}/{log.name}"))
+            shown_as = f"{self._job.request.run_path}/{log.name}"
+            raise StageError(failure_from_log(stage.name, status, log, shown_as, memory_kill))
         results = self._folder.read_results(stage.name) if stage.reports else [finish_engine(self._job)]
         if stage.reports and len(results) != stage.ranks:
             raise BuildError(Reason.BUILD_FAILED, f"Only {len(results)} of {stage.ranks} ranks finished {stage.name}.")

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from enginebuild_api.conditions import FAILED
 from enginebuild_api.resource import EngineBuild
-from enginebuild_api.results import Check, Progress
+from enginebuild_api.results import Check, Diagnosis, Progress
 
 _PLAIN_INTERVAL_SECONDS = 5
 
@@ -67,7 +68,12 @@ def status_text(build: EngineBuild) -> str:
     if ready is None:
         return f"{build.metadata.name}: no status yet"
     state = {"True": "Ready", "False": "Not ready", "Unknown": "Working"}[ready.status]
-    lines = [f"{build.metadata.name}: {state} ({ready.reason})", f"  {ready.message}"]
+    lines = [f"{build.metadata.name}: {state} ({ready.reason})"]
+    if status.diagnosis and ready.reason in FAILED:
+        message = ready.message.partition(" Evidence: ")[0].replace(f" {status.diagnosis.remedy}", "")
+        lines += [f"  {message}", *diagnosis_lines(status.diagnosis)]
+    else:
+        lines.append(f"  {progress_text(status.progress) if status.progress else ready.message}")
     if status.metrics and status.metrics.stage_seconds:
         times = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in status.metrics.stage_seconds.items())
         lines.append(f"  Stages:   {times}")
@@ -80,6 +86,16 @@ def status_text(build: EngineBuild) -> str:
         lines += [f"    {check_text(check)}" for check in status.validation.checks]
     lines += [f"  Warning: {warning}" for warning in status.warnings]
     return printable("\n".join(lines))
+
+
+def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:
+    rows = {
+        "Rank": diagnosis.rank,
+        "Evidence": diagnosis.evidence,
+        "Remedy": diagnosis.remedy,
+        "Retry": "may help" if diagnosis.retryable else "is not expected to help unless something changes",
+    }
+    return [f"  {name + ':':<9} {value}" for name, value in rows.items() if value is not None]
 
 
 def check_text(check: Check) -> str:

@@ -1,8 +1,11 @@
 """Faults in what a command was given."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
+from pathlib import Path
+from typing import BinaryIO
 
 
 class UnreadableInputError(Exception):
@@ -15,6 +18,13 @@ def reading(name: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise UnreadableInputError(f"cannot read {name}: {error.strerror}") from None
+
+
+@contextmanager
+def opened(filename: str) -> Iterator[BinaryIO]:
+    """A file, or standard input for -."""
+    with reading(filename), nullcontext(sys.stdin.buffer) if filename == "-" else Path(filename).open("rb") as file:
+        yield file
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from enginebuild_cli.commands import plan, run, verify
+from enginebuild_cli.commands import diagnose, plan, run, verify
 from enginebuild_cli.errors import UnreadableInputError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (plan.plan, run.run, verify.verify):
+for command in (plan.plan, run.run, verify.verify, diagnose.diagnose):
     app.command()(command)
 
 

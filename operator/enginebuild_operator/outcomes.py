@@ -1,10 +1,14 @@
 """How a job ended, judged from its pods' reports and from what Kubernetes says about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from enginebuild_api.advice import ADVICE
 from enginebuild_api.conditions import FAILED
+from enginebuild_api.diagnosis import diagnose_exit, diagnose_text
 from enginebuild_api.reasons import Reason
-from enginebuild_api.report import Report, decode_report
+from enginebuild_api.redaction import redact
+from enginebuild_api.report import Failure, Report, decode_report
+from enginebuild_api.results import Diagnosis
 from enginebuild_operator.children import Job, Pod
 from enginebuild_operator.naming import PREPARE
 
@@ -23,6 +27,16 @@ class Ending:
     reason: Reason
     message: str
     report: Report | None = None
+    # The operator's own finding, for a pod that left no report.
+    failure: Failure | None = None
+
+    def diagnosis(self) -> Diagnosis | None:
+        if self.reason not in FAILED:
+            return None
+        failure = self.failure or (self.report and self.report.failure)
+        if not failure or failure.reason is not self.reason:
+            failure = Failure(reason=self.reason, message=self.message)
+        return failure.diagnosis()
 
 
 def outcome_of_pods(main: Pod | None, workers: list[Pod], run_id: str) -> Prepared | Ending | None:
@@ -34,7 +48,7 @@ def outcome_of_pods(main: Pod | None, workers: list[Pod], run_id: str) -> Prepar
         # mpi-operator deletes the workers of a failed launcher, so their deletion is no cause.
         cause = _outside_cause([main, *(pod for pod in workers if pod.disruption or pod.out_of_memory)])
         if cause:
-            return Ending(cause.reason, cause.message, outcome.report)
+            return replace(cause, report=outcome.report)
     return outcome
 
 
@@ -46,13 +60,15 @@ def ended_without_pod(job: Job) -> Ending:
 
 def interrupted(what: str) -> Ending:
     """An ending that is not the build's own fault."""
-    return Ending(Reason.BUILD_FAILED, f"{what.rstrip('.')}. Edit the spec, or suspend and resume it, to try again.")
+    message = f"{what.rstrip('.')}. Edit the spec, or suspend and resume it, to try again."
+    failure = Failure(reason=Reason.BUILD_FAILED, message=message, retryable=True, remedy="Run `enginebuild retry`.")
+    return Ending(failure.reason, message, failure=failure)
 
 
 def _reported(pod: Pod, run_id: str) -> Prepared | Ending:
     report = decode_report(pod.termination_message)
     if not report or report.run_id != run_id:
-        return Ending(Reason.BUILD_FAILED, _without_report(pod, run_id))
+        return _without_report(pod, run_id)
     if pod.role == PREPARE and report.outcome == "Prepared" and not report.failure and pod.exit_code == 0:
         return Prepared(report)
     reason, message = report.verdict()
@@ -64,16 +80,23 @@ def _reported(pod: Pod, run_id: str) -> Prepared | Ending:
     return Ending(reason, message, report)
 
 
-def _without_report(pod: Pod, run_id: str) -> str:
+def _without_report(pod: Pod, run_id: str) -> Ending:
     start = f"Pod {pod.name} exited with {pod.exit_code}"
     logs = f"See `kubectl logs {pod.name}`, and runs/{run_id} in the workspace."
-    text = pod.termination_message.strip()
-    if text.startswith("{"):
-        return (
+    if pod.termination_message.lstrip().startswith("{"):
+        return Ending(
+            Reason.BUILD_FAILED,
             f"{start}, and its report is unreadable or not this attempt's. "
-            f"Check that the builder image is of the operator's release. {logs}"
+            f"Check that the builder image is of the operator's release. {logs}",
         )
-    return f"{start} and left no report. {logs}" + (f" Its last output: {text[-_LOG_TAIL:]}" if text else "")
+    found = diagnose_exit(pod.exit_code, diagnose_text(pod.termination_message))
+    failure = found.replace(message=f"{start} and left no report. {found.message} {logs}")
+    output = f" Its last output: {_last_output(pod)}" if not found.evidence else ""
+    return Ending(failure.reason, failure.text() + output, failure=failure)
+
+
+def _last_output(pod: Pod) -> str:
+    return redact(pod.termination_message.strip())[-_LOG_TAIL:] or "(none)"
 
 
 def _outside_cause(pods: list[Pod]) -> Ending | None:
@@ -81,8 +104,7 @@ def _outside_cause(pods: list[Pod]) -> Ending | None:
         if pod.out_of_memory:
             return Ending(
                 Reason.HOST_OUT_OF_MEMORY,
-                f"Pod {pod.name} ran out of memory. Raise its memory in the chart value builder.resources, "
-                "or put fewer ranks in a pod with spec.gpu.perNode.",
+                f"Pod {pod.name} ran out of memory (OOMKilled). {ADVICE[Reason.HOST_OUT_OF_MEMORY].remedy}",
             )
     for pod in pods:
         # A pod that is only marked for disruption may yet be spared.
@@ -98,6 +120,6 @@ def _worker_exit(workers: list[Pod]) -> Ending | None:
             return Ending(
                 Reason.COMMUNICATION_FAILED,
                 f"Worker {pod.name} exited with {pod.exit_code}. A build of several pods needs the sshd of the builder "
-                f"images. Its last output: {pod.termination_message.strip()[-_LOG_TAIL:] or '(none)'}",
+                f"images. Its last output: {_last_output(pod)}",
             )
     return None

@@ -119,8 +119,8 @@ def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: 
             job = attempts.requested_job(attempt.run_id, LAUNCHER, now)
             working = starting(job, CONTROLLER_GRACE_SECONDS, create=True)
             return _working(build.replace(status=_with_report(status, report)), attempt, working, settings, now)
-        case Ending(reason, message, last_report):
-            status = _with_attempt(status, attempt)
+        case Ending(reason, message, last_report) as ending:
+            status = _with_attempt(status, attempt).replace(diagnosis=ending.diagnosis())
             if last_report:
                 status = _with_report(status, last_report)
                 if reason in SUCCEEDED:

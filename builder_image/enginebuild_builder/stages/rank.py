@@ -9,6 +9,7 @@ from pathlib import Path
 from mpi4py import MPI
 
 from enginebuild_api.job import Job, StageResult
+from enginebuild_api.reasons import BuildError
 from enginebuild_api.report import encode_progress
 from enginebuild_api.results import Progress
 from enginebuild_builder.failures import failure_of
@@ -40,7 +41,11 @@ def run_stage(stage: str, work: Callable[[Rank], StageResult]) -> None:
     except Exception as error:
         traceback.print_exc()
         try:
-            folder.write_failure(failure_of(error, stage, comm.rank))
+            failure = failure_of(error, stage, comm.rank)
+            # The traceback of a BuildError does not show its reason, which `enginebuild diagnose` needs.
+            if isinstance(error, BuildError):
+                sys.stderr.write(f"{failure.reason}: {failure.message}\n")
+            folder.write_failure(failure)
         finally:
             sys.stderr.flush()
             comm.Abort(1)
