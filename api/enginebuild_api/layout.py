@@ -32,6 +32,12 @@ class Layout:
     def shard_of(self, rank: int) -> int:
         return rank // self.context
 
+    def shards_of(self, process: int, processes: int) -> list[int]:
+        """The shards that one of a stage's processes writes. With fewer processes than ranks, that may be several."""
+        if processes == self.world:
+            return [] if process % self.context else [self.shard_of(process)]
+        return list(range(process, self.shards, processes))
+
     def place_of(self, rank: int) -> Place:
         return Place(*divmod(self.shard_of(rank), self.tensor), rank % self.context)
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from enginebuild_api.base import Record
 from enginebuild_api.keys import files_digest
-from enginebuild_api.results import Resolved, ValidationResult
+from enginebuild_api.results import EngineLimits, Resolved, ValidationResult
 from enginebuild_api.spec import Output
 
 MANIFEST_NAME = "manifest.json"
@@ -28,6 +28,7 @@ class Manifest(Record):
     resolved: Resolved
     tools: dict[str, str]
     gpus: list[str] = Field(default_factory=list)
+    limits: EngineLimits | None = None
     files: list[FileEntry]
     warnings: list[str] = Field(default_factory=list)
     # The latest.

@@ -103,10 +103,24 @@ class ValidationResult(Record):
     details: SkipJsonSchema[ValidationDetails | None] = None
 
 
+class EngineLimits(Record):
+    max_batch_size: int = Field(description="Requests in one batch.")
+    max_prompt_len: int = Field(description="Tokens in a prompt, without chunked context.")
+    max_chunked_prompt_len: int | None = Field(
+        None, description="Tokens in a prompt, with chunked context. Absent where the engine cannot use that."
+    )
+    max_seq_len: int = Field(description="Tokens in a prompt and its output.")
+    max_num_tokens: int = Field(description="Tokens in one step, over the whole batch.")
+    max_beam_width: int = Field(description="Beams per request.")
+    max_draft_len: int | None = Field(None, description="Draft tokens in a step of speculative decoding.")
+    max_lora_rank: int | None = Field(None, description="The largest rank of an adapter.")
+
+
 class Artifact(Record):
     uri: str = Field(description="pvc://CLAIM/PATH on a cluster, file://PATH from `enginebuild run`.")
     path: str = Field(description="The folder, relative to the workspace.")
     digest: str = Field(description="Digest over the names and contents of its files.")
     output: Output = Field(description="The kind of artifact.")
+    limits: EngineLimits | None = Field(None, description="What an engine really takes, read from its config.json.")
     size_bytes: int = Field(description="Size of its files.")
     validated: bool = Field(description="Whether its output was checked.")

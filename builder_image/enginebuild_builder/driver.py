@@ -9,11 +9,13 @@ from enginebuild_api.manifest import Manifest
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Report
 from enginebuild_api.results import Metrics, Progress
+from enginebuild_builder.engine_config import engine_limits
 from enginebuild_builder.failures import failure_of
+from enginebuild_builder.gpus import require_gpus, require_peers_gpus
 from enginebuild_builder.machine import tool_versions
 from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.progress import Show
-from enginebuild_builder.requirements import require_gpus, require_library
+from enginebuild_builder.requirements import require_library
 from enginebuild_builder.run_folder import RunFolder
 from enginebuild_builder.stage_output import seal
 from enginebuild_builder.stage_runner import StageError, StageRunner
@@ -25,9 +27,10 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
     stages = StageRunner(job, launcher, slot.digests, show)
     report = Report(run_id=job.request.run_id, outcome="Built", resolved=job.resolved)
     try:
-        require_library(job.spec)
-        gpus = [str(gpu) for gpu in require_gpus(job.spec)]
+        require_library(job.spec, job.resolved.tensorrt_llm_version)
+        gpus = [str(gpu) for gpu in require_gpus(job.request)]
         launcher.wait_for_peers()
+        require_peers_gpus(job, launcher)
         with slot.locked(lambda: show(Progress(stage="convert", message="Waiting for another build of this artifact"))):
             # Another build may have stored it since prepare looked.
             manifest = slot.stored()
@@ -61,6 +64,7 @@ def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manife
         resolved=job.resolved,
         tools=tool_versions(),
         gpus=gpus,
+        limits=engine_limits(job),
         files=stages.files,
         warnings=stages.warnings,
         validation=stages.validation,

@@ -57,4 +57,7 @@ def visible_gpus() -> list[SeenGpu]:
     query = [program, "--query-gpu=name,compute_cap,memory.total", "--format=csv,noheader,nounits"]
     answer = subprocess.run(query, capture_output=True, text=True, timeout=60, check=False)
     rows = [line.rsplit(",", 2) for line in answer.stdout.splitlines()] if answer.returncode == 0 else []
-    return [SeenGpu(row[0].strip(), row[1].strip()) for row in rows if len(row) == 3]
+    gpus = [SeenGpu(row[0].strip(), row[1].strip()) for row in rows if len(row) == 3]
+    # nvidia-smi ignores this variable. Only its plain form, a list of numbers, is understood here.
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "all").split(",")
+    return [gpus[int(n)] for n in chosen if int(n) < len(gpus)] if all(map(str.isdecimal, chosen)) else gpus

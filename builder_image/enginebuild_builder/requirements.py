@@ -1,5 +1,6 @@
-"""Whether the image and the machine can run a build at all."""
+"""Whether the image can run a build at all."""
 
+import re
 from pathlib import Path
 
 from enginebuild_api.reasons import BuildError, Reason
@@ -17,6 +18,16 @@ _WITHOUT_THE_LIBRARY = (
 
 def resolve_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
     """The image and library version that the stages will run with, and warnings. Raises if they cannot."""
+    resolved, warnings = _look_up_image(request)
+    version = resolved.tensorrt_llm_version
+    if request.spec.output is Output.TENSORRT_ENGINE and version:
+        _require_engine_release(version)
+        if _release(version) != (1, 2, 1):
+            warnings.append(f"spec.run.image: it has TensorRT-LLM {version}, and engine builds are written for 1.2.1.")
+    return resolved, warnings
+
+
+def _look_up_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
     spec, image = request.spec, request.stage_image
     if image is None:
         require_library(spec)
@@ -47,33 +58,42 @@ def resolve_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
     return Resolved(image=facts.pinned, tensorrt_llm_version=version), []
 
 
-def require_library(spec: EngineBuildSpec) -> None:
+def require_library(spec: EngineBuildSpec, expected: str | None = None) -> None:
+    """`expected` is the version that prepare took the image to have, which the artifact's key holds."""
     if spec.diffusion and (missing := [name for name in _FOR_DIFFUSION if not machine.library_version(name)]):
         raise BuildError(
             Reason.VERSION_MISMATCH,
             f"spec.diffusion: a DiT needs {', '.join(missing)}, which the CPU builder image leaves out. Set "
             "spec.run.image to the GPU builder image, or on your own machine install enginebuild[diffusion].",
         )
-    if spec.output is Output.TENSORRT_ENGINE and not (
-        machine.tensorrt_llm_version() and machine.find_program("trtllm-build")
-    ):
+    if spec.output is not Output.TENSORRT_ENGINE:
+        return
+    version = machine.tensorrt_llm_version()
+    _require_engine_release(version)
+    if not (version and machine.find_program("trtllm-build")):
         raise BuildError(
             Reason.VERSION_MISMATCH,
             f"spec.output: TensorRTEngine needs TensorRT-LLM's trtllm-build, which is not installed. "
             f"{_WITHOUT_THE_LIBRARY}",
         )
-
-
-def require_gpus(spec: EngineBuildSpec) -> list[machine.SeenGpu]:
-    """The GPUs that the stages will use. Only the ranks of a checkpoint can share one."""
-    if not spec.gpus:
-        return []
-    gpus = machine.visible_gpus()
-    needed = spec.ranks_per_pod if spec.output is Output.TENSORRT_ENGINE else 1
-    if len(gpus) < needed:
+    if expected and _release(expected) != _release(version):
         raise BuildError(
-            Reason.GPU_MISMATCH,
-            f"spec.gpu: the build needs {needed} GPU(s) here, and nvidia-smi shows {len(gpus)}. Check the NVIDIA "
-            "driver and container runtime. A checkpoint without spec.gpu.product is built on CPU.",
+            Reason.VERSION_MISMATCH,
+            f"spec.run.tensorrtLlmVersion: the image was taken to hold TensorRT-LLM {expected}, and holds {version}. "
+            "Correct that field, or the image's TRT_LLM_VERSION.",
         )
-    return gpus
+
+
+def _require_engine_release(version: str | None) -> None:
+    if version and _release(version) >= (1, 3):
+        raise BuildError(
+            Reason.VERSION_MISMATCH,
+            f"spec.output: TensorRT-LLM {version} builds no engines: 1.2.1 is the last release that does. "
+            "Set spec.output to PyTorchCheckpoint, which it loads, or use an image made from 1.2.1.",
+        )
+
+
+def _release(version: str) -> tuple[int, ...]:
+    """Its leading numbers, so that 1.3.0rc1 counts as 1.3.0."""
+    numbers = re.match(r"v?(\d+(?:\.\d+)*)", version)
+    return tuple(map(int, numbers[1].split("."))) if numbers else ()

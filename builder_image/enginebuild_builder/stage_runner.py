@@ -1,7 +1,7 @@
 """Runs a job's stages, skipping those that an earlier attempt or another build has finished."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from enginebuild_api.report import Failure
 from enginebuild_api.results import Progress, ValidationResult
 from enginebuild_builder.companions import add_companions
 from enginebuild_builder.digests import Digests
-from enginebuild_builder.engine import finish_engine
+from enginebuild_builder.engine import adapters_copied, finish_engine
 from enginebuild_builder.failures import failure_from_log
 from enginebuild_builder.locks import holding
 from enginebuild_builder.mpirun import Launcher
@@ -85,7 +85,8 @@ class StageRunner:
         self._show(Progress(stage=stage.name, message=f"Starting {stage.ranks} rank{'s' * (stage.ranks > 1)}"))
         started, log = time.monotonic(), self._folder.log(stage.name)
         memory_kill = watch_memory(self._launcher, self._folder.log("oom"))
-        status = self._launcher.run(stage, log, self._show)
+        with adapters_copied(self._job) if stage.name == "build" else nullcontext():
+            status = self._launcher.run(stage, log, self._show)
         self.seconds[stage.name] = round(time.monotonic() - started, 2)
         if failure := self._folder.first_failure(stage.name):
             raise StageError(failure)

@@ -59,6 +59,7 @@ class Slot:
             path=self._relative,
             digest=manifest.digest,
             output=manifest.output,
+            limits=manifest.limits,
             size_bytes=sum(file.size for file in manifest.files),
             validated=manifest.validation.result == "Passed",
         )

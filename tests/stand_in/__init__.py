@@ -1,6 +1,7 @@
 """Stand-ins for TensorRT-LLM 1.2.1 and nvidia-smi, which tests cannot have. They are never a source of figures.
 
 STAND_IN_GPUS sets how many GPUs nvidia-smi shows. STAND_IN_FAULT is `garbage` or `empty`, for what the runner returns.
+STAND_IN_BUILD_FAULT is `out-of-memory` or `no-engine`, for how trtllm-build ends on the last rank.
 """
 
 import os

@@ -5,6 +5,7 @@ from functools import partial
 
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.diffusion import check_diffusion
+from enginebuild_api.preflight.engine_args import check_engine_args, check_random_weights
 from enginebuild_api.preflight.findings import Finding
 from enginebuild_api.preflight.layout import check_layout
 from enginebuild_api.preflight.model import check_architecture
@@ -21,6 +22,7 @@ ModelCheck = Callable[[EngineBuildSpec, Facts], Iterable[Finding]]
 SPEC_CHECKS: list[SpecCheck] = [
     check_features,
     check_diffusion,
+    check_engine_args,
     check_waivers,
 ]
 # These run for every model.
@@ -30,6 +32,7 @@ MODEL_CHECKS: list[ModelCheck] = [
 # These run for text models, and not for diffusion.
 TEXT_CHECKS: list[ModelCheck] = [
     check_architecture,
+    check_random_weights,
     lambda spec, facts: check_layout(spec, facts.shape),
 ]
 

@@ -12,7 +12,8 @@ PluginType = Literal["auto", "float16", "bfloat16", "float32", "disable"]
 class Plugins(Input):
     attention: PluginType = Field("auto", description="The GPT attention plugin. auto takes the model's dtype.")
     gemm: Literal["auto", "float16", "bfloat16", "float32", "fp8", "nvfp4", "disable"] | None = Field(
-        None, description="The GEMM plugin. Unset, it is chosen for the quantization format."
+        None,
+        description="The GEMM plugin. Unset, it is auto, or without adapters disable for fp8 and nvfp4 for nvfp4.",
     )
     lora: PluginType | None = Field(None, description="The LoRA plugin. Unset, it is auto when there are adapters.")
     moe: PluginType | None = Field(None, description="The mixture-of-experts plugin.")
@@ -26,16 +27,24 @@ class Plugins(Input):
 
 class ContextFmha(Input):
     enabled: bool = Field(True, description="Fused attention over the prompt.")
-    paged: bool | None = Field(None, description="Let it read the paged KV cache, for chunked context and KV reuse.")
-    fp8: bool | None = Field(None, description="Compute it in FP8.")
+    paged: bool | None = Field(
+        None,
+        description="Let it read the paged KV cache, for chunked context and KV reuse. "
+        "Unset, it is on where the other settings allow, and off with context parallelism.",
+    )
+    fp8: bool | None = Field(
+        None, description="Compute it in FP8. Unset, it is on where the quantization and the GPU allow."
+    )
     fp32_accumulation: bool = Field(
         False, description="Accumulate in float32. This applies at run time, so it does not change the engine."
     )
 
 
 class Logits(Input):
-    dtype: Literal["float16", "float32"] | None = Field(None, description="Type of the logits.")
-    gather_context: bool = Field(False, description="Return the logits of every prompt token.")
+    dtype: Literal["float16", "float32"] | None = Field(None, description="Type of the logits. Unset, float32.")
+    gather_context: bool = Field(
+        False, description="Return the logits of every prompt token. Not with speculative decoding."
+    )
     gather_generation: bool = Field(False, description="Return the logits of every generated token.")
 
 
@@ -46,22 +55,33 @@ class Build(Input):
         None, description="Pack a batch's tokens. Unset, it is on when the attention plugin is."
     )
     kv_cache_type: Literal["paged", "continuous", "disabled"] | None = Field(
-        None, description="Unset, it is paged with the attention plugin and continuous without."
+        None,
+        description="Layout of the KV cache. With disabled, a request gets one token. Unset, it is paged with "
+        "the attention plugin and continuous without.",
     )
-    tokens_per_block: int | None = Field(None, ge=1, le=4096, description="Tokens in a block of the paged KV cache.")
-    fused_mlp: bool | None = Field(None, description="Fuse the gated MLP's two input GEMMs.")
-    reduce_fusion: bool | None = Field(None, description="Fuse the all-reduce with the norm that follows it.")
+    tokens_per_block: int | None = Field(
+        None, ge=1, le=4096, description="Tokens in a block of the paged KV cache: a power of two. Unset, 32."
+    )
+    fused_mlp: bool | None = Field(None, description="Fuse the gated MLP's two input GEMMs. Unset, it is on.")
+    reduce_fusion: bool | None = Field(
+        None, description="Fuse the all-reduce with the norm that follows it. Unset, it is off."
+    )
     logits: Logits = Field(default_factory=Logits, description="The logits that the engine returns.")
     multiple_profiles: bool | None = Field(
         None, description="Optimize for several batch sizes. The build takes longer."
     )
-    opt_num_tokens: int | None = Field(None, ge=1, le=1 << 24, description="The tokens per step to optimize for.")
+    opt_num_tokens: int | None = Field(
+        None, ge=1, le=1 << 24, description="The tokens per step to optimize for. Not with multipleProfiles."
+    )
     refit: bool = Field(False, description="Make an engine whose weights can be replaced.")
-    timing_cache: bool = Field(True, description="Reuse TensorRT's kernel timings from earlier builds on the same GPU.")
+    timing_cache: bool = Field(
+        True, description="Reuse TensorRT's kernel timings from earlier builds with the same GPU and image."
+    )
     extra_args: list[Annotated[str, Field(max_length=256)]] = Field(
         default_factory=list,
         max_length=64,
-        description="More words for trtllm-build's command line. They cannot set a path or what a field sets.",
+        description="More flags for trtllm-build, each written in full, with each flag and value an item of its own. "
+        "They cannot set a path or what a field sets.",
     )
 
     @property

@@ -5,6 +5,7 @@ from typing import Any
 from enginebuild_api.layout import Layout
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import Dtype
+from enginebuild_api.spec.hardware import Parallelism
 
 CONFIG_NAME = "config.json"
 
@@ -32,16 +33,32 @@ def checkpoint_config(shape: ModelShape, layout: Layout, dtype: Dtype, gpus_per_
         "tie_word_embeddings": shape.tied_embeddings,
         "use_parallel_embedding": True,
         "embedding_sharding_dim": 0,
-        "mapping": {
-            "world_size": layout.world,
-            "gpus_per_node": gpus_per_node,
-            "tp_size": layout.tensor,
-            "pp_size": layout.pipeline,
-            "cp_size": layout.context,
-        },
+        "mapping": _mapping(layout, gpus_per_node),
         "quantization": {"quant_algo": None, "kv_cache_quant_algo": None},
     }
     if shape.family == "qwen2":
         # TensorRT-LLM's Qwen layers read both, and its config class has no default for them.
         config |= {"qwen_type": "qwen2", "seq_length": shape.max_positions}
+    if shape.residual_mlp:
+        config["residual_mlp"] = True
+    if shape.experts:
+        # TensorRT-LLM's experts are gated only when the activation says so.
+        config |= {"moe": {"num_experts": shape.experts, "top_k": shape.experts_per_token}, "hidden_act": "swiglu"}
     return config
+
+
+def rank_mapping(shape: ModelShape, parallelism: Parallelism, gpus_per_node: int) -> dict[str, int]:
+    """The arguments of TensorRT-LLM's Mapping, apart from the rank."""
+    moe = dict(zip(("moe_tp_size", "moe_ep_size"), parallelism.moe, strict=True))
+    # Left out, the experts are split as the other layers are.
+    return _mapping(parallelism.layout, gpus_per_node) | (moe if shape.experts and moe["moe_ep_size"] > 1 else {})
+
+
+def _mapping(layout: Layout, gpus_per_node: int) -> dict[str, int]:
+    return {
+        "world_size": layout.world,
+        "gpus_per_node": gpus_per_node,
+        "tp_size": layout.tensor,
+        "pp_size": layout.pipeline,
+        "cp_size": layout.context,
+    }

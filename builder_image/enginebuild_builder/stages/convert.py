@@ -1,4 +1,4 @@
-"""The convert stage: the first rank of each context-parallel group writes that group's shard."""
+"""The convert stage: each shard is written by one rank. A weightless engine needs only config.json."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from enginebuild_api.job import StageResult
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config
+from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config, rank_mapping
 from enginebuild_builder.convert.plan import plan_shard
 from enginebuild_builder.convert.shard import shard_name, write_shard
 from enginebuild_builder.convert.writer import write_hashed
@@ -21,40 +21,40 @@ PROGRESS_SECONDS = 1.0
 
 def convert(rank: Rank) -> StageResult:
     job, layout = rank.job, rank.job.spec.parallelism.layout
-    if rank.comm.size != layout.world:
-        message = f"spec.parallelism: {layout} needs {layout.world} ranks, but {rank.comm.size} were started."
+    if rank.comm.size != job.spec.ranks:
+        message = f"spec.parallelism: {layout} needs {job.spec.ranks} ranks, but {rank.comm.size} were started."
         raise BuildError(Reason.WORLD_SIZE_MISMATCH, message)
-    if layout.place_of(rank.comm.rank).context:
-        return StageResult()
-
-    # A volume can change after prepare has checked it.
-    source = stored_tensors(Path(job.source_dir))
-    check_tensors(source, job.shape)
-    folder, shard = Path(job.checkpoint_dir), layout.shard_of(rank.comm.rank)
+    folder, shards = Path(job.checkpoint_dir), layout.shards_of(rank.comm.rank, rank.comm.size)
     folder.mkdir(parents=True, exist_ok=True)
-    plans = plan_shard(job.shape, layout, shard)
-    files = [write_shard(folder / shard_name(shard), plans, source, job.dtype, _reporter(rank))]
-    warnings = []
-    if shard == 0:
-        config = json.dumps(checkpoint_config(job.shape, layout, job.dtype, job.spec.gpus_per_node), indent=2)
-        files.append(write_hashed(folder / CONFIG_NAME, [memoryview(f"{config}\n".encode())]))
-        if unused := unused_tensors(source, job.shape):
+    files, warnings = [], []
+    if shards and not job.spec.weightless:
+        # A volume can change after prepare has checked it.
+        source = stored_tensors(Path(job.source_dir))
+        check_tensors(source, job.shape)
+        for shard in shards:
+            plans, name = plan_shard(job.shape, layout, shard), shard_name(shard)
+            files.append(write_shard(folder / name, plans, source, job.dtype, _reporter(rank, name)))
+        if 0 in shards and (unused := unused_tensors(source, job.shape)):
             warnings.append(
                 f"spec.model: config.json has no place for {len(unused)} of the tensors, such as {unused[0]}. "
                 "They were left out."
             )
+    if 0 in shards:
+        config = checkpoint_config(job.shape, layout, job.dtype, job.spec.gpus_per_node)
+        config["mapping"] = rank_mapping(job.shape, job.spec.parallelism, job.spec.gpus_per_node)
+        files.append(write_hashed(folder / CONFIG_NAME, [memoryview(f"{json.dumps(config, indent=2)}\n".encode())]))
     fsync(folder)
     return StageResult(files=files, warnings=warnings)
 
 
-def _reporter(rank: Rank) -> Callable[[int, int], None]:
+def _reporter(rank: Rank, name: str) -> Callable[[int, int], None]:
     last = -math.inf
 
     def report(done: int, total: int) -> None:
         nonlocal last
         if done == total or time.monotonic() - last >= PROGRESS_SECONDS:
             last = time.monotonic()
-            rank.progress(f"Writing {shard_name(0)}", done, total, "bytes")
+            rank.progress(f"Writing {name}", done, total, "bytes")
 
     return report
 

@@ -1,0 +1,138 @@
+"""A stand-in for the model classes. Like the library's, they know each shard's names and shapes.
+
+It models only the tensors of a dense Llama-like network: no experts, and no residual MLP.
+"""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save
+from tensorrt_llm import INTERFACE
+
+from enginebuild_api.layout import Layout
+from enginebuild_api.shape import read_shape
+from enginebuild_builder.convert.config import checkpoint_config
+from enginebuild_builder.convert.plan import plan_shard
+from enginebuild_builder.convert.shard import write_shard
+from enginebuild_builder.hf_checkpoint import stored_tensors
+
+UNQUANTIZED = {"lm_head", "transformer.vocab_embedding"}
+
+
+@dataclass
+class QuantConfig:
+    quant_algo: None = None
+
+
+modeling_utils = SimpleNamespace(QuantConfig=QuantConfig)
+
+
+class Config:
+    def __init__(self, folder, dtype, mapping):
+        source = json.loads(Path(folder, "config.json").read_text())
+        # As the library does, by way of transformers 4.
+        assert not any(word in folder for word in ("vila", "llava")), "the path chose a vision model's loader"
+        assert "auto_map" not in source or list(Path(folder).glob("*.py")), "auto_map names code that is not there"
+        source.pop("rope_parameters", None)
+        self.shape, self.dtype, self.mapping = read_shape(source), dtype, mapping
+        self.layout = Layout(mapping.tp_size, mapping.pp_size, mapping.cp_size)
+
+    @classmethod
+    def from_hugging_face(cls, hf_config_or_dir, dtype="auto", mapping=None, quant_config=None):
+        return cls(hf_config_or_dir, dtype, mapping)
+
+    def to_json_file(self, config_file):
+        config = checkpoint_config(self.shape, self.layout, self.dtype, 8) | {"mapping": self.mapping.to_dict()}
+        Path(config_file).write_text(json.dumps(config))
+
+
+class Model:
+    config_class = Config
+
+    @classmethod
+    def from_hugging_face(cls, hf_model_or_dir, dtype="auto", mapping=None, quant_config=None, **kwargs):
+        assert kwargs.keys() <= {"load_model_on_cpu"}, kwargs
+        assert mapping.cp_size == 1, "the loaders split weights by the rank, so they must not see context parallelism"
+        self = cls()
+        self.config = Config(hf_model_or_dir, dtype, mapping)
+        architecture = self.config.shape.architecture
+        assert INTERFACE["MODEL_MAP"][architecture] == cls.__name__, f"{cls.__name__} does not load {architecture}"
+        self._source = stored_tensors(Path(hf_model_or_dir))
+        return self
+
+    def save_checkpoint(self, output_dir, save_config=True):
+        config, shard = self.config, self.config.mapping.rank
+        plans = plan_shard(config.shape, config.layout, shard)
+        write_shard(Path(output_dir, f"rank{shard}.safetensors"), plans, self._source, config.dtype)
+        if save_config:
+            config.to_json_file(Path(output_dir, "config.json"))
+
+
+def __getattr__(name):
+    if name not in INTERFACE["from_hugging_face"]:
+        raise AttributeError(f"tensorrt_llm.models has no {name} with a from_hugging_face")
+    return type(name, (Model,), {})
+
+
+def load_shard(folder, config, rank):
+    """The bytes of the rank's file, once it holds what the model needs. With no folder, the weights are made up."""
+    shard = rank // config["mapping"]["cp_size"]
+    required = parameters(config, shard)
+    if folder is None:
+        draw = np.random.default_rng(shard).standard_normal
+        return save(
+            {name: (draw(shape) / shape[-1] ** 0.5).astype(config["dtype"]) for name, shape in required.items()}
+        )
+    weights = Path(folder, f"rank{shard}.safetensors")
+    assert weights.is_file()
+    with safe_open(weights, "numpy") as file:
+        if missing := required.keys() - set(file.keys()):
+            raise RuntimeError(f"Required but not provided tensors:{missing}")
+        for name, shape in required.items():
+            if shape and (file.get_slice(name).get_shape() or [1]) != shape:
+                raise RuntimeError(f"Encounter error 'the shape is not {shape}' for parameter '{name}'")
+    return weights.read_bytes()
+
+
+def parameters(config, shard):
+    """The names and shapes that the library's model has for a shard. Stated apart from the product's own."""
+    tp, pp, hidden = config["mapping"]["tp_size"], config["mapping"]["pp_size"], config["hidden_size"]
+    stage, is_qwen = shard // tp, config["architecture"] == "Qwen2ForCausalLM"
+    attention = config["num_attention_heads"] // tp * config["head_size"]
+    fused = attention + 2 * math.ceil(config["num_key_value_heads"] / tp) * config["head_size"]
+    ffn, vocabulary = config["intermediate_size"] // tp, math.ceil(config["vocab_size"] / tp)
+    layer = {
+        "input_layernorm.weight": [hidden],
+        "post_layernorm.weight": [hidden],
+        "attention.qkv.weight": [fused, hidden],
+        "attention.dense.weight": [hidden, attention],
+        "mlp.fc.weight": [ffn, hidden],
+        "mlp.gate.weight": [ffn, hidden],
+        "mlp.proj.weight": [hidden, ffn],
+    }
+    if config.get("attn_bias", is_qwen):
+        layer |= {"attention.qkv.bias": [fused]} | ({} if is_qwen else {"attention.dense.bias": [hidden]})
+    if config.get("mlp_bias"):
+        layer |= {"mlp.fc.bias": [ffn], "mlp.gate.bias": [ffn], "mlp.proj.bias": [hidden]}
+    quantization = config.get("quantization") or {}
+    linears = [name.removesuffix(".weight") for name, shape in layer.items() if len(shape) == 2]
+    if quantization.get("quant_algo") == "FP8" and set(quantization.get("exclude_modules") or []) <= UNQUANTIZED:
+        layer |= {f"{name}.{kind}_scaling_factor": [1] for name in linears for kind in ("activation", "weights")}
+    elif quantization.get("quant_algo"):
+        # The library repacks these as it loads them, which the stand-in does not model.
+        layer |= {f"{name}.weight": None for name in linears}
+    if quantization.get("kv_cache_quant_algo"):
+        layer["attention.kv_cache_scaling_factor"] = [1]
+    count = len(range(stage, config["num_hidden_layers"], pp))
+    found = {f"transformer.layers.{index}.{name}": shape for index in range(count) for name, shape in layer.items()}
+    if stage == 0:
+        rows = vocabulary if config.get("use_parallel_embedding") else config["vocab_size"]
+        found["transformer.vocab_embedding.weight"] = [rows, hidden]
+    if stage == pp - 1:
+        found |= {"transformer.ln_f.weight": [hidden], "lm_head.weight": [vocabulary, hidden]}
+    return found
