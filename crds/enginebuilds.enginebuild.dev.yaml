@@ -442,7 +442,8 @@ spec:
                         - nvfp4
                         - disable
                         type: string
-                        description: The GEMM plugin. Unset, it is chosen for the quantization format.
+                        description: The GEMM plugin. Unset, it is auto, or without adapters disable for fp8 and nvfp4 for
+                          nvfp4.
                       lora:
                         enum:
                         - auto
@@ -496,10 +497,11 @@ spec:
                         type: boolean
                       paged:
                         type: boolean
-                        description: Let it read the paged KV cache, for chunked context and KV reuse.
+                        description: Let it read the paged KV cache, for chunked context and KV reuse. Unset, it is on where
+                          the other settings allow, and off with context parallelism.
                       fp8:
                         type: boolean
-                        description: Compute it in FP8.
+                        description: Compute it in FP8. Unset, it is on where the quantization and the GPU allow.
                       fp32Accumulation:
                         default: false
                         description: Accumulate in float32. This applies at run time, so it does not change the engine.
@@ -515,18 +517,19 @@ spec:
                     - continuous
                     - disabled
                     type: string
-                    description: Unset, it is paged with the attention plugin and continuous without.
+                    description: Layout of the KV cache. With disabled, a request gets one token. Unset, it is paged with
+                      the attention plugin and continuous without.
                   tokensPerBlock:
                     maximum: 4096
                     minimum: 1
                     type: integer
-                    description: Tokens in a block of the paged KV cache.
+                    description: 'Tokens in a block of the paged KV cache: a power of two. Unset, 32.'
                   fusedMlp:
                     type: boolean
-                    description: Fuse the gated MLP's two input GEMMs.
+                    description: Fuse the gated MLP's two input GEMMs. Unset, it is on.
                   reduceFusion:
                     type: boolean
-                    description: Fuse the all-reduce with the norm that follows it.
+                    description: Fuse the all-reduce with the norm that follows it. Unset, it is off.
                   logits:
                     properties:
                       dtype:
@@ -534,10 +537,10 @@ spec:
                         - float16
                         - float32
                         type: string
-                        description: Type of the logits.
+                        description: Type of the logits. Unset, float32.
                       gatherContext:
                         default: false
-                        description: Return the logits of every prompt token.
+                        description: Return the logits of every prompt token. Not with speculative decoding.
                         type: boolean
                       gatherGeneration:
                         default: false
@@ -552,17 +555,18 @@ spec:
                     maximum: 16777216
                     minimum: 1
                     type: integer
-                    description: The tokens per step to optimize for.
+                    description: The tokens per step to optimize for. Not with multipleProfiles.
                   refit:
                     default: false
                     description: Make an engine whose weights can be replaced.
                     type: boolean
                   timingCache:
                     default: true
-                    description: Reuse TensorRT's kernel timings from earlier builds on the same GPU.
+                    description: Reuse TensorRT's kernel timings from earlier builds with the same GPU and image.
                     type: boolean
                   extraArgs:
-                    description: More words for trtllm-build's command line. They cannot set a path or what a field sets.
+                    description: More flags for trtllm-build, each written in full, with each flag and value an item of its
+                      own. They cannot set a path or what a field sets.
                     items:
                       maxLength: 256
                       type: string
@@ -1596,6 +1600,40 @@ spec:
                     - PyTorchCheckpoint
                     type: string
                     description: The kind of artifact.
+                  limits:
+                    properties:
+                      maxBatchSize:
+                        description: Requests in one batch.
+                        type: integer
+                      maxPromptLen:
+                        description: Tokens in a prompt, without chunked context.
+                        type: integer
+                      maxChunkedPromptLen:
+                        type: integer
+                        description: Tokens in a prompt, with chunked context. Absent where the engine cannot use that.
+                      maxSeqLen:
+                        description: Tokens in a prompt and its output.
+                        type: integer
+                      maxNumTokens:
+                        description: Tokens in one step, over the whole batch.
+                        type: integer
+                      maxBeamWidth:
+                        description: Beams per request.
+                        type: integer
+                      maxDraftLen:
+                        type: integer
+                        description: Draft tokens in a step of speculative decoding.
+                      maxLoraRank:
+                        type: integer
+                        description: The largest rank of an adapter.
+                    required:
+                    - maxBatchSize
+                    - maxPromptLen
+                    - maxSeqLen
+                    - maxNumTokens
+                    - maxBeamWidth
+                    type: object
+                    description: What an engine really takes, read from its config.json.
                   sizeBytes:
                     description: Size of its files.
                     type: integer

@@ -63,7 +63,7 @@ def engine_limits(job: Job) -> EngineLimits | None:
 
 
 def _is_text_engine(job: Job) -> bool:
-    return job.spec.output is Output.TENSORRT_ENGINE and job.shape.architecture != "DiT"
+    return job.spec.output is Output.TENSORRT_ENGINE and not job.spec.diffusion
 
 
 def _limits(built: dict[str, Any]) -> EngineLimits:

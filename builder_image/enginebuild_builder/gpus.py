@@ -63,7 +63,7 @@ def require_peers_gpus(job: Job, launcher: Launcher) -> None:
     log = folder.log(GPUS_STAGE)
     if status := launcher.run(Stage(name=GPUS_STAGE, ranks=job.spec.ranks, argv=argv, writes=""), log, lambda _: None):
         failure = folder.first_failure(GPUS_STAGE) or failure_from_log(
-            GPUS_STAGE, status, log, f"{job.request.run_path}/{log.name}"
+            GPUS_STAGE, status, log, f"{job.request.run_path}/{log.name}", memory_kill=lambda: ""
         )
         raise BuildError(failure.reason, failure.message)
 
