@@ -187,7 +187,8 @@ spec:
                     maximum: 4096
                     minimum: 1
                     type: integer
-                    description: Weights per scale in the AWQ formats.
+                    description: Weights per scale in the INT4 formats. Unset, it is 128, or 64 where 128 does not divide
+                      the model's widths.
                   excludeModules:
                     description: Linear layers to leave unquantized, by Hugging Face's names, with * for any text. The embedding
                       and lm_head always are.
@@ -379,6 +380,12 @@ spec:
                     type: integer
                     description: The most ranks in one pod, each with one GPU unless the build is on CPU. Unset, it is the
                       GPU profile's value or 8, and on CPU all ranks share a pod.
+                  memoryLimitGiB:
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                    description: The most memory that a rank's tensors take on its GPU while it quantizes or validates a checkpoint,
+                      for a GPU that others share. TensorRT-LLM does not follow it.
                 type: object
                 description: The GPUs to build on.
               limits:

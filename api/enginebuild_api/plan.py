@@ -36,6 +36,10 @@ def _converter(job: Job) -> str:
     """The module of enginebuild_builder.stages that converts this model."""
     if job.spec.diffusion:
         return "convert_dit"
+    if job.spec.quantization.enabled:
+        return "quantize"
+    if job.spec.output is Output.PYTORCH_CHECKPOINT:
+        return "copy_model"
     # Arctic's config class comes only with its weights, so from a config alone we write its config.json ourselves.
     if job.shape.family or (job.spec.weightless and job.shape.architecture == "ArcticForCausalLM"):
         return "convert"

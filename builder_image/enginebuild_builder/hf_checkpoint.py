@@ -1,7 +1,7 @@
 """The weights in a Hugging Face folder: which files hold them, and whether they are what config.json describes."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from enginebuild_api.reasons import BuildError, Reason
@@ -11,10 +11,24 @@ from enginebuild_builder.safetensors_file import FLOAT_TYPES, StoredTensor, dama
 
 INDEX_NAME = "model.safetensors.index.json"
 SINGLE_NAME = "model.safetensors"
+QUANT_CONFIG_NAME = "hf_quant_config.json"
 
 EMBEDDING = "model.embed_tokens.weight"
 FINAL_NORM = "model.norm.weight"
 LM_HEAD = "lm_head.weight"
+# Tensors that ModelOpt, block FP8, AWQ and GPTQ, and compressed-tensors add to a linear module.
+_QUANTIZED_ENDINGS = (".weight_scale", ".pre_quant_scale", ".weight_scale_inv", ".qweight", ".weight_packed")
+
+
+def weights_name(number: int, files: int) -> str:
+    """What transformers calls one of a model's weight files, counted from 0."""
+    return f"model-{number + 1:05}-of-{files:05}.safetensors" if files > 1 else SINGLE_NAME
+
+
+def main_type(tensors: Mapping[str, StoredTensor]) -> str:
+    """The type of the largest float tensor, such as bfloat16."""
+    floats = (tensor for tensor in tensors.values() if tensor.dtype in FLOAT_TYPES)
+    return FLOAT_TYPES[max(floats, key=lambda tensor: tensor.size).dtype].name
 
 
 def index_file(names: Collection[str]) -> str | None:
@@ -72,6 +86,11 @@ def check_checkpoint(folder: Path, shape: ModelShape) -> None:
 def check_tensors(tensors: dict[str, StoredTensor], shape: ModelShape) -> None:
     if shape.quantized_with:
         raise _already_quantized(f"config.json says that the model is already quantized ({shape.quantized_with})")
+    for name, tensor in tensors.items():
+        if name.endswith(_QUANTIZED_ENDINGS) or (name.endswith(".weight") and tensor.dtype not in FLOAT_TYPES):
+            raise _already_quantized(
+                f"{name} in {tensor.path.name} is of type {tensor.dtype}, and shows that the model is already quantized"
+            )
     if shape.family is None:
         # Only the library that loads this architecture knows its tensors' names. The headers have been read.
         return
@@ -83,8 +102,6 @@ def check_tensors(tensors: dict[str, StoredTensor], shape: ModelShape) -> None:
                 f"spec.model: config.json calls for the tensor {name}, which no weight file holds. "
                 "Use the config.json that was saved with these weights.",
             )
-        if tensor.dtype not in FLOAT_TYPES:
-            raise _already_quantized(f"{name} in {tensor.path.name} is of type {tensor.dtype}")
         if tensor.shape != expected:
             raise BuildError(
                 Reason.SOURCE_CORRUPT,

@@ -18,6 +18,13 @@ FLOAT_TYPES: dict[str, np.dtype[Any]] = {
     "BF16": np.dtype(ml_dtypes.bfloat16),
     "F32": np.dtype(np.float32),
 }
+STORED_TYPES: dict[str, np.dtype[Any]] = FLOAT_TYPES | {
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "F64": np.dtype(np.float64),
+    "BOOL": np.dtype(np.bool_),
+    "U8": np.dtype(np.uint8),
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+}
 # The format's own limit.
 MAX_HEADER_BYTES = 100_000_000
 
@@ -70,15 +77,18 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
     return tensors
 
 
-def encode_header(tensors: Iterable[tuple[str, np.dtype[Any], tuple[int, ...]]]) -> bytes:
-    """The start of a file in which these tensors' bytes follow, in this order."""
-    codes = {dtype: code for code, dtype in FLOAT_TYPES.items()}
-    entries, offset = {}, 0
+def encode_header(
+    tensors: Iterable[tuple[str, np.dtype[Any], tuple[int, ...]]], metadata: dict[str, str] | None = None, size: int = 0
+) -> bytes:
+    """The start of a file in which these tensors' bytes follow, in this order. It is padded to at least `size`."""
+    codes = {dtype: code for code, dtype in STORED_TYPES.items()}
+    entries: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+    offset = 0
     for name, dtype, shape in tensors:
         end = offset + math.prod(shape) * dtype.itemsize
         entries[name] = {"dtype": codes[dtype], "shape": shape, "data_offsets": (offset, end)}
         offset = end
-    text = json.dumps(entries, separators=(",", ":")).encode()
+    text = json.dumps(entries, separators=(",", ":")).encode().ljust(size - _LENGTH_BYTES)
     # Readers map the file, so the data must be aligned.
     text += b" " * (-len(text) % _LENGTH_BYTES)
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text

@@ -9,6 +9,7 @@ from enginebuild_api.preflight.engine_args import check_engine_args, check_rando
 from enginebuild_api.preflight.findings import Finding
 from enginebuild_api.preflight.layout import check_layout
 from enginebuild_api.preflight.model import check_architecture
+from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.suggest import with_suggestions
 from enginebuild_api.preflight.support import check_features, check_source
 from enginebuild_api.preflight.waivers import apply_waivers, check_waivers
@@ -33,6 +34,7 @@ MODEL_CHECKS: list[ModelCheck] = [
 TEXT_CHECKS: list[ModelCheck] = [
     check_architecture,
     check_random_weights,
+    check_modelopt,
     lambda spec, facts: check_layout(spec, facts.shape),
 ]
 

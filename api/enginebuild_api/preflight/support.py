@@ -5,25 +5,13 @@ from collections.abc import Iterator
 from enginebuild_api.preflight.findings import Finding
 from enginebuild_api.reasons import Reason
 from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.spec import EngineBuildSpec
 
 
 def check_features(spec: EngineBuildSpec) -> Iterator[Finding]:
     other_source = "Use huggingFace or volume."
     missing = [
         (spec.model.s3, "spec.model.s3", "read models from S3", other_source),
-        (
-            spec.quantization.enabled and not spec.diffusion,
-            "spec.quantization",
-            "quantize",
-            "Set format and kvCache to none.",
-        ),
-        (
-            spec.output is Output.PYTORCH_CHECKPOINT,
-            "spec.output",
-            "write a PyTorchCheckpoint",
-            "Use TensorRTCheckpoint.",
-        ),
         (spec.lora, "spec.lora", "use adapters", "Remove them."),
     ]
     for asked, field, action, suggestion in missing:

@@ -65,3 +65,11 @@ class Gpu(Input):
         description="The most ranks in one pod, each with one GPU unless the build is on CPU. "
         "Unset, it is the GPU profile's value or 8, and on CPU all ranks share a pod.",
     )
+    memory_limit_gib: int | None = Field(
+        None,
+        ge=1,
+        le=4096,
+        alias="memoryLimitGiB",
+        description="The most memory that a rank's tensors take on its GPU while it quantizes or validates a "
+        "checkpoint, for a GPU that others share. TensorRT-LLM does not follow it.",
+    )

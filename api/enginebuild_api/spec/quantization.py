@@ -23,7 +23,13 @@ class Calibration(Input):
 class Quantization(Input):
     format: Format = Field("none", description="Format of the linear layers.")
     kv_cache: KvCacheFormat = Field("none", description="Format of the KV cache.")
-    group_size: int | None = Field(None, ge=1, le=4096, description="Weights per scale in the AWQ formats.")
+    group_size: int | None = Field(
+        None,
+        ge=1,
+        le=4096,
+        description="Weights per scale in the INT4 formats. Unset, it is 128, or 64 where 128 does not divide the "
+        "model's widths.",
+    )
     exclude_modules: list[Annotated[str, Field(min_length=1, max_length=253)]] = Field(
         default_factory=list,
         max_length=128,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.convert.cast import cast
 from enginebuild_builder.convert.plan import TensorPlan
-from enginebuild_builder.safetensors_file import FLOAT_TYPES, StoredTensor, damaged
+from enginebuild_builder.safetensors_file import STORED_TYPES, StoredTensor, damaged
 
 # Large enough to hide the cost of a call, small enough to stay in the CPU's cache from reading to writing.
 BLOCK_BYTES = 2 << 20
@@ -34,7 +34,7 @@ def read_blocks(
 
 def _read_rows(tensor: StoredTensor, rows: range, block_bytes: int) -> Iterator[NDArray[Any]]:
     """Whole rows even where only some columns are wanted: a read for each row costs more than the bytes it skips."""
-    dtype = FLOAT_TYPES[tensor.dtype]
+    dtype = STORED_TYPES[tensor.dtype]
     row_bytes = math.prod(tensor.shape[1:]) * dtype.itemsize
     step = max(block_bytes // row_bytes, 1)
     with tensor.path.open("rb") as file:

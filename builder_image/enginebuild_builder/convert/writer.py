@@ -21,7 +21,7 @@ def write_hashed(path: Path, blocks: Iterable[memoryview]) -> FileEntry:
     with path.open("wb") as file, ThreadPoolExecutor(1) as hasher, ThreadPoolExecutor(1) as writer:
         in_flight: deque[tuple[Future[None], ...]] = deque()
         for block in blocks:
-            in_flight.append((hasher.submit(digest.update, block), writer.submit(_append, file, block)))
+            in_flight.append((hasher.submit(digest.update, block), writer.submit(append, file, block)))
             _wait(in_flight, leave=BLOCKS_IN_FLIGHT)
         _wait(in_flight, leave=0)
         file.flush()
@@ -35,7 +35,7 @@ def _wait(in_flight: deque[tuple[Future[None], ...]], leave: int) -> None:
             future.result()
 
 
-def _append(file: BufferedWriter, block: memoryview) -> None:
+def append(file: BufferedWriter, block: memoryview) -> None:
     start = file.tell() // FLUSH_BYTES * FLUSH_BYTES
     file.write(block)
     end = file.tell() // FLUSH_BYTES * FLUSH_BYTES

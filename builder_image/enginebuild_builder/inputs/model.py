@@ -9,7 +9,7 @@ from pathlib import Path
 from enginebuild_api.shape import ModelShape, read_shape
 from enginebuild_api.spec import MODEL
 from enginebuild_builder.convert.config import CONFIG_NAME
-from enginebuild_builder.hf_checkpoint import check_checkpoint, index_file, weight_files
+from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME, check_checkpoint, index_file, weight_files
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.random_model import RandomModel
 from enginebuild_builder.sources import Sources
@@ -41,6 +41,9 @@ def open_model(sources: Sources) -> tuple[ModelShape, Input]:
         return shape, RandomModel(sources.request, config, shape, sources.show)
     source = sources.open(MODEL)
     shape = read_shape(source.read_json(CONFIG_NAME))
+    # Older ModelOpt checkpoints do not say so in config.json.
+    if not shape.quantized_with and QUANT_CONFIG_NAME in source.names():
+        shape = shape.replace(quantized_with="modelopt")
     choose = partial(_needed_files, with_code=sources.request.spec.model.trust_remote_code)
     return shape, SourceFiles(source, cache(choose), partial(check_checkpoint, shape=shape))
 

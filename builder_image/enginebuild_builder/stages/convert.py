@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from enginebuild_api.job import StageResult
-from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config, rank_mapping
 from enginebuild_builder.convert.plan import plan_shard
 from enginebuild_builder.convert.shard import shard_name, write_shard
@@ -21,9 +20,7 @@ PROGRESS_SECONDS = 1.0
 
 def convert(rank: Rank) -> StageResult:
     job, layout = rank.job, rank.job.spec.parallelism.layout
-    if rank.comm.size != job.spec.ranks:
-        message = f"spec.parallelism: {layout} needs {job.spec.ranks} ranks, but {rank.comm.size} were started."
-        raise BuildError(Reason.WORLD_SIZE_MISMATCH, message)
+    rank.require_world()
     folder, shards = Path(job.checkpoint_dir), layout.shards_of(rank.comm.rank, rank.comm.size)
     folder.mkdir(parents=True, exist_ok=True)
     files, warnings = [], []

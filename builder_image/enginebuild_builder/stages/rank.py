@@ -9,7 +9,7 @@ from pathlib import Path
 from mpi4py import MPI
 
 from enginebuild_api.job import Job, StageResult
-from enginebuild_api.reasons import BuildError
+from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import encode_progress
 from enginebuild_api.results import Progress
 from enginebuild_builder.failures import failure_of
@@ -29,6 +29,12 @@ class Rank:
         if self.comm.rank == 0:
             progress = Progress(stage=self.stage, message=message, done=done, total=total, unit=unit)
             print(encode_progress(progress), flush=True)
+
+    def require_world(self) -> None:
+        layout, ranks = self.job.spec.parallelism.layout, self.job.spec.ranks
+        if self.comm.size != ranks:
+            message = f"spec.parallelism: {layout} needs {ranks} ranks, but {self.comm.size} were started."
+            raise BuildError(Reason.WORLD_SIZE_MISMATCH, message)
 
 
 def run_stage(stage: str, work: Callable[[Rank], StageResult]) -> None:

@@ -1,0 +1,131 @@
+"""What ModelOpt and our writers can quantize, and into which output."""
+
+import re
+from collections.abc import Iterator
+
+from enginebuild_api.facts import Facts
+from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.quantized import INT4_FORMATS, group_size, input_widths, is_excluded
+from enginebuild_api.reasons import Reason
+from enginebuild_api.shape import ModelShape
+from enginebuild_api.spec import EngineBuildSpec, Output
+
+_FORMAT, _EXCLUDED = "spec.quantization.format", "spec.quantization.excludeModules"
+# The oldest that works, which is also the one in TensorRT-LLM's 1.2.1 image.
+_OLDEST = (0, 37)
+_NEWER = (0, 49)
+# The modules of a native layer that TensorRT-LLM joins into one.
+_JOINED = (
+    ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    ("self_attn.o_proj",),
+    ("mlp.gate_proj", "mlp.up_proj"),
+    ("mlp.down_proj",),
+)
+
+VERSION = Rule(
+    "modelopt-version",
+    _FORMAT,
+    "certain",
+    "ModelOpt is 0.37 or later. Before 0.49 it needs a GPU for nvfp4, and has no weight-only formats for experts.",
+    Reason.VERSION_MISMATCH,
+    waivable=False,
+)
+OUTPUT = Rule(
+    "quantized-output",
+    "spec.output",
+    "certain",
+    "Quantized rank files are for Llama, Mistral and Qwen2. A PyTorchCheckpoint has no INT8 KV cache.",
+    waivable=False,
+)
+GROUPS = Rule(
+    "group-size",
+    "spec.quantization.groupSize",
+    "certain",
+    "A format's groups divide the columns of each weight in the artifact's files.",
+    waivable=False,
+)
+UNUSED_GROUPS = Rule("group-size-unused", GROUPS.field, "advice", "Only the INT4 formats read groupSize.")
+EXCLUSIONS = Rule(
+    "excluded-modules",
+    _EXCLUDED,
+    "certain",
+    "Each pattern matches, modules that the runtime joins go together, and pipeline stages are alike.",
+    waivable=False,
+)
+
+
+def check_modelopt(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    if spec.quantization.enabled:
+        yield from _check_version(spec, facts)
+        yield from _check_output(spec, facts.shape)
+        yield from _check_groups(spec, facts.shape)
+        if facts.shape.family and spec.quantization.exclude_modules:
+            yield from _check_exclusions(spec, facts.shape)
+
+
+def _check_version(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    named = facts.modelopt_version or ("0.37" if (facts.tensorrt_llm_version or "").startswith("1.2.") else "")
+    version, name = tuple(map(int, re.findall(r"\d+", named)[:2])), spec.quantization.format
+    newer, fp8 = "Use a builder image with ModelOpt 0.49.", [setting("quantization.format", "fp8")]
+    if not version or version >= _NEWER:
+        return
+    if version < _OLDEST:
+        yield VERSION.finding(f"ModelOpt {named} is too old.", newer)
+    elif name == "nvfp4" and not spec.gpus:
+        yield VERSION.finding(f"ModelOpt {named} makes nvfp4 only on a GPU.", f"Set gpu.product. Or: {newer}")
+    elif name in ("int8_wo", "int4_wo") and facts.shape.experts:
+        yield VERSION.finding(f"ModelOpt {named} cannot export experts as {name}.", newer, fixes=fp8)
+
+
+def _check_output(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
+    if spec.output is not Output.PYTORCH_CHECKPOINT:
+        if not shape.family or shape.residual_mlp:
+            yield OUTPUT.finding(
+                f"{shape.architecture} cannot be quantized into rank files.",
+                "Use a PyTorchCheckpoint, or no quantization.",
+                fixes=[setting("output", Output.PYTORCH_CHECKPOINT.value), setting("quantization", None)],
+            )
+    elif spec.quantization.kv_cache == "int8":
+        yield OUTPUT.finding(
+            "A PyTorchCheckpoint cannot have an INT8 KV cache.",
+            "Use an FP8 KV cache, or none.",
+            fixes=[setting("quantization.kvCache", kind) for kind in ("fp8", "none")],
+            field="spec.quantization.kvCache",
+        )
+
+
+def _check_groups(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
+    size, name = group_size(spec, shape), spec.quantization.format
+    if spec.quantization.group_size not in (None, size):
+        yield UNUSED_GROUPS.finding(f"{name} does not use it.", fixes=[setting("quantization.groupSize", None)])
+    if size and (width := next((width for width in input_widths(spec, shape) if width % size), None)):
+        sizes = (128, 64) if name in INT4_FORMATS else ()
+        ranks = range(spec.parallelism.tensor - 1, 0, -1)
+        yield GROUPS.finding(
+            f"{name}'s groups of {size} do not divide a weight of {width} columns.",
+            "Use fp8 or an INT8 format, which have no groups.",
+            fixes=[
+                *(setting("quantization.groupSize", other) for other in sizes),
+                *(setting("parallelism.tensor", count) for count in ranks),
+                *(setting("quantization.format", other) for other in ("fp8", "int8_wo")),
+            ],
+        )
+
+
+def _check_exclusions(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
+    patterns, layout = spec.quantization.exclude_modules, spec.parallelism.layout
+    groups = [[f"model.layers.{layer}.{name}" for name in names] for layer in range(shape.layers) for names in _JOINED]
+    known = ["lm_head", "model.embed_tokens", *(name for names in groups for name in names)]
+    if idle := next((each for each in patterns if not any(is_excluded(name, [each]) for name in known)), None):
+        yield EXCLUSIONS.finding(f"{idle} matches no linear module.", f"Use names such as {known[-1]} or *.o_proj.")
+    excluded = [{is_excluded(name, patterns) for name in names} for names in groups]
+    if split := next((names for names, kinds in zip(groups, excluded, strict=True) if len(kinds) > 1), None):
+        yield EXCLUSIONS.finding(f"The runtime joins {', '.join(split)} into one.", "Exclude all of them or none.")
+    elif spec.output is not Output.PYTORCH_CHECKPOINT:
+        stages = [layout.layers_of(stage, shape.layers) for stage in range(layout.pipeline)]
+        kinds = [excluded[layers.start * len(_JOINED) : layers.stop * len(_JOINED)] for layers in stages]
+        if any(stage != kinds[0][: len(stage)] for stage in kinds):
+            yield EXCLUSIONS.finding(
+                "Pipeline stages number their layers from 0 and share one list of exclusions, so they cannot differ.",
+                "Exclude the same modules in every layer, or set parallelism.pipeline to 1.",
+            )

@@ -1,0 +1,45 @@
+"""What a spec's quantization settings mean for one model."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from enginebuild_api.shape import ModelShape
+from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.spec.quantization import Format, KvCacheFormat
+
+# The `quant_algo` and `kv_cache_quant_algo` of an artifact. int4_wo is AWQ's layout without its input scales.
+ALGORITHMS: dict[Format, str | None] = {
+    "none": None,
+    "fp8": "FP8",
+    "int8_sq": "W8A8_SQ_PER_CHANNEL",
+    "int8_wo": "W8A16",
+    "int4_wo": "W4A16_AWQ",
+    "int4_awq": "W4A16_AWQ",
+    "w4a8_awq": "W4A8_AWQ",
+    "nvfp4": "NVFP4",
+}
+KV_ALGORITHMS: dict[KvCacheFormat, str | None] = {"none": None, "fp8": "FP8", "int8": "INT8"}
+AWQ_FORMATS = ("int4_awq", "w4a8_awq")
+INT4_FORMATS = ("int4_wo", *AWQ_FORMATS)
+NVFP4_BLOCK = 16
+
+
+def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
+    """The numbers of columns of the weights, as the artifact's files hold them."""
+    ranks = 1 if spec.output is Output.PYTORCH_CHECKPOINT else spec.parallelism.tensor
+    split = (shape.heads * shape.head_size, shape.intermediate_size, shape.expert_size, shape.shared_expert_size)
+    return [shape.hidden_size, *(width // ranks for width in split if width)]
+
+
+def group_size(spec: EngineBuildSpec, shape: ModelShape) -> int | None:
+    """Weights per scale, in the formats that have groups."""
+    quantization = spec.quantization
+    if quantization.format not in INT4_FORMATS:
+        return NVFP4_BLOCK if quantization.format == "nvfp4" else None
+    # TensorRT-LLM has kernels for these two sizes.
+    return quantization.group_size or (64 if any(width % 128 for width in input_widths(spec, shape)) else 128)
+
+
+def is_excluded(module: str, patterns: Iterable[str]) -> bool:
+    """A pattern that names a module also covers all that is inside it."""
+    return any(fnmatchcase(module, pattern) or fnmatchcase(module, f"{pattern}.*") for pattern in patterns)

@@ -1,0 +1,71 @@
+"""Writes a Hugging Face folder: the source's tensors in the build's type, and the files that describe them."""
+
+import json
+import math
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from enginebuild_api.job import Job
+from enginebuild_api.manifest import FileEntry
+from enginebuild_api.spec import MODEL, Dtype
+from enginebuild_builder.convert.blocks import read_blocks
+from enginebuild_builder.convert.config import CONFIG_NAME
+from enginebuild_builder.convert.plan import Rows, TensorPlan
+from enginebuild_builder.convert.writer import write_hashed
+from enginebuild_builder.hf_checkpoint import INDEX_NAME, SINGLE_NAME, main_type
+from enginebuild_builder.safetensors_file import FLOAT_TYPES, STORED_TYPES, StoredTensor, encode_header
+
+
+def written_types(source: Mapping[str, StoredTensor], dtype: Dtype) -> dict[str, np.dtype[Any]]:
+    """In a model that already has the type, what it holds in float32 on purpose stays so."""
+    cast = FLOAT_TYPES if main_type(source) != dtype else {}
+    return {name: np.dtype(dtype) if each.dtype in cast else STORED_TYPES[each.dtype] for name, each in source.items()}
+
+
+def copy_tensors(path: Path, tensors: Mapping[str, StoredTensor], types: Mapping[str, np.dtype[Any]]) -> FileEntry:
+    # Widest first, which keeps each aligned.
+    names = sorted(tensors, key=lambda name: (-types[name].itemsize, tensors[name].offset))
+
+    def blocks() -> Iterator[memoryview]:
+        entries = ((name, types[name], tensors[name].shape) for name in names)
+        yield memoryview(encode_header(entries, metadata={"format": "pt"}))
+        for name in names:
+            tensor = tensors[name]
+            flat = replace(tensor, shape=(math.prod(tensor.shape),))
+            plan = TensorPlan(name, (Rows(name, range(flat.shape[0])),))
+            for block in read_blocks(plan, {name: flat}, types[name]):
+                yield block.view(np.uint8).data
+
+    return write_hashed(path, blocks())
+
+
+def write_description(
+    job: Job, places: Mapping[str, str], size: int, quantization: Mapping[str, Any] | None = None
+) -> None:
+    """config.json, the model's code, and an index if one is needed. `places` has the file of each tensor."""
+    folder = Path(job.checkpoint_dir)
+    config = json.loads(Path(job.source_dir, CONFIG_NAME).read_bytes())
+    # transformers 5 reads the first and older versions the second.
+    config |= {"dtype": job.dtype, "torch_dtype": job.dtype}
+    write_json(folder / CONFIG_NAME, config | {"quantization_config": quantization} if quantization else config)
+    if set(places.values()) != {SINGLE_NAME}:
+        write_json(folder / INDEX_NAME, {"metadata": {"total_size": size}, "weight_map": dict(sorted(places.items()))})
+    copy_code(job)
+
+
+def copy_code(job: Job) -> None:
+    """The source's files have code only with trustRemoteCode."""
+    for name in job.inputs[MODEL].files:
+        if name.endswith(".py"):
+            target = Path(job.checkpoint_dir, name)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(Path(job.source_dir, name), target)
+
+
+def write_json(path: Path, value: object) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n")

@@ -1,0 +1,33 @@
+"""The GPU that a rank computes on, and how much of its memory the rank may use."""
+
+import torch
+
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_builder.runtime.group import Group
+
+
+def rank_device(spec: EngineBuildSpec, world: Group) -> torch.device:
+    """Every rank must call this."""
+    if not spec.gpus:
+        return torch.device("cpu")
+    local_rank, count = world.local_rank(), torch.cuda.device_count()
+    if not count:
+        message = "spec.gpu: PyTorch sees no GPU. Use a builder image with CUDA, or remove spec.gpu to build on CPU."
+        raise BuildError(Reason.GPU_MISMATCH, message)
+    device = torch.device("cuda", local_rank % count)
+    torch.cuda.set_device(device)
+    limit_memory(spec, device)
+    return device
+
+
+def limit_memory(spec: EngineBuildSpec, device: torch.device) -> None:
+    """From now on, PyTorch fails an allocation that would exceed gpu.memoryLimitGiB."""
+    if spec.gpu.memory_limit_gib:
+        total = torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min((spec.gpu.memory_limit_gib << 30) / total, 1.0), device)
+
+
+def usable_memory(spec: EngineBuildSpec, device: torch.device) -> int:
+    free = torch.cuda.mem_get_info(device)[0]
+    return min(free, spec.gpu.memory_limit_gib << 30) if spec.gpu.memory_limit_gib else free

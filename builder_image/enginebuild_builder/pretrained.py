@@ -1,0 +1,56 @@
+"""A Hugging Face folder as transformers loads it, the same in versions 4 and 5."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_builder.hf_checkpoint import main_type, stored_tensors
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+
+
+class Pretrained:
+    def __init__(self, folder: Path, trust_remote_code: bool) -> None:
+        transformers.logging.disable_progress_bar()
+        self._folder = folder
+        self._options = {"local_files_only": True, "trust_remote_code": trust_remote_code}
+
+    def tokenizer(self) -> Any:
+        """None for a folder that has none."""
+        if not any((self._folder / name).exists() for name in _TOKENIZER_FILES):
+            return None
+        try:
+            return transformers.AutoTokenizer.from_pretrained(self._folder, **self._options)
+        except (AttributeError, ValueError):
+            # transformers 4 cannot read all that 5 writes in tokenizer_config.json.
+            return transformers.PreTrainedTokenizerFast(tokenizer_file=str(self._folder / "tokenizer.json"))
+
+    def config(self) -> Any:
+        config = transformers.AutoConfig.from_pretrained(self._folder, **self._options)
+        # transformers 4 keeps 5's spelling as an unknown key, and would run with the default rope instead.
+        if transformers.__version__.startswith("4.") and (rope := dict(getattr(config, "rope_parameters", None) or {})):
+            config.rope_theta = rope.pop("rope_theta", config.rope_theta)
+            config.rope_scaling = config.rope_scaling or rope or None
+        return config
+
+    def model(self, **options: Any) -> Any:
+        """By default on the host and in its stored type. Its weights are then mapped, and read only when used."""
+        stored = getattr(torch, main_type(stored_tensors(self._folder)))
+        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+            self._folder,
+            config=self.config(),
+            use_safetensors=True,
+            output_loading_info=True,
+            **({"dtype": stored} | options | self._options),
+        )
+        # transformers would fill these with random numbers.
+        if missing := sorted(loading["missing_keys"]):
+            raise BuildError(
+                Reason.SOURCE_CORRUPT,
+                f"spec.model: config.json calls for the tensor {missing[0]}, which no weight file holds. "
+                "Use the config.json that was saved with these weights.",
+            )
+        return model

@@ -1,0 +1,95 @@
+"""Calibrates, quantizes and writes a model one decoder layer at a time. The ranks share the calibration batches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from enginebuild_api.job import Job, StageResult
+from enginebuild_api.quantized import AWQ_FORMATS, is_excluded
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.spec import Output
+from enginebuild_builder.device import usable_memory
+from enginebuild_builder.quantize.hf_writer import HuggingFaceWriter
+from enginebuild_builder.quantize.layers import Layers
+from enginebuild_builder.quantize.ranges import Meter, SharedInput, shared_inputs
+from enginebuild_builder.quantize.rank_writer import RankWriter
+from enginebuild_builder.quantize.recipes import kv_scales
+from enginebuild_builder.quantize.writer import CalibratedLayer, Writer, require_finite
+from enginebuild_builder.runtime.group import Group
+
+# AWQ tries eleven scalings of each linear module, on this many of the tokens.
+AWQ_TOKENS = 8192
+# The batches stay on the GPU between layers if they take at most this share of its memory.
+_BATCHES_SHARE = 0.25
+
+Progress = Callable[[str, int, int, str], None]
+
+
+def quantize_layers(
+    job: Job, model: Any, layers: Layers, tokens: list[Tensor], world: Group, device: torch.device, progress: Progress
+) -> StageResult:
+    settings = job.spec.quantization
+    writer = _writer(job, layers.path, world.rank)
+    meter = _meter(job, layers, tokens, world, device)
+    probe = layers.probe().to(device)
+    unquantized = {name for name, module in model.named_modules() if isinstance(module, nn.Linear | nn.Embedding)}
+    for index, module in layers.on(device):
+        progress("Quantizing", index, job.shape.layers, "layers")
+        path = f"{layers.path}.{index}"
+        require_finite(module.state_dict(prefix=f"{path}."))
+        inputs = [each for each in shared_inputs(module, index, probe, device) if _is_quantized(job, path, each)]
+        unquantized -= {f"{path}.{name}" for each in inputs for name in each.linears}
+        scales = None
+        if settings.calibrated:
+            kv_peaks = meter.measure(module, index, inputs, kv_cache=settings.kv_cache != "none")
+            scales = None if settings.kv_cache == "none" else kv_scales(_seen(kv_peaks, job), settings.kv_cache)
+        if writer and writer.holds(index):
+            writer.add(CalibratedLayer(index, path, module, inputs, scales))
+    progress("Writing the last files", job.shape.layers, job.shape.layers, "layers")
+    return StageResult(files=writer.finish(sorted(unquantized)) if writer else [])
+
+
+def _writer(job: Job, layers_path: str, rank: int) -> Writer | None:
+    if job.spec.output is Output.PYTORCH_CHECKPOINT:
+        return None if rank else HuggingFaceWriter(job, layers_path)
+    layout = job.spec.parallelism.layout
+    return None if layout.place_of(rank).context else RankWriter(job, layout.shard_of(rank))
+
+
+def _meter(job: Job, layers: Layers, tokens: list[Tensor], world: Group, device: torch.device) -> Meter:
+    mine = range(world.rank, len(tokens), world.size)
+    size = sum(tokens[number].numel() for number in mine) * job.shape.hidden_size * getattr(torch, job.dtype).itemsize
+    fits = device.type == "cuda" and size <= _BATCHES_SHARE * usable_memory(job.spec, device)
+    batches = {number: layers.enter(tokens[number]).to(device if fits else torch.device("cpu")) for number in mine}
+    return Meter(batches, _samples(job, tokens), world, device)
+
+
+def _samples(job: Job, tokens: list[Tensor]) -> dict[int, Tensor]:
+    """For each batch, the positions of its tokens in AWQ's sample."""
+    if job.spec.quantization.format not in AWQ_FORMATS:
+        return {}
+    sizes = [batch.numel() for batch in tokens]
+    generator = torch.Generator().manual_seed(job.spec.quantization.calibration.seed)
+    chosen = torch.randperm(sum(sizes), generator=generator) < AWQ_TOKENS
+    return {number: part.nonzero()[:, 0] for number, part in enumerate(chosen.split(sizes))}
+
+
+def _is_quantized(job: Job, path: str, shared: SharedInput) -> bool:
+    settings = job.spec.quantization
+    names = [f"{path}.{name}" for name in shared.linears]
+    excluded = [name for name in names if is_excluded(name, settings.exclude_modules)]
+    if excluded and excluded != names:
+        raise BuildError(
+            Reason.INVALID_SPEC,
+            f"spec.quantization.excludeModules: the runtime joins {', '.join(names)} into one. Exclude all or none.",
+        )
+    return settings.format != "none" and not excluded
+
+
+def _seen(kv_peaks: Tensor, job: Job) -> Tensor:
+    if not kv_peaks.all():
+        message = f"spec.quantization.kvCache: {job.shape.architecture} shows no keys or values. Set it to none."
+        raise BuildError(Reason.UNSUPPORTED_MODEL, message)
+    return kv_peaks

@@ -1,0 +1,111 @@
+"""Measures what reaches a layer's linear modules and its KV cache. Each rank runs its own share of the batches."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_builder.quantize.layers import Batch
+from enginebuild_builder.runtime.group import Group
+
+
+@dataclass
+class SharedInput:
+    """One tensor inside a layer, and the linear modules that read it."""
+
+    # By their names in the layer.
+    linears: dict[str, nn.Linear] = field(default_factory=dict)
+    # The norm whose output it is, if any.
+    norm: nn.Module | None = None
+    # The largest magnitude in each channel, over all tokens.
+    peaks: Tensor | None = None
+    # Its values for some of the tokens.
+    sample: Tensor | None = None
+
+
+def shared_inputs(layer: nn.Module, index: int, probe: Batch, device: torch.device) -> list[SharedInput]:
+    """Found by passing the probe through the layer."""
+    # Tensors hash by identity.
+    inputs: dict[Tensor, SharedInput] = {}
+    norms: dict[Tensor, nn.Module] = {}
+
+    def reads(name: str, linear: nn.Linear, args: tuple[Tensor, ...]) -> None:
+        inputs.setdefault(args[0], SharedInput(norm=norms.get(args[0]))).linears[name] = linear
+
+    def makes(norm: nn.Module, _: object, output: Tensor) -> None:
+        norms[output] = norm
+
+    with ExitStack() as hooks:
+        for name, module in layer.named_modules():
+            if isinstance(module, nn.Linear):
+                hooks.enter_context(module.register_forward_pre_hook(partial(reads, name)))
+            elif type(module).__name__.endswith("Norm") and getattr(module, "weight", None) is not None:
+                hooks.enter_context(module.register_forward_hook(makes))
+        probe.advance(layer, index, device)
+    return list(inputs.values())
+
+
+class Meter:
+    def __init__(
+        self, batches: Mapping[int, Batch], samples: Mapping[int, Tensor], world: Group, device: torch.device
+    ) -> None:
+        """This rank's batches by number, and the positions of the tokens to keep as a sample of each, if any."""
+        self._batches, self._world, self._device = batches, world, device
+        self._samples = {number: positions.to(device) for number, positions in samples.items()}
+
+    def measure(self, layer: nn.Module, index: int, inputs: list[SharedInput], kv_cache: bool) -> Tensor:
+        """Advances the batches, fills in `inputs`, and returns the largest magnitudes of a key and of a value."""
+        first = [next(iter(each.linears.values())) for each in inputs]
+        peaks = [linear.weight.new_zeros(linear.in_features) for linear in first]
+        sampled: list[dict[int, Tensor]] = [{} for _ in inputs]
+        cache = _PeakCache(self._device)
+
+        def watch(position: int, number: int, _: nn.Module, args: tuple[Tensor, ...]) -> None:
+            values = args[0].flatten(end_dim=-2)
+            peaks[position] = peaks[position].maximum(values.amax(0).maximum(-values.amin(0)))
+            if self._samples:
+                sampled[position][number] = values[self._samples[number]]
+
+        for number, batch in self._batches.items():
+            with ExitStack() as hooks:
+                for position, linear in enumerate(first):
+                    hooks.enter_context(linear.register_forward_pre_hook(partial(watch, position, number)))
+                batch.advance(layer, index, self._device, cache if kv_cache else None)
+
+        *peaks, kv_peaks = self._largest([*peaks, cache.peaks], index)
+        for each, peak, parts in zip(inputs, peaks, sampled, strict=True):
+            each.peaks = peak
+            if self._samples:
+                each.sample = self._joined(parts)
+        return kv_peaks
+
+    def _largest(self, peaks: list[Tensor], index: int) -> list[Tensor]:
+        largest = torch.stack(self._world.collect(torch.cat(peaks).float().cpu())).amax(0)
+        if not largest.isfinite().all():
+            raise BuildError(
+                Reason.INVALID_SPEC,
+                f"spec.dtype: calibration met infinite or undefined values in layer {index}. "
+                "If the type is float16, set it to bfloat16. Otherwise the model's weights are damaged.",
+            )
+        return [part.to(peak) for part, peak in zip(largest.split(list(map(len, peaks))), peaks, strict=True)]
+
+    def _joined(self, parts: dict[int, Tensor]) -> Tensor:
+        if self._world.size > 1:
+            shares = self._world.collect({number: part.cpu() for number, part in parts.items()})
+            parts = {number: part for share in shares for number, part in share.items()}
+        return torch.cat([parts[number] for number in sorted(parts)]).to(self._device)
+
+
+class _PeakCache:
+    """Stands where transformers' KV cache would, and so sees the keys after rope. It keeps only their range."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.peaks = torch.zeros(2, device=device)
+
+    def update(self, keys: Tensor, values: Tensor, *_: object, **__: object) -> tuple[Tensor, Tensor]:
+        self.peaks = self.peaks.maximum(torch.stack([keys.abs().amax(), values.abs().amax()]))
+        return keys, values

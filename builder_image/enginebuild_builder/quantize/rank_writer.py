@@ -1,0 +1,119 @@
+"""Writes one rank file as ModelOpt's export_tensorrt_llm_checkpoint does, a layer at a time and at any layout."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from enginebuild_api.job import Job
+from enginebuild_api.manifest import FileEntry
+from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config
+from enginebuild_builder.convert.hugging_face import write_json
+from enginebuild_builder.convert.plan import Rows, TensorPlan, plan_shard
+from enginebuild_builder.convert.shard import shard_name
+from enginebuild_builder.quantize import recipes
+from enginebuild_builder.quantize.recipes import QuantizedLinear
+from enginebuild_builder.quantize.tensor_file import GrowingFile
+from enginebuild_builder.quantize.writer import CalibratedLayer, Writer, producer
+
+_LAYERS = "transformer.layers."
+# TensorRT-LLM's names for the fields of a QuantizedLinear.
+_NAMES = {
+    "weight": "weight",
+    "weight_scale": "weights_scaling_factor",
+    "weight_scale_2": "weights_scaling_factor_2",
+    "input_scale": "activation_scaling_factor",
+    "pre_quant_scale": "prequant_scaling_factor",
+}
+
+
+class RankWriter(Writer):
+    def __init__(self, job: Job, shard: int) -> None:
+        super().__init__(job, threads=1)
+        self._shard, self._layout = shard, job.spec.parallelism.layout
+        self._layers = self._layout.layers_of(shard // self._layout.tensor, job.shape.layers)
+        self._plans = plan_shard(job.shape, self._layout, shard)
+        self._file = GrowingFile(self.folder / shard_name(shard), len(self._plans) * len(_NAMES))
+        self.later(self._add_the_rest)
+
+    def holds(self, layer: int) -> bool:
+        return layer in self._layers
+
+    def add(self, layer: CalibratedLayer) -> None:
+        prefix = f"{_LAYERS}{self._layers.index(layer.index)}."
+        linears = self._quantize(layer)
+        state = layer.module.state_dict(prefix=f"{layer.path}.")
+        tensors: dict[str, Tensor] = {}
+        for plan in (plan for plan in self._plans if plan.name.startswith(prefix)):
+            if plan.parts[0].source in linears:
+                tensors.update(self._quantized(plan, linears))
+            else:
+                tensors[plan.name] = self._joined(plan, state)
+        if layer.kv_scales is not None:
+            keys, values = layer.kv_scales.split(1)
+            scales = {"k": keys, "v": values, "kv": keys.maximum(values)}
+            tensors |= {f"{prefix}attention.{kind}_cache_scaling_factor": scale for kind, scale in scales.items()}
+        self.later(partial(self._file.add, {name: tensor.cpu() for name, tensor in tensors.items()}))
+
+    def finish(self, unquantized: list[str]) -> list[FileEntry]:
+        self.wait()
+        self._file.close()
+        if self._shard == 0:
+            # Every pipeline stage numbers its layers from 0, and preflight has seen to it that they agree.
+            sources = {f"{name}.weight" for name in unquantized}
+            plain = {plan.name.removesuffix(".weight") for plan in self._plans if plan.parts[0].source in sources}
+            settings = self.settings([*{"lm_head", "transformer.vocab_embedding", *plain}])
+            config = checkpoint_config(self.job.shape, self._layout, self.job.dtype, self.job.spec.gpus_per_node)
+            write_json(self.folder / CONFIG_NAME, config | {"producer": producer(), "quantization": settings})
+        return []
+
+    def _quantize(self, layer: CalibratedLayer) -> dict[str, QuantizedLinear]:
+        """By the names of the source's weights."""
+        # trtllm-build rounds int8_wo's weights itself, into an order that depends on the GPU.
+        if not layer.inputs or self.format == "int8_wo":
+            return {}
+        recipes.calibrate(layer.inputs, self.format, self.group_size)
+        linears = {}
+        for shared in layer.inputs:
+            if "self_attn.q_proj" in shared.linears or self.format in ("fp8", "nvfp4"):
+                recipes.share_scales(shared)
+            linears |= recipes.export(shared, self.group_size)
+        return {f"{layer.path}.{name}.weight": linear for name, linear in linears.items()}
+
+    def _quantized(self, plan: TensorPlan, linears: Mapping[str, QuantizedLinear]) -> Iterator[tuple[str, Tensor]]:
+        assert plan.columns
+        for kind, name in _NAMES.items():
+            parts = {part.source: getattr(linears[part.source], kind) for part in plan.parts}
+            tensor = parts[plan.parts[0].source]
+            if tensor is None:
+                continue
+            if kind == "pre_quant_scale":
+                tensor = tensor[plan.columns.start : plan.columns.stop]
+            elif tensor.numel() > 1:
+                tensor = self._joined(plan, parts)
+            if tensor.dtype == torch.uint8 and self.format != "nvfp4":
+                tensor = tensor.view(torch.int8)
+            yield plan.name.removesuffix("weight") + name, tensor
+
+    def _joined(self, plan: TensorPlan, tensors: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([self._cut(tensors[part.source], part, plan.columns) for part in plan.parts])
+
+    def _cut(self, tensor: Tensor, part: Rows, columns: range | None) -> Tensor:
+        """The part of a tensor that goes with these rows and columns of the weight, however densely it is packed."""
+        whole = self.source[part.source].shape
+        for axis, span in enumerate((part.rows, columns)[: tensor.ndim]):
+            assert span is not None
+            packed = whole[axis] // tensor.shape[axis]
+            assert span.start % packed == 0 == len(span) % packed, "preflight lets no rank split a group"
+            tensor = tensor.narrow(axis, span.start // packed, len(span) // packed)
+        return tensor
+
+    def _add_the_rest(self) -> None:
+        """The tensors outside the layers."""
+        for plan in (plan for plan in self._plans if not plan.name.startswith(_LAYERS)):
+            (part,) = plan.parts
+            tensor = self.cast(part.source, self.read(part.source)[part.rows.start : part.rows.stop])
+            if plan.padding:
+                tensor = torch.nn.functional.pad(tensor, (0, 0, 0, plan.padding))
+            self._file.add({plan.name: tensor})

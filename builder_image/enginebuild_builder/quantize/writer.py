@@ -1,0 +1,101 @@
+"""What the writers of the two kinds of checkpoint have in common."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+
+from enginebuild_api.job import Job
+from enginebuild_api.manifest import FileEntry
+from enginebuild_api.quantized import ALGORITHMS, AWQ_FORMATS, INT4_FORMATS, KV_ALGORITHMS, group_size
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_builder.hf_checkpoint import stored_tensors
+from enginebuild_builder.machine import library_version
+from enginebuild_builder.quantize.ranges import SharedInput
+
+
+@dataclass(frozen=True)
+class CalibratedLayer:
+    index: int
+    # Such as model.layers.3.
+    path: str
+    module: nn.Module
+    # Of the linear modules that are to be quantized.
+    inputs: list[SharedInput]
+    # Of the keys and the values, if the KV cache is quantized.
+    kv_scales: Tensor | None
+
+
+class Writer(ABC):
+    """Files are written by other threads, while the next layers are calibrated."""
+
+    def __init__(self, job: Job, threads: int) -> None:
+        self.job, self.folder = job, Path(job.checkpoint_dir)
+        self.format, self.group_size = job.spec.quantization.format, group_size(job.spec, job.shape)
+        self.source = stored_tensors(Path(job.source_dir))
+        self._pool, self._threads = ThreadPoolExecutor(threads), threads
+        self._pending: deque[Future[None]] = deque()
+
+    @abstractmethod
+    def holds(self, layer: int) -> bool: ...
+
+    @abstractmethod
+    def add(self, layer: CalibratedLayer) -> None: ...
+
+    @abstractmethod
+    def finish(self, unquantized: list[str]) -> list[FileEntry]:
+        """`unquantized` names the model's linear modules and embeddings that were left as they are. Returns the hashed files."""
+
+    def later(self, work: Callable[[], None]) -> None:
+        self.wait(leave=self._threads)
+        self._pending.append(self._pool.submit(work))
+
+    def wait(self, leave: int = 0) -> None:
+        while len(self._pending) > leave:
+            self._pending.popleft().result()
+
+    def read(self, name: str) -> Tensor:
+        """A tensor of the source, mapped and in its stored type."""
+        with safe_open(self.source[name].path, "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+        return tensor
+
+    def cast(self, name: str, tensor: Tensor) -> Tensor:
+        dtype = getattr(torch, self.job.dtype)
+        if not tensor.is_floating_point() or tensor.dtype == dtype:
+            return tensor
+        require_finite({name: (tensor := tensor.to(dtype))})
+        return tensor
+
+    def settings(self, unquantized: list[str]) -> dict[str, Any]:
+        """The `quantization` of ModelOpt's configs."""
+        settings: dict[str, Any] = {
+            "quant_algo": ALGORITHMS[self.format],
+            "kv_cache_quant_algo": KV_ALGORITHMS[self.job.spec.quantization.kv_cache],
+        }
+        if self.group_size:
+            settings["group_size"] = self.group_size
+        if self.format in INT4_FORMATS:
+            settings |= {"has_zero_point": False, "pre_quant_scale": self.format in AWQ_FORMATS}
+        return settings if self.format == "none" else settings | {"exclude_modules": sorted(unquantized)}
+
+
+def producer() -> dict[str, str | None]:
+    return {"name": "modelopt", "version": library_version("nvidia-modelopt")}
+
+
+def require_finite(tensors: Mapping[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        if tensor.is_floating_point() and not torch.stack(tensor.aminmax()).isfinite().all():
+            raise BuildError(
+                Reason.INVALID_SPEC,
+                f"spec.dtype: {name} has infinite or undefined values. If the type is float16, set it to bfloat16. "
+                "Otherwise the model's weights are damaged.",
+            )
