@@ -7,8 +7,8 @@ from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec, Output
 from enginebuild_api.spec.quantization import Format, KvCacheFormat
 
-# The `quant_algo` and `kv_cache_quant_algo` of an artifact. int4_wo is AWQ's layout without its input scales.
-ALGORITHMS: dict[Format, str | None] = {
+# In a PyTorchCheckpoint, int4_wo is AWQ's layout without its input scales.
+_ALGORITHMS: dict[Format, str | None] = {
     "none": None,
     "fp8": "FP8",
     "int8_sq": "W8A8_SQ_PER_CHANNEL",
@@ -24,6 +24,17 @@ INT4_FORMATS = ("int4_wo", *AWQ_FORMATS)
 NVFP4_BLOCK = 16
 
 
+def rounded_at_build(spec: EngineBuildSpec) -> bool:
+    """trtllm-build rounds these weights itself, into an order that depends on the GPU. Rank files hold floats."""
+    return spec.quantization.format in ("int8_wo", "int4_wo") and spec.output is not Output.PYTORCH_CHECKPOINT
+
+
+def algorithm(spec: EngineBuildSpec) -> str | None:
+    """The artifact's `quant_algo`."""
+    name = spec.quantization.format
+    return "W4A16" if name == "int4_wo" and rounded_at_build(spec) else _ALGORITHMS[name]
+
+
 def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     """The numbers of columns of the weights, as the artifact's files hold them."""
     ranks = 1 if spec.output is Output.PYTORCH_CHECKPOINT else spec.parallelism.tensor
@@ -34,7 +45,7 @@ def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
 def group_size(spec: EngineBuildSpec, shape: ModelShape) -> int | None:
     """Weights per scale, in the formats that have groups."""
     quantization = spec.quantization
-    if quantization.format not in INT4_FORMATS:
+    if quantization.format not in INT4_FORMATS or rounded_at_build(spec):
         return NVFP4_BLOCK if quantization.format == "nvfp4" else None
     # TensorRT-LLM has kernels for these two sizes.
     return quantization.group_size or (64 if any(width % 128 for width in input_widths(spec, shape)) else 128)

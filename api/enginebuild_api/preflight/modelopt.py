@@ -44,7 +44,9 @@ GROUPS = Rule(
     "A format's groups divide the columns of each weight in the artifact's files.",
     waivable=False,
 )
-UNUSED_GROUPS = Rule("group-size-unused", GROUPS.field, "advice", "Only the INT4 formats read groupSize.")
+UNUSED_GROUPS = Rule(
+    "group-size-unused", GROUPS.field, "advice", "groupSize is for AWQ, and for int4_wo in a PyTorchCheckpoint."
+)
 EXCLUSIONS = Rule(
     "excluded-modules",
     _EXCLUDED,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from enginebuild_api.job import Job
 from enginebuild_api.manifest import FileEntry
+from enginebuild_api.quantized import rounded_at_build
 from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config
 from enginebuild_builder.convert.hugging_face import write_json
 from enginebuild_builder.convert.plan import Rows, TensorPlan, plan_shard
@@ -70,8 +71,7 @@ class RankWriter(Writer):
 
     def _quantize(self, layer: CalibratedLayer) -> dict[str, QuantizedLinear]:
         """By the names of the source's weights."""
-        # trtllm-build rounds int8_wo's weights itself, into an order that depends on the GPU.
-        if not layer.inputs or self.format == "int8_wo":
+        if not layer.inputs or rounded_at_build(self.job.spec):
             return {}
         recipes.calibrate(layer.inputs, self.format, self.group_size)
         linears = {}

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from enginebuild_api.job import Job
 from enginebuild_api.manifest import FileEntry
-from enginebuild_api.quantized import ALGORITHMS, AWQ_FORMATS, INT4_FORMATS, KV_ALGORITHMS, group_size
+from enginebuild_api.quantized import AWQ_FORMATS, INT4_FORMATS, KV_ALGORITHMS, algorithm, group_size
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.hf_checkpoint import stored_tensors
 from enginebuild_builder.machine import library_version
@@ -51,7 +51,7 @@ class Writer(ABC):
 
     @abstractmethod
     def finish(self, unquantized: list[str]) -> list[FileEntry]:
-        """`unquantized` names the model's linear modules and embeddings that were left as they are. Returns the hashed files."""
+        """`unquantized` names the linear modules and embeddings that stay as they are. Returns the hashed files."""
 
     def later(self, work: Callable[[], None]) -> None:
         self.wait(leave=self._threads)
@@ -77,12 +77,12 @@ class Writer(ABC):
     def settings(self, unquantized: list[str]) -> dict[str, Any]:
         """The `quantization` of ModelOpt's configs."""
         settings: dict[str, Any] = {
-            "quant_algo": ALGORITHMS[self.format],
+            "quant_algo": algorithm(self.job.spec),
             "kv_cache_quant_algo": KV_ALGORITHMS[self.job.spec.quantization.kv_cache],
         }
         if self.group_size:
             settings["group_size"] = self.group_size
-        if self.format in INT4_FORMATS:
+        if self.group_size and self.format in INT4_FORMATS:
             settings |= {"has_zero_point": False, "pre_quant_scale": self.format in AWQ_FORMATS}
         return settings if self.format == "none" else settings | {"exclude_modules": sorted(unquantized)}
 
