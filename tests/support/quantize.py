@@ -6,7 +6,6 @@ As a program, in either environment, it does both for each JSON argument: source
 import json
 import sys
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from modelopt.torch.export import export_hf_checkpoint, export_tensorrt_llm_checkpoint
@@ -19,7 +18,6 @@ from enginebuild_api.spec import CALIBRATION_DATA, MODEL, Output
 from enginebuild_builder.data.default_text import default_rows
 from enginebuild_builder.data.rows import ROWS
 from enginebuild_builder.files import files_under
-from enginebuild_builder.quantize import layerwise
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.stages.quantize import quantize
 
@@ -39,11 +37,8 @@ def quantization_job(source, folder, dtype="bfloat16", rows=None, **spec):
 
 
 def quantize_here(job):
-    """Writes every shard, one after another."""
-    writer, layout = layerwise._writer, job.spec.parallelism.layout
-    for rank in range(1 if job.spec.output is Output.PYTORCH_CHECKPOINT else layout.world):
-        with patch.object(layerwise, "_writer", lambda job, path, _, rank=rank: writer(job, path, rank)):
-            quantize(job, Group(MPI.COMM_SELF), lambda *_: None)
+    """One process writes every shard."""
+    quantize(job, Group(MPI.COMM_SELF), lambda *_: None)
     return Path(job.checkpoint_dir)
 
 

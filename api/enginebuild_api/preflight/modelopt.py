@@ -14,7 +14,8 @@ _FORMAT, _EXCLUDED = "spec.quantization.format", "spec.quantization.excludeModul
 # The oldest that works, which is also the one in TensorRT-LLM's 1.2.1 image.
 _OLDEST = (0, 37)
 _NEWER = (0, 49)
-# The modules of a native layer that TensorRT-LLM joins into one.
+_LLAMA_LIKE = ("llama", "mistral", "qwen2")
+# The modules of their layers that TensorRT-LLM joins into one.
 _JOINED = (
     ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
     ("self_attn.o_proj",),
@@ -61,7 +62,7 @@ def check_modelopt(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         yield from _check_version(spec, facts)
         yield from _check_output(spec, facts.shape)
         yield from _check_groups(spec, facts.shape)
-        if facts.shape.family and spec.quantization.exclude_modules:
+        if facts.shape.family in _LLAMA_LIKE and spec.quantization.exclude_modules:
             yield from _check_exclusions(spec, facts.shape)
 
 
@@ -81,7 +82,7 @@ def _check_version(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def _check_output(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
     if spec.output is not Output.PYTORCH_CHECKPOINT:
-        if not shape.family or shape.residual_mlp:
+        if shape.family not in _LLAMA_LIKE or shape.residual_mlp:
             yield OUTPUT.finding(
                 f"{shape.architecture} cannot be quantized into rank files.",
                 "Use a PyTorchCheckpoint, or no quantization.",

@@ -31,9 +31,6 @@ class HuggingFaceWriter(Writer):
         self._bytes = 0
         self._inside = tuple(f"{layers_path}.{index}." for index in range(job.shape.layers))
 
-    def holds(self, layer: int) -> bool:
-        return True
-
     def add(self, layer: CalibratedLayer) -> None:
         if layer.index == 0:
             self._add_the_rest()

@@ -31,7 +31,7 @@ def quantize_layers(
     job: Job, model: Any, layers: Layers, tokens: list[Tensor], world: Group, device: torch.device, progress: Progress
 ) -> StageResult:
     settings = job.spec.quantization
-    writer = _writer(job, layers.path, world.rank)
+    writer = _writer(job, layers.path, world)
     meter = _meter(job, layers, tokens, world, device)
     probe = layers.probe().to(device)
     unquantized = {name for name, module in model.named_modules() if isinstance(module, nn.Linear | nn.Embedding)}
@@ -45,17 +45,16 @@ def quantize_layers(
         if settings.calibrated:
             kv_peaks = meter.measure(module, index, inputs, kv_cache=settings.kv_cache != "none")
             scales = None if settings.kv_cache == "none" else kv_scales(_seen(kv_peaks, job), settings.kv_cache)
-        if writer and writer.holds(index):
+        if writer:
             writer.add(CalibratedLayer(index, path, module, inputs, scales))
     progress("Writing the last files", job.shape.layers, job.shape.layers, "layers")
     return StageResult(files=writer.finish(sorted(unquantized)) if writer else [])
 
 
-def _writer(job: Job, layers_path: str, rank: int) -> Writer | None:
+def _writer(job: Job, layers_path: str, world: Group) -> Writer | None:
     if job.spec.output is Output.PYTORCH_CHECKPOINT:
-        return None if rank else HuggingFaceWriter(job, layers_path)
-    layout = job.spec.parallelism.layout
-    return None if layout.place_of(rank).context else RankWriter(job, layout.shard_of(rank))
+        return None if world.rank else HuggingFaceWriter(job, layers_path)
+    return RankWriter(job, job.spec.parallelism.layout.shards_of(world.rank, world.size))
 
 
 def _meter(job: Job, layers: Layers, tokens: list[Tensor], world: Group, device: torch.device) -> Meter:

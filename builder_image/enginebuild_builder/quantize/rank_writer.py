@@ -1,6 +1,7 @@
-"""Writes one rank file as ModelOpt's export_tensorrt_llm_checkpoint does, a layer at a time and at any layout."""
+"""Writes rank files as ModelOpt's export_tensorrt_llm_checkpoint does, a layer at a time and at any layout."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -29,42 +30,52 @@ _NAMES = {
 }
 
 
-class RankWriter(Writer):
-    def __init__(self, job: Job, shard: int) -> None:
-        super().__init__(job, threads=1)
-        self._shard, self._layout = shard, job.spec.parallelism.layout
-        self._layers = self._layout.layers_of(shard // self._layout.tensor, job.shape.layers)
-        self._plans = plan_shard(job.shape, self._layout, shard)
-        self._file = GrowingFile(self.folder / shard_name(shard), len(self._plans) * len(_NAMES))
-        self.later(self._add_the_rest)
+@dataclass(frozen=True)
+class _Shard:
+    layers: range
+    plans: list[TensorPlan]
+    file: GrowingFile
 
-    def holds(self, layer: int) -> bool:
-        return layer in self._layers
+
+class RankWriter(Writer):
+    def __init__(self, job: Job, shards: list[int]) -> None:
+        super().__init__(job, threads=1)
+        self._layout = job.spec.parallelism.layout
+        self._shards: dict[int, _Shard] = {}
+        for number in shards:
+            layers = self._layout.layers_of(number // self._layout.tensor, job.shape.layers)
+            plans = plan_shard(job.shape, self._layout, number)
+            file = GrowingFile(self.folder / shard_name(number), len(plans) * len(_NAMES))
+            self._shards[number] = _Shard(layers, plans, file)
+            self.later(partial(self._add_the_rest, self._shards[number]))
 
     def add(self, layer: CalibratedLayer) -> None:
-        prefix = f"{_LAYERS}{self._layers.index(layer.index)}."
-        linears = self._quantize(layer)
+        shards = [shard for shard in self._shards.values() if layer.index in shard.layers]
+        linears = self._quantize(layer) if shards else {}
         state = layer.module.state_dict(prefix=f"{layer.path}.")
-        tensors: dict[str, Tensor] = {}
-        for plan in (plan for plan in self._plans if plan.name.startswith(prefix)):
-            if plan.parts[0].source in linears:
-                tensors.update(self._quantized(plan, linears))
-            else:
-                tensors[plan.name] = self._joined(plan, state)
-        if layer.kv_scales is not None:
-            keys, values = layer.kv_scales.split(1)
-            scales = {"k": keys, "v": values, "kv": keys.maximum(values)}
-            tensors |= {f"{prefix}attention.{kind}_cache_scaling_factor": scale for kind, scale in scales.items()}
-        self.later(partial(self._file.add, {name: tensor.cpu() for name, tensor in tensors.items()}))
+        for shard in shards:
+            prefix = f"{_LAYERS}{shard.layers.index(layer.index)}."
+            tensors: dict[str, Tensor] = {}
+            for plan in (plan for plan in shard.plans if plan.name.startswith(prefix)):
+                if plan.parts[0].source in linears:
+                    tensors.update(self._quantized(plan, linears))
+                else:
+                    tensors[plan.name] = self._joined(plan, state)
+            if layer.kv_scales is not None:
+                keys, values = layer.kv_scales.split(1)
+                scales = {"k": keys, "v": values, "kv": keys.maximum(values)}
+                tensors |= {f"{prefix}attention.{kind}_cache_scaling_factor": each for kind, each in scales.items()}
+            self.later(partial(shard.file.add, {name: tensor.cpu() for name, tensor in tensors.items()}))
 
     def finish(self, unquantized: list[str]) -> list[FileEntry]:
         self.wait()
-        self._file.close()
-        if self._shard == 0:
+        for shard in self._shards.values():
+            shard.file.close()
+        if 0 in self._shards:
             # Every pipeline stage numbers its layers from 0, and preflight has seen to it that they agree.
             sources = {f"{name}.weight" for name in unquantized}
-            plain = {plan.name.removesuffix(".weight") for plan in self._plans if plan.parts[0].source in sources}
-            settings = self.settings([*{"lm_head", "transformer.vocab_embedding", *plain}])
+            plain = [plan.name for plan in self._shards[0].plans if plan.parts[0].source in sources]
+            settings = self.settings([*{"lm_head", *(name.removesuffix(".weight") for name in plain)}])
             config = checkpoint_config(self.job.shape, self._layout, self.job.dtype, self.job.spec.gpus_per_node)
             write_json(self.folder / CONFIG_NAME, config | {"producer": producer(), "quantization": settings})
         return []
@@ -109,11 +120,11 @@ class RankWriter(Writer):
             tensor = tensor.narrow(axis, span.start // packed, len(span) // packed)
         return tensor
 
-    def _add_the_rest(self) -> None:
+    def _add_the_rest(self, shard: _Shard) -> None:
         """The tensors outside the layers."""
-        for plan in (plan for plan in self._plans if not plan.name.startswith(_LAYERS)):
+        for plan in (plan for plan in shard.plans if not plan.name.startswith(_LAYERS)):
             (part,) = plan.parts
             tensor = self.cast(part.source, self.read(part.source)[part.rows.start : part.rows.stop])
             if plan.padding:
                 tensor = torch.nn.functional.pad(tensor, (0, 0, 0, plan.padding))
-            self._file.add({plan.name: tensor})
+            shard.file.add({plan.name: tensor})

@@ -44,9 +44,6 @@ class Writer(ABC):
         self._pending: deque[Future[None]] = deque()
 
     @abstractmethod
-    def holds(self, layer: int) -> bool: ...
-
-    @abstractmethod
     def add(self, layer: CalibratedLayer) -> None: ...
 
     @abstractmethod
