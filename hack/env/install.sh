@@ -76,7 +76,7 @@ lock() {
   )
   cd "$root"
   "${compile[@]}" pyproject.toml hack/env/main.in --all-extras --group dev --output-file hack/env/main.txt
-  "${compile[@]}" pyproject.toml hack/env/compat.in --extra diffusion --output-file hack/env/compat.txt
+  "${compile[@]}" pyproject.toml hack/env/compat.in --extra builder --extra diffusion --output-file hack/env/compat.txt
   "${compile[@]}" pyproject.toml --extra operator --constraints hack/env/main.txt --output-file hack/env/operator.txt
   "${compile[@]}" pyproject.toml --extra builder --constraints hack/env/main.txt --output-file hack/env/builder.txt
 }
