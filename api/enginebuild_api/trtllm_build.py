@@ -43,6 +43,8 @@ def command_line(job: Job, options: Options) -> list[str]:
 def engine_options(job: Job) -> Options:
     """What is asked of the engine, which its config.json is later held to."""
     spec, build = job.spec, job.spec.build
+    if spec.diffusion:
+        return _dit_options(job)
     plugins, fmha = build.plugins, build.context_fmha
     gemm = "auto" if spec.lora else _GEMM_PLUGIN.get(spec.quantization.format, "auto")
     return {
@@ -95,6 +97,18 @@ def adapter_copies(job: Job) -> dict[str, PurePosixPath]:
     Every rank copies an adapter, with its mode, to one path. After a read-only original, the second would fail.
     """
     return {field: job.request.run_dir / "lora" / str(position) for position, field in enumerate(job.spec.adapters())}
+
+
+def _dit_options(job: Job) -> Options:
+    return {
+        # A DiT reads only the batch size. The rest keep trtllm-build from guessing.
+        **job.spec.limits.explicit(job.shape.max_positions).model_dump(by_alias=False),
+        "gemm_plugin": job.spec.build.plugins.gemm,
+        "remove_input_padding": "disable",
+        # The plugin has no fused kernel for DiT-XL's head size of 72, so TensorRT's own attention is quicker.
+        "bert_attention_plugin": "disable",
+        **read_extra_args(job.spec.build.extra_args),
+    }
 
 
 def _lora_options(job: Job) -> Options:

@@ -1,6 +1,7 @@
 """What a DiT can be built as. Its shape is in the spec, so these rules need nothing from the model."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.spec import EngineBuildSpec, Output
@@ -35,11 +36,14 @@ LABELS = Rule(
     "Each label that validation samples is one of the DiT's classes.",
     waivable=False,
 )
-UNUSED = Rule(
-    "dit-unused", "spec.validation", "advice", "Settings for images go with a DiT, and those for text do not."
-)
+UNUSED = Rule("dit-unused", "spec.diffusion", "advice", "Settings for images go with a DiT, and those for text do not.")
 
-_IMAGE_SETTINGS = {"skip", "images", "maxWeightError"}
+# The settings that a DiT uses, or that another rule refuses.
+_READ = {
+    "build": {"plugins", "refit", "timingCache", "extraArgs", "removeInputPadding"},
+    "build.plugins": {"gemm"},
+    "validation": {"skip", "images", "maxWeightError", "dataset"},
+}
 
 
 def check_diffusion(spec: EngineBuildSpec) -> Iterator[Finding]:
@@ -47,6 +51,7 @@ def check_diffusion(spec: EngineBuildSpec) -> Iterator[Finding]:
         yield from _check_layout(spec, spec.diffusion)
         yield from _check_features(spec)
         yield from _check_validation(spec, spec.diffusion)
+        yield from _check_unused(spec)
     elif spec.validation.images:
         fixes = [setting("validation.images", None)]
         yield UNUSED.finding("It applies only with spec.diffusion.", fixes=fixes, field="spec.validation.images")
@@ -110,6 +115,10 @@ def _check_validation(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Findi
     if max(labels, default=0) >= model.classes:
         message = f"{max(labels)} is not a class: they run from 0 to {model.classes - 1}."
         yield LABELS.finding(message, fixes=[setting("validation.images.labels", None)])
-    for name in sorted(validation.model_dump(exclude_defaults=True).keys() - _IMAGE_SETTINGS - {"dataset"}):
-        fixes = [setting(f"validation.{name}", None)]
-        yield UNUSED.finding("It applies only to text models.", fixes=fixes, field=f"spec.validation.{name}")
+
+
+def _check_unused(spec: EngineBuildSpec) -> Iterator[Finding]:
+    for section, read in _READ.items():
+        for name in sorted(attrgetter(section)(spec).model_dump(exclude_defaults=True).keys() - read):
+            path = f"{section}.{name}"
+            yield UNUSED.finding("It applies only to text models.", fixes=[setting(path, None)], field=f"spec.{path}")

@@ -4,7 +4,6 @@ import torch
 
 from enginebuild_api.job import StageResult
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_builder.diffusion.gate import validate as validate_dit
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.stages.rank import Rank, run_stage
 from enginebuild_builder.validate.gate import validate
@@ -14,7 +13,7 @@ def work(rank: Rank) -> StageResult:
     # TensorRT-LLM's threads use the world communicator, so ours is a copy.
     world = Group(rank.comm.Dup())
     try:
-        result = (validate_dit if rank.job.spec.diffusion else validate)(rank.job, world, rank.progress)
+        result = validate(rank.job, world, rank.progress)
     except torch.OutOfMemoryError:
         message = "spec.parallelism: validation ran out of GPU memory. Split the model over more GPUs."
         raise BuildError(Reason.GPU_OUT_OF_MEMORY, message) from None

@@ -10,6 +10,7 @@ from torch import Tensor
 from enginebuild_api.job import Job, StageResult
 from enginebuild_api.results import Check
 from enginebuild_api.spec import Output
+from enginebuild_builder.diffusion.gate import validate as validate_dit
 from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, read_config, read_shard, shard_name
 from enginebuild_builder.runtime.decoder import activation_of
 from enginebuild_builder.runtime.device import device_of
@@ -30,6 +31,8 @@ OpenRunner = Callable[[], Runner]
 
 
 def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageResult:
+    if job.spec.diffusion:
+        return validate_dit(job, world, progress)
     gate = _Gate(job, world, progress)
     if config := gate.check_config():
         open_runner = gate.check_engine_files() if gate.is_engine else gate.check_shards(config)

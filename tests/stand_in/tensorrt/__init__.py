@@ -1,15 +1,16 @@
 """A stand-in for tests. This is not TensorRT: its plan is the ONNX model with a profile, which onnxruntime runs.
 
-It has only the calls that build a plan from ONNX, with TensorRT 10's signatures. STAND_IN_FAULT=no-plan fails a build.
+It has only the calls that build a plan from ONNX, with TensorRT 10's signatures.
 """
 
 import enum
 import json
-import os
 
 import onnx
 
-DataType = enum.Enum("DataType", {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "INT32": "int32", "INT64": "int64"})
+DataType = enum.Enum(
+    "DataType", {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "INT32": "int32", "INT64": "int64"}
+)
 BuilderFlag = enum.Enum("BuilderFlag", ["FP16"])
 
 
@@ -94,8 +95,8 @@ class Builder:
         for each in network.model.graph.input:
             sizes = [dim.dim_value for dim in each.type.tensor_type.shape.dim]
             for shape in config.shapes.get(each.name, [[]]):
-                if [size or given for size, given in zip(sizes, shape, strict=False)] != shape or len(shape) != len(sizes):
+                if [size or given for size, given in zip(sizes, shape, strict=False)] != shape or len(shape) != len(
+                    sizes
+                ):
                     return None
-        if os.environ.get("STAND_IN_FAULT") == "no-plan":
-            return None
         return serialize({"flags": config.flags, "shapes": config.shapes}, network.model.SerializeToString())

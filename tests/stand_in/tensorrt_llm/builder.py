@@ -17,8 +17,9 @@ def build(model, build_config):
     heads, tp = config["num_attention_heads"], config["mapping"]["tp_size"]
     assert heads % tp == 0, "num_attention_heads must be divisible by tp_size"
     head_size = config.get("head_size") or config["hidden_size"] // heads
-    assert head_size in HEAD_SIZES, f"Head size {head_size} is not supported by MMHA"
-    if config["mapping"]["cp_size"] > 1 and not plugins["remove_input_padding"]:
+    is_decoder = config["architecture"] != "DiT"
+    assert head_size in HEAD_SIZES or not is_decoder, f"Head size {head_size} is not supported by MMHA"
+    if is_decoder and config["mapping"]["cp_size"] > 1 and not plugins["remove_input_padding"]:
         raise RuntimeError("Context parallelism with non-remove-padding is not supported yet.")
     if (plugins["gemm_swiglu_plugin"] or plugins["low_latency_gemm_swiglu_plugin"]) and not plugins["use_fused_mlp"]:
         raise RuntimeError("GemmSwiGLU plugin requires --use_fused_mlp flag")

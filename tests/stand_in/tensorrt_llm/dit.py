@@ -50,7 +50,10 @@ def build_engine(arguments, config, rank):
     assert (config["input_size"] // config["patch_size"]) ** 2 % mapping["cp_size"] == 0
     assert arguments.remove_input_padding == "disable", "a DiT's attention takes a padded batch"
     assert arguments.bert_attention_plugin == "disable", "the stand-in does not model the BERT attention plugin"
-    weights, required = Path(arguments.checkpoint_dir, f"rank{rank // mapping['cp_size']}.safetensors"), parameters(config)
+    weights, required = (
+        Path(arguments.checkpoint_dir, f"rank{rank // mapping['cp_size']}.safetensors"),
+        parameters(config),
+    )
     with safe_open(weights, "numpy") as file:
         if missing := required.keys() - set(file.keys()):
             raise RuntimeError(f"Required but not provided tensors:{missing}")

@@ -8,6 +8,7 @@ import torch
 from mpi4py import MPI
 from safetensors.torch import load_file
 from tensorrt_llm import INTERFACE
+from tensorrt_llm.session import Session, TensorInfo  # noqa: F401
 
 from enginebuild_builder.runtime.checkpoint import read_config
 from enginebuild_builder.runtime.group import Group

@@ -1,6 +1,6 @@
 """A stand-in for Session. The reference DiT runs a DiT's engine, and onnxruntime a plan from ONNX.
 
-STAND_IN_FAULT is `noise` for a DiT that predicts noise, or `black` for a plan that returns zeros.
+With STAND_IN_FAULT=garbage, the DiT predicts noise and the plan returns zeros.
 """
 
 import os
@@ -73,7 +73,7 @@ class _Onnx:
 
     def run(self, input):
         images = torch.from_numpy(self._session.run(["output"], {"input": input.numpy()})[0])
-        return images * (os.environ.get("STAND_IN_FAULT") != "black")
+        return images * (os.environ.get("STAND_IN_FAULT") != "garbage")
 
 
 class _DiT:
@@ -112,4 +112,8 @@ class _DiT:
             mapping = LIVE_BUFFERS[int(all_reduce_workspace[0])].mapping
             assert (mapping.rank, mapping.tp_size) == (self._world.rank, self._world.size)
         output = self._network(latent.float(), timestep, label)
-        return torch.randn_like(output) if os.environ.get("STAND_IN_FAULT") == "noise" else output
+        return (
+            torch.randn(output.shape, generator=torch.Generator().manual_seed(self._world.rank))
+            if os.environ.get("STAND_IN_FAULT") == "garbage"
+            else output
+        )

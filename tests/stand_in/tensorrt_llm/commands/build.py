@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
-from tensorrt_llm import INTERFACE, Mapping
+from tensorrt_llm import INTERFACE, Mapping, dit
 from tensorrt_llm.builder import build
 from tensorrt_llm.models import load_shard
 
@@ -63,7 +63,10 @@ def build_ranks(arguments, process=0, processes=1):
     config["mapping"] = Mapping(**config["mapping"]).to_dict()
     assert config["architecture"] in INTERFACE["MODEL_MAP"], f"Unsupported model architecture: {config['architecture']}"
     for rank in range(process, config["mapping"]["world_size"], processes):
-        weights = load_shard(None if path.suffix == ".json" else path, config, rank)
+        if config["architecture"] == "DiT":
+            weights = dit.build_engine(arguments, config, rank)
+        else:
+            weights = load_shard(None if path.suffix == ".json" else path, config, rank)
         model = SimpleNamespace(config=config, rank=rank, weights=weights)
         build(model, build_config_of(arguments)).save(arguments.output_dir)
 
