@@ -1,6 +1,8 @@
 """Stand-ins for TensorRT-LLM 1.2.1 and nvidia-smi, which tests cannot have. They are never a source of figures.
 
-STAND_IN_GPUS sets how many GPUs nvidia-smi shows. STAND_IN_FAULT is `garbage` or `empty`, for what the runner returns.
+STAND_IN_GPUS sets how many GPUs nvidia-smi shows.
+STAND_IN_FAULT spoils what the runners return: `garbage`, `empty` or `nan` always, `long-garbage` or `long-loop` near
+the prompt limit, `reuse` for a prompt that is in the KV cache, and `adapters` by ignoring them.
 STAND_IN_BUILD_FAULT is `out-of-memory` or `no-engine`, for how trtllm-build ends on the last rank.
 """
 

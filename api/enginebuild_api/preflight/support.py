@@ -12,7 +12,6 @@ def check_features(spec: EngineBuildSpec) -> Iterator[Finding]:
     other_source = "Use huggingFace or volume."
     missing = [
         (spec.model.s3, "spec.model.s3", "read models from S3", other_source),
-        (spec.lora, "spec.lora", "use adapters", "Remove them."),
     ]
     for asked, field, action, suggestion in missing:
         if asked:

@@ -17,11 +17,24 @@ from enginebuild_builder.runtime.device import device_of
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.reference import ReferenceRunner
 from enginebuild_builder.runtime.runner import Runner
+from enginebuild_builder.runtime.serving import serving_of
 from enginebuild_builder.runtime.tensorrt_llm_runner import TensorRTLLMRunner
 from enginebuild_builder.validate.config import arithmetic_problems, structure_problems
 from enginebuild_builder.validate.output import check_output
 from enginebuild_builder.validate.prompts import make_request
-from enginebuild_builder.validate.verdicts import CONFIG, FILES, WEIGHTS, at_most, conclude, not_run, without_problems
+from enginebuild_builder.validate.tasks import Tasks
+from enginebuild_builder.validate.verdicts import (
+    CONFIG,
+    FILES,
+    GREEDY,
+    KL,
+    TOP1,
+    WEIGHTS,
+    at_most,
+    conclude,
+    not_run,
+    without_problems,
+)
 from enginebuild_builder.validate.weights import map_source, worst_tensor
 
 # An unquantized tensor equals the source's after the cast, so any error is a fault.
@@ -72,8 +85,7 @@ class _Gate:
         if not self._check_files([] if engine.is_file() and engine.stat().st_size else [f"{engine.name} is missing"]):
             return None
         self.checks.append(not_run(WEIGHTS, "an engine's weights cannot be read"))
-        limits = self._job.resolved.limits or self._job.spec.limits.explicit(self._job.shape.max_positions)
-        return partial(TensorRTLLMRunner, self._folder, self._world.rank, limits, self._job.shape.sliding_window)
+        return partial(TensorRTLLMRunner, self._job, self._world.rank)
 
     def check_shards(self, config: CheckpointConfig) -> OpenRunner | None:
         try:
@@ -83,11 +95,12 @@ class _Gate:
         if not self._check_files(problems):
             return None
         self._check_weights(config, shard)
-        return partial(ReferenceRunner, config, shard, self._world, self._device, self._job.shape.sliding_window)
+        window, serving = self._job.shape.sliding_window, serving_of(self._job)
+        return partial(ReferenceRunner, config, shard, self._world, self._device, window, serving)
 
     def check_output(self, open_runner: OpenRunner) -> None:
         """The artifact runs first and is freed. The source then needs one pass, and never has to fit a GPU."""
-        job, request = self._job, None
+        job, request, tokenizer, is_text = self._job, None, None, False
         if self._world.rank == 0:
             from enginebuild_builder.validate.source import SourceModel
 
@@ -101,16 +114,23 @@ class _Gate:
             if job.spec.validation.prompts and not is_text:
                 self.warnings.append("spec.validation.prompts: not used, as no tokenizer fits the model.")
         request = self._world.broadcast(request)
+        tasks = Tasks(job, request, tokenizer if is_text else None)
         self._progress("Generating with the artifact")
         with closing(open_runner()) as runner:
             generations = runner.generate(request)
-        if self._world.rank == 0:
+            tasks.run(runner, self._world, self._progress)
+        if self._world.rank != 0:
+            return
+        if job.spec.weightless:
+            self.checks += [not_run(name, "random weights have no source") for name in (KL, TOP1, GREEDY)]
+        else:
             self._progress("Comparing with transformers")
             source_logits = partial(source.logits, device=self._device)
             decode = tokenizer.decode if is_text else lambda tokens: " ".join(map(str, tokens))
             self.checks += check_output(
                 request, generations, source_logits, job.shape.vocab_size, job.spec.validation, decode
             )
+        self.checks += tasks.judge(generations, partial(source.load, self._device), self._device)
 
     def _check_files(self, problems: list[str]) -> bool:
         problems = self._from_all_ranks(problems)

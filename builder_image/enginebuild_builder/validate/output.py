@@ -14,7 +14,7 @@ from enginebuild_builder.validate.verdicts import GREEDY, KL, TOP1, at_least, at
 DEFAULT_MAX_KL = 0.01
 DEFAULT_MIN_AGREEMENT = 0.95
 # Rounding may swap tokens this close to the source's best, in standard deviations of that position's logits.
-_NEAR_TIE = 0.1
+NEAR_TIE = 0.1
 
 # From sequences, and how many of the last positions of each are wanted, to their logits.
 SourceLogits = Callable[[Sequence[Sequence[int]], Sequence[int]], list[Tensor]]
@@ -50,7 +50,7 @@ def check_output(
         return [*(not_run(name, "the runtime gives no logits") for name in (KL, TOP1)), greedy]
     ours, theirs = torch.cat(found), torch.cat(expected)
     most = DEFAULT_MAX_KL if settings.max_kl_divergence is None else settings.max_kl_divergence
-    divergence = _mean_divergence(theirs, ours)
+    divergence = mean_divergence(theirs, ours)
     return [
         at_most(KL, "mean KL divergence", divergence, most, "" if math.isfinite(divergence) else _overflow(theirs)),
         at_least(TOP1, "top-1 agreement", _agreement(theirs, ours.argmax(-1)), least),
@@ -73,10 +73,10 @@ def _malformed(request: Request, generations: Sequence[Generation], vocabulary: 
 def _agreement(expected: Tensor, tokens: Tensor) -> float:
     """The share of tokens that are the source's best, or nearly tied with it."""
     gaps = expected.amax(-1) - expected.gather(-1, tokens[:, None])[:, 0]
-    return int((gaps <= _NEAR_TIE * expected.std(-1)).sum()) / len(tokens)
+    return int((gaps <= NEAR_TIE * expected.std(-1)).sum()) / len(tokens)
 
 
-def _mean_divergence(expected: Tensor, found: Tensor) -> float:
+def mean_divergence(expected: Tensor, found: Tensor) -> float:
     total = torch.nn.functional.kl_div(
         found.log_softmax(-1), expected.log_softmax(-1), reduction="batchmean", log_target=True
     )

@@ -43,5 +43,7 @@ def make_request(job: Job, tokenizer: Any) -> tuple[Request, bool]:
         longest_sequence = min(longest_sequence, limits.max_seq_len)
         longest_prompt = min(limits.max_input_len, limits.max_num_tokens)
     new_tokens = max(min(job.spec.validation.new_tokens, longest_sequence // 2), 1)
+    if limits and job.spec.build.kv_cache == "disabled":
+        new_tokens = 1
     longest_prompt = max(min(longest_prompt, longest_sequence - new_tokens), 1)
     return Request([prompt[:longest_prompt] for prompt in prompts], new_tokens, _SCORED_POSITIONS), is_text

@@ -33,7 +33,7 @@ class SourceModel:
     @torch.no_grad()
     def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int], device: torch.device) -> list[Tensor]:
         """The logits of the last `rows[i]` positions of each sequence, from one pass over the weights."""
-        model = self._load(device)
+        model = self.load(device)
         # Attention is causal, so padding on the right needs no mask.
         ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens) for tokens in sequences], batch_first=True)
         wanted = torch.zeros_like(ids, dtype=torch.bool)
@@ -44,7 +44,7 @@ class SourceModel:
         logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
         return list(logits[0].cpu().split(list(rows)))
 
-    def _load(self, device: torch.device) -> Any:
+    def load(self, device: torch.device) -> Any:
         """The weights stay on the host in their stored type. Each is on the device, in float32, only while in use."""
         tensors = map_source(self._folder)
         stored = max(tensors.values(), key=Tensor.numel).dtype

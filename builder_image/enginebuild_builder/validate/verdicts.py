@@ -8,7 +8,9 @@ from enginebuild_api.results import Check, ValidationResult
 
 CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY = "config", "files", "weights", "logits-kl", "logits-top1", "greedy-text"
 ALL_CHECKS = (CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY)
-_OUTPUT_CHECKS = (KL, TOP1, GREEDY)
+# For random weights, the form of the output is all that there is to check.
+SHAPE = "output-shape"
+_OUTPUT_CHECKS = (KL, TOP1, GREEDY, SHAPE)
 _DETAIL_LENGTH = 160
 
 
@@ -32,6 +34,7 @@ def conclude(runtime: Literal["tensorrt-llm", "reference"], checks: Sequence[Che
     """Passed takes a check of the model's output that ran, and no failure."""
     found = {check.name: check for check in checks}
     listed = [found.get(name) or not_run(name, "the artifact cannot be run") for name in ALL_CHECKS]
+    listed += [check for check in checks if check.name not in ALL_CHECKS]
     output_checked = any(check.name in _OUTPUT_CHECKS and check.result == "Passed" for check in listed)
     passed = output_checked and all(check.result != "Failed" for check in listed)
     return ValidationResult(result="Passed" if passed else "Failed", runtime=runtime, checks=listed)

@@ -1,0 +1,8 @@
+"""What the status calls each task check."""
+
+FINITE = "logits-finite"
+DEGENERATE = "degenerate-text"
+REPEATED, LONG = "repeated-prompt", "long-prompts"
+SAMPLING, BEAMS = "sampling", "beams"
+ALONE, MIXED = "adapters-alone", "adapters-mixed"
+ROUGE = "rouge1"
