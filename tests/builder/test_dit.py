@@ -5,7 +5,6 @@ import json
 import shutil
 from pathlib import Path
 
-import onnxruntime
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -77,6 +76,8 @@ def test_the_sampler_finds_the_one_image_of_a_perfect_model():
 
 
 def test_the_onnx_decoder_gives_pytorchs_images_at_any_batch(sources, tmp_path):
+    # Only after torch, which needs a newer C++ library than the one that this would load.
+    import onnxruntime
     from diffusers import AutoencoderKL
 
     export_onnx(VaeDecoder(sources / "vae"), 8, tmp_path / "vae.onnx")
