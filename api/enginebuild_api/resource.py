@@ -11,12 +11,17 @@ from enginebuild_api.base import Input, Record
 from enginebuild_api.spec import EngineBuildSpec
 from enginebuild_api.spec.sources import ObjectName
 from enginebuild_api.status import EngineBuildStatus
+from enginebuild_api.typos import hint_for
 
 GROUP = "enginebuild.dev"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 KIND = "EngineBuild"
 PLURAL = "enginebuilds"
+# A new value starts a fresh attempt of a failed build.
+RETRY_ANNOTATION = f"{GROUP}/retry"
+
+_MAX_HINTS = 20
 
 
 class Metadata(Record):
@@ -52,7 +57,8 @@ def parse_build(document: Mapping[str, Any]) -> EngineBuild:
         text = json.dumps(_without_nulls(document), default=str)
         return EngineBuild.model_validate_json(text, strict=True, by_name=False)
     except ValidationError as error:
-        raise InvalidResourceError([_describe(details) for details in error.errors()]) from None
+        problems = [_describe(details, index < _MAX_HINTS) for index, details in enumerate(error.errors())]
+        raise InvalidResourceError(problems) from None
 
 
 def _without_nulls(value: Any, path: tuple[str, ...] = ()) -> Any:
@@ -64,8 +70,9 @@ def _without_nulls(value: Any, path: tuple[str, ...] = ()) -> Any:
     return value
 
 
-def _describe(details: ErrorDetails) -> str:
+def _describe(details: ErrorDetails, with_hint: bool) -> str:
     parts = [*details["loc"], details.get("ctx", {}).get("field")]
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts if part not in (None, ""))
     problem = {"extra_forbidden": "unknown field", "missing": "required"}.get(details["type"], details["msg"])
-    return f"{field.lstrip('.')}: {problem}"
+    hint = hint_for(EngineBuild, details) if with_hint else ""
+    return f"{field.lstrip('.')}: {problem}{hint}"

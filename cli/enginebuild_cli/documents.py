@@ -1,38 +1,106 @@
 """Reads the files that users give."""
 
 import json
-import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
+from enginebuild_api.resource import GROUP, KIND, EngineBuild, InvalidResourceError, parse_build
+from enginebuild_api.typos import did_you_mean, nearest
+from enginebuild_cli.errors import UnreadableInputError, opened
+from enginebuild_cli.parsing import ParseError, parse_documents
 
-from enginebuild_api.resource import KIND, EngineBuild, InvalidResourceError, parse_build
-from enginebuild_cli.errors import UnreadableInputError, reading
+MAX_FILE_BYTES = 8 << 20
+KINDS = (KIND,)
+
+_MAX_PROBLEMS = 20
+_SUFFIXES = (".yaml", ".yml", ".json")
+# The API server refuses other keys, though we read only some of these.
+_METADATA = (
+    *("name", "generateName", "namespace", "labels", "annotations", "uid", "resourceVersion", "generation", "selfLink"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+    *("ownerReferences", "finalizers", "managedFields"),
+)
 
 
-def read_builds(filename: str) -> list[EngineBuild]:
-    """Every EngineBuild in a file. Other kinds are passed over, and so is a status that came with one."""
-    with reading(filename):
-        data = sys.stdin.buffer.read() if filename == "-" else Path(filename).read_bytes()
-    try:
-        documents = [document for document in yaml.safe_load_all(data) if isinstance(document, dict)]
-        builds = [parse_build(document | {"status": None}) for document in documents if document.get("kind") == KIND]
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UnreadableInputError(f"{filename} is not valid YAML: {error}") from None
-    except InvalidResourceError as error:
-        raise UnreadableInputError("\n  ".join([f"{filename} is not a valid {KIND}:", *error.problems])) from None
+def read_builds(filenames: str | Sequence[str]) -> list[EngineBuild]:
+    """Every EngineBuild in some files or folders. Other kinds are passed over, and so is a status."""
+    names = [filenames] if isinstance(filenames, str) else filenames
+    builds = [_build(source, document) for name in names for source, document in _our_documents(name)]
     if not builds:
-        raise UnreadableInputError(f"{filename} holds no document with `kind: {KIND}`")
+        raise UnreadableInputError(f"{', '.join(map(_shown, names))} holds no document with `kind: {KIND}`")
     return builds
 
 
 def read_model_config(path: Path) -> dict[str, Any]:
     try:
-        with reading(path):
-            config = json.loads(path.read_bytes())
+        config = json.loads(_read_text(str(path)))
     except (ValueError, RecursionError) as error:
         raise UnreadableInputError(f"--model-config: {path} is not valid JSON: {error}") from None
     if not isinstance(config, dict):
         raise UnreadableInputError(f"--model-config: {path} is not a JSON object")
     return config
+
+
+def _our_documents(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with the words that say where it is."""
+    is_folder = name != "-" and Path(name).is_dir()
+    files = sorted(str(path) for path in Path(name).glob("*") if path.suffix in _SUFFIXES) if is_folder else [name]
+    for file in files:
+        try:
+            objects = list(_objects(parse_documents(_read_text(file))))
+        except ParseError as error:
+            raise UnreadableInputError(f"{_shown(file)}: {error}") from None
+        for number, document in enumerate(objects, 1):
+            source = f"{_shown(file)}, document {number}," if len(objects) > 1 else _shown(file)
+            if _is_ours(source, document):
+                yield source, document
+
+
+def _read_text(filename: str) -> str:
+    with opened(filename) as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise UnreadableInputError(f"{_shown(filename)} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    # Files that were joined keep their byte order marks.
+    return data.decode(json.detect_encoding(data), errors="replace").replace("\n\ufeff", "\n")
+
+
+def _objects(documents: list[Any]) -> Iterator[dict[str, Any]]:
+    for document in documents:
+        if isinstance(document, list):
+            yield from _objects(document)
+        elif isinstance(document, dict):
+            is_list = str(document.get("kind")).endswith("List") and isinstance(document.get("items"), list)
+            yield from _objects(document["items"]) if is_list else [document]
+
+
+def _is_ours(source: str, document: dict[str, Any]) -> bool:
+    """A document that was meant for us but has no kind of ours must not be passed over in silence."""
+    kind, version = document.get("kind"), str(document.get("apiVersion"))
+    if kind in KINDS:
+        return True
+    if version.startswith(f"{GROUP}/") or nearest(str(kind), KINDS, cutoff=0.85):
+        problem = f"has the unknown kind {kind!r}" if kind else "has no `kind`"
+        raise UnreadableInputError(f"{source} {problem}{did_you_mean(nearest(str(kind), KINDS) or KIND)}")
+    return False
+
+
+def _build(source: str, document: dict[str, Any]) -> EngineBuild:
+    metadata = document.get("metadata")
+    problems = [
+        f"metadata.{key}: unknown field{did_you_mean(nearest(key, _METADATA))}"
+        for key in (list(metadata)[:100] if isinstance(metadata, dict) else ())
+        if key not in _METADATA
+    ]
+    try:
+        build = parse_build(document | {"status": None})
+        if not problems:
+            return build
+    except InvalidResourceError as error:
+        problems += error.problems
+    raise UnreadableInputError("\n  ".join([f"{source} is not a valid {KIND}:", *problems[:_MAX_PROBLEMS]]))
+
+
+def _shown(filename: str) -> str:
+    return "standard input" if filename == "-" else filename

@@ -15,7 +15,13 @@ class Format(StrEnum):
 
 
 FileOption = Annotated[
-    str, typer.Option("--filename", "-f", metavar="FILE", help="EngineBuild manifests, or - for standard input.")
+    list[str],
+    typer.Option(
+        "--filename",
+        "-f",
+        metavar="FILE",
+        help="Manifests: a file, a folder, or - for standard input. May be repeated.",
+    ),
 ]
 FormatOption = Annotated[Format, typer.Option("--output", "-o", help="With json, standard output holds only the JSON.")]
 WorkspaceOption = Annotated[Path, typer.Option(metavar="DIR", help="Where downloads, logs and artifacts are kept.")]
