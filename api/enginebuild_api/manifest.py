@@ -7,7 +7,7 @@ from pydantic import Field
 
 from enginebuild_api.base import Record
 from enginebuild_api.keys import files_digest
-from enginebuild_api.results import EngineLimits, Resolved, ValidationResult
+from enginebuild_api.results import EngineLimits, Metrics, Resolved, ValidationResult
 from enginebuild_api.spec import Output
 
 MANIFEST_NAME = "manifest.json"
@@ -31,6 +31,8 @@ class Manifest(Record):
     limits: EngineLimits | None = None
     files: list[FileEntry]
     warnings: list[str] = Field(default_factory=list)
+    # Of the attempt that stored it.
+    metrics: Metrics = Field(default_factory=Metrics)
     # The latest.
     validation: ValidationResult
     # Every validation that these files have passed, by a hash of its settings.

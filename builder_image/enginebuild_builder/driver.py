@@ -67,6 +67,7 @@ def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manife
         limits=engine_limits(job),
         files=stages.files,
         warnings=stages.warnings,
+        metrics=job.metrics.merged(Metrics(stage_seconds=stages.seconds)),
         validation=stages.validation,
     )
     manifest = slot.with_validation(manifest, stages.validation)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from enginebuild_api.conditions import FAILED
 from enginebuild_api.resource import EngineBuild
 from enginebuild_api.results import Check, Diagnosis, Progress
+from enginebuild_cli.cluster_builds import ClusterBuild
 
 _PLAIN_INTERVAL_SECONDS = 5
 
@@ -62,7 +63,7 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
     yield show
 
 
-def status_text(build: EngineBuild) -> str:
+def status_text(build: EngineBuild | ClusterBuild) -> str:
     status = build.status
     ready = next((condition for condition in status.conditions if condition.type == "Ready"), None)
     if ready is None:

@@ -12,6 +12,10 @@ class UnreadableInputError(Exception):
     """Ends the command with exit status 2."""
 
 
+class NegativeVerdictError(Exception):
+    """Ends the command with exit status 1."""
+
+
 @contextmanager
 def reading(name: object) -> Iterator[None]:
     try:

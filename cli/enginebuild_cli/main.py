@@ -4,8 +4,9 @@ import sys
 
 import typer
 
-from enginebuild_cli.commands import diagnose, plan, run, verify
-from enginebuild_cli.errors import UnreadableInputError
+from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, NamespaceOption
+from enginebuild_cli.commands import control, diagnose, logs, plan, report, run, status, verify
+from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 
 app = typer.Typer(
     help="Turn a model into a validated TensorRT-LLM artifact.\n\n"
@@ -15,8 +16,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (plan.plan, run.run, verify.verify, diagnose.diagnose):
+for command in (plan.plan, run.run, verify.verify, diagnose.diagnose, report.report):
     app.command()(command)
+for cluster_command in (status.status, logs.logs, status.wait, control.retry, control.suspend, control.resume):
+    app.command()(cluster_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -29,14 +32,23 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    ctx: typer.Context,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+    namespace: NamespaceOption = None,
     version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Print the version."),
 ) -> None:
-    pass
+    # As with kubectl, these may also come before the command.
+    given = {"kubeconfig": kubeconfig, "context": context, "namespace": namespace}
+    ctx.default_map = {ctx.invoked_subcommand or "": {name: value for name, value in given.items() if value}}
 
 
 def main() -> None:
     try:
-        app()
-    except UnreadableInputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        app(prog_name="kubectl enginebuild" if sys.argv[0].endswith("kubectl-enginebuild") else "enginebuild")
+    except (UnreadableInputError, NegativeVerdictError) as error:
+        from enginebuild_api.redaction import redact
+        from enginebuild_cli.display import printable
+
+        print(printable(redact(f"error: {error}")), file=sys.stderr)
+        sys.exit(1 if isinstance(error, NegativeVerdictError) else 2)

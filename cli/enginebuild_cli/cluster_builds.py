@@ -1,0 +1,65 @@
+"""A build as a cluster has it, and waiting for it to change."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from enginebuild_api.base import Record
+from enginebuild_api.conditions import FAILED
+from enginebuild_api.resource import Metadata
+from enginebuild_api.status import Condition, EngineBuildStatus
+from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
+from enginebuild_cli.kubectl import Kubectl
+
+
+class ClusterBuild(Record):
+    """Its spec is not read, so a cluster of a later release may have fields that this one lacks."""
+
+    metadata: Metadata
+    status: EngineBuildStatus = Field(default_factory=EngineBuildStatus)
+    body: dict[str, Any]
+
+    @property
+    def ready(self) -> Condition | None:
+        """None until the operator has seen the latest edit."""
+        current = (each for each in self.status.conditions if each.observed_generation == self.metadata.generation)
+        return next((condition for condition in current if condition.type == "Ready"), None)
+
+    @property
+    def settled(self) -> bool:
+        """Whether it will stay as it is until someone acts."""
+        return self.ready is not None and self.ready.status != "Unknown"
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ready is not None and self.ready.status == "True"
+
+    @property
+    def failed(self) -> bool:
+        return self.ready is not None and self.ready.reason in FAILED
+
+
+def read_cluster_build(body: dict[str, Any]) -> ClusterBuild:
+    try:
+        return ClusterBuild.model_validate(body | {"body": body})
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise UnreadableInputError(f"cannot read {field} of the build. Install the operator's release.") from None
+
+
+def changes(
+    kubectl: Kubectl, name: str, done: Callable[[ClusterBuild], bool], seconds: float | None
+) -> Iterator[ClusterBuild]:
+    """The build as it is, and after each change until `done` or the time is up."""
+    first = read_cluster_build(kubectl.build(name))
+    yield first
+    if done(first):
+        return
+    for kind, body in kubectl.watch(name, seconds):
+        build = read_cluster_build(body)
+        if kind == "DELETED" or build.metadata.uid != first.metadata.uid:
+            raise NegativeVerdictError(f"{name} was deleted")
+        yield build
+        if done(build):
+            return

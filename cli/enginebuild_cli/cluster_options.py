@@ -1,0 +1,37 @@
+"""Options of the commands that talk to a cluster."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from enginebuild_cli.errors import UnreadableInputError
+from enginebuild_cli.kubectl import BUILDS, Kubectl
+
+_UNITS = {"h": 3600, "m": 60, "s": 1, "": 1}
+
+
+def _build_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    given = ctx.find_root().params | {name: value for name, value in ctx.params.items() if value}
+    try:
+        items = Kubectl(given.get("kubeconfig"), given.get("context"), given.get("namespace")).get(BUILDS)["items"]
+    except UnreadableInputError:
+        return []
+    return [name for item in items if (name := item["metadata"]["name"]).startswith(incomplete)]
+
+
+_NAME = typer.Argument(metavar="NAME", help="An EngineBuild on the cluster.", autocompletion=_build_names)
+NameArgument = Annotated[str, _NAME]
+OptionalNameArgument = Annotated[str | None, _NAME]
+KubeconfigOption = Annotated[str | None, typer.Option("--kubeconfig", metavar="FILE", help="As for kubectl.")]
+ContextOption = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context.")]
+NamespaceOption = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Unset, that of the context.")
+]
+
+
+def parse_duration(text: str) -> float:
+    """In seconds."""
+    if not re.fullmatch(r"\d{1,6}|(?:\d{1,6}(?:\.\d+)?[hms]){1,3}", text):
+        raise UnreadableInputError(f"--timeout {text}: write it as 90s, 10m or 1h30m")
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)([hms]?)", text))

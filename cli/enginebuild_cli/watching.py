@@ -1,0 +1,45 @@
+"""How `status` and `wait` show a cluster's builds."""
+
+from enginebuild_api.results import Progress
+from enginebuild_cli.cluster_builds import ClusterBuild, changes
+from enginebuild_cli.display import print_json, printable, progress_display, progress_text, status_text
+from enginebuild_cli.kubectl import Kubectl
+from enginebuild_cli.options import Format
+
+_MAX_DETAIL = 80
+
+
+def follow(kubectl: Kubectl, name: str, seconds: float | None) -> ClusterBuild:
+    """Shows the progress, and returns the build once it has settled or the time is up."""
+    with progress_display() as show:
+        for build in changes(kubectl, name, lambda build: build.settled, seconds):
+            if not build.settled:
+                show(_progress(build))
+    return build
+
+
+def print_build(build: ClusterBuild, output: Format) -> None:
+    if output is Format.JSON:
+        print_json(build.body)
+    else:
+        print(status_text(build) if build.ready else f"{build.metadata.name}: {_progress(build).message}")
+
+
+def builds_table(builds: list[ClusterBuild]) -> str:
+    rows = [("NAME", "READY", "REASON", "DETAIL")]
+    for build in builds:
+        ready, progress = build.ready, _progress(build)
+        detail = " ".join((progress_text(progress) if ready and build.status.progress else progress.message).split())
+        detail = detail if len(detail) <= _MAX_DETAIL else detail[: _MAX_DETAIL - 3] + "..."
+        rows.append((build.metadata.name, *((ready.status, ready.reason) if ready else ("Unknown", "-")), detail))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return printable("\n".join(lines)) if builds else "This namespace has no builds."
+
+
+def _progress(build: ClusterBuild) -> Progress:
+    if not build.ready:
+        return Progress(
+            stage="pending", message=f"The operator has not yet seen generation {build.metadata.generation}."
+        )
+    return build.status.progress or Progress(stage=build.ready.reason.lower(), message=build.ready.message)
