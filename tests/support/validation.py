@@ -41,7 +41,7 @@ def validate_all(jobs, folder):
     cases.write_text(json.dumps({name: job.dump() for name, job in jobs.items()}))
     ranks = max(job.spec.ranks for job in jobs.values())
     argv = ["env", "-C", str(ROOT), sys.executable, "-m", "mpi4py", "-m", __name__, str(cases)]
-    status = Launcher(ranks).run(Stage(name="validate", ranks=ranks, argv=argv), log, print)
+    status = Launcher(ranks).run(Stage(name="validate", ranks=ranks, argv=argv, writes=str(folder)), log, print)
     assert status == 0, log.read_text()
     return {name: StageResult.model_validate_json(text) for name, text in json.loads(cases.read_text()).items()}
 
