@@ -8,6 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from enginebuild_api.job import Job
+from enginebuild_api.preflight.suggest import patched
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import artifact_folder, enginebuild, ready, run_build
 from tests.support.dit import SPEC, write_sources
@@ -17,9 +18,9 @@ FP8 = {"quantization": {"format": "fp8", "calibration": {"samples": 16}}}
 ENGINE = {"output": "TensorRTEngine", "gpu": {"product": GPU_PRODUCT}, "limits": {"maxBatchSize": 2}}
 
 
-def build(folder, env=None, **fields):
+def build(folder, **fields):
     write_sources(folder)
-    status = run_build(folder, env=env, **SPEC | fields)
+    status = run_build(folder, **SPEC | fields)
     assert ready(status)["reason"] == "Built", ready(status)["message"]
     return status
 
@@ -71,21 +72,38 @@ DAMAGES = {
     "no decoder": (lambda folder: (folder / "vae_decoder.onnx").write_bytes(b"cut"), {"files"}),
     "guidance": (other_guidance, {"config"}),
 }
+ENGINE_DAMAGES = {
+    "good engine": (lambda folder: None, set()),
+    "no plan": (lambda folder: (folder / "vae_decoder.plan").unlink(), {"files"}),
+}
 
 
-def test_an_fp8_checkpoint_on_two_ranks_passes_and_no_damaged_one_does(tmp_path):
-    status = build(tmp_path, parallelism={"tensor": 2}, validation={"skip": True}, **FP8)
+@pytest.fixture
+def stand_ins(monkeypatch):
+    for name, value in stand_in_environment().items():
+        monkeypatch.setenv(name, value)
+
+
+def failed(result):
+    return {name for name, check in checks_of(result).items() if check.result == "Failed"}
+
+
+def test_an_fp8_engine_and_its_checkpoint_pass_on_two_ranks_and_no_damaged_one_does(tmp_path, stand_ins):
+    status = build(tmp_path, parallelism={"tensor": 2}, validation={"skip": True}, **ENGINE, **FP8)
     job = job_in(tmp_path)
-    spec = job.spec.replace(validation=job.spec.validation.model_validate(SPEC["validation"]))
+    engine = patched(job.spec, {"validation": {"skip": False, **SPEC["validation"]}})
+    checkpoint = patched(engine, {"output": "TensorRTCheckpoint", "gpu": None})
+    cases = {name: (checkpoint, job.checkpoint_dir, *case) for name, case in DAMAGES.items()}
+    cases |= {name: (engine, artifact_folder(tmp_path, status), *case) for name, case in ENGINE_DAMAGES.items()}
     jobs = {}
-    for name, (damage, _) in DAMAGES.items():
-        damage(shutil.copytree(artifact_folder(tmp_path, status), tmp_path / name))
+    for name, (spec, original, damage, _) in cases.items():
+        damage(shutil.copytree(original, tmp_path / name))
         jobs[name] = job.replace(request=job.request.replace(spec=spec), artifact_dir=str(tmp_path / name))
     for name, result in validate_all(jobs, tmp_path).items():
-        failed, expected = {n for n, check in checks_of(result).items() if check.result == "Failed"}, DAMAGES[name][1]
-        assert failed >= expected, name
-        assert (result.validation.result == "Passed") == (tmp_path / name / "sample.png").exists() == (not expected)
-    assert Image.open(tmp_path / "none" / "sample.png").size == (128, 64)
+        expected, passed = cases[name][-1], result.validation.result == "Passed"
+        assert failed(result) >= expected, name
+        assert passed == (tmp_path / name / "sample.png").exists() == (not expected), name
+    assert Image.open(tmp_path / "good engine" / "sample.png").size == (128, 64)
 
 
 @pytest.mark.full
@@ -103,8 +121,8 @@ def test_context_parallel_ranks_share_a_file_and_validating_again_keeps_the_pict
 
 
 @pytest.mark.full
-def test_an_engine_on_two_ranks_keeps_both_plans_and_a_picture(tmp_path, monkeypatch):
-    status = build(tmp_path, env=stand_in_environment(), parallelism={"tensor": 2}, **ENGINE, **FP8)
+def test_an_engine_on_two_ranks_keeps_both_plans_and_a_picture(tmp_path, stand_ins, monkeypatch):
+    status = build(tmp_path, parallelism={"tensor": 2}, **ENGINE)
     folder = artifact_folder(tmp_path, status)
     names = {"config.json", "manifest.json", "rank0.engine", "rank1.engine", "vae_decoder.plan", "sample.png"}
     assert {path.name for path in folder.iterdir()} == names
@@ -112,8 +130,6 @@ def test_an_engine_on_two_ranks_keeps_both_plans_and_a_picture(tmp_path, monkeyp
     assert {name for name, result in results(status).items() if result != "Passed"} == {"weights"}
     assert enginebuild("verify", folder).returncode == 0
 
-    for name, value in (stand_in_environment() | {"STAND_IN_FAULT": "garbage"}).items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("STAND_IN_FAULT", "garbage")
     (result,) = validate_all({"garbage": job_in(tmp_path).replace(artifact_dir=str(folder))}, tmp_path).values()
-    failed = {name for name, check in checks_of(result).items() if check.result == "Failed"}
-    assert failed == {"ranks-agree", "prediction", "vae-decoder", "image"}
+    assert failed(result) == {"ranks-agree", "prediction", "vae-decoder", "image"}
