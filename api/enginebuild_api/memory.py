@@ -34,11 +34,12 @@ _MPI_SEGMENT = 16 * MIB
 _NCCL_BUFFERS = 256 * MIB
 # The reference runtime keeps a float32 copy of a shard up to this size.
 _WIDENED_UP_TO = GIB
+_MATRIX_COPIES = 6
 
 
 def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
     shards = shard_bytes(spec, shape)
-    weights, engine = max(shards), spec.output is Output.TENSORRT_ENGINE
+    weights, engine = max(shards), spec.output is Output.TENSORRT_ENGINE and not spec.diffusion
     request_cache = _request_cache_bytes(spec, shape) if engine else 0
     scratch = _scratch_bytes(spec, shape) if engine else 0
     gpu = max(weights + scratch + request_cache, calibration_bytes(spec, shape)) + _CUDA_CONTEXT
@@ -50,7 +51,16 @@ def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
         gpu_bytes=gpu if spec.gpus else None,
         host_bytes=_host_bytes(spec, shape, weights) + shared,
         shared_memory_bytes=shared,
-        disk_bytes=source_bytes(shape) * (spec.model.volume is None) + sum(written_bytes(spec, shape)),
+        disk_bytes=source_bytes(shape) * (spec.model.volume is None and not spec.weightless)
+        + sum(written_bytes(spec, shape)),
+    )
+
+
+def estimate_text(estimate: MemoryEstimate) -> str:
+    gpu = f"{size_text(estimate.gpu_bytes)} on each GPU, " if estimate.gpu_bytes else ""
+    return (
+        f"Needs about {gpu}{size_text(estimate.host_bytes)} of memory in each pod and "
+        f"{size_text(estimate.disk_bytes)} of workspace. A rank's weights take {size_text(estimate.weights_bytes)}."
     )
 
 
@@ -88,14 +98,21 @@ def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     """The checkpoint, and the engines. Context-parallel ranks share a shard, but each has an engine."""
     layout = spec.parallelism.layout
     checkpoint = sum(shard_bytes(spec, shape)) * (1 if spec.output is Output.PYTORCH_CHECKPOINT else layout.tensor)
-    return checkpoint, checkpoint * layout.context * (spec.output is Output.TENSORRT_ENGINE)
+    return checkpoint * (not spec.weightless), checkpoint * layout.context * (spec.output is Output.TENSORRT_ENGINE)
 
 
 def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
-    """Each rank that quantizes loads the whole model, and works on one matrix at a time in float32."""
+    """What a rank's device holds while it quantizes."""
     if not spec.quantization.enabled:
         return 0
-    return count_parameters(shape).total * _dtype_bytes(spec) + 3 * 4 * shape.hidden_size * shape.intermediate_size
+    count, size, calibration = count_parameters(shape), _dtype_bytes(spec), spec.quantization.calibration
+    if shape.experts:
+        # ModelOpt loads these whole, over the GPUs of one pod.
+        return count.total * size // (spec.ranks_per_pod if spec.gpus else 1)
+    # One layer, float32 copies of its largest matrix, and this rank's share of the hidden states between two layers.
+    tokens = calibration.samples * calibration.max_length // spec.ranks * spec.quantization.calibrated
+    matrix = 4 * shape.hidden_size * shape.intermediate_size
+    return count.linear // shape.layers * size + _MATRIX_COPIES * matrix + tokens * shape.hidden_size * size
 
 
 def _dtype_bytes(spec: EngineBuildSpec) -> int:

@@ -28,7 +28,7 @@ def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Ma
         source_digest=digests[MODEL],
         architecture=shape.architecture,
         dtype=dtype,
-        estimates=None if shape.architecture == "DiT" else estimate_memory(spec, shape),
+        estimates=estimate_memory(spec, shape),
         limits=spec.limits.explicit(shape.max_positions) if spec.output is Output.TENSORRT_ENGINE else None,
     )
     resolved = resolved.replace(

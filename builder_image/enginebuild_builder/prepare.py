@@ -22,6 +22,7 @@ from enginebuild_builder.progress import Show
 from enginebuild_builder.requirements import resolve_image
 from enginebuild_builder.run_folder import RunFolder
 from enginebuild_builder.sources import Sources
+from enginebuild_builder.space import require_space
 from enginebuild_builder.store import Slot
 
 
@@ -46,13 +47,14 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
         if stored and (validation := slot.validation_in(stored)):
             hit = report.replace(outcome="CacheHit", artifact=slot.describe(stored), validation=validation)
             return hit.replace(warnings=[*job.warnings, *stored.warnings], metrics=metrics()), None
+        job = job.replace(warnings=[*job.warnings, *require_space(job, sources, is_stored=stored is not None)])
         for each in inputs:
             each.fetch()
         job = job.replace(metrics=metrics())
         RunFolder(request).write_job(job)
     except Exception as error:
         return report.replace(outcome="Failed", failure=failure_of(error, "prepare"), metrics=metrics()), None
-    return report.replace(metrics=job.metrics), job
+    return report.replace(metrics=job.metrics, warnings=job.warnings), job
 
 
 def _resolve(sources: Sources) -> tuple[Job, list[Input]]:

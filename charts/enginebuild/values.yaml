@@ -15,14 +15,15 @@ builder:
   gpuImage: localhost/enginebuild-builder-gpu:0.1.0
   # How long a job's pods may take to start. The default of spec.run.startTimeoutSeconds.
   startTimeoutSeconds: 1800
-  # For each pod: the prepare pod, an MPIJob pod without GPUs, and one with them. The operator adds the GPUs.
+  # For each pod: the prepare pod, an MPIJob pod without GPUs, and one with them. The operator adds the GPUs,
+  # and requests preflight's estimate of memory for an MPIJob pod that has no request or limit for it.
   resources:
     prepare:
       requests: {cpu: 100m, memory: 256Mi}
     cpu:
-      requests: {cpu: 200m, memory: 1Gi}
+      requests: {cpu: 200m}
     gpu:
-      requests: {cpu: 500m, memory: 4Gi}
+      requests: {cpu: 500m}
 
 # For the operator and the builders.
 imagePullPolicy: IfNotPresent
@@ -40,6 +41,9 @@ gpu:
   #     tolerations: [{key: spot, operator: Exists}]
   #     resourceName: nvidia.com/gpu
   #     perNode: 4
+  #     # These two tell preflight about a GPU that its catalogue lacks.
+  #     computeCapability: "9.0"
+  #     memoryGiB: 80
   profiles: {}
 
 # These three reach only the prepare pod.

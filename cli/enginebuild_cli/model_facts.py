@@ -12,13 +12,17 @@ from enginebuild_cli.documents import read_model_config
 from enginebuild_cli.errors import UnreadableInputError, require_extra
 
 
+class VolumeNotGivenError(UnreadableInputError):
+    pass
+
+
 def facts_of(spec: EngineBuildSpec, model_config: Path | None, volumes: Mapping[str, Path]) -> Facts:
     """With `model_config` nothing is contacted, and only adapters on the given volumes are read."""
     if spec.diffusion:
         return Facts(shape=dit_shape(spec.diffusion))
     if spec.model.volume and not model_config and (claim := spec.model.volume.claim_name) not in volumes:
-        raise UnreadableInputError(
-            f"the model is on the volume {claim}: pass --volume {claim}=DIR or --model-config FILE"
+        raise VolumeNotGivenError(
+            f"the model is on the volume {claim}. Pass --volume {claim}=DIR or --model-config FILE"
         )
     config = read_model_config(model_config) if model_config else spec.model.config
     adapters = [

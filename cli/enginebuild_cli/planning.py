@@ -47,7 +47,7 @@ def plan_build(build: EngineBuild, model_config: Path | None, volumes: Mapping[s
     return Plan(
         name=build.metadata.name,
         stages=plan_stages(job),
-        manifests=planned_manifests(build, settings),
+        manifests=planned_manifests(build, settings, job.resolved.estimates),
         warnings=warnings,
     )
 

@@ -36,6 +36,7 @@ def freeze_inputs(spec: EngineBuildSpec, settings: Settings) -> AttemptInputs:
         prepare_image=settings.builder.cpu_image,
         stage_image=spec.run.image or (settings.builder.gpu_image if spec.gpus else settings.builder.cpu_image),
         gpu_product=product,
+        profiled_gpu=settings.gpu.described(product) if product else None,
         per_node=spec.gpu.per_node or (settings.gpu.profile(product).per_node if product else None),
     )
 
@@ -71,5 +72,6 @@ def build_request(spec: EngineBuildSpec, run_id: str, inputs: AttemptInputs) -> 
         spec=effective_spec(spec, inputs),
         workspace_uri=f"pvc://{inputs.workspace_claim}",
         volumes={claim: f"/volumes/{index}" for index, claim in enumerate(claims)},
+        profiled_gpu=inputs.profiled_gpu,
         stage_image=None if inputs.stage_image == inputs.prepare_image else inputs.stage_image,
     )

@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.resource import API_VERSION, KIND, EngineBuild, Metadata
+from enginebuild_api.results import MemoryEstimate
 from enginebuild_api.status import Attempt
 from enginebuild_operator import naming
 from enginebuild_operator.attempts import build_request, freeze_inputs, next_attempt
 from enginebuild_operator.naming import LAUNCHER, PREPARE, WORKER
-from enginebuild_operator.pods import Manifest, launcher_pod, prepare_pod, worker_pod
+from enginebuild_operator.pods import Manifest, launcher_pod, prepare_pod, with_memory_request, worker_pod
 from enginebuild_operator.settings import Settings
 
 
@@ -16,10 +17,12 @@ def planned_request(build: EngineBuild, settings: Settings) -> BuildRequest:
     return build_request(build.spec, _planned_attempt(build, settings).run_id, freeze_inputs(build.spec, settings))
 
 
-def planned_manifests(build: EngineBuild, settings: Settings) -> list[Manifest]:
+def planned_manifests(
+    build: EngineBuild, settings: Settings, estimates: MemoryEstimate | None = None
+) -> list[Manifest]:
     """What the build's next attempt would create. The build need not exist on a cluster."""
     attempt = _planned_attempt(build, settings)
-    return [prepare_job(build, attempt, settings), mpi_job(build, attempt, settings)]
+    return [prepare_job(build, attempt, settings), mpi_job(build, attempt, settings, estimates=estimates)]
 
 
 def prepare_job(build: EngineBuild, attempt: Attempt, settings: Settings) -> Manifest:
@@ -34,7 +37,13 @@ def prepare_job(build: EngineBuild, attempt: Attempt, settings: Settings) -> Man
     }
 
 
-def mpi_job(build: EngineBuild, attempt: Attempt, settings: Settings, resolved_image: str | None = None) -> Manifest:
+def mpi_job(
+    build: EngineBuild,
+    attempt: Attempt,
+    settings: Settings,
+    resolved_image: str | None = None,
+    estimates: MemoryEstimate | None = None,
+) -> Manifest:
     assert attempt.inputs
     request = build_request(build.spec, attempt.run_id, attempt.inputs)
     image = resolved_image or attempt.inputs.stage_image
@@ -43,7 +52,9 @@ def mpi_job(build: EngineBuild, attempt: Attempt, settings: Settings, resolved_i
         role.capitalize(): {
             "replicas": count,
             "restartPolicy": "Never",
-            "template": _template(build.metadata, attempt, role, pod(request, image, settings)),
+            "template": _template(
+                build.metadata, attempt, role, with_memory_request(pod(request, image, settings), estimates)
+            ),
         }
         for role, count, pod in ((LAUNCHER, 1, launcher_pod), (WORKER, workers, worker_pod))
         if count

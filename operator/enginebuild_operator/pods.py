@@ -1,5 +1,6 @@
 """The pod specs of a build. All pass PodSecurity `restricted`, and only prepare's holds credentials."""
 
+import math
 from typing import Any
 
 from enginebuild_api.request import (
@@ -12,6 +13,7 @@ from enginebuild_api.request import (
     BuildRequest,
     hub_token_env,
 )
+from enginebuild_api.results import MemoryEstimate
 from enginebuild_operator.naming import CONTAINER
 from enginebuild_operator.settings import Settings
 
@@ -62,6 +64,16 @@ def worker_pod(request: BuildRequest, image: str, settings: Settings) -> Manifes
     # The launcher is created once the workers are ready, so ready has to mean that sshd listens.
     probe = {"tcpSocket": {"port": _SSH_PORT}, "periodSeconds": 1, "failureThreshold": 120}
     pod["containers"][0].update(command=list(_SSHD_COMMAND), startupProbe=probe)
+    return pod
+
+
+def with_memory_request(pod: Manifest, estimates: MemoryEstimate | None) -> Manifest:
+    """Requests the estimate, unless the pod already has a request or a limit for memory."""
+    container = pod["containers"][0]
+    resources = container["resources"]
+    if estimates and not any("memory" in resources.get(part, {}) for part in ("requests", "limits")):
+        memory = f"{math.ceil(estimates.host_bytes / 2**20)}Mi"
+        container["resources"] = resources | {"requests": resources.get("requests", {}) | {"memory": memory}}
     return pod
 
 

@@ -136,7 +136,13 @@ def _working(build: EngineBuild, attempt: Attempt, working: Working, settings: S
     elif working.job.role == PREPARE:
         manifest = manifests.prepare_job(build, attempt, settings)
     else:
-        manifest = manifests.mpi_job(build, attempt, settings, status.resolved.image if status.resolved else None)
+        manifest = manifests.mpi_job(
+            build,
+            attempt,
+            settings,
+            status.resolved.image if status.resolved else None,
+            status.resolved.estimates if status.resolved else None,
+        )
     return Plan(status, create=manifest, requeue_after=working.requeue_after)
 
 

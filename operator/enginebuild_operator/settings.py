@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from enginebuild_api.base import Input
+from enginebuild_api.gpus import GIB, GpuModel
 from enginebuild_api.spec.run import Workspace
 
 SETTINGS_ENV = "ENGINEBUILD_SETTINGS"
@@ -12,8 +13,8 @@ SETTINGS_ENV = "ENGINEBUILD_SETTINGS"
 
 class PodResources(Input):
     prepare: dict[str, Any] = Field(default={"requests": {"cpu": "100m", "memory": "256Mi"}})
-    cpu: dict[str, Any] = Field(default={"requests": {"cpu": "200m", "memory": "1Gi"}})
-    gpu: dict[str, Any] = Field(default={"requests": {"cpu": "500m", "memory": "4Gi"}})
+    cpu: dict[str, Any] = Field(default={"requests": {"cpu": "200m"}})
+    gpu: dict[str, Any] = Field(default={"requests": {"cpu": "500m"}})
 
 
 class Builder(Input):
@@ -29,6 +30,9 @@ class GpuProfile(Input):
     tolerations: list[dict[str, Any]] = Field(default_factory=list)
     resource_name: str = "nvidia.com/gpu"
     per_node: int | None = None
+    # For a GPU that the catalogue lacks or has wrong. The chart's schema asks for both or neither.
+    compute_capability: str | None = None
+    memory_gib: float | None = Field(None, alias="memoryGiB")
 
 
 class Gpus(Input):
@@ -37,6 +41,13 @@ class Gpus(Input):
 
     def profile(self, product: str) -> GpuProfile:
         return self.profiles.get(product) or GpuProfile()
+
+    def described(self, product: str) -> GpuModel | None:
+        profile = self.profile(product)
+        if not (profile.compute_capability and profile.memory_gib):
+            return None
+        size = int(profile.memory_gib * GIB)
+        return GpuModel(product=product, compute_capability=profile.compute_capability, memory_bytes=size)
 
 
 class HuggingFace(Input):

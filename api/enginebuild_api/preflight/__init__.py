@@ -4,17 +4,25 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from enginebuild_api.facts import Facts
+from enginebuild_api.preflight.capacity import check_gpu_memory
+from enginebuild_api.preflight.checkable import check_model_runs, check_world_runs
 from enginebuild_api.preflight.diffusion import check_diffusion
 from enginebuild_api.preflight.engine_args import check_engine_args, check_random_weights
 from enginebuild_api.preflight.findings import Finding
+from enginebuild_api.preflight.gpu import check_gpu
 from enginebuild_api.preflight.layout import check_layout
-from enginebuild_api.preflight.model import check_architecture
 from enginebuild_api.preflight.modelopt import check_modelopt
+from enginebuild_api.preflight.limits import check_limits
+from enginebuild_api.preflight.lora import check_adapters
+from enginebuild_api.preflight.model import check_architecture, check_engine_only, check_source
+from enginebuild_api.preflight.plugins import check_options, check_plugins
+from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
-from enginebuild_api.preflight.support import check_features, check_source
+from enginebuild_api.preflight.support import check_features
 from enginebuild_api.preflight.waivers import apply_waivers, check_waivers
+from enginebuild_api.preflight.widths import check_widths
 from enginebuild_api.reasons import BuildError
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.spec import EngineBuildSpec, Output
 
 SpecCheck = Callable[[EngineBuildSpec], Iterable[Finding]]
 ModelCheck = Callable[[EngineBuildSpec, Facts], Iterable[Finding]]
@@ -24,34 +32,44 @@ SPEC_CHECKS: list[SpecCheck] = [
     check_features,
     check_diffusion,
     check_engine_args,
+    check_world_runs,
+    check_engine_only,
     check_waivers,
 ]
 # These run for every model.
 MODEL_CHECKS: list[ModelCheck] = [
-    lambda spec, facts: check_source(spec, facts.shape),
+    check_source,
+    check_gpu,
 ]
 # These run for text models, and not for diffusion.
 TEXT_CHECKS: list[ModelCheck] = [
     check_architecture,
     check_random_weights,
     check_modelopt,
-    lambda spec, facts: check_layout(spec, facts.shape),
+    check_layout,
+    check_widths,
+    check_adapters,
+    check_gpu_memory,
+    check_model_runs,
 ]
+# These run for a text model's engine.
+ENGINE_SPEC_CHECKS: list[SpecCheck] = [check_options, check_speculation]
+ENGINE_CHECKS: list[ModelCheck] = [check_plugins, check_limits]
 
 
 def check_spec(spec: EngineBuildSpec) -> list[Finding]:
     """The rules that need nothing from the model."""
-    return with_suggestions(spec, _findings)
+    return with_suggestions(spec, run_rules)
 
 
 def check_model(spec: EngineBuildSpec, facts: Facts) -> list[Finding]:
     """The rules that need the model's config.json."""
-    known = {(finding.rule, finding.field) for finding in _findings(spec)}
-    return [finding for finding in check_all(spec, facts) if (finding.rule, finding.field) not in known]
+    known = {finding.key for finding in run_rules(spec)}
+    return [finding for finding in check_all(spec, facts) if finding.key not in known]
 
 
 def check_all(spec: EngineBuildSpec, facts: Facts) -> list[Finding]:
-    return with_suggestions(spec, partial(_findings, facts=facts))
+    return with_suggestions(spec, partial(run_rules, facts=facts))
 
 
 def enforce(findings: Iterable[Finding]) -> list[str]:
@@ -62,9 +80,12 @@ def enforce(findings: Iterable[Finding]) -> list[str]:
     return [str(finding) for finding in findings]
 
 
-def _findings(spec: EngineBuildSpec, facts: Facts | None = None) -> list[Finding]:
-    found = [finding for check in SPEC_CHECKS for finding in check(spec)]
+def run_rules(spec: EngineBuildSpec, facts: Facts | None = None) -> list[Finding]:
+    """The findings, before their suggestions are chosen."""
+    text = not spec.diffusion
+    engine = text and spec.output is Output.TENSORRT_ENGINE
+    found = [finding for check in SPEC_CHECKS + ENGINE_SPEC_CHECKS * engine for finding in check(spec)]
     if facts:
-        checks = MODEL_CHECKS if facts.shape.architecture == "DiT" else MODEL_CHECKS + TEXT_CHECKS
+        checks = MODEL_CHECKS + TEXT_CHECKS * text + ENGINE_CHECKS * engine
         found += [finding for check in checks for finding in check(spec, facts)]
     return apply_waivers(spec, found)

@@ -29,6 +29,8 @@ class Fix:
 
     text: str
     patch: dict[str, Any]
+    # The name of the layout that it sets, if it sets one.
+    label: str = ""
 
 
 def setting(path: str, value: object) -> Fix:
@@ -51,6 +53,10 @@ class Finding(Record):
     fixes: SkipValidation[Iterable[Fix]] = Field((), exclude=True, repr=False)
     # The suggestion as a merge patch of the spec. None where no change to the spec helps.
     patch: dict[str, Any] | None = Field(None, exclude=True)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.rule, self.field
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message} {self.suggestion}"

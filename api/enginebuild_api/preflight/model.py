@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from enginebuild_api.architectures import converter_of, is_known, is_text_decoder
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.reasons import Reason
+from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.shape import ROPE_NUMBERS, ModelShape
 from enginebuild_api.spec import MODEL, EngineBuildSpec, Output
+from enginebuild_api.spec.build import Build
 
 ARCHITECTURE = Rule(
     "architecture",
@@ -29,8 +30,56 @@ ATTENTION_KIND = Rule(
     waivable=False,
 )
 
+SOURCE = Rule(
+    "source",
+    MODEL,
+    "certain",
+    "The configs of the model and its adapters can be read.",
+    Reason.SOURCE_CORRUPT,
+    waivable=False,
+)
+QUANTIZED = Rule(
+    "source-quantized",
+    MODEL,
+    "certain",
+    "The model is not quantized already.",
+    Reason.UNSUPPORTED_MODEL,
+    waivable=False,
+)
+DTYPE_AUTO = Rule("dtype-auto", "spec.dtype", "advice", "dtype auto keeps the model's type.")
+ENGINE_ONLY = Rule("engine-only", "spec.output", "advice", "build and speculative are set only for an engine.")
+
 _AS_PYTORCH = (setting("output", Output.PYTORCH_CHECKPOINT.value),)
 _OTHER_MODEL = "Use one of the models that docs/preflight.md lists."
+
+
+def unreadable(error: BuildError) -> Finding:
+    """The error of reading a source, whose message is a field, a problem and mostly a remedy."""
+    field, _, text = error.message.partition(": ") if error.message.startswith("spec.") else ("", "", error.message)
+    problem, stop, remedy = text.rpartition(". ")
+    rule = ARCHITECTURE if error.reason is Reason.UNSUPPORTED_MODEL else SOURCE
+    message, suggestion = (f"{problem}.", remedy) if stop else (text, "Correct the source, or name another.")
+    return rule.finding(message, suggestion, field=field).replace(reason=error.reason)
+
+
+def check_source(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    shape = facts.shape
+    if shape.quantized_with:
+        message = f"The model is already quantized ({shape.quantized_with})."
+        yield QUANTIZED.finding(message, "Use its unquantized original.")
+    if spec.dtype == "auto" and shape.dtype not in ("float16", "bfloat16"):
+        message = f"The model's type is {shape.dtype or 'not stated'}, so auto gives float16."
+        # Gemma's activations outgrow float16.
+        best = "bfloat16" if shape.architecture.startswith("Gemma") else "float16"
+        yield DTYPE_AUTO.finding(message, fixes=[setting("dtype", best), setting("dtype", "float16")])
+
+
+def check_engine_only(spec: EngineBuildSpec) -> Iterator[Finding]:
+    if spec.output is not Output.TENSORRT_ENGINE:
+        for name, asked in (("build", spec.build != Build()), ("speculative", spec.speculative)):
+            if asked:
+                message = f"It has no effect on a {spec.output}."
+                yield ENGINE_ONLY.finding(message, fixes=[setting(name, None)], field=f"spec.{name}")
 
 
 def check_architecture(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:

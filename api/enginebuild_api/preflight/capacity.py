@@ -1,0 +1,111 @@
+"""Whether the build fits. Only what certainly cannot is an error: the quantized weights alone."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from enginebuild_api.architectures import is_known
+from enginebuild_api.facts import Facts
+from enginebuild_api.gpus import GpuModel
+from enginebuild_api.memory import calibration_bytes, estimate_memory, size_text
+from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
+from enginebuild_api.preflight.fixes import larger_layouts, other_gpus, smaller_formats
+from enginebuild_api.reasons import Reason
+from enginebuild_api.shape import ModelShape
+from enginebuild_api.spec import EngineBuildSpec, Output
+
+GPU_MEMORY = Rule(
+    "gpu-memory",
+    "spec.gpu.product",
+    "certain",
+    "A rank's quantized weights fit the GPU. It warns when scratch and one request's KV cache bring it close.",
+    Reason.GPU_OUT_OF_MEMORY,
+)
+CALIBRATION_MEMORY = Rule(
+    "calibration-memory",
+    "spec.quantization",
+    "certain",
+    "What is quantized at once fits: one layer, or a whole mixture of experts over the GPUs of a pod.",
+    Reason.GPU_OUT_OF_MEMORY,
+)
+DISK = Rule(
+    "disk",
+    "spec.workspace",
+    "certain",
+    "The workspace has room for what is still to be downloaded and written. Only prepare checks this.",
+    Reason.STORAGE_FULL,
+)
+
+# CUDA sees less than the data sheet's size, and allocations fragment.
+_USABLE = 0.9
+# The estimate of what is written is good to well within this.
+_DISK_MARGIN = 0.1
+
+
+def check_gpu_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    gpu, shape = facts.gpu(spec.gpu.product), facts.shape
+    if gpu is None:
+        return
+    if spec.output is not Output.PYTORCH_CHECKPOINT:
+        yield from _check_rank(spec, facts, gpu)
+    yield from _check_calibration(spec, shape, gpu)
+
+
+def _check_rank(spec: EngineBuildSpec, facts: Facts, gpu: GpuModel) -> Iterator[Finding]:
+    shape = facts.shape
+    estimate, has = estimate_memory(spec, shape), _has(gpu)
+    weights, engine = estimate.weights_bytes, spec.output is Output.TENSORRT_ENGINE
+    fixes = chain(larger_layouts(spec, shape), smaller_formats(spec), other_gpus())
+    request_cache = (estimate.kv_cache_bytes or 0) // spec.limits.max_batch_size
+    working = (estimate.scratch_bytes or 0) + request_cache
+    if weights > gpu.memory_bytes:
+        # A checkpoint is not loaded whole here, and may be meant for another GPU.
+        message = f"Each rank's weights take {size_text(weights)}, and {has}."
+        yield GPU_MEMORY.finding(message, fixes=fixes, warn=not engine)
+    elif weights + working > _USABLE * gpu.memory_bytes:
+        parts = f"{size_text(weights)} of weights"
+        if engine:
+            parts += f", {size_text(working - request_cache)} of scratch and {size_text(request_cache)} of KV cache"
+        by_limits = working > weights
+        yield GPU_MEMORY.finding(
+            f"Each rank needs about {parts}, and {has}. It may run out.",
+            fixes=chain(_smaller_limits(spec, facts) if by_limits else (), fixes),
+            warn=True,
+        )
+
+
+def _check_calibration(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
+    pod, has = spec.ranks_per_pod, _has(gpu)
+    if (needed := calibration_bytes(spec, shape)) > _USABLE * gpu.memory_bytes:
+        held = f"a mixture of experts whole, over the {pod} GPU(s) of one pod" if shape.experts else "a layer at a time"
+        yield CALIBRATION_MEMORY.finding(
+            f"Quantizing loads {held}. That takes about {size_text(needed)} on a GPU, and {has}.",
+            "Use a GPU with more memory, or remove gpu.product to make a checkpoint on CPU.",
+            fixes=chain(larger_layouts(spec, shape), other_gpus()),
+            warn=not (shape.experts and is_known(shape.architecture) and needed > gpu.memory_bytes),
+        )
+
+
+def check_disk(download: int, written: int, free: int) -> Iterator[Finding]:
+    """`download` is exact, and `written` an estimate."""
+    if download + written * (1 + _DISK_MARGIN) > free:
+        yield DISK.finding(
+            f"The build has {size_text(download)} to download and about {size_text(written)} to write, and the "
+            f"workspace has {size_text(free)} free.",
+            f"Enlarge the volume by {size_text(download + written * (1 + _DISK_MARGIN) - free)}, or free that much "
+            "with `enginebuild cache prune`.",
+            warn=download + written * (1 - _DISK_MARGIN) <= free,
+        )
+
+
+def _has(gpu: GpuModel) -> str:
+    return f"{gpu.product} has {size_text(gpu.memory_bytes)}"
+
+
+def _smaller_limits(spec: EngineBuildSpec, facts: Facts) -> Iterator[Fix]:
+    limits = spec.limits.explicit(facts.shape.max_positions)
+    for shift in range(1, limits.max_batch_size.bit_length()):
+        yield setting("limits.maxBatchSize", limits.max_batch_size >> shift)
+    for shift in range(1, (limits.max_seq_len // 256).bit_length()):
+        length = limits.max_seq_len >> shift
+        patch = {"limits": {"maxSeqLen": length, "maxInputLen": None, "maxNumTokens": None}}
+        yield Fix(f"Set limits.maxSeqLen to {length}, without maxInputLen and maxNumTokens.", patch)

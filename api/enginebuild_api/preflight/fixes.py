@@ -1,0 +1,83 @@
+"""Candidate fixes that several rules share. suggest.py keeps the first that passes."""
+
+from collections.abc import Iterator
+
+from enginebuild_api.layout import Layout
+from enginebuild_api.preflight.findings import Fix, setting
+from enginebuild_api.shape import ModelShape
+from enginebuild_api.spec import DEFAULT_GPUS_PER_NODE, EngineBuildSpec
+
+# Worlds that fill part of a node, or whole nodes.
+_WORLDS = (1, 2, 4, *range(8, 65, 8), 96, 128, 256, 512, 1024)
+# From the most precise to the smallest.
+_FORMATS = ("none", "fp8", "int8_sq", "int8_wo", "nvfp4", "w4a8_awq", "int4_awq", "int4_wo")
+_COMMON_GPUS = ("NVIDIA-L4", "NVIDIA-L40S", "NVIDIA-H100-80GB-HBM3", "NVIDIA-H200", "NVIDIA-B200")
+
+
+def splits_heads(shape: ModelShape, ways: int) -> bool:
+    return shape.heads % ways == 0 and (shape.kv_heads % ways == 0 or ways % shape.kv_heads == 0)
+
+
+def layouts_by_size(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Layout]:
+    """The fewest ranks first, and among equals the most tensor parallelism that stays inside a node."""
+    node = spec.gpu.per_node or DEFAULT_GPUS_PER_NODE
+    for world in _WORLDS:
+        yield from sorted(_layouts_of(world, shape), key=lambda layout: (layout.tensor > node, layout.pipeline))
+
+
+def larger_layouts(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Fix]:
+    shards = spec.parallelism.layout.shards
+    return (layout_fix(spec, layout) for layout in layouts_by_size(spec, shape) if layout.world > shards)
+
+
+def nearest_layouts(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Fix]:
+    """On the same ranks, then with another tensor size or fewer stages alone, then anything."""
+    asked = spec.parallelism.layout
+
+    def distance(layout: Layout) -> tuple[int, int]:
+        return abs(layout.tensor - asked.tensor) + abs(layout.pipeline - asked.pipeline), layout.world
+
+    sizes = [size for size in range(1, shape.heads + 1) if splits_heads(shape, size)]
+    stages = [count for count in range(1, min(shape.layers, asked.pipeline)) if shape.layers % count == 0]
+    others = [Layout(size, min(asked.pipeline, shape.layers), asked.context) for size in sizes]
+    others += [Layout(asked.tensor, count, asked.context) for count in stages]
+    same = _layouts_of(asked.world, shape)
+    ordered = [*sorted(same, key=distance), *sorted(others, key=distance), *layouts_by_size(spec, shape)]
+    yield from (layout_fix(spec, layout) for layout in dict.fromkeys(ordered) if layout != asked)
+
+
+def layout_fix(spec: EngineBuildSpec, layout: Layout) -> Fix:
+    fields = {"tensor": layout.tensor, "pipeline": layout.pipeline, "context": layout.context}
+    asked = spec.parallelism.dump()
+    changes = [f"parallelism.{name} to {size}" for name, size in fields.items() if asked[name] != size]
+    dropped = [name for name in ("moeTensor", "moeExpert") if name in asked]
+    text = f"Use {layout} on {layout.world} {'GPU' if spec.gpus else 'rank'}{'s' * (layout.world > 1)}: "
+    text += f"set {' and '.join(changes)}" + (f", without {' and '.join(dropped)}." if dropped else ".")
+    return Fix(text, {"parallelism": fields | dict.fromkeys(dropped)}, label=str(layout))
+
+
+def nearest_formats(spec: EngineBuildSpec) -> Iterator[Fix]:
+    asked = _FORMATS.index(spec.quantization.format)
+    for name in sorted(_FORMATS, key=lambda name: (name == "none", abs(_FORMATS.index(name) - asked))):
+        if name != spec.quantization.format:
+            yield _format_fix(spec, name)
+
+
+def smaller_formats(spec: EngineBuildSpec) -> Iterator[Fix]:
+    return (_format_fix(spec, name) for name in _FORMATS[_FORMATS.index(spec.quantization.format) + 1 :])
+
+
+def other_gpus() -> Iterator[Fix]:
+    return (setting("gpu.product", product) for product in _COMMON_GPUS)
+
+
+def _format_fix(spec: EngineBuildSpec, name: str) -> Fix:
+    if spec.quantization.group_size and not name.endswith("_awq"):
+        text = f"Set quantization.format to {name}, without groupSize."
+        return Fix(text, {"quantization": {"format": name, "groupSize": None}})
+    return setting("quantization.format", name)
+
+
+def _layouts_of(world: int, shape: ModelShape) -> list[Layout]:
+    sizes = (size for size in range(1, min(world, shape.heads) + 1) if world % size == 0 and splits_heads(shape, size))
+    return [Layout(size, world // size) for size in sizes if world // size <= shape.layers]

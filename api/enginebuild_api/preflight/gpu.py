@@ -1,0 +1,95 @@
+"""Whether the GPU can run this format and these plugins. A checkpoint may be meant for another GPU, so it only warns."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from enginebuild_api.facts import Facts
+from enginebuild_api.gpus import GpuModel
+from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.preflight.fixes import nearest_formats, other_gpus
+from enginebuild_api.reasons import Reason
+from enginebuild_api.resolve import resolve_dtype
+from enginebuild_api.spec import EngineBuildSpec, Output
+
+_PRODUCT, _GPU = "spec.gpu.product", Reason.UNSUPPORTED_GPU
+
+UNKNOWN = Rule("gpu-unknown", _PRODUCT, "advice", "The GPU is in the catalogue or in the chart's profiles.", _GPU)
+GENERATION = Rule("gpu-generation", _PRODUCT, "reported", "The GPU has compute capability 8.0 or later.", _GPU)
+UNTESTED = Rule("gpu-untested", _PRODUCT, "advice", "An engine's GPU is below compute capability 10.3.", _GPU)
+SHARED = Rule("gpu-shared", _PRODUCT, "inferred", "The GPU is not time-sliced, nor a MIG slice among several.", _GPU)
+DTYPE = Rule("gpu-dtype", "spec.dtype", "certain", "bfloat16 has compute capability 8.0 or later.", _GPU)
+FORMAT = Rule(
+    "gpu-format",
+    "spec.quantization.format",
+    "certain",
+    "fp8 and w4a8_awq have compute capability 8.9, nvfp4 10.0, and the INT8 and INT4 formats are not on 10.x.",
+    _GPU,
+)
+KV_CACHE = Rule(
+    "gpu-kv-cache",
+    "spec.quantization.kvCache",
+    "certain",
+    "An INT8 KV cache is not on compute capability 10.x. FP8 below 8.9 only warns.",
+    _GPU,
+)
+PLUGIN = Rule(
+    "gpu-plugin",
+    "spec.build.plugins",
+    "certain",
+    "The SwiGLU and low-latency GEMM plugins are not on compute capability 10.0.",
+    _GPU,
+)
+
+_LEAST_SM = {"fp8": 89, "w4a8_awq": 89, "nvfp4": 100}
+_INTEGER_FORMATS = ("int8_sq", "int8_wo", "int4_wo", "int4_awq", "w4a8_awq")
+
+
+def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    if not spec.gpus:
+        return
+    gpu, engine = facts.gpu(spec.gpu.product), spec.output is Output.TENSORRT_ENGINE
+    if gpu is None:
+        what = f"{spec.gpu.product} is not in the catalogue" if spec.gpu.product else "No GPU is named"
+        yield UNKNOWN.finding(
+            f"{what}, so formats and memory are not checked against it.",
+            "Use a node's nvidia.com/gpu.product label, or give computeCapability and memoryGiB in the chart's "
+            "gpu.profiles.",
+        )
+        return
+    if gpu.sm < 80:
+        yield GENERATION.finding(f"TensorRT-LLM needs 8.0 or later, not {gpu}.", fixes=other_gpus(), warn=not engine)
+        if resolve_dtype(spec, facts.shape) == "bfloat16":
+            yield DTYPE.finding(f"{gpu} has no bfloat16.", fixes=[setting("dtype", "float16")], warn=not engine)
+    if engine and gpu.sm >= 103:
+        message = f"TensorRT-LLM 1.2.1 does not test its engines on {gpu}."
+        yield UNTESTED.finding(message, "Keep validation on.", fixes=[setting("output", "PyTorchCheckpoint")])
+    if gpu.is_shared or (gpu.is_mig and engine and spec.ranks > 1):
+        why = "other pods use its memory too" if gpu.is_shared else "NCCL cannot join MIG instances"
+        yield SHARED.finding(f"{gpu.product} is part of a GPU, and {why}.", "Use whole GPUs if the build fails.")
+    yield from _check_formats(spec, gpu)
+    if engine and gpu.sm == 100:
+        for name in ("gemmSwiglu", "lowLatencyGemm", "lowLatencyGemmSwiglu"):
+            if spec.build.plugins.dump().get(name) == "fp8":
+                path = f"build.plugins.{name}"
+                yield PLUGIN.finding(f"{gpu} has no such plugin.", fixes=[setting(path, None)], field=f"spec.{path}")
+
+
+def _check_formats(spec: EngineBuildSpec, gpu: GpuModel) -> Iterator[Finding]:
+    name, cache = spec.quantization.format, spec.quantization.kv_cache
+    elsewhere = spec.output is not Output.TENSORRT_ENGINE
+    # The PyTorch backend has other kernels.
+    no_integers = 100 <= gpu.sm < 120 and spec.output is not Output.PYTORCH_CHECKPOINT
+    fixes = chain(nearest_formats(spec), other_gpus())
+    if gpu.sm < (least := _LEAST_SM.get(name, 0)):
+        message = f"To run, {name} needs compute capability {least / 10} or later, not {gpu}."
+        yield FORMAT.finding(message, fixes=fixes, warn=elsewhere)
+    elif no_integers and name in _INTEGER_FORMATS:
+        awq = name.endswith("_awq")
+        message = f"An engine {'probably ' * awq}cannot use {name} on {gpu}."
+        yield FORMAT.finding(message, fixes=fixes, warn=elsewhere or awq)
+    caches = [setting("quantization.kvCache", other) for other in ("fp8", "none")]
+    if no_integers and cache == "int8":
+        yield KV_CACHE.finding(f"An engine cannot use an INT8 KV cache on {gpu}.", fixes=caches, warn=elsewhere)
+    elif cache == "fp8" and gpu.sm < 89:
+        message = f"{gpu} has no FP8 arithmetic, so an FP8 KV cache costs speed and paged context attention."
+        yield KV_CACHE.finding(message, fixes=caches, warn=True)

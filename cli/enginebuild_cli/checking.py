@@ -1,0 +1,57 @@
+"""What `enginebuild check` shows."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pydantic import Field
+
+from enginebuild_api.base import Record
+from enginebuild_api.memory import estimate_memory, estimate_text
+from enginebuild_api.preflight import check_all, check_spec
+from enginebuild_api.preflight.findings import Finding
+from enginebuild_api.preflight.model import unreadable
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.resource import EngineBuild
+from enginebuild_api.results import MemoryEstimate
+from enginebuild_cli.display import printable
+from enginebuild_cli.model_facts import VolumeNotGivenError, facts_of
+
+
+class Verdict(Record):
+    name: str
+    ok: bool
+    findings: list[Finding]
+    estimates: MemoryEstimate | None = Field(None, exclude=True)
+
+
+def check_build(build: EngineBuild, model_config: Path | None, volumes: Mapping[str, Path]) -> Verdict:
+    spec, estimates = build.spec, None
+    try:
+        facts = facts_of(spec, model_config, volumes)
+        findings, estimates = check_all(spec, facts), estimate_memory(spec, facts.shape)
+    except VolumeNotGivenError as error:
+        findings = [unreadable(BuildError(Reason.SOURCE_NOT_FOUND, f"spec.model: {error}.")), *check_spec(spec)]
+    except BuildError as error:
+        findings = [unreadable(error), *check_spec(spec)]
+    findings.sort(key=lambda finding: finding.severity)
+    ok = all(finding.severity != "error" for finding in findings)
+    return Verdict(name=build.metadata.name, ok=ok, findings=findings, estimates=estimates)
+
+
+def verdict_text(verdict: Verdict) -> str:
+    lines = [f"{verdict.name}: {'ok' if verdict.ok else 'refused'}", *finding_lines(verdict.findings)]
+    if verdict.ok and verdict.estimates:
+        lines.append(f"  {estimate_text(verdict.estimates)}")
+    return printable("\n".join(lines))
+
+
+def finding_lines(findings: Iterable[Finding]) -> list[str]:
+    return [
+        line
+        for finding in findings
+        for line in (
+            f"  {finding.severity} [{finding.rule}] {finding.field}",
+            f"    {finding.message}",
+            f"    {finding.suggestion}",
+        )
+    ]

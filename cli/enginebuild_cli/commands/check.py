@@ -1,0 +1,23 @@
+import typer
+
+from enginebuild_cli.options import FileOption, Format, FormatOption, ModelConfigOption, VolumeOption, parse_volumes
+
+
+def check(
+    filename: FileOption,
+    model_config: ModelConfigOption = None,
+    volume: VolumeOption = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Say whether a build can work, and what to change if not. No weights are downloaded."""
+    from enginebuild_cli.checking import check_build, verdict_text
+    from enginebuild_cli.display import print_json
+    from enginebuild_cli.documents import read_builds
+
+    builds, volumes = read_builds(filename), parse_volumes(volume)
+    results = [check_build(build, model_config, volumes) for build in builds]
+    if output is Format.JSON:
+        print_json({"results": [result.dump() for result in results]})
+    else:
+        print("\n\n".join(map(verdict_text, results)))
+    raise typer.Exit(0 if all(result.ok for result in results) else 1)
