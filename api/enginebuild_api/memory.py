@@ -4,12 +4,12 @@ import math
 
 from enginebuild_api.gpus import GIB
 from enginebuild_api.parameters import count_parameters
+from enginebuild_api.quantized import INT4_FORMATS, group_size
 from enginebuild_api.results import MemoryEstimate
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec, Output
 
 MIB = 1 << 20
-DEFAULT_GROUP_SIZE = 128
 
 # Bytes for each weight of a linear layer. NVFP4 has a one-byte scale for every 16.
 _WEIGHT_BYTES = {
@@ -42,7 +42,7 @@ def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
     weights, engine = max(shards), spec.output is Output.TENSORRT_ENGINE and not spec.diffusion
     request_cache = _request_cache_bytes(spec, shape) if engine else 0
     scratch = _scratch_bytes(spec, shape) if engine else 0
-    gpu = max(weights + scratch + request_cache, calibration_bytes(spec, shape)) + _CUDA_CONTEXT
+    gpu = max(weights + scratch + request_cache, calibration_bytes(spec, shape, on_gpu=True)) + _CUDA_CONTEXT
     shared = spec.ranks_per_pod * (_MPI_SEGMENT + _NCCL_BUFFERS * (spec.gpus > 1))
     return MemoryEstimate(
         weights_bytes=weights,
@@ -76,8 +76,8 @@ def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     """The quantized weights of one rank in each pipeline stage. Modules that are left unquantized only add to it."""
     count, plain, quantization = count_parameters(shape), _dtype_bytes(spec), spec.quantization
     linear = _WEIGHT_BYTES.get(quantization.format, plain)
-    if quantization.format.endswith("_awq"):
-        linear += 2 / (quantization.group_size or DEFAULT_GROUP_SIZE)
+    if quantization.format in INT4_FORMATS and (group := group_size(spec, shape)):
+        linear += 2 / group
     if spec.output is Output.PYTORCH_CHECKPOINT:
         return [int(count.linear * linear + (count.total - count.linear) * plain)]
     layout = spec.parallelism.layout
@@ -101,14 +101,14 @@ def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     return checkpoint * (not spec.weightless), checkpoint * layout.context * (spec.output is Output.TENSORRT_ENGINE)
 
 
-def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape, *, on_gpu: bool) -> int:
     """What a rank's device holds while it quantizes."""
     if not spec.quantization.enabled:
         return 0
     count, size, calibration = count_parameters(shape), _dtype_bytes(spec), spec.quantization.calibration
     if shape.experts:
         # ModelOpt loads these whole, over the GPUs of one pod.
-        return count.total * size // (spec.ranks_per_pod if spec.gpus else 1)
+        return count.total * size // (spec.ranks_per_pod if on_gpu else 1)
     # One layer, float32 copies of its largest matrix, and this rank's share of the hidden states between two layers.
     tokens = calibration.samples * calibration.max_length // spec.ranks * spec.quantization.calibrated
     matrix = 4 * shape.hidden_size * shape.intermediate_size
@@ -150,7 +150,7 @@ def _host_bytes(spec: EngineBuildSpec, shape: ModelShape, weights: int) -> int:
     ranks, base = spec.ranks_per_pod, _CUDA_RANK if spec.gpus else _TORCH_RANK
     stages = [ranks * _STREAMING_RANK]
     if spec.quantization.enabled or not shape.family or spec.output is Output.PYTORCH_CHECKPOINT:
-        held = weights if spec.gpus else calibration_bytes(spec, shape) + weights
+        held = weights if spec.gpus else calibration_bytes(spec, shape, on_gpu=False) + weights
         stages.append(ranks * (base + _TRANSFORMERS) + max(ranks * held, source_bytes(shape)))
     if spec.output is Output.TENSORRT_ENGINE:
         # TensorRT holds the network's weights and the serialized engine at once.

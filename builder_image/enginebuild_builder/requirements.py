@@ -1,8 +1,9 @@
 """Whether the image can run a build at all."""
 
-import re
 from pathlib import Path
 
+from enginebuild_api.preflight import enforce
+from enginebuild_api.preflight.library import check_engine_release, release_of
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.request import PULL_SECRETS_MOUNT, BuildRequest
 from enginebuild_api.results import Resolved
@@ -21,8 +22,8 @@ def resolve_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
     resolved, warnings = _look_up_image(request)
     version = resolved.tensorrt_llm_version
     if request.spec.output is Output.TENSORRT_ENGINE and version:
-        _require_engine_release(version)
-        if _release(version) != (1, 2, 1):
+        enforce(check_engine_release(version))
+        if release_of(version) != (1, 2, 1):
             warnings.append(f"spec.run.image: it has TensorRT-LLM {version}, and engine builds are written for 1.2.1.")
     return resolved, warnings
 
@@ -69,31 +70,16 @@ def require_library(spec: EngineBuildSpec, expected: str | None = None) -> None:
     if spec.output is not Output.TENSORRT_ENGINE:
         return
     version = machine.tensorrt_llm_version()
-    _require_engine_release(version)
+    enforce(check_engine_release(version))
     if not (version and machine.find_program("trtllm-build")):
         raise BuildError(
             Reason.VERSION_MISMATCH,
             f"spec.output: TensorRTEngine needs TensorRT-LLM's trtllm-build, which is not installed. "
             f"{_WITHOUT_THE_LIBRARY}",
         )
-    if expected and _release(expected) != _release(version):
+    if expected and release_of(expected) != release_of(version):
         raise BuildError(
             Reason.VERSION_MISMATCH,
             f"spec.run.tensorrtLlmVersion: the image was taken to hold TensorRT-LLM {expected}, and holds {version}. "
             "Correct that field, or the image's TRT_LLM_VERSION.",
         )
-
-
-def _require_engine_release(version: str | None) -> None:
-    if version and _release(version) >= (1, 3):
-        raise BuildError(
-            Reason.VERSION_MISMATCH,
-            f"spec.output: TensorRT-LLM {version} builds no engines: 1.2.1 is the last release that does. "
-            "Set spec.output to PyTorchCheckpoint, which it loads, or use an image made from 1.2.1.",
-        )
-
-
-def _release(version: str) -> tuple[int, ...]:
-    """Its leading numbers, so that 1.3.0rc1 counts as 1.3.0."""
-    numbers = re.match(r"v?(\d+(?:\.\d+)*)", version)
-    return tuple(map(int, numbers[1].split("."))) if numbers else ()

@@ -39,7 +39,5 @@ def facts_of(spec: EngineBuildSpec, model_config: Path | None, volumes: Mapping[
 
     mounts = {claim: str(folder) for claim, folder in volumes.items()}
     sources = Sources(BuildRequest(run_id="check", spec=spec, workspace_uri="", volumes=mounts), lambda _: None)
-    return Facts(
-        shape=read_shape(sources.open(MODEL).read_json("config.json") if config is None else config),
-        adapters=[open_adapter(field, sources.open(field))[0] for field in adapters],
-    )
+    shape = read_shape(sources.open(MODEL).read_json("config.json") if config is None else config)
+    return Facts(shape=shape, adapters=[open_adapter(field, sources.open(field), shape)[0] for field in adapters])

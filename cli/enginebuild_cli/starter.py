@@ -19,7 +19,7 @@ _FOLDER_CLAIM = "models"
 _COMMENTS = {
     "huggingFace": "For a gated model, add tokenSecretRef: {name: SECRET} to huggingFace. revision pins a commit.",
     "volume": "A PersistentVolumeClaim of the namespace. On one machine, pass --volume CLAIM=DIR for it.",
-    "output": "TensorRTEngine, TensorRTCheckpoint (the input of trtllm-build) or PyTorchCheckpoint (for 1.3 and later).",
+    "output": "TensorRTEngine, TensorRTCheckpoint (the input of trtllm-build) or PyTorchCheckpoint (1.3 and later).",
     "dtype": "The type of the unquantized weights.",
     "quantization": "format: none, fp8, int8_sq, int8_wo, int4_wo, int4_awq, w4a8_awq or nvfp4. kvCache: none, fp8 or "
     "int8. Give calibration.dataset text like that which the model will serve.",

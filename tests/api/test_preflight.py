@@ -1,54 +1,229 @@
-import re
+"""Each rule, with a spec that breaks it. `checked` also holds every suggestion to its promise."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from enginebuild_api.facts import Facts
-from enginebuild_api.preflight import check_model
-from enginebuild_api.resource import parse_build
-from enginebuild_api.shape import read_shape
-from tests.support.cli import resource
-from tests.support.models import model_config
+from enginebuild_api.adapters import AdapterShape
+from enginebuild_api.gpus import GIB, GpuModel, look_up
+from enginebuild_api.preflight import check_model, check_spec, enforce
+from enginebuild_api.preflight.findings import RULES
+from enginebuild_api.preflight.suggest import patched
+from enginebuild_api.reasons import BuildError, Reason
+from tests.support.preflight import checked, config_of, errors_in, facts_of, spec_of
+
+LLAMA, MIXTRAL = "Llama-3.1-8B", "Mixtral-8x7B"
+A100, B200, L4 = "NVIDIA-A100-SXM4-80GB", "NVIDIA-B200", "NVIDIA-L4"
+SMOL = config_of("Llama-3.2-1B", num_attention_heads=9, num_key_value_heads=3, hidden_size=576, intermediate_size=1536)
+RANK_FILES, PYTORCH = {"output": "TensorRTCheckpoint"}, {"output": "PyTorchCheckpoint"}
+LOOKAHEAD = {"speculative": {"lookahead": {}}}
+LONG = {"maxBatchSize": 1, "maxInputLen": 32000, "maxSeqLen": 32768, "maxNumTokens": 8192}
+TUNED = AdapterShape(field="spec.lora.adapters[0]", rank=1024, modules=["attn_q"])
 
 
-def findings(heads, kv_heads, layers=4, intermediate=1536, **parallelism):
-    config = model_config(
-        num_attention_heads=heads,
-        num_key_value_heads=kv_heads,
-        hidden_size=heads * 64,
-        num_hidden_layers=layers,
-        intermediate_size=intermediate,
+def split(tensor=1, pipeline=1, context=1, **more):
+    return {"parallelism": {"tensor": tensor, "pipeline": pipeline, "context": context, **more}}
+
+
+def quantized(name, cache="none", **more):
+    return {"quantization": {"format": name, "kvCache": cache, **more}}
+
+
+def build(**options):
+    return {"build": options}
+
+
+def lora(**options):
+    return {"lora": {"adapters": [{"name": "a", "huggingFace": {"repo": "org/a"}}], **options}}
+
+
+def old_library(version):
+    return {"run": {"tensorrtLlmVersion": version}}
+
+
+# "!" marks an error. The rest are warnings.
+CASES = [
+    ("", LLAMA, {}),
+    ("!architecture", config_of(LLAMA, architectures=["Olmo2ForCausalLM"]), {}),
+    ("!architecture", config_of(LLAMA, architectures=["BertModel"]), PYTORCH),
+    ("architecture-unknown", config_of(LLAMA, architectures=["Olmo2ForCausalLM"]), PYTORCH),
+    ("!attention-kind", config_of(LLAMA, rope_scaling={"type": "longrope"}), {}),
+    ("!attention-kind", config_of(LLAMA, partial_rotary_factor=0.5), RANK_FILES),
+    ("!attention-kind", config_of("Qwen2-7B", use_sliding_window=True, max_window_layers=2), {}),
+    ("", config_of(LLAMA, rope_scaling={"type": "longrope"}), PYTORCH),
+    ("", config_of(LLAMA, architectures=["Phi3ForCausalLM"], rope_scaling={"type": "longrope"}), {}),
+    ("!source-quantized", config_of(LLAMA, quantization_config={"quant_method": "fp8"}), PYTORCH | {"gpu": L4}),
+    ("dtype-auto", "Gemma-2-9B", {}),
+    ("engine-only", LLAMA, RANK_FILES | LOOKAHEAD),
+    ("!library-version", LLAMA, old_library("1.3.0rc1")),
+    ("", LLAMA, old_library("1.3.0") | PYTORCH),
+    ("!tensor-heads", SMOL, split(2)),
+    ("", SMOL, split(2) | PYTORCH),
+    ("!tensor-kv-heads", "Llama-3.2-3B", split(6)),
+    ("", "Qwen2.5-1.5B", split(4, 3)),
+    ("!tensor-intermediate", SMOL, split(9)),
+    ("!tensor-intermediate", config_of("Qwen3-30B-A3B", moe_intermediate_size=100), split(8)),
+    ("", config_of("Qwen3-30B-A3B", moe_intermediate_size=100), split(8, moeExpert=8)),
+    ("!pipeline-layers", LLAMA, split(1, 33)),
+    ("pipeline-even", LLAMA, split(1, 3) | quantized("fp8")),
+    ("context-heads", SMOL, split(context=2)),
+    ("", SMOL, split(context=3)),
+    ("context-model", LLAMA, split(context=2) | quantized("int8_sq")),
+    ("!context-padding", LLAMA, split(context=2) | build(removeInputPadding=False)),
+    ("!moe-product", MIXTRAL, split(4, moeTensor=2, moeExpert=4)),
+    ("!moe-experts", MIXTRAL, split(16, moeExpert=16)),
+    ("!moe-context", MIXTRAL, split(2, 1, 2, moeExpert=2)),
+    ("moe-unused", LLAMA, split(2, moeExpert=2)),
+    ("!group-size", SMOL, quantized("int4_awq", groupSize=128) | PYTORCH),
+    ("", "Qwen2.5-72B", quantized("int4_awq", groupSize=128) | split(4) | PYTORCH),
+    ("!group-size", config_of(LLAMA, intermediate_size=14344), quantized("nvfp4") | {"gpu": B200}),
+    ("group-kernel", LLAMA, quantized("int4_awq", groupSize=32)),
+    ("group-size-unused", LLAMA, quantized("fp8", groupSize=64)),
+    # NVIDIA/TensorRT-LLM#894
+    ("!kernel-width", "Llama-2-7B", split(8) | quantized("int4_wo")),
+    ("kernel-width", "Llama-2-7B", split(8) | quantized("int8_wo") | RANK_FILES),
+    ("kv-cache-model", "Qwen2.5-7B", quantized("fp8", "fp8")),
+    ("gpu-unknown", LLAMA, {"gpu": "NVIDIA-Z9000"}),
+    # NVIDIA/TensorRT-LLM#2620 and #348
+    ("!gpu-generation", "Llama-3.2-1B", {"gpu": "Tesla-T4", "dtype": "float16"}),
+    ("!gpu-generation !gpu-dtype", "Llama-3.2-1B", {"gpu": "Tesla-V100-SXM2-32GB"}),
+    ("gpu-generation gpu-dtype", "Llama-3.2-1B", {"gpu": "Tesla-T4"} | PYTORCH),
+    ("gpu-untested", LLAMA, {"gpu": "NVIDIA-B300-SXM6-AC"}),
+    ("gpu-shared", LLAMA, {"gpu": "NVIDIA-L40S-SHARED"}),
+    ("gpu-shared", LLAMA, {"gpu": f"{A100}-MIG-3g.40gb"} | split(2)),
+    # NVIDIA/TensorRT-LLM#1496 and #2869
+    ("!gpu-format", LLAMA, {"gpu": A100} | quantized("w4a8_awq")),
+    ("!gpu-format", LLAMA, quantized("nvfp4")),
+    ("gpu-format", LLAMA, quantized("nvfp4") | PYTORCH),
+    ("", LLAMA, {"gpu": L4} | quantized("fp8", "fp8")),
+    ("!gpu-format", LLAMA, {"gpu": B200} | quantized("int8_sq")),
+    ("gpu-format", LLAMA, {"gpu": B200} | quantized("int4_awq")),
+    ("!gpu-kv-cache paged-fmha", LLAMA, {"gpu": B200} | quantized("none", "int8")),
+    ("gpu-kv-cache", LLAMA, {"gpu": A100} | quantized("none", "fp8")),
+    ("!gpu-plugin", LLAMA, {"gpu": B200} | quantized("fp8") | build(plugins={"lowLatencyGemm": "fp8"})),
+    (
+        "!gpu-plugin",
+        LLAMA,
+        {"gpu": L4} | quantized("fp8", "fp8") | build(contextFmha={"fp8": True}) | old_library("0.10.0"),
+    ),
+    ("", LLAMA, {"gpu": L4} | quantized("fp8", "fp8") | build(contextFmha={"fp8": True}) | old_library("1.2.1")),
+    ("!gpu-memory", LLAMA, {"gpu": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"}),
+    ("!gpu-memory", "Llama-3.1-70B", {}),
+    ("", "Llama-3.1-70B", quantized("int4_awq")),
+    ("gpu-memory", "Llama-3.1-70B", build(extraArgs=["--weight_streaming"])),
+    ("gpu-memory", "Mistral-Nemo-12B", {"gpu": L4}),
+    ("gpu-memory", LLAMA, {"limits": LONG} | build(contextFmha={"enabled": False})),
+    ("", "Llama-3.1-70B", {"gpu": L4} | quantized("fp8") | PYTORCH),
+    ("!calibration-memory", MIXTRAL, quantized("fp8") | PYTORCH),
+    ("!quantized-output", MIXTRAL, quantized("fp8") | split(2)),
+    ("!head-size", config_of(LLAMA, head_dim=100), {}),
+    ("", config_of(LLAMA, head_dim=100), RANK_FILES),
+    # NVIDIA/TensorRT-LLM#1077
+    ("plugin-dtype", LLAMA, build(plugins={"gemm": "float16"})),
+    ("plugin-format", LLAMA, build(plugins={"gemm": "fp8"})),
+    ("gemm-plugin", "InternLM2-7B", build(plugins={"gemm": "disable"})),
+    ("!swiglu-fused-mlp", LLAMA, quantized("fp8") | build(plugins={"gemmSwiglu": "fp8"}, fusedMlp=False)),
+    ("attention-plugin", LLAMA, build(plugins={"attention": "disable"}, kvCacheType="paged")),
+    ("!multiple-profiles", LLAMA, build(multipleProfiles=True, optNumTokens=64)),
+    ("!tokens-per-block", LLAMA, build(tokensPerBlock=48)),
+    ("paged-fmha", LLAMA, quantized("none", "int8") | build(contextFmha={"paged": True})),
+    ("fp8-fmha", LLAMA, quantized("fp8") | build(contextFmha={"fp8": True})),
+    ("", LLAMA, quantized("fp8", "fp8") | build(contextFmha={"paged": True})),
+    ("reduce-fusion", LLAMA, build(reduceFusion=True)),
+    ("!extra-flag", "Mistral-7B-v0.1", build(extraArgs=["--streamingllm", "enable", "--fast_build"])),
+    ("", LLAMA, build(extraArgs=["--streamingllm", "enable"])),
+    ("positions", "Llama-2-7B", {"limits": {"maxInputLen": 8000}}),
+    ("", config_of("Llama-2-7B", rope_scaling={"type": "linear", "factor": 4}), {"limits": {"maxInputLen": 8000}}),
+    ("default-limits", LLAMA, {"limits": {}}),
+    ("output-room", LLAMA, {"limits": {"maxInputLen": 64, "maxSeqLen": 64}}),
+    ("prompt-cap", LLAMA, {"limits": LONG}),
+    ("", LLAMA, {"limits": LONG} | build(contextFmha={"paged": True})),
+    # NVIDIA/TensorRT-LLM#2422
+    ("tensor-volume", LLAMA, {"limits": {"maxBatchSize": 512, "maxSeqLen": 1152, "maxNumTokens": 524288}} | split(4)),
+    ("kv-cache-disabled", LLAMA, build(kvCacheType="disabled")),
+    ("!lookahead-draft", LLAMA, {"speculative": {"lookahead": {"ngramSize": 1}}}),
+    ("!lookahead-logits", LLAMA, LOOKAHEAD | build(logits={"gatherContext": True})),
+    ("lookahead-runtime", LLAMA, LOOKAHEAD | {"limits": {"maxSeqLen": 60, "maxBeamWidth": 2}}),
+    ("", LLAMA, lora()),
+    ("!lora-rank", LLAMA, lora(maxRank=64)),
+    ("!lora-modules", LLAMA, lora(targetModules=["attn_k"])),
+    ("!lora-modules", LLAMA, lora(targetModules=["q_proj"])),
+    ("!lora-format", LLAMA, lora() | quantized("int8_sq")),
+    ("lora-format", LLAMA, lora() | quantized("int8_wo")),
+    ("!lora-plugin", LLAMA, lora() | build(plugins={"lora": "disable"})),
+    ("!lora-plugin plugin-dtype", LLAMA, lora() | quantized("fp8") | build(plugins={"lora": "float16"})),
+    ("!output-check", LLAMA, split(8) | {"gpu": {"product": A100, "count": 1}}),
+    ("", LLAMA, split(8) | {"gpu": {"product": A100, "count": 1}, "validation": {"skip": True}}),
+    ("!output-check", MIXTRAL, RANK_FILES | {"gpu": {}}),
+    ("tensor-heads", SMOL, split(2) | {"preflight": {"waive": ["tensor-heads"]}}),
+    ("!tensor-heads waiver", SMOL, split(2) | {"preflight": {"waive": ["tensor-head"]}}),
+    ("!output-check waiver", MIXTRAL, RANK_FILES | {"gpu": {}, "preflight": {"waive": ["output-check"]}}),
+]
+
+
+@pytest.mark.parametrize(("expected", "model", "fields"), CASES, ids=[case[0] or "accepted" for case in CASES])
+def test_rules(expected, model, fields):
+    spec, facts = spec_of(**fields), facts_of(model, adapters=[TUNED] * ("lora" in fields))
+    findings = checked(spec, facts)
+    assert {"!" * (finding.severity == "error") + finding.rule for finding in findings} == set(expected.split())
+    for error in errors_in(findings):
+        if error.rule not in ("architecture", "source-quantized"):
+            assert not errors_in(checked(patched(spec, error.patch), facts))
+
+
+def test_an_adapter_on_experts_must_be_among_the_targets_and_have_experts():
+    adapters = [TUNED.replace(modules=["attn_q", "moe_gate"])]
+    (finding,) = checked(spec_of(**split(2), **lora(targetModules=["attn_q"])), facts_of(MIXTRAL, adapters=adapters))
+    assert (finding.rule, finding.message) == ("lora-modules", "The adapters also change moe_gate.")
+    (finding,) = checked(spec_of(**lora()), facts_of(LLAMA, adapters=adapters))
+    assert (finding.rule, finding.reason) == ("lora-experts", Reason.ADAPTER_MISMATCH)
+
+
+def test_a_refusal_has_the_numbers_and_the_layouts_that_work():
+    with pytest.raises(BuildError) as caught:
+        enforce(check_model(spec_of(**split(2)), facts_of(SMOL)))
+    assert caught.value.reason is Reason.INVALID_SPEC
+    assert caught.value.message == (
+        "spec.parallelism.tensor: 9 attention heads do not divide by 2. Use PP2 on 2 GPUs: set parallelism.tensor to 1 "
+        "and parallelism.pipeline to 2. Other layouts that work: TP1, TP3, PP4."
     )
-    return check_model(parse_build(resource(parallelism=parallelism)).spec, Facts(shape=read_shape(config)))
+
+
+def test_a_mistyped_waiver_is_offered_the_nearest_rule():
+    (finding,) = check_spec(spec_of(preflight={"waive": ["gpu-memroy"]}))
+    assert (finding.field, finding.suggestion) == ("spec.preflight.waive[0]", "Did you mean gpu-memory?")
+
+
+def test_a_rule_s_grade_decides_whether_it_can_refuse():
+    refusing = {name[1:] for case in CASES for name in case[0].split() if name.startswith("!")}
+    assert {RULES[name].grade for name in refusing} == {"certain", "reported"}
 
 
 @pytest.mark.parametrize(
-    ("found", "expected"),
+    ("label", "expected"),
     [
-        (findings(9, 3, tensor=2), [("tensor-heads", "error")]),
-        (findings(12, 4, tensor=6), [("tensor-kv-heads", "error")]),
-        (findings(8, 8, intermediate=100, tensor=8), [("tensor-intermediate", "error")]),
-        (findings(8, 8, pipeline=5), [("pipeline-layers", "error")]),
-        (findings(9, 3, context=2), [("context-heads", "warning")]),
-        (findings(9, 3, context=3), []),
-        (findings(8, 2, tensor=8, pipeline=3), []),
+        ("NVIDIA-H100-80GB-HBM3", (90, 80)),
+        ("NVIDIA-H100-PCIe", (90, 80)),
+        ("NVIDIA-H100-NVL", (90, 94)),
+        ("NVIDIA-H100-80GB-HBM3-MIG-3g.40gb-SHARED", (90, 40)),
+        ("NVIDIA-A100-80GB-PCIe", (80, 80)),
+        ("A100-SXM4-40GB-MIG-1g.5gb", (80, 5)),
+        ("nvidia-tesla-a100", (80, 40)),
+        ("Tesla-V100-SXM2-32GB", (70, 32)),
+        ("Tesla-T4-SHARED", (75, 16)),
+        ("NVIDIA-GH200-480GB", (90, 96)),
+        ("NVIDIA-GeForce-RTX-4090", (89, 24)),
+        ("NVIDIA-RTX-6000-Ada-Generation", (89, 48)),
+        ("NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition", (120, 96)),
+        ("NVIDIA-GeForce-RTX-4090-Laptop-GPU", None),
+        ("NVIDIA-L400", None),
+        ("NVIDIA", None),
     ],
 )
-def test_layout_rules(found, expected):
-    assert [(finding.rule, finding.severity) for finding in found] == expected
+def test_gpu_labels(label, expected):
+    gpu = look_up(label)
+    assert (gpu and (gpu.sm, gpu.memory_bytes // GIB)) == expected
 
 
-def test_a_refusal_names_the_layouts_that_work():
-    (finding,) = findings(9, 3, layers=30, tensor=2)
-    assert str(finding) == (
-        "spec.parallelism.tensor: 9 attention heads do not divide by 2. "
-        "Layouts that work: TP1, TP3, each with PP up to 30. On 2 ranks: PP2."
-    )
-
-
-@given(st.integers(1, 8), st.integers(1, 8), st.integers(1, 8), st.integers(1, 16))
-def test_every_suggested_layout_passes(kv_heads, group, layers, tensor):
-    for finding in findings(kv_heads * group, kv_heads, layers, tensor=tensor):
-        for size, stages in re.findall(r"TP(\d+)(?: x PP(\d+))?", finding.suggestion):
-            assert not findings(kv_heads * group, kv_heads, layers, tensor=int(size), pipeline=int(stages or 1))
+def test_a_profile_describes_a_gpu_that_the_catalogue_lacks():
+    facts = facts_of(LLAMA, profiled_gpu=GpuModel(product="pool", compute_capability="8.6", memory_bytes=6 * GIB))
+    findings = checked(spec_of(gpu="pool", **quantized("fp8")), facts)
+    assert [finding.rule for finding in errors_in(findings)] == ["gpu-format", "gpu-memory"]

@@ -9,12 +9,14 @@ from enginebuild_api.preflight.checkable import check_model_runs, check_world_ru
 from enginebuild_api.preflight.diffusion import check_diffusion
 from enginebuild_api.preflight.engine_args import check_engine_args, check_random_weights
 from enginebuild_api.preflight.findings import Finding
+from enginebuild_api.preflight.flags import check_flags
 from enginebuild_api.preflight.gpu import check_gpu
 from enginebuild_api.preflight.layout import check_layout
-from enginebuild_api.preflight.modelopt import check_modelopt
+from enginebuild_api.preflight.library import check_declared_release
 from enginebuild_api.preflight.limits import check_limits
 from enginebuild_api.preflight.lora import check_adapters
 from enginebuild_api.preflight.model import check_architecture, check_engine_only, check_source
+from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
 from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
@@ -32,6 +34,7 @@ SPEC_CHECKS: list[SpecCheck] = [
     check_features,
     check_diffusion,
     check_engine_args,
+    check_declared_release,
     check_world_runs,
     check_engine_only,
     check_waivers,
@@ -54,7 +57,7 @@ TEXT_CHECKS: list[ModelCheck] = [
 ]
 # These run for a text model's engine.
 ENGINE_SPEC_CHECKS: list[SpecCheck] = [check_options, check_speculation]
-ENGINE_CHECKS: list[ModelCheck] = [check_plugins, check_limits]
+ENGINE_CHECKS: list[ModelCheck] = [check_plugins, check_flags, check_limits]
 
 
 def check_spec(spec: EngineBuildSpec) -> list[Finding]:

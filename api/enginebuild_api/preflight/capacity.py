@@ -5,10 +5,11 @@ from itertools import chain
 
 from enginebuild_api.architectures import is_known
 from enginebuild_api.facts import Facts
-from enginebuild_api.gpus import GpuModel
+from enginebuild_api.gpus import GIB, GpuModel
 from enginebuild_api.memory import calibration_bytes, estimate_memory, size_text
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import larger_layouts, other_gpus, smaller_formats
+from enginebuild_api.preflight.flags import extra_options
 from enginebuild_api.reasons import Reason
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec, Output
@@ -39,6 +40,7 @@ DISK = Rule(
 _USABLE = 0.9
 # The estimate of what is written is good to well within this.
 _DISK_MARGIN = 0.1
+_ON_CPU = Fix("Remove gpu, to make a checkpoint on CPU.", {"gpu": None})
 
 
 def check_gpu_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
@@ -60,7 +62,7 @@ def _check_rank(spec: EngineBuildSpec, facts: Facts, gpu: GpuModel) -> Iterator[
     if weights > gpu.memory_bytes:
         # A checkpoint is not loaded whole here, and may be meant for another GPU.
         message = f"Each rank's weights take {size_text(weights)}, and {has}."
-        yield GPU_MEMORY.finding(message, fixes=fixes, warn=not engine)
+        yield GPU_MEMORY.finding(message, fixes=fixes, warn=not engine or "weight_streaming" in extra_options(spec))
     elif weights + working > _USABLE * gpu.memory_bytes:
         parts = f"{size_text(weights)} of weights"
         if engine:
@@ -74,14 +76,16 @@ def _check_rank(spec: EngineBuildSpec, facts: Facts, gpu: GpuModel) -> Iterator[
 
 
 def _check_calibration(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
-    pod, has = spec.ranks_per_pod, _has(gpu)
-    if (needed := calibration_bytes(spec, shape)) > _USABLE * gpu.memory_bytes:
+    pod, room, has = spec.ranks_per_pod, gpu.memory_bytes, _has(gpu)
+    if (limit := spec.gpu.memory_limit_gib) and limit * GIB < room:
+        room, has = limit * GIB, f"gpu.memoryLimitGiB is {limit}"
+    if (needed := calibration_bytes(spec, shape, on_gpu=True)) > _USABLE * room:
         held = f"a mixture of experts whole, over the {pod} GPU(s) of one pod" if shape.experts else "a layer at a time"
         yield CALIBRATION_MEMORY.finding(
             f"Quantizing loads {held}. That takes about {size_text(needed)} on a GPU, and {has}.",
             "Use a GPU with more memory, or remove gpu.product to make a checkpoint on CPU.",
-            fixes=chain(larger_layouts(spec, shape), other_gpus()),
-            warn=not (shape.experts and is_known(shape.architecture) and needed > gpu.memory_bytes),
+            fixes=chain([setting("gpu.memoryLimitGiB", None)], larger_layouts(spec, shape), other_gpus(), [_ON_CPU]),
+            warn=not (shape.experts and is_known(shape.architecture) and needed > room),
         )
 
 

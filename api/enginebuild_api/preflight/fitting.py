@@ -8,6 +8,7 @@ from enginebuild_api.preflight.capacity import GPU_MEMORY
 from enginebuild_api.preflight.checkable import CHECKABLE
 from enginebuild_api.preflight.fixes import layout_fix, layouts_by_size
 from enginebuild_api.preflight.model import ARCHITECTURE, ATTENTION_KIND
+from enginebuild_api.preflight.modelopt import OUTPUT
 from enginebuild_api.preflight.suggest import patched
 from enginebuild_api.resolve import resolve_dtype
 from enginebuild_api.spec import EngineBuildSpec, Output
@@ -23,7 +24,7 @@ def fitted(spec: EngineBuildSpec, facts: Facts, outputs: Sequence[Output]) -> En
     for output in outputs:
         start = patched(spec, explicit | {"output": output.value})
         rules = {finding.rule for finding in run_rules(start, facts)}
-        if not rules & {ARCHITECTURE.id, ATTENTION_KIND.id, "quantized-output"}:
+        if not rules & {ARCHITECTURE.id, ATTENTION_KIND.id, OUTPUT.id}:
             break
     if CHECKABLE.id in rules:
         start = patched(start, {"validation": {"skip": True}})

@@ -1,4 +1,4 @@
-"""Whether the GPU can run this format and these plugins. A checkpoint may be meant for another GPU, so it only warns."""
+"""Whether the GPU can run this format and these plugins. For a checkpoint, which may move, these only warn."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -7,6 +7,7 @@ from enginebuild_api.facts import Facts
 from enginebuild_api.gpus import GpuModel
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import nearest_formats, other_gpus
+from enginebuild_api.preflight.library import release_of
 from enginebuild_api.reasons import Reason
 from enginebuild_api.resolve import resolve_dtype
 from enginebuild_api.spec import EngineBuildSpec, Output
@@ -36,7 +37,7 @@ PLUGIN = Rule(
     "gpu-plugin",
     "spec.build.plugins",
     "certain",
-    "The SwiGLU and low-latency GEMM plugins are not on compute capability 10.0.",
+    "The SwiGLU and low-latency GEMM plugins are not on compute capability 10.0, nor FP8 FMHA on 8.9 before 0.11.",
     _GPU,
 )
 
@@ -72,6 +73,11 @@ def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             if spec.build.plugins.dump().get(name) == "fp8":
                 path = f"build.plugins.{name}"
                 yield PLUGIN.finding(f"{gpu} has no such plugin.", fixes=[setting(path, None)], field=f"spec.{path}")
+
+    version = facts.tensorrt_llm_version or spec.run.tensorrt_llm_version
+    if engine and spec.build.context_fmha.fp8 and gpu.sm == 89 and version and release_of(version) < (0, 11):
+        path, message = "build.contextFmha.fp8", f"TensorRT-LLM {version} has no FP8 context attention on {gpu}."
+        yield PLUGIN.finding(message, fixes=[setting(path, False)], field=f"spec.{path}")
 
 
 def _check_formats(spec: EngineBuildSpec, gpu: GpuModel) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.quantized import INT4_FORMATS, group_size, input_widths, is_excluded
+from enginebuild_api.quantized import is_excluded
 from enginebuild_api.reasons import Reason
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec, Output
@@ -38,16 +38,7 @@ OUTPUT = Rule(
     "Quantized rank files are for Llama, Mistral and Qwen2. A PyTorchCheckpoint has no INT8 KV cache.",
     waivable=False,
 )
-GROUPS = Rule(
-    "group-size",
-    "spec.quantization.groupSize",
-    "certain",
-    "A format's groups divide the columns of each weight in the artifact's files.",
-    waivable=False,
-)
-UNUSED_GROUPS = Rule(
-    "group-size-unused", GROUPS.field, "advice", "groupSize is for AWQ, and for int4_wo in a PyTorchCheckpoint."
-)
+QWEN_CACHE = Rule("kv-cache-model", "spec.quantization.kvCache", "inferred", "An FP8 KV cache is not on a Qwen2.")
 EXCLUSIONS = Rule(
     "excluded-modules",
     _EXCLUDED,
@@ -61,7 +52,7 @@ def check_modelopt(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if spec.quantization.enabled:
         yield from _check_version(spec, facts)
         yield from _check_output(spec, facts.shape)
-        yield from _check_groups(spec, facts.shape)
+        yield from _check_kv_cache(spec, facts.shape)
         if facts.shape.family in _LLAMA_LIKE and spec.quantization.exclude_modules:
             yield from _check_exclusions(spec, facts.shape)
 
@@ -80,6 +71,12 @@ def _check_version(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         yield VERSION.finding(f"ModelOpt {named} cannot export experts as {name}.", newer, fixes=fp8)
 
 
+def _check_kv_cache(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
+    if spec.quantization.kv_cache == "fp8" and shape.family == "qwen2":
+        message = "Qwen2's keys have large outliers, and reused FP8 blocks have given wrong output."
+        yield QWEN_CACHE.finding(message, fixes=[setting("quantization.kvCache", "none")])
+
+
 def _check_output(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
     if spec.output is not Output.PYTORCH_CHECKPOINT:
         if shape.family not in _LLAMA_LIKE or shape.residual_mlp:
@@ -94,24 +91,6 @@ def _check_output(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]
             "Use an FP8 KV cache, or none.",
             fixes=[setting("quantization.kvCache", kind) for kind in ("fp8", "none")],
             field="spec.quantization.kvCache",
-        )
-
-
-def _check_groups(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
-    size, name = group_size(spec, shape), spec.quantization.format
-    if spec.quantization.group_size not in (None, size):
-        yield UNUSED_GROUPS.finding(f"{name} does not use it.", fixes=[setting("quantization.groupSize", None)])
-    if size and (width := next((width for width in input_widths(spec, shape) if width % size), None)):
-        sizes = (128, 64) if name in INT4_FORMATS else ()
-        ranks = range(spec.parallelism.tensor - 1, 0, -1)
-        yield GROUPS.finding(
-            f"{name}'s groups of {size} do not divide a weight of {width} columns.",
-            "Use fp8 or an INT8 format, which have no groups.",
-            fixes=[
-                *(setting("quantization.groupSize", other) for other in sizes),
-                *(setting("parallelism.tensor", count) for count in ranks),
-                *(setting("quantization.format", other) for other in ("fp8", "int8_wo")),
-            ],
         )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,6 +15,7 @@ Check = Callable[[EngineBuildSpec], list[Finding]]
 # How many fixes that help are compared, and how many other layouts are named.
 _COMPARED = 8
 _ALSO_NAMED = 3
+_DETOURS = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,13 @@ class _Trial:
     errors: list[Finding]
     # The finding is gone, rather than turned into a warning.
     cleared: bool
+
+    @property
+    def passes(self) -> bool:
+        return self.cleared and not self.errors
+
+    def leaves_only(self, tolerated: set[tuple[str, str]]) -> bool:
+        return all(error.key in tolerated for error in self.errors)
 
 
 def patched(spec: EngineBuildSpec, patch: Mapping[str, Any]) -> EngineBuildSpec:
@@ -38,37 +45,53 @@ def with_suggestions(spec: EngineBuildSpec, check: Check) -> list[Finding]:
     return [_settled(finding, best_fix(finding)) for finding in findings]
 
 
-def _best_fix(finding: Finding, spec: EngineBuildSpec, errors: list[Finding], check: Check) -> Fix | None:
+def _best_fix(
+    finding: Finding, spec: EngineBuildSpec, errors: list[Finding], check: Check, *, detours: bool = True
+) -> Fix | None:
     """An error's fix goes on to fix the other errors where it can, so that following it gives a spec that passes."""
-    trials = []
-    for trial in islice(_helpful(finding, spec, errors, check), _COMPARED):
-        trials.append(trial)
-        if trial.cleared and not trial.errors and not trial.fix.label:
+    tolerated = {error.key for error in errors} - {finding.key}
+    helpful: list[_Trial] = []
+    harmful: list[_Trial] = []
+    for trial in _trials(finding, spec, check):
+        (helpful if trial.leaves_only(tolerated) else harmful).append(trial)
+        if len(helpful) == _COMPARED or (trial.passes and not trial.fix.label):
             break
-    if not trials:
-        return None
-    best = min(trials, key=lambda trial: (len(trial.errors), not trial.cleared))
+    if not helpful:
+        # A fix that causes a new error will do if one more step clears that.
+        routes = (
+            _continued(trial, spec, check) for trial in harmful[: _DETOURS * (detours and finding.severity == "error")]
+        )
+        found = next((route for route in routes if route.leaves_only(tolerated)), None)
+        return found.fix if found else None
+    best = min(helpful, key=lambda trial: (len(trial.errors), not trial.cleared))
     if finding.severity == "error" and best.errors:
-        rest = _best_fix(best.errors[0], best.spec, best.errors, check)
-        patch = rest and _merged(best.fix.patch, rest.patch, keep_nulls=True)
-        return Fix(f"{best.fix.text} Then: {rest.text}", patch) if rest else best.fix
-    others = [each.fix.label for each in trials if each is not best and each.cleared and not each.errors]
-    named = ", ".join(list(filter(None, others))[:_ALSO_NAMED])
+        route = _continued(best, spec, check, detours=detours)
+        return route.fix if route.leaves_only(tolerated) else best.fix
+    others = [trial.fix.label for trial in helpful if trial is not best and trial.passes and trial.fix.label]
+    named = ", ".join(others[:_ALSO_NAMED])
     return Fix(f"{best.fix.text} Other layouts that work: {named}.", best.fix.patch) if named else best.fix
 
 
-def _helpful(finding: Finding, spec: EngineBuildSpec, errors: list[Finding], check: Check) -> Iterator[_Trial]:
-    """The fixes that add no error, and after which the finding is gone or no longer an error."""
-    tolerated = {error.key for error in errors} - {finding.key}
+def _trials(finding: Finding, spec: EngineBuildSpec, check: Check) -> Iterator[_Trial]:
+    """The fixes after which the finding is gone, or no longer an error."""
     for fix in finding.fixes:
         try:
             changed = patched(spec, fix.patch)
         except ValidationError:
             continue
         after = check(changed)
-        cleared = all(other.key != finding.key for other in after)
-        if (cleared or finding.severity == "error") and {error.key for error in _errors(after)} <= tolerated:
-            yield _Trial(fix, changed, _errors(after), cleared)
+        left = {other.severity for other in after if other.key == finding.key}
+        if not left & {"error", finding.severity}:
+            yield _Trial(fix, changed, _errors(after), cleared=not left)
+
+
+def _continued(trial: _Trial, start: EngineBuildSpec, check: Check, *, detours: bool = False) -> _Trial:
+    rest = _best_fix(trial.errors[0], trial.spec, trial.errors, check, detours=detours)
+    if rest is None:
+        return trial
+    both = Fix(f"{trial.fix.text} Then: {rest.text}", _merged(trial.fix.patch, rest.patch, keep_nulls=True))
+    changed = patched(start, both.patch)
+    return _Trial(both, changed, _errors(check(changed)), trial.cleared)
 
 
 def _settled(finding: Finding, fix: Fix | None) -> Finding:

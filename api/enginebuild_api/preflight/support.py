@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 
 from enginebuild_api.preflight.findings import Finding
-from enginebuild_api.reasons import Reason
-from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec import EngineBuildSpec, Output
 
 
 def check_features(spec: EngineBuildSpec) -> Iterator[Finding]:

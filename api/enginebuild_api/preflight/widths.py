@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 
 from enginebuild_api.facts import Facts
-from enginebuild_api.memory import DEFAULT_GROUP_SIZE
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import nearest_formats, nearest_layouts
 from enginebuild_api.preflight.layout import mlp_widths
+from enginebuild_api.quantized import INT4_FORMATS, group_size
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec, Output
 
 _FORMAT, _GROUP = "spec.quantization.format", "spec.quantization.groupSize"
 
-GROUP_WIDTH = Rule(
-    "group-width", _GROUP, "certain", "Each rank's input widths divide by the group size, which for NVFP4 is 16."
+GROUP_SIZE = Rule("group-size", _GROUP, "certain", "A format's groups divide each rank's input widths.")
+GROUP_KERNEL = Rule("group-kernel", _GROUP, "inferred", "The group size is one that has kernels: 64 or 128.")
+GROUP_UNUSED = Rule(
+    "group-size-unused", _GROUP, "advice", "groupSize is for AWQ, and for int4_wo in a PyTorchCheckpoint."
 )
-GROUP_SIZE = Rule("group-kernel", _GROUP, "inferred", "The group size is one that has kernels: 64 or 128.")
-GROUP_UNUSED = Rule("group-unused", _GROUP, "advice", "A group size is set only for an AWQ format.")
 KERNEL_WIDTH = Rule(
     "kernel-width",
     _FORMAT,
@@ -24,35 +24,30 @@ KERNEL_WIDTH = Rule(
     "An engine's split widths are multiples of 128 for w4a8_awq, and of 64 for the other weight-only formats.",
 )
 
-_NVFP4_BLOCK = 16
 _KERNEL_GROUPS = (128, 64)
 _KERNEL_ROWS = {"w4a8_awq": 128, "int4_awq": 64, "int4_wo": 64, "int8_wo": 64}
 
 
 def check_widths(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape, name, asked = facts.shape, spec.quantization.format, spec.quantization.group_size
-    awq, whole = name.endswith("_awq"), spec.output is Output.PYTORCH_CHECKPOINT
-    group = (asked or DEFAULT_GROUP_SIZE) if awq else _NVFP4_BLOCK if name == "nvfp4" else None
-    # ModelOpt's exporter holds even the hidden size, which no rank splits, to a rank's share.
-    if group and (misfit := _misfit(spec, shape, group, hidden_ways=spec.parallelism.tensor)):
-        # Which layers a pattern spares is known only once the model is loaded.
-        spared = bool(spec.quantization.exclude_modules) and whole
+    group, split = group_size(spec, shape), spec.output is not Output.PYTORCH_CHECKPOINT
+    if group and (misfit := _misfit(spec, shape, group)):
         message = f"{misfit}, the size of {name}'s groups."
-        yield GROUP_WIDTH.finding(message, fixes=_fixes(spec, shape), field="" if awq else _FORMAT, warn=spared)
-    elif name in _KERNEL_ROWS and not whole and (misfit := _misfit(spec, shape, _KERNEL_ROWS[name], hidden_ways=1)):
+        yield GROUP_SIZE.finding(message, fixes=_fixes(spec, shape), field="" if name in INT4_FORMATS else _FORMAT)
+    elif split and name in _KERNEL_ROWS and (misfit := _misfit(spec, shape, _KERNEL_ROWS[name])):
         message = f"{misfit}, as an engine's {name} kernels need."
         yield KERNEL_WIDTH.finding(message, fixes=_fixes(spec, shape), warn=spec.output is not Output.TENSORRT_ENGINE)
-    if awq and group not in _KERNEL_GROUPS:
-        message = f"TensorRT-LLM has kernels for groups of 64 and 128, not {group}."
-        yield GROUP_SIZE.finding(message, fixes=_fixes(spec, shape))
-    if asked and not awq and asked != group:
-        message = f"The format {name} takes no group size, so {asked} has no effect."
+    if asked not in (None, group):
+        message = f"The format {name} does not use it, so {asked} has no effect."
         yield GROUP_UNUSED.finding(message, fixes=[setting("quantization.groupSize", None)])
+    elif name in INT4_FORMATS and group not in (None, *_KERNEL_GROUPS):
+        message = f"TensorRT-LLM has kernels for groups of 64 and 128, not {group}."
+        yield GROUP_KERNEL.finding(message, fixes=_fixes(spec, shape))
 
 
-def _misfit(spec: EngineBuildSpec, shape: ModelShape, multiple: int, hidden_ways: int) -> str | None:
+def _misfit(spec: EngineBuildSpec, shape: ModelShape, multiple: int) -> str | None:
     attention = ("attention width", shape.heads * shape.head_size, spec.parallelism.tensor)
-    for name, width, ways in [*mlp_widths(spec, shape), attention, ("hidden size", shape.hidden_size, hidden_ways)]:
+    for name, width, ways in [*mlp_widths(spec, shape), attention, ("hidden size", shape.hidden_size, 1)]:
         if spec.output is Output.PYTORCH_CHECKPOINT or ways == 1:
             if width % multiple:
                 return f"The {name} {width} is no multiple of {multiple}"
@@ -63,7 +58,7 @@ def _misfit(spec: EngineBuildSpec, shape: ModelShape, multiple: int, hidden_ways
 
 
 def _fixes(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Fix]:
-    if spec.quantization.format.endswith("_awq"):
+    if spec.quantization.group_size:
         yield from (setting("quantization.groupSize", size) for size in _KERNEL_GROUPS)
     if spec.parallelism.tensor > 1 and spec.output is not Output.PYTORCH_CHECKPOINT:
         yield from nearest_layouts(spec, shape)

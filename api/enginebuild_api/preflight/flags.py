@@ -1,0 +1,40 @@
+"""The preconditions of the flags that only build.extraArgs can give."""
+
+from collections.abc import Iterator
+
+from enginebuild_api.facts import Facts
+from enginebuild_api.preflight.findings import Finding, Fix, Rule
+from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.trtllm_flags import ExtraArgsError, read_extra_args
+
+FLAG = Rule(
+    "extra-flag", "spec.build.extraArgs", "certain", "Each extra flag suits the architecture, the GPU and the plugins."
+)
+
+
+def check_flags(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    options, name, gpu = extra_options(spec), facts.shape.architecture, facts.gpu(spec.gpu.product)
+    needs = {
+        "streamingllm": name != "LlamaForCausalLM" and f"LlamaForCausalLM, not {name}",
+        "pp_reduce_scatter": name != "MixtralForCausalLM" and f"MixtralForCausalLM, not {name}",
+        "fuse_fp4_quant": (gpu and gpu.sm < 100 and f"compute capability 10.0 or later, not {gpu}")
+        or (not spec.build.context_fmha.enabled and "context FMHA"),
+        **dict.fromkeys(
+            ("fp8_rowwise_gemm_plugin", "bert_context_fmha_fp32_acc"),
+            gpu and gpu.sm == 100 and f"another GPU than {gpu}",
+        ),
+    }
+    if unmet := [flag for flag, need in needs.items() if need and options.get(flag, "disable") != "disable"]:
+        kept = [
+            f"--{flag}" + (f"={value}" * (value is not True)) for flag, value in options.items() if flag not in unmet
+        ]
+        fix = Fix(f"Remove --{' and --'.join(unmet)}.", {"build": {"extraArgs": kept}})
+        yield FLAG.finding(" ".join(f"--{flag} needs {needs[flag]}." for flag in unmet), fixes=[fix])
+
+
+def extra_options(spec: EngineBuildSpec) -> dict[str, str | bool]:
+    """Empty where they cannot be read, which the rule extra-args reports."""
+    try:
+        return read_extra_args(spec.build.extra_args)
+    except ExtraArgsError:
+        return {}

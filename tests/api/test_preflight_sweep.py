@@ -1,0 +1,82 @@
+"""Preflight on reported specs, on the examples, and on popular models under every setting. See data/README.md."""
+
+import json
+from itertools import product
+from typing import get_args
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from enginebuild_api.preflight import run_rules
+from enginebuild_api.preflight.fitting import fitted
+from enginebuild_api.preflight.suggest import patched
+from enginebuild_api.reasons import BuildError
+from enginebuild_api.spec import Output
+from enginebuild_api.spec.quantization import Format
+from tests.support.preflight import DATA, H100, MODELS, checked, config_of, errors_in, facts_of, spec_of
+
+REPORTED = json.loads((DATA / "reported_specs.json").read_text())
+GPUS = ("Tesla-T4", "NVIDIA-A100-SXM4-40GB-MIG-3g.20gb", "NVIDIA-L4", H100, "NVIDIA-B200")
+LAYOUTS = ((1, 1, 1), (8, 1, 1), (4, 3, 1), (3, 1, 2))
+SETTINGS = list(product(GPUS, get_args(Format), LAYOUTS))
+
+
+@pytest.mark.parametrize("case", REPORTED, ids=lambda case: case["id"])
+def test_reported_specs(case):
+    findings = checked(spec_of(**case["spec"]), facts_of(case["config"]))
+    verdict = "reject" if errors_in(findings) else "warn" if findings else "accept"
+    assert verdict in case["expect"].split("-or-")
+
+
+def assert_every_error_has_a_way_out(model, output, gpu, name, layout):
+    parallelism = dict(zip(("tensor", "pipeline", "context"), layout, strict=True))
+    spec = spec_of(gpu, output=output, quantization={"format": name}, parallelism=parallelism)
+    facts = facts_of(model)
+    for error in errors_in(checked(spec, facts)):
+        assert error.patch, (spec, error)
+        assert not errors_in(run_rules(patched(spec, error.patch), facts)), (spec, error)
+
+
+@given(st.sampled_from(sorted(MODELS)), st.sampled_from(Output), st.sampled_from(SETTINGS))
+def test_every_suggestion_passes(model, output, settings):
+    assert_every_error_has_a_way_out(model, output, *settings)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", MODELS)
+def test_every_suggestion_passes_for_every_engine(model):
+    for settings in SETTINGS:
+        assert_every_error_has_a_way_out(model, Output.TENSORRT_ENGINE, *settings)
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "name", "layout"),
+    [
+        ("Llama-3.1-8B", "NVIDIA-L4", "none", "TP1"),
+        ("Llama-3.1-70B", H100, "none", "TP2"),
+        ("Llama-3.1-70B", "NVIDIA-L4", "none", "TP8"),
+        ("Llama-3.1-405B", H100, "fp8", "TP8"),
+        ("Llama-3.1-405B", H100, "none", "TP8 x PP2"),
+        ("Qwen2.5-72B", "NVIDIA-L4", "int4_awq", "TP2"),
+    ],
+)
+def test_the_smallest_layout_that_fits(model, gpu, name, layout):
+    spec = fitted(spec_of(gpu, quantization={"format": name}), facts_of(model), [Output.TENSORRT_ENGINE])
+    assert str(spec.parallelism.layout) == layout
+
+
+SIZES = st.sampled_from([None, 0, 1, 2, 3, 7, 96, 16384, 2**31 - 1])
+KEYS = st.sampled_from(
+    sorted({key for model in MODELS.values() for key, size in model["config"].items() if type(size) is int})
+)
+
+
+@given(st.sampled_from(sorted(MODELS)), st.dictionaries(KEYS, SIZES, max_size=3), st.sampled_from(SETTINGS))
+def test_no_shape_crashes_a_rule(model, damage, settings):
+    try:
+        facts = facts_of(config_of(model, **damage))
+    except BuildError:
+        return
+    gpu, name, (tensor, pipeline, _) = settings
+    checked(spec_of(gpu, quantization={"format": name}, parallelism={"tensor": tensor, "pipeline": pipeline}), facts)
