@@ -1,0 +1,84 @@
+"""The rules inside the task checks, without MPI."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from rouge_score.rouge_scorer import RougeScorer
+
+from enginebuild_api.spec.validation import Sampling
+from enginebuild_builder.runtime.runner import Generation, Request
+from enginebuild_builder.runtime.search import Search
+from enginebuild_builder.runtime.serving import Capacity
+from enginebuild_builder.validate.tasks.agreement import Judge
+from enginebuild_builder.validate.tasks.degenerate import loop_start
+from enginebuild_builder.validate.tasks.form import malformed
+from enginebuild_builder.validate.tasks.rouge import rouge1
+from enginebuild_builder.validate.tasks.samples import Sample
+
+tokens = st.lists(st.integers(0, 99), unique=True, max_size=12)
+sizes = st.integers(1, 300)
+# The next token's logits depend on the last one alone, so the best sequences can be worked out.
+TABLE = torch.randn(12, 12, generator=torch.Generator().manual_seed(0))
+
+
+class TableOracle:
+    def logits(self, sequences, rows, adapter, window):
+        return [TABLE[sequence[-count:]] for sequence, count in zip(sequences, rows, strict=True)]
+
+
+def decode(request):
+    search, last = Search(request), [prompt[-1] for prompt in request.prompts]
+    for _ in range(request.new_tokens):
+        last = [token for _, token in search.advance([TABLE[[token]] for token in last])]
+    return search.generations()
+
+
+@given(tokens, st.lists(st.integers(100, 199), unique=True, min_size=1, max_size=4))
+def test_a_loop_is_found_where_it_starts(before, loop):
+    assert loop_start(before) is None
+    assert loop_start(before + loop * 12) == len(before)
+
+
+@given(sizes, st.integers(2, 300), sizes, sizes)
+def test_a_prompt_and_its_output_fit(prompt, sequence, most, asked):
+    longest, new_tokens = Capacity(1, 1, prompt, sequence, most).fit(asked)
+    assert 1 <= longest <= min(prompt, sequence - new_tokens)
+    assert 1 <= new_tokens <= min(most, asked)
+
+
+@given(st.text("abcAB12 .,_-\n"), st.text("abcAB12 .,_-\n"))
+def test_rouge_is_the_packages_own_on_ascii(one, other):
+    own = RougeScorer(["rouge1"]).score(one, other)["rouge1"].fmeasure
+    assert rouge1([one], [other]) == pytest.approx(100 if one == other else 100 * own)
+
+
+def test_rouge_counts_words_of_other_scripts():
+    assert rouge1(["비 오는 날 음식", "今天下雨"], ["비 오는 밤 노래", "明天下雪"]) == 50
+
+
+def test_enough_beams_find_the_most_likely_sequence():
+    steps = TABLE.log_softmax(-1)
+    best = divmod(int((steps[3][:, None] + steps).argmax()), 12)
+    assert decode(Request([[0], [3]], 2, beams=12))[1].tokens == list(best)
+
+
+def test_beams_must_differ():
+    assert malformed(Request([[0]], 1, beams=2), [Generation([1], None, [[1]])], 12) == [
+        "prompt 1 got 1 of 2 different beams"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("drawn", "result"),
+    [
+        (Sampling(top_k=4, top_p=0.9), "Passed"),
+        (Sampling(top_k=12, top_p=1, temperature=10), "Failed"),
+        (None, "Failed"),
+    ],
+    ids=["as asked", "too widely", "greedily"],
+)
+def test_sampled_tokens_are_held_to_the_settings(drawn, result):
+    (generation,) = decode(Request([[0]], 64, sampling=drawn))
+    sample = Sample(Request([[0]], 64, sampling=Sampling(top_k=4, top_p=0.9)), 0, generation)
+    assert Judge(TableOracle(), 0.01, 0.95).compare("sampling", [sample], "").result == result
