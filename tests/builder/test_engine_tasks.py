@@ -75,7 +75,11 @@ def test_a_good_engine_passes(runs, name):
 def test_an_engine_is_asked_at_its_prompt_limit_by_default(runs):
     assert verdicts(runs["default"], "Passed") >= {"degenerate-text", "repeated-prompt", "long-prompts", "sampling"}
     lengths = {name: checks_of(runs[name][0])["long-prompts"].message for name in ("default", "chunked", "unchunked")}
-    assert lengths == {"default": "200 tokens", "chunked": "200 tokens, in chunks of 64, window 96", "unchunked": "64 tokens"}
+    assert lengths == {
+        "default": "200 tokens",
+        "chunked": "200 tokens, in chunks of 64, window 96",
+        "unchunked": "64 tokens",
+    }
 
 
 def test_the_python_runner_takes_what_the_cpp_runner_cannot(runs):

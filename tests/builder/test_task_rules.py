@@ -15,6 +15,9 @@ from enginebuild_builder.validate.tasks.degenerate import loop_start
 from enginebuild_builder.validate.tasks.form import malformed
 from enginebuild_builder.validate.tasks.rouge import rouge1
 from enginebuild_builder.validate.tasks.samples import Sample
+from tests.stand_in import GPU_PRODUCT
+from tests.support.models import write_model
+from tests.support.tasks import prepare_in
 
 tokens = st.lists(st.integers(0, 99), unique=True, max_size=12)
 sizes = st.integers(1, 300)
@@ -82,3 +85,13 @@ def test_sampled_tokens_are_held_to_the_settings(drawn, result):
     (generation,) = decode(Request([[0]], 64, sampling=drawn))
     sample = Sample(Request([[0]], 64, sampling=Sampling(top_k=4, top_p=0.9)), 0, generation)
     assert Judge(TableOracle(), 0.01, 0.95).compare("sampling", [sample], "").result == result
+
+
+@pytest.mark.parametrize(
+    ("validation", "field"),
+    [({"rouge": {"against": "summaries"}}, "spec.validation.rouge.against"), ({"beams": 2}, "spec.validation.beams")],
+)
+def test_a_task_that_could_not_run_is_refused_in_prepare(tmp_path, validation, field):
+    write_model(tmp_path / "model", num_hidden_layers=1)
+    report, _ = prepare_in(tmp_path, output="TensorRTEngine", gpu={"product": GPU_PRODUCT}, validation=validation)
+    assert report.failure.message.startswith(f"{field}: ")

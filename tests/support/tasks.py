@@ -49,7 +49,7 @@ def engine_job(folder, artifact, **spec):
 
 
 def validate_engines(cases, folder):
-    """From each name's job and STAND_IN_FAULT to its result, and the class and options of each runner that it loaded."""
+    """From each name's job and STAND_IN_FAULT to its result, and the class and options of each runner loaded."""
     path = folder / "engines.json"
     path.write_text(json.dumps({name: [job.dump(), fault] for name, (job, fault) in cases.items()}))
     environment = os.environ | stand_in_environment() | {"OMP_NUM_THREADS": "1"}

@@ -21,6 +21,7 @@ from enginebuild_api.preflight.plugins import check_options, check_plugins
 from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
 from enginebuild_api.preflight.support import check_features
+from enginebuild_api.preflight.tasks import check_tasks
 from enginebuild_api.preflight.waivers import apply_waivers, check_waivers
 from enginebuild_api.preflight.widths import check_widths
 from enginebuild_api.reasons import BuildError
@@ -56,7 +57,7 @@ TEXT_CHECKS: list[ModelCheck] = [
     check_model_runs,
 ]
 # These run for a text model's engine.
-ENGINE_SPEC_CHECKS: list[SpecCheck] = [check_options, check_speculation]
+ENGINE_SPEC_CHECKS: list[SpecCheck] = [check_options, check_speculation, check_tasks]
 ENGINE_CHECKS: list[ModelCheck] = [check_plugins, check_flags, check_limits]
 
 

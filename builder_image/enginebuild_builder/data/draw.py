@@ -35,6 +35,10 @@ def draw_rows(sources: Sources) -> tuple[dict[str, Fetched], list[str]]:
         if not rows[EVALUATION_DATA]:
             message = f"{CALIBRATION_DATA}: its one row leaves none to evaluate on. Add rows, or set {EVALUATION_DATA}."
             raise BuildError(Reason.INVALID_SPEC, message)
+    rouge = None if spec.validation.skip else spec.validation.rouge
+    if rouge and rouge.against == "summaries" and not any(row.summary for row in rows.get(EVALUATION_DATA, [])):
+        message = f"spec.validation.rouge.against: no row has a summary. Set {EVALUATION_DATA} and its summaryColumn."
+        raise BuildError(Reason.INVALID_SPEC, message)
     folder = Path(sources.request.run_dir)
     return {field: _write(folder / _FILE_NAMES[field], drawn) for field, drawn in rows.items()}, warnings
 

@@ -1,13 +1,12 @@
 """The task checks: what a server asks of an artifact beyond a short greedy continuation, on any runner."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from enginebuild_api.job import Job
 from enginebuild_api.results import Check
-from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.runner import Generation, Request, Runner
 from enginebuild_builder.runtime.serving import serving_of
 from enginebuild_builder.validate.output import DEFAULT_MAX_KL, DEFAULT_MIN_AGREEMENT
@@ -22,6 +21,9 @@ from enginebuild_builder.validate.tasks.samples import Sample, samples_of
 from enginebuild_builder.validate.tasks.text import Text
 from enginebuild_builder.validate.verdicts import not_run, without_problems
 
+if TYPE_CHECKING:  # Importing it starts MPI.
+    from enginebuild_builder.runtime.group import Group
+
 Answer = tuple[Request, Sequence[Generation]]
 
 
@@ -35,7 +37,7 @@ class Tasks:
         self._job, self._greedy, self._text = job, greedy, Text(job, tokenizer)
         self._results: dict[str, list[Answer] | Check] = {}
 
-    def run(self, runner: Runner, world: Group, progress: Callable[[str], None]) -> None:
+    def run(self, runner: Runner, world: "Group", progress: Callable[[str], None]) -> None:
         planned = list(Planner(self._job, self._text, self._greedy).tasks()) if world.rank == 0 else None
         for name, requests in world.broadcast(planned):
             if isinstance(requests, Check):

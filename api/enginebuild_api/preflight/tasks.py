@@ -1,0 +1,38 @@
+"""Whether the engine can do what spec.validation asks of it."""
+
+from collections.abc import Iterator
+
+from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.spec import EngineBuildSpec
+
+BEAMS = Rule(
+    "validation-beams", "spec.validation.beams", "certain", "Validation asks for no more beams than are built."
+)
+PAGED = Rule(
+    "validation-runtime",
+    "spec.validation.runtime",
+    "advice",
+    "Chunked context and KV cache reuse are asked only of an engine that can have paged context FMHA.",
+)
+
+
+def check_tasks(spec: EngineBuildSpec) -> Iterator[Finding]:
+    asked, build, built = spec.validation, spec.build, spec.limits.max_beam_width
+    if asked.skip:
+        return
+    if asked.beams and asked.beams > built:
+        fixes = [setting("limits.maxBeamWidth", asked.beams), setting("validation.beams", None)]
+        yield BEAMS.finding(f"The engine is built for {built}, not {asked.beams}.", fixes=fixes)
+    fused = build.has_attention_plugin and build.packs_input and build.context_fmha.enabled
+    paged = spec.parallelism.context == 1 if build.context_fmha.paged is None else build.context_fmha.paged
+    if not (fused and paged and build.kv_cache == "paged" and spec.quantization.kv_cache != "int8"):
+        for name, on in (
+            ("chunkedContext", asked.runtime.chunked_context),
+            ("kvCacheReuse", asked.runtime.kv_cache_reuse),
+        ):
+            if on:
+                yield PAGED.finding(
+                    "This engine has no paged context FMHA, so it is validated without.",
+                    fixes=[setting("build.contextFmha.paged", True), setting(f"validation.runtime.{name}", None)],
+                    field=f"{PAGED.field}.{name}",
+                )
