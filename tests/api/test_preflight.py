@@ -142,6 +142,12 @@ CASES = [
     ("!lookahead-draft", LLAMA, {"speculative": {"lookahead": {"ngramSize": 1}}}),
     ("!lookahead-logits", LLAMA, LOOKAHEAD | build(logits={"gatherContext": True})),
     ("lookahead-runtime", LLAMA, LOOKAHEAD | {"limits": {"maxSeqLen": 60, "maxBeamWidth": 2}}),
+    ("!validation-beams", LLAMA, {"validation": {"beams": 2}}),
+    (
+        "validation-runtime",
+        LLAMA,
+        build(contextFmha={"paged": False}) | {"validation": {"runtime": {"kvCacheReuse": True}}},
+    ),
     ("", LLAMA, lora()),
     ("!lora-rank", LLAMA, lora(maxRank=64)),
     ("!lora-modules", LLAMA, lora(targetModules=["attn_k"])),
