@@ -1,0 +1,74 @@
+"""The workload examples, and engine builds with the stand-in."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import yaml
+from safetensors.numpy import save_file
+
+from enginebuild_api.adapters import AdapterShape
+from enginebuild_api.facts import Facts
+from enginebuild_api.job import Fetched
+from enginebuild_api.request import BuildRequest
+from enginebuild_api.resolve import resolve_job
+from enginebuild_api.results import Resolved
+from enginebuild_api.shape import read_shape
+from enginebuild_api.spec import EngineBuildSpec
+from tests.stand_in import GPU_PRODUCT, stand_in_environment
+from tests.support.cli import run_build
+from tests.support.models import model_config
+
+WORKLOADS = Path(__file__).parents[2] / "examples" / "workloads"
+
+
+def example(name):
+    return yaml.safe_load((WORKLOADS / f"{name}.yaml").read_text())["spec"]
+
+
+def job_of(spec, config=None, workspace="/workspace", adapters_read=True):
+    """An engine's job, of a tiny Llama unless a config is given. Its adapters have rank 8, on q and v."""
+    spec = EngineBuildSpec.model_validate({"model": {"volume": {"claimName": "models"}}, **spec})
+    adapters = [AdapterShape(field=field, rank=8, modules=["attn_q", "attn_v"]) for field in spec.adapters()]
+    facts = Facts(shape=read_shape(spec.model.config or config or model_config()), adapters=adapters * adapters_read)
+    request = BuildRequest(run_id="run", spec=spec, workspace=str(workspace), workspace_uri="file://")
+    inputs = {field: Fetched(folder=f"{workspace}/{field}") for field in spec.sources()}
+    return resolve_job(request, facts, Resolved(), inputs)
+
+
+def flags_of(argv):
+    """The words after each flag, joined by spaces."""
+    flags = {}
+    for word in argv[argv.index("trtllm-build") + 1 :]:
+        if word.startswith("--"):
+            assert word[2:] not in flags, f"{word} is given twice"
+            values = flags[word[2:]] = []
+        else:
+            values.append(word)
+    return {name: " ".join(values) for name, values in flags.items()}
+
+
+def build_engine(folder, env=None, **spec):
+    """Through `enginebuild run`. As with `run_build`, it is unvalidated unless the spec says otherwise."""
+    spec = {"output": "TensorRTEngine", **spec, "gpu": {"product": GPU_PRODUCT} | spec.get("gpu", {})}
+    return run_build(folder, stand_in_environment() | (env or {}), **spec)
+
+
+def write_adapter(folder, config, seed=0):
+    """A rank-8 adapter on q, k and v of a model with this config."""
+    hidden, random = config["hidden_size"], np.random.default_rng(seed)
+    keys = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
+    widths = {"q_proj": hidden, "k_proj": keys, "v_proj": keys}
+    tensors = {
+        f"base_model.model.model.layers.{layer}.self_attn.{module}.lora_{half}.weight": (
+            random.standard_normal(shape) / shape[1] ** 0.5
+        ).astype("float16")
+        for layer in range(config["num_hidden_layers"])
+        for module, width in widths.items()
+        for half, shape in (("A", (8, hidden)), ("B", (width, 8)))
+    }
+    folder.mkdir(parents=True)
+    save_file(tensors, folder / "adapter_model.safetensors")
+    settings = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": 8, "lora_alpha": 8, "target_modules": list(widths)}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    return folder
