@@ -13,6 +13,7 @@ from enginebuild_api.plan import plan_stages
 from enginebuild_api.preflight import check_all, check_spec
 from enginebuild_api.trtllm_flags import ExtraArgsError, read_extra_args
 from tests.stand_in import FOLDER
+from tests.support.adapters import lora_spec
 from tests.support.engines import WORKLOADS, example, flags_of, job_of
 from tests.support.models import model_config
 from tests.support.preflight import MODELS
@@ -20,7 +21,7 @@ from tests.support.preflight import MODELS
 INTERFACE = json.loads((FOLDER / "tensorrt_llm/interface.json").read_text())["trtllm-build"]
 LIMITS = ("max_batch_size", "max_input_len", "max_seq_len", "max_num_tokens", "max_beam_width")
 LAYOUTS = [(1, 1, 1), (1, 4, 1), (4, 1, 1), (1, 2, 1), (2, 2, 1), (2, 1, 1), (1, 1, 2), (2, 1, 2)]
-ADAPTERS = {"adapters": [{"name": name, "volume": {"claimName": "models", "path": name}} for name in "ab"]}
+ADAPTERS = lora_spec("a", "b")
 
 PLUGINS = "gpt_attention_plugin=float16 gemm_plugin=float16"
 LLAMA = f"{PLUGINS} max_batch_size=32 max_input_len=40 max_seq_len=60 max_beam_width=2 kv_cache_type=paged"
@@ -74,7 +75,7 @@ def errors_of(job):
 
 
 def test_every_text_example_is_expected():
-    assert {path.stem for path in WORKLOADS.glob("*.yaml") if not path.stem.startswith("dit")} == EXPECTED.keys()
+    assert {path.stem for path in WORKLOADS.glob("*.yaml")} == EXPECTED.keys()
 
 
 @pytest.mark.parametrize("name", EXPECTED)

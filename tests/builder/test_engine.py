@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -18,11 +17,11 @@ from enginebuild_builder.engine_config import engine_limits
 from enginebuild_builder.gpus import require_gpus
 from enginebuild_builder.requirements import require_library, resolve_image
 from tests.stand_in import FOLDER, GPU_PRODUCT
+from tests.support.adapters import lora_spec, write_adapter
 from tests.support.cli import artifact_folder, ready, run_build
-from tests.support.engines import build_engine, job_of, write_adapter
+from tests.support.engines import TINY, build_engine, job_of
 from tests.support.models import model_config, write_model
 
-TINY = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
 LONG = {"maxBatchSize": 1, "maxInputLen": 6400, "maxSeqLen": 6528, "maxNumTokens": 2048}
 
 
@@ -83,13 +82,10 @@ def test_the_real_limits(built, spec, prompt, chunked, sequence):
     assert (limits.max_prompt_len, limits.max_chunked_prompt_len, limits.max_seq_len) == (prompt, chunked, sequence)
 
 
-ONE_ADAPTER = {"adapters": [{"name": "a", "volume": {"claimName": "models"}}]}
-
-
 @pytest.mark.parametrize(
     ("spec", "words", "in_checkpoint", "said"),
     [
-        ({"lora": ONE_ADAPTER}, ["--lora_plugin", "disable"], {}, "number of adapters is 0, not 1"),
+        ({"lora": lora_spec("a")}, ["--lora_plugin", "disable"], {}, "number of adapters is 0, not 1"),
         ({"build": {"refit": True}}, [], {}, "use_refit is False, not True"),
         ({}, [], {"dtype": "float16"}, "dtype is float16, not bfloat16"),
         ({}, [], {"mapping": {"world_size": 2, "tp_size": 2}}, "world_size is 2, not 1"),
@@ -105,7 +101,7 @@ def test_timings_are_read_and_replaced_unless_turned_off(built):
         job = built({"build": build})
         finish_engine(job)
     assert Path(job.timing_cache).read_text() == "stand-in\n" * 2
-    assert not os.listdir(job.request.run_dir)
+    assert not list(Path(job.request.run_dir).iterdir())
 
 
 def request_of(uri="pvc://workspace", image=None, **spec):
@@ -176,8 +172,7 @@ def test_without_the_library_nothing_is_fetched_or_written(tmp_path):
 
 
 def test_one_gpu_builds_a_refittable_engine_of_four_ranks_with_a_read_only_adapter(tmp_path):
-    write_model(tmp_path / "model", **TINY)
-    adapter = write_adapter(tmp_path / "adapter", TINY)
+    adapter = write_adapter(tmp_path / "adapter", write_model(tmp_path / "model", **TINY))
     for path in adapter.iterdir():
         path.chmod(0o444)
     status = build_engine(
@@ -186,7 +181,7 @@ def test_one_gpu_builds_a_refittable_engine_of_four_ranks_with_a_read_only_adapt
         parallelism={"tensor": 2, "context": 2},
         gpu={"count": 1},
         build={"refit": True},
-        lora={"adapters": [{"name": "a", "volume": {"claimName": "models", "path": "adapter"}}]},
+        lora=lora_spec("adapter"),
     )
     assert ready(status)["reason"] == "Built", ready(status)
     folder = artifact_folder(tmp_path, status)

@@ -1,11 +1,14 @@
 import itertools
+import json
 import secrets
 
 import pytest
 
 from hack.cluster.choose import borrowed, chosen_cluster
+from hack.cluster.components import NODES
 from hack.cluster.local import LocalCluster
 from hack.cluster.volumes import volumes
+from tests.stand_in import GPU_PRODUCT
 from tests.support.cluster import Builds, on_volume
 from tests.support.models import write_model
 
@@ -29,6 +32,20 @@ def cluster():
 def local_cluster(cluster):
     """For tests that alter nodes or other projects' CRDs. They never run on a cluster of the user's."""
     return cluster
+
+
+@pytest.fixture
+def four_fake_gpus(local_cluster):
+    def advertise(product, count):
+        node = f"node/{NODES[0].name}"
+        labels = {"metadata": {"labels": {"nvidia.com/gpu.product": product}}}
+        status = {"status": {part: {"nvidia.com/gpu": count} for part in ("capacity", "allocatable")}}
+        local_cluster.kubectl("patch", node, "--type=merge", f"--patch={json.dumps(labels)}")
+        local_cluster.kubectl("patch", node, "--type=merge", "--subresource=status", f"--patch={json.dumps(status)}")
+
+    advertise(GPU_PRODUCT, "4")
+    yield
+    advertise(None, None)
 
 
 @pytest.fixture(scope="session")

@@ -4,26 +4,10 @@ import json
 
 import pytest
 
-from hack.cluster.components import NODES
+from tests.stand_in import GPU_PRODUCT
 from tests.support.cluster import message, ready
 
 pytestmark = pytest.mark.cluster
-
-PRODUCT = "NVIDIA-H100-80GB-HBM3"
-
-
-@pytest.fixture
-def four_fake_gpus(local_cluster):
-    def advertise(product, count):
-        node = f"node/{NODES[0].name}"
-        labels = {"metadata": {"labels": {"nvidia.com/gpu.product": product}}}
-        status = {"status": {part: {"nvidia.com/gpu": count} for part in ("capacity", "allocatable")}}
-        local_cluster.kubectl("patch", node, "--type=merge", f"--patch={json.dumps(labels)}")
-        local_cluster.kubectl("patch", node, "--type=merge", "--subresource=status", f"--patch={json.dumps(status)}")
-
-    advertise(PRODUCT, "4")
-    yield
-    advertise(None, None)
 
 
 @pytest.fixture
@@ -40,7 +24,7 @@ def serve_mpijobs(local_cluster):
 
 @pytest.mark.usefixtures("four_fake_gpus")
 def test_gpus_are_requested_found_to_be_fake_and_freed(builds, new_model):
-    builds.apply_on_gpus("gpus", new_model(), {"product": PRODUCT, "perNode": 2}, parallelism={"tensor": 4})
+    builds.apply_on_gpus("gpus", new_model(), {"product": GPU_PRODUCT, "perNode": 2}, parallelism={"tensor": 4})
     build = builds.finished("gpus")
     # Only a launcher that was scheduled, beside its worker, can find this out.
     assert ready(build) == ("False", "GPUMismatch"), message(build)
@@ -52,7 +36,7 @@ def test_gpus_are_requested_found_to_be_fake_and_freed(builds, new_model):
         pod = replicas["template"]["spec"]
         assert replicas["replicas"] == 1
         assert pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "2"
-        assert pod["nodeSelector"] == {"nvidia.com/gpu.product": PRODUCT}
+        assert pod["nodeSelector"] == {"nvidia.com/gpu.product": GPU_PRODUCT}
     [prepare] = [job for job in builds.children(build, "jobs") if job["metadata"]["name"].endswith("-prepare")]
     assert "nvidia.com/gpu" not in json.dumps(prepare["spec"]["template"]["spec"]["containers"][0]["resources"])
 

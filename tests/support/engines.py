@@ -1,11 +1,8 @@
 """The workload examples, and engine builds with the stand-in."""
 
-import json
 from pathlib import Path
 
-import numpy as np
 import yaml
-from safetensors.numpy import save_file
 
 from enginebuild_api.adapters import AdapterShape
 from enginebuild_api.facts import Facts
@@ -20,6 +17,7 @@ from tests.support.cli import run_build
 from tests.support.models import model_config
 
 WORKLOADS = Path(__file__).parents[2] / "examples" / "workloads"
+TINY = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
 
 
 def example(name):
@@ -52,23 +50,3 @@ def build_engine(folder, env=None, **spec):
     """Through `enginebuild run`. As with `run_build`, it is unvalidated unless the spec says otherwise."""
     spec = {"output": "TensorRTEngine", **spec, "gpu": {"product": GPU_PRODUCT} | spec.get("gpu", {})}
     return run_build(folder, stand_in_environment() | (env or {}), **spec)
-
-
-def write_adapter(folder, config, seed=0):
-    """A rank-8 adapter on q, k and v of a model with this config."""
-    hidden, random = config["hidden_size"], np.random.default_rng(seed)
-    keys = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
-    widths = {"q_proj": hidden, "k_proj": keys, "v_proj": keys}
-    tensors = {
-        f"base_model.model.model.layers.{layer}.self_attn.{module}.lora_{half}.weight": (
-            random.standard_normal(shape) / shape[1] ** 0.5
-        ).astype("float16")
-        for layer in range(config["num_hidden_layers"])
-        for module, width in widths.items()
-        for half, shape in (("A", (8, hidden)), ("B", (width, 8)))
-    }
-    folder.mkdir(parents=True)
-    save_file(tensors, folder / "adapter_model.safetensors")
-    settings = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": 8, "lora_alpha": 8, "target_modules": list(widths)}
-    (folder / "adapter_config.json").write_text(json.dumps(settings))
-    return folder
