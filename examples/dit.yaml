@@ -4,6 +4,7 @@ apiVersion: enginebuild.dev/v1alpha1
 kind: EngineBuild
 metadata:
   name: dit-xl-2-256-tp1
+  annotations: {enginebuild.dev/min-gpu-memory-gib: "50"}
 spec:
   model:
     volume: {claimName: models, path: DiT-XL-2-256x256.pt}
@@ -23,6 +24,7 @@ apiVersion: enginebuild.dev/v1alpha1
 kind: EngineBuild
 metadata:
   name: dit-xl-2-256-tp4
+  annotations: {enginebuild.dev/min-gpu-memory-gib: "50"}
 spec:
   model:
     volume: {claimName: models, path: DiT-XL-2-256x256.pt}
@@ -42,6 +44,7 @@ apiVersion: enginebuild.dev/v1alpha1
 kind: EngineBuild
 metadata:
   name: dit-xl-2-512-tp1
+  annotations: {enginebuild.dev/min-gpu-memory-gib: "50"}
 spec:
   model:
     volume: {claimName: models, path: DiT-XL-2-512x512.pt}
@@ -61,6 +64,7 @@ apiVersion: enginebuild.dev/v1alpha1
 kind: EngineBuild
 metadata:
   name: dit-xl-2-512-tp4
+  annotations: {enginebuild.dev/min-gpu-memory-gib: "50"}
 spec:
   model:
     volume: {claimName: models, path: DiT-XL-2-512x512.pt}
@@ -80,6 +84,7 @@ apiVersion: enginebuild.dev/v1alpha1
 kind: EngineBuild
 metadata:
   name: dit-xl-2-512-fp8-tp1
+  annotations: {enginebuild.dev/min-gpu-memory-gib: "50"}
 spec:
   model:
     volume: {claimName: models, path: DiT-XL-2-512x512.pt}
@@ -100,6 +105,7 @@ apiVersion: enginebuild.dev/v1alpha1
 kind: EngineBuild
 metadata:
   name: dit-xl-2-512-fp8-tp4
+  annotations: {enginebuild.dev/min-gpu-memory-gib: "50"}
 spec:
   model:
     volume: {claimName: models, path: DiT-XL-2-512x512.pt}
