@@ -103,19 +103,33 @@ class Validation(Input):
         ge=0,
         le=1000,
         description="Bound on the mean KL divergence of the artifact's next-token distribution from the source's. "
-        "Unset, it is 0.01 for unquantized weights.",
+        "Unset, it follows from the formats, and is 0.01 without quantization.",
     )
     min_top1_agreement: float | None = Field(
         None,
         ge=0,
         le=1,
         description="Least share of the artifact's best tokens that are the source's best, or nearly tied with it. "
-        "Unset, it is 0.95 for unquantized weights.",
+        "Unset, it follows from the formats, and is 0.95 without quantization.",
     )
     max_weight_error: float | None = Field(
         None,
         ge=0,
         le=1000,
         description="Bound on any tensor's relative error against the source, after the cast to dtype. "
-        "Unset, it is 0 for unquantized weights.",
+        "Unset, it is 0 for an unquantized tensor, and for a quantized one a little more than plain rounding gives.",
+    )
+    max_perplexity_ratio: float | None = Field(
+        None,
+        ge=0,
+        le=1e9,
+        description="Bound on the artifact's perplexity on the evaluation rows, divided by the source's. "
+        "Unset, it follows from the formats.",
+    )
+    max_scale_factor: float = Field(
+        1.5,
+        ge=1,
+        le=1e9,
+        description="The most that an activation or KV cache scale may differ, either way, from the one that the "
+        "source's ranges on the calibration rows call for.",
     )

@@ -1,8 +1,9 @@
 """Reads TensorRT-LLM's checkpoint format: config.json, and a rankN.safetensors for each shard."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
@@ -12,10 +13,15 @@ from torch import Tensor
 
 from enginebuild_api.layout import Layout
 from enginebuild_api.spec import Dtype
+from enginebuild_builder.runtime.quantized import RANK_FILES, ROUNDED_AT_LOAD, Form, Quantization
 
 EMBEDDING = "transformer.vocab_embedding.weight"
 FINAL_NORM = "transformer.ln_f.weight"
 HEAD = "lm_head"
+# An attention layer's scales for keys, for values, and for both.
+CACHE_SCALES = ("k_cache_scaling_factor", "v_cache_scaling_factor", "kv_cache_scaling_factor")
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class ArtifactError(Exception):
@@ -27,11 +33,6 @@ class RankMapping(BaseModel):
     tp_size: PositiveInt = 1
     pp_size: PositiveInt = 1
     cp_size: PositiveInt = 1
-
-
-class Quantization(BaseModel):
-    quant_algo: None = None
-    kv_cache_quant_algo: None = None
 
 
 class CheckpointConfig(BaseModel):
@@ -87,14 +88,18 @@ class CheckpointConfig(BaseModel):
 
 def read_config(folder: Path, section: str | None = None) -> CheckpointConfig:
     """Reads config.json, or the section of it in which an engine keeps its checkpoint's config."""
+    return read_settings(CheckpointConfig, folder / "config.json", section)
+
+
+def read_settings(model: type[_Model], path: Path, section: str | None = None) -> _Model:
     try:
-        data = json.loads((folder / "config.json").read_bytes())
-        return CheckpointConfig.model_validate(data[section] if section else data)
+        data = json.loads(path.read_bytes())
+        return model.model_validate(data[section] if section else data)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise ArtifactError(f"config.json: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+        raise ArtifactError(f"{path.name}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ArtifactError(f"config.json cannot be read ({type(error).__name__})") from None
+        raise ArtifactError(f"{path.name} cannot be read ({type(error).__name__})") from None
 
 
 def layer_prefix(index: int) -> str:
@@ -115,17 +120,37 @@ def read_shard(folder: Path, config: CheckpointConfig, rank: int) -> dict[str, T
         raise ArtifactError(f"{file} is missing") from None
     except (OSError, SafetensorError) as error:
         raise ArtifactError(f"{file} cannot be read: {error}") from None
-    shapes = _shard_shapes(config, rank)
-    for name, shape in shapes.items():
-        if name not in tensors:
-            raise ArtifactError(f"{file} lacks {name}")
-        if list(tensors[name].shape) != shape:
-            raise ArtifactError(f"{file}: {name} has shape {list(tensors[name].shape)}, not {shape}")
-        if tensors[name].dtype != config.torch_dtype:
-            raise ArtifactError(f"{file}: {name} is {tensors[name].dtype}, not {config.dtype}")
-    if unknown := tensors.keys() - shapes.keys():
-        raise ArtifactError(f"{file} holds {min(unknown)}, which config.json has no place for")
+    require_forms(file, tensors, _shard_forms(config, rank))
     return tensors
+
+
+def require_forms(file: str, tensors: Mapping[str, Tensor], forms: Mapping[str, Form]) -> None:
+    for name, (shape, dtypes, optional) in forms.items():
+        if (tensor := tensors.get(name)) is None:
+            if optional:
+                continue
+            raise ArtifactError(f"{file} lacks {name}")
+        if list(tensor.shape) != shape and (shape or tensor.numel() != 1):
+            raise ArtifactError(f"{file}: {name} has shape {list(tensor.shape)}, not {shape}")
+        if tensor.dtype not in dtypes:
+            raise ArtifactError(f"{file}: {name} is {tensor.dtype}, not {str(dtypes[0]).removeprefix('torch.')}")
+    if unknown := tensors.keys() - forms.keys():
+        raise ArtifactError(f"{file} holds {min(unknown)}, which config.json has no place for")
+
+
+def _shard_forms(config: CheckpointConfig, rank: int) -> dict[str, Form]:
+    quantization, forms = config.quantization, {}
+    for name, shape in _shard_shapes(config, rank).items():
+        module = name.rpartition(".")[0]
+        algorithm = quantization.algorithm_of(module) if len(shape) == 2 and ".layers." in name else None
+        if algorithm and algorithm not in ROUNDED_AT_LOAD:
+            forms |= {f"{module}.{part}": form for part, form in quantization.forms(shape, RANK_FILES).items()}
+        else:
+            forms[name] = Form(shape, (config.torch_dtype,))
+        if quantization.kv_cache_quant_algo and module.endswith(".qkv"):
+            attention = module.removesuffix(".qkv")
+            forms |= {f"{attention}.{part}": Form([], optional=part != CACHE_SCALES[-1]) for part in CACHE_SCALES}
+    return forms
 
 
 def _shard_shapes(config: CheckpointConfig, rank: int) -> dict[str, list[int]]:

@@ -65,6 +65,7 @@ class DecoderLayer:
         self._input_norm = weights.tensors[f"{prefix}.input_layernorm.weight"]
         self._post_norm = weights.tensors[f"{prefix}.post_layernorm.weight"]
         self._qkv = Linear(weights, f"{prefix}.attention.qkv")
+        self._as_cached = weights.cache_rounding(f"{prefix}.attention")
         self._dense = Linear(weights, f"{prefix}.attention.dense", summed_over=tensor)
         self._fc = Linear(weights, f"{prefix}.mlp.fc")
         self._gate = Linear(weights, f"{prefix}.mlp.gate")
@@ -89,7 +90,7 @@ class DecoderLayer:
         )
         qkv[:, : heads + kv_heads] = rotate(qkv[:, : heads + kv_heads], step.rope_table)
         # Sharing keys and values, rather than trading tokens for heads, works for any number of heads.
-        keys_values = step.context.concatenate(qkv[:, heads:].contiguous(), step.shares)
+        keys_values = step.context.concatenate(self._as_cached(qkv[:, heads:].contiguous()), step.shares)
         output = torch.empty_like(qkv[:, :heads])
         for cache, span in zip(step.caches, step.spans, strict=True):
             seen = cache.extend(self._index, keys_values[span.start : span.stop])

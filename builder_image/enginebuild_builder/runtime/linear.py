@@ -1,37 +1,94 @@
 """Every matrix product with a stored weight. Quantized weights and adapters differ only here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from enginebuild_builder.runtime.checkpoint import CACHE_SCALES, HEAD, CheckpointConfig
 from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.runtime.quantized import ACTIVATIONS, RANK_FILES, ROUNDED_AT_LOAD, Matrix, read_matrix
+from enginebuild_builder.runtime.rounding import as_fp8, round_integer, scale_for
 
 # A larger shard stays in its own type, and each weight is widened only while it is used.
 _WIDEN_UP_TO_BYTES = 1 << 30
+# The head of a large vocabulary would take gigabytes in float32.
+_WIDEN_AT_ONCE = 1 << 26
 _FLOAT16_MAX = torch.finfo(torch.float16).max
+_FP8_CAPABILITY = (8, 9)
+_FP8_TILE = 16
+
+Product = Callable[[Tensor], Tensor]
+
+
+def has_fp8_products(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= _FP8_CAPABILITY
 
 
 class Weights:
     """A shard on its device."""
 
-    def __init__(self, tensors: Mapping[str, Tensor], dtype: torch.dtype, device: torch.device) -> None:
-        small = sum(tensor.nbytes for tensor in tensors.values()) <= _WIDEN_UP_TO_BYTES
-        self.dtype = dtype
-        self.tensors = {name: tensor.to(device, torch.float32 if small else dtype) for name, tensor in tensors.items()}
+    def __init__(self, tensors: Mapping[str, Tensor], config: CheckpointConfig, device: torch.device) -> None:
+        self._small = sum(tensor.nbytes for tensor in tensors.values()) <= _WIDEN_UP_TO_BYTES
+        self._quantization, self._device = config.quantization, device
+        self._stored_quantized = any(tensor.element_size() == 1 for tensor in tensors.values())
+        self.dtype = config.torch_dtype
+        self.tensors = {
+            name: tensor.to(device, torch.float32 if self._small and tensor.element_size() > 1 else tensor.dtype)
+            for name, tensor in tensors.items()
+        }
+
+    def product(self, module: str) -> Product:
+        """From inputs to outputs, without the bias."""
+        matrix = read_matrix(self.tensors, module, self._quantization.quant_algo, RANK_FILES, self._device)
+        if matrix is None:
+            return self._plain_product(module)
+        tiled = all(size % _FP8_TILE == 0 for size in matrix.weight.shape)
+        if matrix.algorithm == "FP8" and tiled and has_fp8_products(self._device):
+            return partial(fp8_product, matrix)
+        values = self._kept_if_small(matrix.values_in_use)
+        return lambda inputs: functional.linear(matrix.rounded_inputs(inputs), values())
+
+    def cache_rounding(self, attention: str) -> Product:
+        """What the KV cache makes of keys and values. TensorRT-LLM uses the larger of their scales for both."""
+        if not (algorithm := self._quantization.kv_cache_quant_algo):
+            return lambda keys_values: keys_values
+        names = [f"{attention}.{name}" for name in CACHE_SCALES]
+        scale = torch.stack([self.tensors[name].float().max() for name in names if name in self.tensors]).max()
+        return lambda keys_values: ACTIVATIONS[algorithm][0](keys_values, scale)
+
+    def _plain_product(self, module: str) -> Product:
+        weight, largest = self.tensors[f"{module}.weight"], ROUNDED_AT_LOAD.get(self._quantization.algorithm_of(module))
+        if largest is None or module == HEAD or self._stored_quantized:
+            return partial(_widened_product, weight)
+        # TensorRT-LLM takes each row's largest magnitude to the far end of the signed range.
+        scale = scale_for(weight, 1, -1).float() / (largest + 1)
+        values = self._kept_if_small(lambda: round_integer(weight.float(), scale, largest))
+        return lambda inputs: functional.linear(inputs, values())
+
+    def _kept_if_small(self, compute: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        if not self._small:
+            return compute
+        values = compute()
+        return lambda: values
 
 
 class Linear:
     """Computes in float32, so that a difference from the source comes from the files and not from rounding."""
 
     def __init__(self, weights: Weights, name: str, summed_over: Group | None = None) -> None:
-        self._weight = weights.tensors[f"{name}.weight"]
-        self._bias = weights.tensors.get(f"{name}.bias")
+        # A Hugging Face checkpoint keeps queries, keys and values apart, each with scales of its own.
+        parts = [name] if f"{name}.weight" in weights.tensors else [f"{name}.{part}" for part in "qkv"]
+        biases = [weights.tensors[f"{part}.bias"] for part in parts if f"{part}.bias" in weights.tensors]
+        self._products = [weights.product(part) for part in parts]
+        self._bias = torch.cat(biases) if biases else None
         self._can_overflow = weights.dtype is torch.float16
         self._summed_over = summed_over
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        outputs = torch.nn.functional.linear(inputs, self._weight.float())
+        outputs = _joined([product(inputs) for product in self._products])
         if self._summed_over:
             outputs = self._summed_over.sum(outputs)
         if self._bias is not None:
@@ -40,3 +97,25 @@ class Linear:
             # A model whose activations outgrow float16 must fail here, as it would in an engine.
             outputs.masked_fill_(outputs.abs() > _FLOAT16_MAX, torch.inf)
         return outputs
+
+
+def fp8_product(matrix: Matrix, inputs: Tensor) -> Tensor:
+    """With the GPU's own FP8 arithmetic."""
+    assert matrix.input_scale is not None
+    if not len(inputs):
+        return inputs.new_empty(0, len(matrix.weight))
+    return torch._scaled_mm(
+        as_fp8(inputs, matrix.input_scale).contiguous(),
+        matrix.weight.view(torch.float8_e4m3fn).contiguous().T,
+        scale_a=matrix.input_scale.reshape(()),
+        scale_b=matrix.scale.reshape(()),
+        out_dtype=torch.float32,
+    )
+
+
+def _widened_product(weight: Tensor, inputs: Tensor) -> Tensor:
+    return _joined([functional.linear(inputs, rows.float()) for rows in weight.split(_WIDEN_AT_ONCE // weight.shape[1])])
+
+
+def _joined(outputs: list[Tensor]) -> Tensor:
+    return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=-1)

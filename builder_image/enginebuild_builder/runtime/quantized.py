@@ -1,6 +1,6 @@
 """How ModelOpt stores a quantized linear layer, and what its tensors mean."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -27,7 +27,7 @@ Rounding = Callable[[Tensor, Tensor], Tensor]
 
 AWQ = ("W4A16_AWQ", "W4A8_AWQ")
 # Rank files hold these weights unquantized, and TensorRT-LLM rounds each row as it loads them.
-ROUNDED_AT_LOAD = {"W8A16": INT8_MAX, "W4A16": INT4_MAX}
+ROUNDED_AT_LOAD: dict[str | None, float] = {"W8A16": INT8_MAX, "W4A16": INT4_MAX}
 # For activations and the KV cache: how they are rounded, and the magnitude that a scale of 1 covers.
 ACTIVATIONS: dict[str, tuple[Rounding, float]] = {
     "FP8": (round_fp8, FP8_MAX),
@@ -80,9 +80,9 @@ class Quantization(BaseModel):
         excluded = any(fnmatchcase(module, each) or fnmatchcase(module, f"{each}.*") for each in patterns)
         return None if excluded else self.quant_algo
 
-    def forms(self, rows: int, columns: int, names: Spelling) -> dict[str, Form]:
+    def forms(self, shape: Sequence[int], names: Spelling) -> dict[str, Form]:
         """The tensors of a quantized layer, apart from its bias."""
-        algorithm, one = self.quant_algo, Form([])
+        (rows, columns), algorithm, one = shape, self.quant_algo, Form([])
         if algorithm == "FP8":
             forms = {"weight": Form([rows, columns], _FP8), names.scale: one}
         elif algorithm == "NVFP4":

@@ -54,7 +54,7 @@ class ReferenceRunner:
         self._tensor = world.split(layout.rank_at(place._replace(tensor=0)))
         self._context = world.split(layout.shard_of(world.rank))
         self._rope = Rope(config.head_size, config.rotary_base, config.rotary_scaling, config.max_position_embeddings)
-        self._weights = Weights(shard, config.torch_dtype, device)
+        self._weights = Weights(shard, config, device)
         self._layers = [
             DecoderLayer(config, self._weights, index, self._tensor)
             for index in range(len(layout.layers_of(place.pipeline, config.num_hidden_layers)))

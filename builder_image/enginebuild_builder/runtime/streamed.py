@@ -1,0 +1,103 @@
+"""A transformers model whose weights stay on the host. Each is on the device only while it is in use."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+# From a layer's number, its keys and its values to those that attention sees.
+CacheHook = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def read_hf_config(folder: object, trust_remote_code: bool) -> Any:
+    config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=trust_remote_code)
+    # transformers 4 keeps 5's spelling as an unknown key, and would run with the default rope instead.
+    if transformers.__version__.startswith("4.") and (rope := dict(getattr(config, "rope_parameters", None) or {})):
+        config.rope_theta = rope.pop("rope_theta", getattr(config, "rope_theta", None))
+        config.rope_scaling = getattr(config, "rope_scaling", None) or rope or None
+    return config
+
+
+def stream(model: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+    """Makes the model compute on `device` in `dtype`."""
+    for buffer in model.buffers():
+        buffer.data = buffer.to(device)
+    for module in model.modules():
+        if list(module.parameters(recurse=False)):
+            _lend_while_running(module, device, dtype)
+    return model
+
+
+def padded(sequences: Sequence[Sequence[int]]) -> Tensor:
+    """Attention is causal, so padding on the right needs no mask."""
+    return torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens) for tokens in sequences], batch_first=True)
+
+
+@torch.no_grad()
+def last_logits(
+    model: Any,
+    sequences: Sequence[Sequence[int]],
+    rows: Sequence[int],
+    device: torch.device,
+    on_cache: CacheHook | None = None,
+) -> list[Tensor]:
+    """The logits of the last `rows[i]` positions of each sequence, from one pass over the weights."""
+    ids = padded(sequences)
+    wanted = torch.zeros_like(ids, dtype=torch.bool)
+    for index, (tokens, count) in enumerate(zip(sequences, rows, strict=True)):
+        wanted[index, len(tokens) - count : len(tokens)] = True
+    ids, wanted = ids.to(device), wanted.to(device)
+    cache = {"use_cache": True, "past_key_values": _Tap(on_cache)} if on_cache else {"use_cache": False}
+    with model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][wanted][None]):
+        logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), **cache).logits
+    return list(logits[0].cpu().split(list(rows)))
+
+
+def linear_layers(model: Any) -> dict[str, torch.nn.Module]:
+    """All but the head."""
+    kinds = (torch.nn.Linear, transformers.pytorch_utils.Conv1D)
+    head = model.get_output_embeddings()
+    return {name: module for name, module in model.named_modules() if isinstance(module, kinds) and module is not head}
+
+
+@contextmanager
+def watching(modules: dict[str, torch.nn.Module], see: Callable[[str, Tensor, Any], None]) -> Iterator[None]:
+    """Calls `see` with each module's name, first input and output."""
+    hooks = [
+        module.register_forward_hook(lambda _, args, output, name=name: see(name, args[0], output) if args else None)
+        for name, module in modules.items()
+    ]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+class _Tap(transformers.DynamicCache):  # type: ignore[misc]
+    """Sees keys and values where a cache would, in any architecture, and keeps none."""
+
+    def __init__(self, hook: CacheHook) -> None:
+        super().__init__()
+        self._hook = hook
+
+    def update(self, keys: Tensor, values: Tensor, layer_idx: int, *_: object, **__: object) -> tuple[Tensor, Tensor]:
+        return self._hook(layer_idx, keys, values)
+
+
+def _lend_while_running(module: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    stored = [(parameter, parameter.data) for parameter in module.parameters(recurse=False)]
+
+    def lend(*_: object) -> None:
+        for parameter, data in stored:
+            parameter.data = data.to(device).to(dtype)
+
+    def restore(*_: object) -> None:
+        for parameter, data in stored:
+            parameter.data = data
+
+    module.register_forward_pre_hook(lend)
+    module.register_forward_hook(restore)
