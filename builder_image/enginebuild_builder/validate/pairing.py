@@ -1,0 +1,185 @@
+"""Which of the source's tensors each of an artifact's stands for.
+
+This shares no naming or slicing with the converters: a mistake that both made would pass.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from enginebuild_builder.runtime.checkpoint import CACHE_SCALES, EMBEDDING, FINAL_NORM, HEAD, CheckpointConfig, shard_name
+from enginebuild_builder.runtime.hf_files import KEY_SCALE, VALUE_SCALE
+from enginebuild_builder.runtime.quantized import HUGGING_FACE, RANK_FILES, Quantization, Spelling
+
+# A layer's modules: the source's name, and the axis that tensor parallelism splits.
+_MODULES = {
+    "input_layernorm": ("input_layernorm", None),
+    "post_layernorm": ("post_attention_layernorm", None),
+    "attention.qkv": ("self_attn.q_proj", 0),
+    "attention.dense": ("self_attn.o_proj", 1),
+    "mlp.fc": ("mlp.gate_proj", 0),
+    "mlp.gate": ("mlp.up_proj", 0),
+    "mlp.proj": ("mlp.down_proj", 1),
+}
+_CACHED = dict(zip(CACHE_SCALES, (["keys"], ["values"], ["keys", "values"]), strict=True)) | {
+    KEY_SCALE: ["keys"],
+    VALUE_SCALE: ["values"],
+}
+
+
+class Feed(NamedTuple):
+    """Where a linear layer of the source gets its input."""
+
+    # The first of the layers that read the same input.
+    group: str
+    # The norm that gives it, if one does, and what that norm adds to its weight.
+    norm: str | None = None
+    norm_offset: float = 0.0
+    # GPT-2's layers store their weight as [inputs, outputs].
+    transposed: bool = False
+
+
+def llama_feeds(layers: int) -> dict[str, Feed]:
+    groups = {
+        "input_layernorm": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+        "post_attention_layernorm": ("mlp.gate_proj", "mlp.up_proj"),
+    }
+    return {
+        f"{layer}.{module}": Feed(f"{layer}.{modules[0]}", f"{layer}.{norm}")
+        for layer in (f"model.layers.{index}" for index in range(layers))
+        for norm, modules in groups.items()
+        for module in modules
+    }
+
+
+class Pairing(Protocol):
+    tensors: Mapping[str, Tensor]
+    quantization: Quantization
+    names: Spelling
+    # By the source's names for linear layers.
+    feeds: Mapping[str, Feed]
+
+    def mine(self) -> list[str]:
+        """The tensors that this rank checks."""
+
+    def label(self, name: str) -> str:
+        """A tensor's name for a message."""
+
+    def expected(self, name: str) -> Tensor | None:
+        """The source's values for a tensor. None where the source has no such tensor."""
+
+    def source_module(self, module: str) -> str:
+        """The source's linear layer that reads the same input."""
+
+    def input_part(self, module: str, whole: Tensor) -> Tensor:
+        """Of a vector over that layer's inputs, the part that `module` has."""
+
+    def layer_of(self, name: str) -> int:
+        """The number in the whole model of a tensor's layer."""
+
+
+def cached_ranges(pairing: Pairing, name: str) -> list[str]:
+    """The ranges that a KV cache scale must cover. There are none for any other tensor."""
+    return [f"{kind}.{pairing.layer_of(name)}" for kind in _CACHED.get(name.rpartition(".")[2], ())]
+
+
+class RankFilePairing:
+    names = RANK_FILES
+
+    def __init__(
+        self, shard: Mapping[str, Tensor], source: Mapping[str, Tensor], config: CheckpointConfig, rank: int, tied: bool
+    ) -> None:
+        self.tensors, self.quantization = shard, config.quantization
+        self.feeds: Mapping[str, Feed] = llama_feeds(config.num_hidden_layers)
+        self._source, self._config, self._tied = source, config, tied
+        self._place, self._file = config.layout.place_of(rank), shard_name(config.layout, rank)
+        self._part, self._parts = self._place.tensor, config.layout.tensor
+        self._layers = config.layout.layers_of(self._place.pipeline, config.num_hidden_layers)
+
+    def mine(self) -> list[str]:
+        return [] if self._place.context else list(self.tensors)
+
+    def label(self, name: str) -> str:
+        return f"{name} in {self._file}"
+
+    def expected(self, name: str) -> Tensor:
+        if name == FINAL_NORM:
+            return self._source["model.norm.weight"]
+        if name in (EMBEDDING, f"{HEAD}.weight"):
+            return self._vocabulary(name)
+        module, _, kind = name.rpartition(".")
+        source_name = f"{self.source_module(module)}.{kind}"
+        if module.endswith(".qkv"):
+            parts = [self._source[source_name.replace("q_proj", f"{part}_proj")] for part in "qkv"]
+            return torch.cat([self._heads(part) for part in parts])
+        whole, axis = self._source[source_name], self._entry(module)[1]
+        # The bias of a layer that is split by its inputs is whole on every rank.
+        return whole if axis is None or axis >= whole.dim() else whole.chunk(self._parts, axis)[self._part]
+
+    def source_module(self, module: str) -> str:
+        return f"model.layers.{self.layer_of(module)}.{self._entry(module)[0]}"
+
+    def input_part(self, module: str, whole: Tensor) -> Tensor:
+        return whole.chunk(self._parts)[self._part] if self._entry(module)[1] == 1 else whole
+
+    def layer_of(self, name: str) -> int:
+        return self._layers[int(name.split(".")[2])]
+
+    def _entry(self, module: str) -> tuple[str, int | None]:
+        return _MODULES[module.split(".", 3)[3]]
+
+    def _vocabulary(self, name: str) -> Tensor:
+        whole = self._source["model.embed_tokens.weight" if name == EMBEDDING or self._tied else "lm_head.weight"]
+        if name == EMBEDDING and not self._config.use_parallel_embedding:
+            return whole
+        rows = self._config.per_rank(len(whole))
+        return whole[self._part * rows : (self._part + 1) * rows]
+
+    def _heads(self, whole: Tensor) -> Tensor:
+        """This rank's heads. With fewer heads than ranks, neighbours hold the same one."""
+        pieces = min(len(whole) // self._config.head_size, self._parts)
+        return whole.chunk(pieces)[self._part * pieces // self._parts]
+
+
+class HuggingFacePairing:
+    """Tensors keep their names, in any architecture. The ranks take turns at them."""
+
+    names = HUGGING_FACE
+
+    def __init__(
+        self,
+        tensors: Mapping[str, Tensor],
+        source: Mapping[str, Tensor],
+        quantization: Quantization,
+        feeds: Mapping[str, Feed],
+        turn: slice,
+    ) -> None:
+        self.tensors, self.quantization, self.feeds = tensors, quantization, feeds
+        self._source, self._turn = source, turn
+
+    def mine(self) -> list[str]:
+        return sorted(self.tensors)[self._turn]
+
+    def label(self, name: str) -> str:
+        return name
+
+    def expected(self, name: str) -> Tensor | None:
+        # A source may have been saved without the prefix of its base model.
+        found = self._source.get(name, self._source.get(name.partition(".")[2]))
+        feed = self.feeds.get(name.removesuffix(".weight"))
+        if found is not None and feed and feed.transposed and self.tensors[name].element_size() == 1:
+            return found.T
+        return found
+
+    def source_module(self, module: str) -> str:
+        return module
+
+    def input_part(self, module: str, whole: Tensor) -> Tensor:
+        return whole
+
+    def layer_of(self, name: str) -> int:
+        number = re.search(r"\.(\d+)\.", name)
+        return int(number[1]) if number else 0

@@ -1,0 +1,80 @@
+"""What the weight and scale checks need to see of the source at work."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from enginebuild_builder.runtime.streamed import last_logits, linear_layers, padded, watching
+from enginebuild_builder.validate.pairing import Feed
+
+# A pass sends every weight to the GPU, so there it takes as many tokens as a few gigabytes hold.
+_TOKENS_IN_A_PASS = {"cpu": 2048, "cuda": 32768}
+
+
+def measure_ranges(model: Any, sequences: Sequence[list[int]], device: torch.device, cache: bool) -> dict[str, Tensor]:
+    """The largest magnitude in each input channel of each linear layer, and with `cache` in keys.N and values.N."""
+    # Which tokens an expert is calibrated on is up to the quantizer.
+    layers = {name: layer for name, layer in linear_layers(model).items() if ".experts." not in name}
+    ranges: dict[str, Tensor] = {}
+    padding = torch.zeros(0, 0)
+
+    def keep(name: str, peaks: Tensor) -> None:
+        ranges[name] = torch.maximum(ranges.get(name, peaks), peaks)
+
+    def see_input(name: str, inputs: Tensor, _: object) -> None:
+        rows = inputs.flatten(0, -2)
+        if len(rows) == padding.numel():
+            keep(name, rows.abs().masked_fill_(padding.view(-1, 1), 0).amax(0))
+
+    def see_cache(layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        for kind, states in (("keys", keys), ("values", values)):
+            keep(f"{kind}.{layer}", states.abs().masked_fill_(padding[:, None, :, None], 0).amax())
+        return keys, values
+
+    with watching(layers, see_input):
+        for batch in _passes(sequences, _TOKENS_IN_A_PASS[device.type]):
+            padding = (padded([[1] * len(tokens) for tokens in batch]) == 0).to(device)
+            last_logits(model, batch, [1] * len(batch), device, see_cache if cache else None)
+    return {name: peaks.float().cpu() for name, peaks in ranges.items()}
+
+
+def trace_feeds(model: Any, device: torch.device) -> dict[str, Feed]:
+    """Finds which norm feeds which linear layers, in any architecture, by following two tokens."""
+    layers = linear_layers(model)
+    norms = {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(weight := getattr(module, "weight", None), Tensor) and weight.dim() == 1
+    }
+    inputs: dict[str, Tensor] = {}
+    outputs: dict[str, Tensor] = {}
+    with (
+        watching(layers, lambda name, given, _: inputs.update({name: given})),
+        watching(norms, lambda name, _, output: outputs.update({name: output})),
+    ):
+        last_logits(model, [[1, 1]], [1], device)
+    givers, groups, feeds = {id(output): name for name, output in outputs.items()}, dict[int, str](), {}
+    for name, given in inputs.items():
+        norm = givers.get(id(given))
+        offset = _offset(norms[norm], given) if norm else 0.0
+        transposed = not isinstance(layers[name], torch.nn.Linear)
+        feeds[name] = Feed(groups.setdefault(id(given), name), norm, offset, transposed)
+    return feeds
+
+
+@torch.no_grad()
+def _offset(norm: torch.nn.Module, sample: Tensor) -> float:
+    """Gemma's norms add 1 to their weight, so they pass a signal even when it is zero."""
+    zeros = {name: torch.zeros_like(each, device=sample.device) for name, each in norm.named_parameters()}
+    signal = torch.arange(sample.numel(), device=sample.device).view(sample.shape).to(sample.dtype)
+    return float(torch.func.functional_call(norm, zeros, signal).any())
+
+
+def _passes(sequences: Sequence[list[int]], tokens: int) -> Iterator[list[list[int]]]:
+    remaining = sorted(sequences, key=len, reverse=True)
+    while remaining:
+        count = max(tokens // len(remaining[0]), 1)
+        yield remaining[:count]
+        remaining = remaining[count:]

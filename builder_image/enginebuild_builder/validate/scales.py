@@ -1,0 +1,99 @@
+"""Holds the scales of activations and of the KV cache to ranges that are measured anew in the source.
+
+A wrong one hardly moves the logits of a few rows, and clips or flushes values on other text.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from enginebuild_api.results import Check
+from enginebuild_builder.runtime.quantized import ACTIVATIONS, HUGGING_FACE, Matrix
+from enginebuild_builder.runtime.rounding import FP8_MAX
+from enginebuild_builder.validate.pairing import Feed, Pairing, cached_ranges
+from enginebuild_builder.validate.verdicts import SCALES, at_most
+from enginebuild_builder.validate.weights import matrix_of, smoothing_of
+
+# ModelOpt raises FP8 KV cache scales to this.
+_FP8_CACHE_FLOOR = 1.0
+# ModelOpt's exporter averages the smoothing of W4A8 layers that share an input, and gives them the largest of the
+# scales that they had before.
+_RESMOOTHED_ROOM = 2.0
+
+
+class Scale(NamedTuple):
+    tensor: str
+    stored: float
+    # What this rank's part of the layer calls for. None where the source gives no range.
+    wanted: float | None
+    # Parts of one layer on several ranks share the largest of their scales.
+    layer: str
+    # So may the layers that read one input.
+    group: str
+    # How far above that the scale may be, if it is the same in the whole group.
+    room: float = 1.0
+
+
+def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.device) -> Iterator[Scale]:
+    """For this rank's share of the tensors."""
+    for name in pairing.mine():
+        module, _, kind = name.rpartition(".")
+        if cached := cached_ranges(pairing, name):
+            label = pairing.label(name)
+            yield Scale(label, float(pairing.tensors[name]), _cache_scale(pairing, cached, ranges), label, label)
+        elif kind == pairing.names.input_scale and (matrix := matrix_of(pairing, module, device)):
+            yield from _layer_scales(pairing, module, matrix, ranges)
+
+
+def judge_scales(scales: Iterable[Scale], bound: float, note: str = "") -> Check:
+    groups: dict[str, list[Scale]] = defaultdict(list)
+    for scale in scales:
+        groups[scale.group].append(scale)
+    factor, worst = max((_factor(scale, group) for group in groups.values() for scale in group), default=(1.0, ""))
+    unknown = sum(scale.wanted is None for group in groups.values() for scale in group)
+    details = (worst, note, f"{unknown} scales have no range in the source" if unknown else "")
+    return at_most(SCALES, "off by a factor of", factor, bound, "; ".join(filter(None, details)))
+
+
+def _factor(scale: Scale, group: list[Scale]) -> tuple[float, str]:
+    said = f"{scale.tensor} is {scale.stored:.3g}"
+    if not 0 < scale.stored < math.inf:
+        return math.inf, said
+    if scale.wanted is None:
+        return 1.0, ""
+    least = max(other.wanted or 0 for other in group if other.layer == scale.layer)
+    most = least
+    if len({other.layer for other in group}) > 1 and all(other.stored == scale.stored for other in group):
+        most = max(other.wanted or 0 for other in group) * scale.room
+    if not 0 < least < math.inf:
+        # No scale can clip an input that is always zero.
+        return (1.0, "") if least == 0 else (math.inf, f"{said}, and the source's range is not finite")
+    return max(least / scale.stored, scale.stored / most, 1.0), f"{said} for {least:.3g}"
+
+
+def _cache_scale(pairing: Pairing, cached: list[str], ranges: Mapping[str, Tensor]) -> float | None:
+    algorithm = pairing.quantization.kv_cache_quant_algo
+    if not algorithm or not all(name in ranges for name in cached):
+        return None
+    scale = max(float(ranges[name]) for name in cached) / ACTIVATIONS[algorithm][1]
+    return max(scale, _FP8_CACHE_FLOOR) if algorithm == "FP8" else scale
+
+
+def _layer_scales(pairing: Pairing, module: str, matrix: Matrix, ranges: Mapping[str, Tensor]) -> Iterator[Scale]:
+    assert matrix.input_scale is not None
+    layer, names, w4a8 = pairing.source_module(module), pairing.names, matrix.algorithm == "W4A8_AWQ"
+    group, wanted = pairing.feeds.get(layer, Feed(layer)).group, None
+    if layer in ranges:
+        peaks = pairing.input_part(module, ranges[layer]) * smoothing_of(pairing, module, matrix).cpu().nan_to_num()
+        wanted = float(peaks.abs().max()) / ACTIVATIONS[matrix.algorithm][1]
+    room = _RESMOOTHED_ROOM if w4a8 and names is HUGGING_FACE else 1.0
+    yield Scale(pairing.label(f"{module}.{names.input_scale}"), float(matrix.input_scale), wanted, layer, group, room)
+    if w4a8 and matrix.scale_2 is not None:
+        # The kernels widen the weight to FP8 with it. The weights check vouches for the values.
+        wanted = float(matrix.values().abs().max()) / FP8_MAX
+        label = pairing.label(f"{module}.{names.scale_2}")
+        yield Scale(label, float(matrix.scale_2), wanted, f"{layer}.weight", f"{group}.weight")
