@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from enginebuild_api.layout import Layout
 from enginebuild_api.spec.limits import Limits
-from enginebuild_api.spec.validation import Validation
 from enginebuild_builder.runtime.rope import Rope
 from enginebuild_builder.runtime.runner import Generation, Request
 from enginebuild_builder.validate.output import check_output
 from enginebuild_builder.validate.prompts import make_request
+from enginebuild_builder.validate.tolerances import tolerances_of
 from enginebuild_builder.validate.verdicts import GREEDY, KL, WEIGHTS, at_least, at_most, conclude, not_run
 from tests.support.models import LLAMA3_ROPE, write_model
 from tests.support.validation import job_for
@@ -37,9 +37,9 @@ def test_a_request_fits_the_engine_and_the_model(job, sequence, prompt, step, po
     ("tokens", "result"),
     [([0, 0], "Passed"), ([1, 1], "Passed"), ([0, 2], "Failed"), ([0], "Failed"), ([0, 9], "Failed")],
 )
-def test_a_token_must_be_the_sources_best_or_nearly_tied_with_it(tokens, result):
+def test_a_token_must_be_the_sources_best_or_nearly_tied_with_it(job, tokens, result):
     logits = torch.tensor([[5.0, 4.9, 4.0, -5.0]] * 2)
-    checks = check_output(Request([[3]], 2), [Generation(tokens)], lambda *_: [logits], 4, Validation(), str)
+    checks = check_output(Request([[3]], 2), [Generation(tokens)], lambda *_: [logits], 4, tolerances_of(job.spec), str)
     assert (checks[-1].name, checks[-1].result) == (GREEDY, result)
 
 

@@ -14,7 +14,7 @@ from enginebuild_builder.runtime.linear import Linear, Weights
 from enginebuild_builder.runtime.lora import Adapter, add_updates
 from enginebuild_builder.runtime.rope import rotate
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "swiglu": functional.silu,
     "relu": functional.relu,
@@ -117,6 +117,6 @@ def rms_norm(hidden: Tensor, weight: Tensor, config: CheckpointConfig) -> Tensor
 
 
 def activation_of(config: CheckpointConfig) -> Callable[[Tensor], Tensor]:
-    if config.hidden_act not in _ACTIVATIONS:
+    if config.hidden_act not in ACTIVATIONS:
         raise ArtifactError(f"config.json: the reference runtime has no hidden_act {config.hidden_act!r}")
-    return _ACTIVATIONS[config.hidden_act]
+    return ACTIVATIONS[config.hidden_act]

@@ -11,6 +11,7 @@ from torch import Tensor
 from enginebuild_api.reasons import BuildError
 from enginebuild_api.shape import ModelShape
 from enginebuild_builder import hf_checkpoint
+from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME
 from enginebuild_builder.runtime.checkpoint import (
     CACHE_SCALES,
     EMBEDDING,
@@ -24,7 +25,6 @@ from enginebuild_builder.runtime.checkpoint import (
 )
 from enginebuild_builder.runtime.quantized import AWQ, FLOATS, HUGGING_FACE, RANK_FILES, Form, Quantization
 
-QUANTIZATION_NAME = "hf_quant_config.json"
 KEY_SCALE, VALUE_SCALE = "k_scale", "v_scale"
 
 _FILES = "the checkpoint"
@@ -51,7 +51,7 @@ def map_tensors(folder: Path) -> dict[str, Tensor]:
 
 
 def read_quantization(folder: Path) -> Quantization:
-    path = folder / QUANTIZATION_NAME
+    path = folder / QUANT_CONFIG_NAME
     return read_settings(Quantization, path, "quantization") if path.exists() else Quantization()
 
 
@@ -66,7 +66,7 @@ def read_tensors(folder: Path) -> dict[str, Tensor]:
 
 def require_native_forms(tensors: Mapping[str, Tensor], shape: ModelShape, config: CheckpointConfig) -> None:
     """Holds names, shapes and types to config.json, for an architecture that the reference runtime has."""
-    quantization, plain = config.quantization, (config.torch_dtype,)
+    quantization, plain = config.quantization, (config.torch_dtype, torch.float32)
     forms = {hf_checkpoint.LM_HEAD: Form([shape.vocab_size, shape.hidden_size], plain, optional=True)}
     forms |= {name: Form(list(tensors[name].shape)) for name in tensors if ".rotary_emb." in name}
     for name, size in hf_checkpoint.expected_tensors(shape):
@@ -93,13 +93,13 @@ def require_scales(tensors: Mapping[str, Tensor], quantization: Quantization) ->
             continue
         algorithm = quantization.algorithm_of(module)
         if not algorithm or weight.dim() != 2:
-            raise ArtifactError(f"{name} is {weight.dtype}, for which {QUANTIZATION_NAME} has no format")
+            raise ArtifactError(f"{name} is {weight.dtype}, for which {QUANT_CONFIG_NAME} has no format")
         size = (len(weight) * (1 + (algorithm in AWQ)), weight.shape[1] * (1 + (algorithm == "NVFP4")))
         forms |= {f"{module}.{part}": form for part, form in quantization.forms(size, HUGGING_FACE).items()}
     require_forms(_FILES, tensors, forms)
     keys, values = (sum(name.endswith(f".{scale}") for name in tensors) for scale in (KEY_SCALE, VALUE_SCALE))
     if keys != values or bool(keys) != bool(quantization.kv_cache_quant_algo):
-        raise ArtifactError(f"{keys} key and {values} value scales do not fit {QUANTIZATION_NAME}")
+        raise ArtifactError(f"{keys} key and {values} value scales do not fit {QUANT_CONFIG_NAME}")
 
 
 def slice_shard(tensors: Mapping[str, Tensor], config: CheckpointConfig, rank: int, tied: bool) -> dict[str, Tensor]:

@@ -2,32 +2,31 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 import torch
 from pydantic import BaseModel, NonNegativeInt
 from torch import Tensor
 
+from enginebuild_api.quantized import NVFP4_BLOCK, is_excluded
 from enginebuild_builder.runtime.rounding import (
     FP4_MAX,
     FP8_MAX,
     INT4_MAX,
     INT8_MAX,
-    NVFP4_BLOCK,
     round_fp8,
     round_integer,
     round_nvfp4,
     scale_for,
 )
 
-Algorithm = Literal["FP8", "W8A8_SQ_PER_CHANNEL", "W8A16", "W4A16", "W4A16_AWQ", "W4A8_AWQ", "NVFP4"]
+Algorithm = Literal["FP8", "W8A8_SQ_PER_CHANNEL", "W8A16", "W4A16_AWQ", "W4A8_AWQ", "NVFP4"]
 CacheAlgorithm = Literal["FP8", "INT8"]
 Rounding = Callable[[Tensor, Tensor], Tensor]
 
 AWQ = ("W4A16_AWQ", "W4A8_AWQ")
 # Rank files hold these weights unquantized, and TensorRT-LLM rounds each row as it loads them.
-ROUNDED_AT_LOAD: dict[str | None, float] = {"W8A16": INT8_MAX, "W4A16": INT4_MAX}
+ROUNDED_AT_LOAD = "W8A16"
 # For activations and the KV cache: how they are rounded, and the magnitude that a scale of 1 covers.
 ACTIVATIONS: dict[str, tuple[Rounding, float]] = {
     "FP8": (round_fp8, FP8_MAX),
@@ -75,10 +74,7 @@ class Quantization(BaseModel):
     exclude_modules: list[str] | None = None
 
     def algorithm_of(self, module: str) -> Algorithm | None:
-        """A pattern excludes a module, and all that is inside it."""
-        patterns = self.exclude_modules or ()
-        excluded = any(fnmatchcase(module, each) or fnmatchcase(module, f"{each}.*") for each in patterns)
-        return None if excluded else self.quant_algo
+        return None if is_excluded(module, self.exclude_modules or ()) else self.quant_algo
 
     def forms(self, shape: Sequence[int], names: Spelling) -> dict[str, Form]:
         """The tensors of a quantized layer, apart from its bias."""
@@ -97,7 +93,7 @@ class Quantization(BaseModel):
             forms[names.scale_2] = one
         if algorithm in ACTIVATIONS:
             forms[names.input_scale] = one
-        if algorithm == "W8A8_SQ_PER_CHANNEL" or algorithm in AWQ:
+        if algorithm == "W8A8_SQ_PER_CHANNEL" or (algorithm in AWQ and self.pre_quant_scale):
             # In a Hugging Face checkpoint, AWQ's may be folded into the norm before the layer.
             forms[names.smoothing] = Form([columns], optional=algorithm in AWQ and names is HUGGING_FACE)
         return forms

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from enginebuild_api.quantized import NVFP4_BLOCK
+
 FP8_MAX = 448.0
 FP4_MAX = 6.0
 INT8_MAX = 127.0
 INT4_MAX = 7.0
-NVFP4_BLOCK = 16
 
 
 def as_fp8(values: Tensor, scale: Tensor) -> Tensor:

@@ -12,15 +12,6 @@ from torch import Tensor
 CacheHook = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-def read_hf_config(folder: object, trust_remote_code: bool) -> Any:
-    config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=trust_remote_code)
-    # transformers 4 keeps 5's spelling as an unknown key, and would run with the default rope instead.
-    if transformers.__version__.startswith("4.") and (rope := dict(getattr(config, "rope_parameters", None) or {})):
-        config.rope_theta = rope.pop("rope_theta", getattr(config, "rope_theta", None))
-        config.rope_scaling = getattr(config, "rope_scaling", None) or rope or None
-    return config
-
-
 def stream(model: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
     """Makes the model compute on `device` in `dtype`."""
     for buffer in model.buffers():

@@ -6,14 +6,16 @@ import torch
 
 from enginebuild_api.architectures import NATIVE_FAMILIES
 from enginebuild_api.job import Job
+from enginebuild_api.quantized import ALGORITHMS, AWQ_FORMATS, KV_ALGORITHMS, group_size
 from enginebuild_builder.runtime.checkpoint import CheckpointConfig
+from enginebuild_builder.runtime.quantized import Quantization
 from enginebuild_builder.runtime.rope import Rope
 
 
 def structure_problems(config: CheckpointConfig, job: Job, ranks: int) -> list[str]:
     """Differences that leave nothing to compare with the source."""
     shape, layout, mapping = job.shape, job.spec.parallelism.layout, config.mapping
-    return _differences(
+    return differences(
         ("mapping.world_size", mapping.world_size, ranks),
         ("mapping.tp_size", mapping.tp_size, layout.tensor),
         ("mapping.pp_size", mapping.pp_size, layout.pipeline),
@@ -35,7 +37,7 @@ def structure_problems(config: CheckpointConfig, job: Job, ranks: int) -> list[s
 def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
     """Differences with which the artifact still runs."""
     shape = job.shape
-    problems = _differences(
+    problems = differences(
         ("architecture", _family(config.architecture), _family(shape.architecture)),
         ("dtype", config.dtype, job.dtype),
         ("hidden_act", config.hidden_act.replace("swiglu", "silu"), shape.activation),
@@ -54,12 +56,25 @@ def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
     return problems
 
 
+def quantization_problems(quantization: Quantization, job: Job) -> list[str]:
+    wanted = job.spec.quantization
+    rows: list[tuple[str, object, object]] = [
+        ("quant_algo", quantization.quant_algo, ALGORITHMS[wanted.format]),
+        ("kv_cache_quant_algo", quantization.kv_cache_quant_algo, KV_ALGORITHMS[wanted.kv_cache]),
+    ]
+    if size := group_size(job.spec, job.shape):
+        rows.append(("group_size", quantization.group_size, size))
+    if wanted.format in AWQ_FORMATS:
+        rows.append(("pre_quant_scale", quantization.pre_quant_scale, True))
+    return differences(*rows)
+
+
 def _family(architecture: str) -> str:
     """TensorRT-LLM runs Mistral as Llama."""
     return NATIVE_FAMILIES.get(architecture, architecture).replace("mistral", "llama")
 
 
-def _differences(*rows: tuple[str, object, object]) -> list[str]:
+def differences(*rows: tuple[str, object, object]) -> list[str]:
     return [f"{key} is {found}, not {wanted}" for key, found, wanted in rows if not _same(found, wanted)]
 
 

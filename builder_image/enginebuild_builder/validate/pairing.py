@@ -10,7 +10,14 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from enginebuild_builder.runtime.checkpoint import CACHE_SCALES, EMBEDDING, FINAL_NORM, HEAD, CheckpointConfig, shard_name
+from enginebuild_builder.runtime.checkpoint import (
+    CACHE_SCALES,
+    EMBEDDING,
+    FINAL_NORM,
+    HEAD,
+    CheckpointConfig,
+    shard_name,
+)
 from enginebuild_builder.runtime.hf_files import KEY_SCALE, VALUE_SCALE
 from enginebuild_builder.runtime.quantized import HUGGING_FACE, RANK_FILES, Quantization, Spelling
 

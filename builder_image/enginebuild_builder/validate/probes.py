@@ -67,7 +67,7 @@ def trace_feeds(model: Any, device: torch.device) -> dict[str, Feed]:
 @torch.no_grad()
 def _offset(norm: torch.nn.Module, sample: Tensor) -> float:
     """Gemma's norms add 1 to their weight, so they pass a signal even when it is zero."""
-    zeros = {name: torch.zeros_like(each, device=sample.device) for name, each in norm.named_parameters()}
+    zeros = {name: sample.new_zeros(each.shape) for name, each in norm.named_parameters()}
     signal = torch.arange(sample.numel(), device=sample.device).view(sample.shape).to(sample.dtype)
     return float(torch.func.functional_call(norm, zeros, signal).any())
 

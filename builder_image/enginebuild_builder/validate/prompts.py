@@ -1,9 +1,13 @@
 """What the artifact is asked, cut to what the model and the engine can take."""
 
 import random
+from bisect import bisect
+from itertools import accumulate
 from typing import Any
 
 from enginebuild_api.job import Job
+from enginebuild_api.spec import EVALUATION_DATA
+from enginebuild_builder.data.rows import read_rows
 from enginebuild_builder.runtime.runner import Request
 
 # About a hundred tokens each: an error in the rotary embedding grows with the distance between tokens.
@@ -26,6 +30,8 @@ DEFAULT_PROMPTS = (
 _RANDOM_LENGTHS = (128, 113, 98)
 # Logits take half a megabyte a position with a large vocabulary.
 _SCORED_POSITIONS = 128
+_EVALUATED_POSITIONS = 2048
+_ROWS_AT_ONCE = 4
 
 
 def make_request(job: Job, tokenizer: Any) -> tuple[Request, bool]:
@@ -47,3 +53,18 @@ def make_request(job: Job, tokenizer: Any) -> tuple[Request, bool]:
         new_tokens = 1
     longest_prompt = max(min(longest_prompt, longest_sequence - new_tokens), 1)
     return Request([prompt[:longest_prompt] for prompt in prompts], new_tokens, _SCORED_POSITIONS), is_text
+
+
+def evaluation_requests(job: Job, tokenizer: Any) -> list[Request]:
+    """For the logits at every position of the first evaluation rows. A build with no such rows has none."""
+    vocabulary, longest = job.shape.vocab_size, min(_SCORED_POSITIONS, job.shape.max_positions - 1)
+    rows = read_rows(job, EVALUATION_DATA)
+    sequences = (
+        [] if tokenizer is None else [tokens for row in rows if len(tokens := row.tokens(tokenizer, longest)) > 1]
+    )
+    if rows and (not sequences or max(map(max, sequences)) >= vocabulary):
+        generator = random.Random(1)
+        sequences = [generator.choices(range(vocabulary), k=longest) for _ in range(_EVALUATED_POSITIONS // longest)]
+    sequences = sequences[: bisect(list(accumulate(map(len, sequences))), _EVALUATED_POSITIONS)]
+    starts = range(0, len(sequences), _ROWS_AT_ONCE)
+    return [Request(sequences[start : start + _ROWS_AT_ONCE], 1, longest) for start in starts]

@@ -6,32 +6,54 @@ from typing import NamedTuple
 from enginebuild_api.spec import EngineBuildSpec
 from enginebuild_api.spec.quantization import Format, KvCacheFormat
 
+# Rounding may swap tokens this close to the source's best, in standard deviations of that position's logits.
+NEAR_TIE = 0.1
+
 
 class Tolerances(NamedTuple):
     max_kl_divergence: float
     min_top1_agreement: float
     max_perplexity_ratio: float
+    # For generated text. A model that is stuck on one token repeats a single disagreement many times.
+    near_tie: float
 
 
-# The KL divergence that a format may add, and the share of best tokens that it may change.
-_WEIGHTS: dict[Format, tuple[float, float]] = {
-    "none": (0.01, 0.05),
-    "int8_wo": (0.03, 0.15),
-    "fp8": (0.15, 0.3),
-    "int8_sq": (0.4, 0.4),
-    "int4_awq": (0.7, 0.6),
-    "w4a8_awq": (0.7, 0.6),
-    "int4_wo": (1.0, 0.65),
-    "nvfp4": (1.0, 0.65),
+class _Cost(NamedTuple):
+    divergence: float
+    # The share of best tokens that may change.
+    changed: float
+    near_tie: float
+
+
+_WEIGHTS: dict[Format, _Cost] = {
+    "none": _Cost(0.01, 0.05, NEAR_TIE),
+    "int8_wo": _Cost(0.03, 0.15, 0.2),
+    "fp8": _Cost(0.15, 0.3, 0.5),
+    "int8_sq": _Cost(0.4, 0.4, 0.5),
+    "int4_awq": _Cost(0.7, 0.6, 1.0),
+    "w4a8_awq": _Cost(0.7, 0.6, 1.0),
+    "int4_wo": _Cost(1.0, 0.65, 1.0),
+    "nvfp4": _Cost(1.0, 0.65, 1.0),
 }
-_CACHE: dict[KvCacheFormat, tuple[float, float]] = {"none": (0, 0), "fp8": (0.05, 0.1), "int8": (0.05, 0.1)}
+_CACHE: dict[KvCacheFormat, _Cost] = {
+    "none": _Cost(0, 0, 0),
+    "fp8": _Cost(0.05, 0.1, 0.3),
+    "int8": _Cost(0.05, 0.1, 0.3),
+}
 
 
 def tolerances_of(spec: EngineBuildSpec) -> Tolerances:
     """The spec's own, and otherwise the formats'."""
-    weights, cache = _WEIGHTS[spec.quantization.format], _CACHE[spec.quantization.kv_cache]
-    divergence = weights[0] + cache[0]
-    # On the source's own text the logarithm of the ratio would equal the divergence. Other text adds noise.
-    defaults = Tolerances(divergence, (1 - weights[1]) * (1 - cache[1]), math.exp(divergence + 0.05))
-    given = {name: getattr(spec.validation, name) for name in Tolerances._fields}
-    return Tolerances(*(round(getattr(defaults, name), 2) if value is None else value for name, value in given.items()))
+    weights, cache, given = _WEIGHTS[spec.quantization.format], _CACHE[spec.quantization.kv_cache], spec.validation
+    divergence = weights.divergence + cache.divergence
+    return Tolerances(
+        _given_or(given.max_kl_divergence, divergence),
+        _given_or(given.min_top1_agreement, (1 - weights.changed) * (1 - cache.changed)),
+        # On the source's own text the logarithm of the ratio would equal the divergence. Other text adds noise.
+        _given_or(given.max_perplexity_ratio, math.exp(divergence + 0.05)),
+        max(weights.near_tie, cache.near_tie),
+    )
+
+
+def _given_or(given: float | None, default: float) -> float:
+    return round(default, 2) if given is None else given

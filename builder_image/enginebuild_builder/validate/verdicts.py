@@ -7,9 +7,12 @@ from typing import Literal
 from enginebuild_api.results import Check, ValidationResult
 
 CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY = "config", "files", "weights", "logits-kl", "logits-top1", "greedy-text"
-ALL_CHECKS = (CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY)
+SCALES, PERPLEXITY = "scales", "perplexity"
 # For random weights, the form of the output is all that there is to check.
-SHAPE = "output-shape"
+SHAPE, FINITE = "output-shape", "logits-finite"
+# Every result lists these. Other checks are listed where they apply.
+ALL_CHECKS = (CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY)
+_ORDER = (CONFIG, FILES, WEIGHTS, SCALES, KL, TOP1, PERPLEXITY, GREEDY)
 _OUTPUT_CHECKS = (KL, TOP1, GREEDY, SHAPE)
 _DETAIL_LENGTH = 160
 
@@ -30,11 +33,21 @@ def not_run(name: str, why: str) -> Check:
     return Check(name=name, result="NotRun", message=why)
 
 
+def noted(checks: Sequence[Check], names: Sequence[str], note: str) -> list[Check]:
+    """Adds to the message of those of the named checks that ran."""
+    return [
+        check.replace(message="; ".join(filter(None, (check.message, note))) or None)
+        if check.name in names and check.result != "NotRun"
+        else check
+        for check in checks
+    ]
+
+
 def conclude(runtime: Literal["tensorrt-llm", "reference"], checks: Sequence[Check]) -> ValidationResult:
     """Passed takes a check of the model's output that ran, and no failure."""
-    found = {check.name: check for check in checks}
-    listed = [found.get(name) or not_run(name, "the artifact cannot be run") for name in ALL_CHECKS]
-    listed += [check for check in checks if check.name not in ALL_CHECKS]
+    found = {name: not_run(name, "the artifact cannot be run") for name in ALL_CHECKS}
+    found |= {check.name: check for check in checks}
+    listed = [found[name] for name in dict.fromkeys([*_ORDER, *found]) if name in found]
     output_checked = any(check.name in _OUTPUT_CHECKS and check.result == "Passed" for check in listed)
     passed = output_checked and all(check.result != "Failed" for check in listed)
     return ValidationResult(result="Passed" if passed else "Failed", runtime=runtime, checks=listed)

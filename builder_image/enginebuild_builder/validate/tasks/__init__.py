@@ -9,16 +9,16 @@ from enginebuild_api.job import Job
 from enginebuild_api.results import Check
 from enginebuild_builder.runtime.runner import Generation, Request, Runner
 from enginebuild_builder.runtime.serving import serving_of
-from enginebuild_builder.validate.output import DEFAULT_MAX_KL, DEFAULT_MIN_AGREEMENT
+from enginebuild_builder.validate.form import check_form, malformed
 from enginebuild_builder.validate.tasks import names
 from enginebuild_builder.validate.tasks.agreement import Judge, worst
 from enginebuild_builder.validate.tasks.degenerate import check_degenerate
-from enginebuild_builder.validate.tasks.form import check_form, malformed
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tasks.plan import Planner
 from enginebuild_builder.validate.tasks.rouge import check_rouge
 from enginebuild_builder.validate.tasks.samples import Sample, samples_of
 from enginebuild_builder.validate.tasks.text import Text
+from enginebuild_builder.validate.tolerances import tolerances_of
 from enginebuild_builder.validate.verdicts import not_run, without_problems
 
 if TYPE_CHECKING:  # Importing it starts MPI.
@@ -50,13 +50,7 @@ class Tasks:
         self, generations: Sequence[Generation], load_source: Callable[[], Any], device: torch.device
     ) -> list[Check]:
         """`generations` answer the greedy request."""
-        settings = self._job.spec.validation
-        most, least = settings.max_kl_divergence, settings.min_top1_agreement
-        judge = Judge(
-            Oracle(self._job, load_source, device),
-            DEFAULT_MAX_KL if most is None else most,
-            DEFAULT_MIN_AGREEMENT if least is None else least,
-        )
+        judge = Judge(Oracle(self._job, load_source, device), tolerances_of(self._job.spec))
         if self._job.spec.model.config is None:
             checks = [_unless_too_large(names.DEGENERATE, lambda: self._degenerate(generations, judge))]
         else:

@@ -11,9 +11,10 @@ from enginebuild_api.results import Check
 from enginebuild_api.spec.validation import Sampling
 from enginebuild_builder.runtime.runner import Request
 from enginebuild_builder.runtime.search import nucleus
-from enginebuild_builder.validate.output import NEAR_TIE, mean_divergence
+from enginebuild_builder.validate.output import mean_divergence
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tasks.samples import Sample, source_logits
+from enginebuild_builder.validate.tolerances import Tolerances
 from enginebuild_builder.validate.verdicts import at_least, at_most, without_problems
 
 # A task has few tokens, so its figures scatter more than those that the bounds were set for.
@@ -27,19 +28,27 @@ _IMPOSSIBLE = 1e-6
 @dataclass(frozen=True)
 class Judge:
     oracle: Oracle
-    max_kl: float
-    min_agreement: float
+    tolerances: Tolerances
 
     def compare(self, name: str, samples: Sequence[Sample], detail: str) -> Check:
         """By logits where the runner gives them, and always by tokens. The figure is that of the one that fails."""
         samples = [beam for sample in samples for beam in sample.beams()]
         expected = source_logits(self.oracle, samples)
-        count, least = sum(len(sample.tokens) for sample in samples), self.min_agreement
+        count, least = sum(len(sample.tokens) for sample in samples), self.tolerances.min_top1_agreement
         least = max(least - _STANDARD_ERRORS * math.sqrt(least * (1 - least) / count), least / 2)
-        checks = [at_least(name, "token agreement", _share(samples, expected), round(least, 3), detail)]
+        checks = [
+            at_least(
+                name, "token agreement", _share(samples, expected, self.tolerances.near_tie), round(least, 3), detail
+            )
+        ]
         if found := [sample.generation.logits for sample in samples if sample.generation.logits is not None]:
             divergence = mean_divergence(torch.cat(expected), torch.cat(found))
-            checks.insert(0, at_most(name, "mean KL divergence", divergence, _KL_ALLOWANCE * self.max_kl, detail))
+            checks.insert(
+                0,
+                at_most(
+                    name, "mean KL divergence", divergence, _KL_ALLOWANCE * self.tolerances.max_kl_divergence, detail
+                ),
+            )
             if samples[0].adapter is not None and self._nearer_without_adapter(samples, torch.cat(found), divergence):
                 checks.append(without_problems(name, [f"{detail} is nearer to the model without it"]))
         if (sampling := samples[0].request.sampling) and _is_greedy(samples, expected, sampling):
@@ -47,7 +56,7 @@ class Judge:
         return worst(checks)
 
     def token_share(self, samples: Sequence[Sample]) -> float:
-        return _share(samples, source_logits(self.oracle, samples))
+        return _share(samples, source_logits(self.oracle, samples), self.tolerances.near_tie)
 
     def _nearer_without_adapter(self, samples: Sequence[Sample], found: Tensor, divergence: float) -> bool:
         """An adapter that was dropped shows here even when its whole effect is within the bound."""
@@ -59,13 +68,13 @@ def worst(checks: Sequence[Check]) -> Check:
     return next((check for check in checks if check.result == "Failed"), checks[0])
 
 
-def _share(samples: Sequence[Sample], expected: Sequence[Tensor]) -> float:
+def _share(samples: Sequence[Sample], expected: Sequence[Tensor], near_tie: float) -> float:
     """The share of tokens that the source could have chosen, or that are nearly tied with one of those."""
     agreeing = 0
     for sample, logits in zip(samples, expected, strict=True):
         rows = logits[-len(sample.tokens) :]
         chosen = rows.gather(-1, torch.tensor(sample.tokens)[:, None])[:, 0]
-        agreeing += int((_least_choice(rows, sample.request) - chosen <= NEAR_TIE * rows.std(-1)).sum())
+        agreeing += int((_least_choice(rows, sample.request) - chosen <= near_tie * rows.std(-1)).sum())
     return agreeing / sum(len(sample.tokens) for sample in samples)
 
 

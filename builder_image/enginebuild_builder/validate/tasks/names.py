@@ -1,6 +1,5 @@
 """What the status calls each task check."""
 
-FINITE = "logits-finite"
 DEGENERATE = "degenerate-text"
 REPEATED, LONG = "repeated-prompt", "long-prompts"
 SAMPLING, BEAMS = "sampling", "beams"

@@ -45,7 +45,7 @@ def check_rouge(samples: Sequence[Sample], settings: Rouge, text: Text, judge: J
     texts, least = [text.decode(text.until_end(sample.tokens)) for sample in samples], settings.min_score
     if settings.against == "source":
         references, detail = source_texts(), "against the source's summaries"
-        least = _AGAINST_SOURCE * judge.min_agreement**2 if least is None else least
+        least = _AGAINST_SOURCE * judge.tolerances.min_top1_agreement**2 if least is None else least
     else:
         references, detail = [row.summary or "" for row in summarized_rows(settings, text)], "against the data set's"
         if least is None:

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from enginebuild_api.results import Check
 from enginebuild_builder.runtime.runner import Generation, Request
-from enginebuild_builder.validate.tasks import names
-from enginebuild_builder.validate.verdicts import SHAPE, at_most, not_run, without_problems
+from enginebuild_builder.validate.verdicts import FINITE, SHAPE, at_most, not_run, without_problems
 
 
 def malformed(request: Request, generations: Sequence[Generation], vocabulary: int) -> list[str]:
@@ -22,9 +21,9 @@ def check_form(request: Request, generations: Sequence[Generation], vocabulary: 
     shape = without_problems(SHAPE, malformed(request, generations, vocabulary))
     logits = [generation.logits for generation in generations if generation.logits is not None]
     if not logits:
-        return [shape, not_run(names.FINITE, "the runtime gives no logits")]
+        return [shape, not_run(FINITE, "the runtime gives no logits")]
     count = sum(int((~rows.isfinite()).sum()) for rows in logits)
-    return [shape, at_most(names.FINITE, "count of logits that are not finite", count, 0)]
+    return [shape, at_most(FINITE, "count of logits that are not finite", count, 0)]
 
 
 def _problems(request: Request, generation: Generation, vocabulary: int) -> Iterator[str]:

@@ -1,0 +1,206 @@
+"""Opens each kind of artifact, and checks all that can be checked without running it."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import Tensor
+
+from enginebuild_api.job import Job
+from enginebuild_api.results import Check
+from enginebuild_api.spec import Output
+from enginebuild_builder.runtime import hf_files
+from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, read_config, read_shard
+from enginebuild_builder.runtime.decoder import activation_of
+from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.runtime.quantized import ACTIVATIONS, Quantization
+from enginebuild_builder.runtime.reference import ReferenceRunner
+from enginebuild_builder.runtime.runner import Generation, Request, Runner
+from enginebuild_builder.runtime.serving import serving_of
+from enginebuild_builder.runtime.tensorrt_llm_runner import TensorRTLLMRunner
+from enginebuild_builder.validate import hf_config
+from enginebuild_builder.validate.config import arithmetic_problems, quantization_problems, structure_problems
+from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, llama_feeds
+from enginebuild_builder.validate.scales import judge_scales, read_scales
+from enginebuild_builder.validate.verdicts import CONFIG, FILES, SCALES, WEIGHTS, not_run, without_problems
+from enginebuild_builder.validate.weights import judge_weights, map_source, weight_errors
+
+if TYPE_CHECKING:
+    from enginebuild_builder.validate.source_results import SourceResults
+
+OpenRunner = Callable[[], Runner]
+_Result = TypeVar("_Result")
+
+
+class Inspection:
+    """Each step records its checks, and all ranks agree on whether the next can run."""
+
+    def __init__(self, job: Job, world: Group, device: torch.device, progress: Callable[[str], None]) -> None:
+        self.checks: list[Check] = []
+        self.warnings: list[str] = []
+        # Whether the reference runtime's own layers run the artifact.
+        self.native = job.spec.output is not Output.TENSORRT_ENGINE
+        self._job, self._world, self._device, self._progress = job, world, device, progress
+        self._folder = Path(job.artifact_dir)
+
+    @cached_property
+    def source(self) -> "SourceResults":
+        """For rank 0. The other ranks are spared the import of transformers."""
+        from enginebuild_builder.validate.source_results import SourceResults
+
+        return SourceResults(self._job, self._device, self.warnings)
+
+    def run(self) -> OpenRunner | None:
+        """None for an artifact that cannot be run."""
+        try:
+            if self._job.spec.output is Output.PYTORCH_CHECKPOINT:
+                return self._hugging_face()
+            return self._engine() if self._job.spec.output is Output.TENSORRT_ENGINE else self._rank_files()
+        except _CannotGoOnError:
+            return None
+
+    def _rank_files(self) -> OpenRunner:
+        config = self._rank_config(None)
+        shard = self._step(FILES, lambda _: read_shard(self._folder, config, self._world.rank))
+        self._compare_shard(config, shard)
+        return self._reference_runner(config, shard, self._job.shape.sliding_window)
+
+    def _engine(self) -> OpenRunner:
+        job, rank = self._job, self._world.rank
+
+        def find_file(_: object) -> None:
+            if not ((engine := self._folder / f"rank{rank}.engine").is_file() and engine.stat().st_size):
+                raise ArtifactError(f"{engine.name} is missing")
+
+        self._rank_config("pretrained_config")
+        self._step(FILES, find_file)
+        self._compare_engines_checkpoint()
+        return partial(TensorRTLLMRunner, job, rank)
+
+    def _compare_engines_checkpoint(self) -> None:
+        job, folder = self._job, Path(self._job.checkpoint_dir)
+        why = "an engine's weights cannot be read"
+        if not (job.spec.quantization.enabled and job.shape.family):
+            self.checks.append(not_run(WEIGHTS, why))
+        elif not all(self._world.collect((folder / "config.json").exists())):
+            self.checks += [not_run(name, f"{why}, and its checkpoint is gone") for name in (WEIGHTS, SCALES)]
+        else:
+
+            def read(_: object) -> tuple[CheckpointConfig, dict[str, Tensor]]:
+                config = read_config(folder)
+                if problems := structure_problems(config, job, self._world.size):
+                    raise ArtifactError(f"the engine's checkpoint: {problems[0]}")
+                return config, read_shard(folder, config, self._world.rank)
+
+            self._compare_shard(*self._step(FILES, read), note="in the engine's checkpoint")
+
+    def _hugging_face(self) -> OpenRunner:
+        job, world = self._job, self._world
+        self.native = hf_config.has_reference_runtime(job.shape)
+
+        def read(problems: list[str]) -> tuple[Quantization, CheckpointConfig | None, int | None]:
+            settings, shape = hf_config.read_hf_config(self._folder)
+            quantization = hf_files.read_quantization(self._folder)
+            problems += hf_config.hf_config_problems(settings, shape, quantization, job)
+            problems += quantization_problems(quantization, job)
+            config = None
+            if self.native and hf_config.has_reference_runtime(shape):
+                config = hf_config.runtime_config(shape, quantization, job)
+            if problems and (not config or structure_problems(config, job, world.size)):
+                raise ArtifactError(problems[0])
+            return quantization, config, shape.sliding_window
+
+        quantization, config, window = self._step(CONFIG, read)
+
+        def load(_: object) -> tuple[dict[str, Tensor], OpenRunner]:
+            tensors = hf_files.read_tensors(self._folder)
+            if config is None:
+                hf_files.require_scales(tensors, quantization)
+                runner = self._transformers_runner(tensors, quantization)
+                return tensors, lambda: runner
+            hf_files.require_native_forms(tensors, job.shape, config)
+            shard = hf_files.slice_shard(tensors, config, world.rank, job.shape.tied_embeddings)
+            return tensors, self._reference_runner(config, shard, window)
+
+        tensors, open_runner = self._step(FILES, load)
+        feeds = llama_feeds(job.shape.layers)
+        if not self.native and quantization.quant_algo:
+            feeds = self._on_rank_0(lambda: self.source.feeds())
+        source, turn = hf_files.map_tensors(Path(job.source_dir)), slice(world.rank, None, world.size)
+        self._compare(HuggingFacePairing(tensors, source, quantization, feeds, turn))
+        return open_runner
+
+    def _reference_runner(self, config: CheckpointConfig, shard: dict[str, Tensor], window: int | None) -> OpenRunner:
+        return partial(ReferenceRunner, config, shard, self._world, self._device, window, serving_of(self._job))
+
+    def _transformers_runner(self, tensors: dict[str, Tensor], quantization: Quantization) -> Runner:
+        if self._world.rank:
+            return _Idle()
+        from enginebuild_builder.runtime.transformers_runner import TransformersRunner
+
+        return TransformersRunner(self._job, tensors, quantization, self._device)
+
+    def _rank_config(self, section: str | None) -> CheckpointConfig:
+        def read(problems: list[str]) -> CheckpointConfig:
+            config = read_config(self._folder, section)
+            if self.native:
+                activation_of(config)
+            fatal = structure_problems(config, self._job, self._world.size)
+            problems += fatal + arithmetic_problems(config, self._job)
+            problems += quantization_problems(config.quantization, self._job)
+            if fatal:
+                raise ArtifactError(fatal[0])
+            return config
+
+        return self._step(CONFIG, read)
+
+    def _compare_shard(self, config: CheckpointConfig, shard: dict[str, Tensor], note: str = "") -> None:
+        source, tied = map_source(Path(self._job.source_dir)), self._job.shape.tied_embeddings
+        self._compare(RankFilePairing(shard, source, config, self._world.rank, tied), note)
+
+    def _compare(self, pairing: Pairing, note: str = "") -> None:
+        settings, quantization = self._job.spec.validation, pairing.quantization
+        self._progress("Comparing weights with the source")
+        errors = self._from_all_ranks(list(weight_errors(pairing, self._device)))
+        self.checks.append(judge_weights(errors, settings.max_weight_error, note))
+        has_scales = quantization.quant_algo in ACTIVATIONS or quantization.kv_cache_quant_algo
+        if has_scales and self._job.spec.quantization.calibrated:
+            self._progress("Measuring the source's ranges")
+            ranges = self._on_rank_0(lambda: self.source.ranges())
+            scales = self._from_all_ranks(list(read_scales(pairing, ranges, self._device)))
+            self.checks.append(judge_scales(scales, settings.max_scale_factor, note))
+
+    def _step(self, check: str, work: Callable[[list[str]], _Result]) -> _Result:
+        """`work` lists the problems with which the artifact still runs, and raises an ArtifactError for any other."""
+        problems: list[str] = []
+        results = []
+        try:
+            results.append(work(problems))
+        except ArtifactError as error:
+            problems.append(str(error))
+        self.checks.append(without_problems(check, list(dict.fromkeys(self._from_all_ranks(problems)))))
+        if not all(self._world.collect(bool(results))):
+            raise _CannotGoOnError
+        return results[0]
+
+    def _from_all_ranks(self, items: list[_Result]) -> list[_Result]:
+        return [item for found in self._world.collect(items) for item in found]
+
+    def _on_rank_0(self, work: Callable[[], _Result]) -> _Result:
+        return self._world.broadcast(work() if self._world.rank == 0 else None)
+
+
+class _CannotGoOnError(Exception):
+    """Raised on every rank at once."""
+
+
+class _Idle:
+    """The runner of a rank that has no part in running the artifact."""
+
+    def generate(self, request: Request) -> list[Generation]:
+        return []
+
+    def close(self) -> None:
+        pass

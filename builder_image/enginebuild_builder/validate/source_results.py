@@ -1,0 +1,53 @@
+"""What the checks compare an artifact with. Only rank 0 imports this."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from enginebuild_api.job import Job
+from enginebuild_builder.quantize.batches import calibration_tokens
+from enginebuild_builder.validate.pairing import Feed
+from enginebuild_builder.validate.probes import measure_ranges, trace_feeds
+from enginebuild_builder.validate.references import remembered
+from enginebuild_builder.validate.source import SourceModel
+
+
+class SourceResults:
+    def __init__(self, job: Job, device: torch.device, warnings: list[str]) -> None:
+        self._job, self.device = job, device
+        self.model = SourceModel(Path(job.source_dir), job.spec.model.trust_remote_code)
+        try:
+            self.tokenizer = self.model.tokenizer()
+        except Exception as error:  # The tokenizer libraries raise bare Exceptions.
+            self.tokenizer = None
+            warnings.append(f"spec.model: the tokenizer cannot be loaded ({type(error).__name__}).")
+
+    def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int]) -> list[Tensor]:
+        """Of the last `rows[i]` positions of each sequence, less each position's largest."""
+
+        def compute() -> dict[str, Tensor]:
+            # Near zero, where the likely tokens then are, half the bytes are exact enough.
+            logits = self.model.logits(sequences, rows, self.device)
+            return {str(index): (each - each.amax(-1, keepdim=True)).half() for index, each in enumerate(logits)}
+
+        stored = remembered(self._job, ["logits", sequences, rows], compute)
+        return [stored[str(index)].float() for index in range(len(rows))]
+
+    def ranges(self) -> dict[str, Tensor]:
+        """On the calibration rows."""
+        job, device = self._job, self.device
+        sequences = [row for batch in calibration_tokens(job, self.tokenizer) for row in batch.tolist()]
+        # Few CPUs compute quickly in float16.
+        dtype = torch.float32 if (device.type, job.dtype) == ("cpu", "float16") else getattr(torch, job.dtype)
+        # The reference runtime's own families always give both, so that builds of any format share the result.
+        cache = job.spec.quantization.kv_cache != "none" or job.shape.family is not None
+        return remembered(
+            job,
+            ["ranges", sequences, str(dtype), cache],
+            lambda: measure_ranges(self.model.load(device, dtype), sequences, device, cache),
+        )
+
+    def feeds(self) -> dict[str, Feed]:
+        return trace_feeds(self.model.load(self.device), self.device)
