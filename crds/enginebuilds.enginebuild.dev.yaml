@@ -1156,19 +1156,32 @@ spec:
                     minimum: 0
                     type: number
                     description: Bound on the mean KL divergence of the artifact's next-token distribution from the source's.
-                      Unset, it is 0.01 for unquantized weights.
+                      Unset, it follows from the formats, and is 0.01 without quantization.
                   minTop1Agreement:
                     maximum: 1
                     minimum: 0
                     type: number
                     description: Least share of the artifact's best tokens that are the source's best, or nearly tied with
-                      it. Unset, it is 0.95 for unquantized weights.
+                      it. Unset, it follows from the formats, and is 0.95 without quantization.
                   maxWeightError:
                     maximum: 1000
                     minimum: 0
                     type: number
                     description: Bound on any tensor's relative error against the source, after the cast to dtype. Unset,
-                      it is 0 for unquantized weights.
+                      it is 0 for an unquantized tensor, and for a quantized one a little more than plain rounding gives.
+                  maxPerplexityRatio:
+                    maximum: 1000000000.0
+                    minimum: 0
+                    type: number
+                    description: Bound on the artifact's perplexity on the evaluation rows, divided by the source's. Unset,
+                      it follows from the formats.
+                  maxScaleFactor:
+                    default: 1.5
+                    description: The most that an activation or KV cache scale may differ, either way, from the one that the
+                      source's ranges on the calibration rows call for.
+                    maximum: 1000000000.0
+                    minimum: 1
+                    type: number
                 type: object
                 description: The checks that gate Ready.
               cache:

@@ -143,7 +143,7 @@ def _shard_forms(config: CheckpointConfig, rank: int) -> dict[str, Form]:
     for name, shape in _shard_shapes(config, rank).items():
         module = name.rpartition(".")[0]
         algorithm = quantization.algorithm_of(module) if len(shape) == 2 and ".layers." in name else None
-        if algorithm and algorithm != ROUNDED_AT_LOAD:
+        if algorithm and algorithm not in ROUNDED_AT_LOAD:
             forms |= {f"{module}.{part}": form for part, form in quantization.forms(shape, RANK_FILES).items()}
         else:
             forms[name] = Form(shape, (config.torch_dtype,))

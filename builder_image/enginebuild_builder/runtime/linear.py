@@ -10,7 +10,7 @@ from torch.nn import functional
 from enginebuild_builder.runtime.checkpoint import CACHE_SCALES, HEAD, CheckpointConfig
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.quantized import ACTIVATIONS, RANK_FILES, ROUNDED_AT_LOAD, Matrix, read_matrix
-from enginebuild_builder.runtime.rounding import INT8_MAX, as_fp8, round_integer, scale_for
+from enginebuild_builder.runtime.rounding import as_fp8, round_integer, scale_for
 
 # A larger shard stays in its own type, and each weight is widened only while it is used.
 _WIDEN_UP_TO_BYTES = 1 << 30
@@ -60,12 +60,12 @@ class Weights:
         return lambda keys_values: ACTIVATIONS[algorithm][0](keys_values, scale)
 
     def _plain_product(self, module: str) -> Product:
-        weight = self.tensors[f"{module}.weight"]
-        if self._quantization.algorithm_of(module) != ROUNDED_AT_LOAD or module == HEAD or self._stored_quantized:
+        weight, largest = self.tensors[f"{module}.weight"], ROUNDED_AT_LOAD.get(self._quantization.algorithm_of(module))
+        if largest is None or module == HEAD or self._stored_quantized:
             return partial(_widened_product, weight)
         # TensorRT-LLM takes each row's largest magnitude to the far end of the signed range.
-        scale = scale_for(weight, 1, -1).float() / (INT8_MAX + 1)
-        values = self._kept_if_small(lambda: round_integer(weight.float(), scale))
+        scale = scale_for(weight, 1, -1).float() / (largest + 1)
+        values = self._kept_if_small(lambda: round_integer(weight.float(), scale, largest))
         return lambda inputs: functional.linear(inputs, values())
 
     def _kept_if_small(self, compute: Callable[[], Tensor]) -> Callable[[], Tensor]:

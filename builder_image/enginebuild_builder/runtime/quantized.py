@@ -20,13 +20,13 @@ from enginebuild_builder.runtime.rounding import (
     scale_for,
 )
 
-Algorithm = Literal["FP8", "W8A8_SQ_PER_CHANNEL", "W8A16", "W4A16_AWQ", "W4A8_AWQ", "NVFP4"]
+Algorithm = Literal["FP8", "W8A8_SQ_PER_CHANNEL", "W8A16", "W4A16", "W4A16_AWQ", "W4A8_AWQ", "NVFP4"]
 CacheAlgorithm = Literal["FP8", "INT8"]
 Rounding = Callable[[Tensor, Tensor], Tensor]
 
 AWQ = ("W4A16_AWQ", "W4A8_AWQ")
 # Rank files hold these weights unquantized, and TensorRT-LLM rounds each row as it loads them.
-ROUNDED_AT_LOAD = "W8A16"
+ROUNDED_AT_LOAD: dict[str | None, float] = {"W8A16": INT8_MAX, "W4A16": INT4_MAX}
 # For activations and the KV cache: how they are rounded, and the magnitude that a scale of 1 covers.
 ACTIVATIONS: dict[str, tuple[Rounding, float]] = {
     "FP8": (round_fp8, FP8_MAX),

@@ -6,7 +6,7 @@ import torch
 
 from enginebuild_api.architectures import NATIVE_FAMILIES
 from enginebuild_api.job import Job
-from enginebuild_api.quantized import ALGORITHMS, AWQ_FORMATS, KV_ALGORITHMS, group_size
+from enginebuild_api.quantized import AWQ_FORMATS, KV_ALGORITHMS, algorithm, group_size
 from enginebuild_builder.runtime.checkpoint import CheckpointConfig
 from enginebuild_builder.runtime.quantized import Quantization
 from enginebuild_builder.runtime.rope import Rope
@@ -59,7 +59,7 @@ def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
 def quantization_problems(quantization: Quantization, job: Job) -> list[str]:
     wanted = job.spec.quantization
     rows: list[tuple[str, object, object]] = [
-        ("quant_algo", quantization.quant_algo, ALGORITHMS[wanted.format]),
+        ("quant_algo", quantization.quant_algo, algorithm(job.spec)),
         ("kv_cache_quant_algo", quantization.kv_cache_quant_algo, KV_ALGORITHMS[wanted.kv_cache]),
     ]
     if size := group_size(job.spec, job.shape):

@@ -36,7 +36,7 @@ def map_source(folder: Path) -> dict[str, Tensor]:
 
 
 def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightError]:
-    """For this rank's share of the tensors. Scales, and norms that hold one, count within the weight that they scale."""
+    """For this rank's share. Scales, and norms that hold one, count within the weight that they scale."""
     folded = {f"{feed.norm}.{kind}" for feed in _folded_feeds(pairing) for kind in ("weight", "bias")}
     for name in pairing.mine():
         module, _, kind = name.rpartition(".")
