@@ -3,8 +3,12 @@
 import typer
 
 from benchmarks.convert import convert
+from benchmarks.quantize import quantize
 
-BENCHMARKS = (convert,)
+BENCHMARKS = (
+    convert,
+    quantize,
+)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for benchmark in BENCHMARKS:

@@ -11,6 +11,7 @@ from modelopt.torch.export import export_hf_checkpoint
 
 from enginebuild_api.job import Job
 from enginebuild_api.quantized import INT4_FORMATS, group_size
+from enginebuild_builder.files import fsync
 from enginebuild_builder.pretrained import Pretrained
 from enginebuild_builder.quantize.batches import calibration_tokens
 
@@ -65,3 +66,5 @@ def quantized_model(job: Job, device: str, one_batch: bool = False) -> Any:
 if __name__ == "__main__":
     job = Job.model_validate_json(Path(sys.argv[1]).read_bytes())
     export_hf_checkpoint(quantized_model(job, "cuda" if job.spec.gpus else "cpu"), export_dir=sys.argv[2])
+    for path in Path(sys.argv[2]).iterdir():
+        fsync(path)

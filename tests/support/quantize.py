@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from modelopt.torch.export import export_hf_checkpoint, export_tensorrt_llm_checkpoint
 from mpi4py import MPI
+from safetensors.torch import load_file
 
 from benchmarks.convert_stage import write_job
 from benchmarks.modelopt_quantize import quantized_model
@@ -34,6 +35,11 @@ def quantization_job(source, folder, dtype="bfloat16", rows=None, **spec):
         CALIBRATION_DATA: Fetched(folder=str(folder), files=["rows.json"]),
     }
     return job.replace(inputs=inputs)
+
+
+def read_tensors(folder):
+    """By file and name."""
+    return {(path.name, name): each for path in folder.glob("*.safetensors") for name, each in load_file(path).items()}
 
 
 def quantize_here(job):

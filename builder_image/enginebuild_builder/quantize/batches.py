@@ -39,7 +39,7 @@ def batched(sequences: list[list[int]]) -> list[Tensor]:
     step = -(-longest // _MOST_LENGTHS) if len(lengths) > _MOST_LENGTHS else 1
     by_length: dict[int, list[list[int]]] = defaultdict(list)
     for tokens in sequences:
-        length = len(tokens) if len(tokens) < step else len(tokens) - (len(tokens) - longest) % step
+        length = len(tokens) if len(tokens) <= step else len(tokens) - (len(tokens) - longest) % step
         by_length[length].append(tokens[:length])
     most_rows = -(-len(sequences) // _FEWEST_BATCHES)
     return [

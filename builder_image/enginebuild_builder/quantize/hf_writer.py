@@ -43,7 +43,7 @@ class HuggingFaceWriter(Writer):
                 recipes.share_scales(shared)
             linears = recipes.export(shared, self.group_size)
             if self.format in AWQ_FORMATS and shared.norm:
-                _fold(shared.norm, next(iter(linears.values())).pre_quant_scale)
+                fold(shared.norm, next(iter(linears.values())).pre_quant_scale)
                 linears = {name: replace(linear, pre_quant_scale=None) for name, linear in linears.items()}
             for name, linear in linears.items():
                 found = {kind: tensor for kind, tensor in vars(linear).items() if tensor is not None}
@@ -95,7 +95,7 @@ class HuggingFaceWriter(Writer):
         self._written[number] = write_tensors(self.folder / f"part{number}", tensors)
 
 
-def _fold(norm: Any, scale: Tensor | None) -> None:
+def fold(norm: Any, scale: Tensor | None) -> None:
     """Makes the norm multiply its output by `scale`."""
     zeros = {name: torch.zeros_like(parameter) for name, parameter in norm.named_parameters()}
     # Gemma's norms, among others, multiply by one more than their weight.
