@@ -1,7 +1,6 @@
 """Our layer-by-layer quantization against ModelOpt's presets and exporters on the whole model, in both versions."""
 
 import json
-import os
 import subprocess
 
 import pytest
@@ -81,11 +80,9 @@ def with_the_old_version(tmp_path_factory, pytestconfig):
         for folder, (model, spec) in zip(folders.values(), OLD.values(), strict=True)
     ]
     root = pytestconfig.rootpath
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("OMPI_", "PMIX_"))}
     subprocess.run(
         [root / "dev", "exec-compat", "python", "-m", "tests.support.quantize", *cases],
         cwd=root,
-        env=environment,
         check=True,
     )
     return folders
