@@ -12,7 +12,7 @@ from enginebuild_api.spec import EngineBuildSpec, Output
 
 _FORMAT, _GROUP = "spec.quantization.format", "spec.quantization.groupSize"
 
-GROUP_SIZE = Rule("group-size", _GROUP, "certain", "A format's groups divide each rank's input widths.")
+GROUP_SIZE = Rule("group-size", _GROUP, "certain", "A format's groups divide each rank's input widths.", waivable=False)
 GROUP_KERNEL = Rule("group-kernel", _GROUP, "inferred", "The group size is one that has kernels: 64 or 128.")
 GROUP_UNUSED = Rule(
     "group-size-unused", _GROUP, "advice", "groupSize is for AWQ, and for int4_wo in a PyTorchCheckpoint."
