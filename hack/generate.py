@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from enginebuild_api.crd import Schema, engine_build_crd
+from hack.reasons_table import with_reasons
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Generated from api/enginebuild_api by ./dev generate. Do not edit."
@@ -25,6 +26,7 @@ def generated_files() -> dict[Path, str]:
         ROOT / "crds" / crd_name: crd_text,
         ROOT / "charts/enginebuild/crds" / crd_name: crd_text,
         ROOT / "docs/api.md": _api_page(crd),
+        ROOT / "docs/troubleshooting.md": with_reasons((ROOT / "docs/troubleshooting.md").read_text(), NOTICE),
     }
 
 

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -71,8 +71,8 @@ def _update_apt() -> None:
     _succeeds("apt-get", "update")
 
 
-def install_host_programs() -> None:
-    if missing := [package for program, package in HOST_PROGRAMS.items() if not shutil.which(program)]:
+def install_host_programs(programs: Mapping[str, str] = HOST_PROGRAMS) -> None:
+    if missing := [package for program, package in programs.items() if not shutil.which(program)]:
         say(f"installing Debian's {', '.join(missing)}")
         _update_apt()
         run(

@@ -10,6 +10,10 @@ _BLOCK = 1 << 20
 _LONGEST = 4096
 # Of a longer line: its start, which has the level and the rank, and this much on each side of a keyword.
 _HEAD, _AROUND = 160, 1024
+# Where long lines are thick with keywords, only this many parts at each end of a block are read.
+_WINDOWS = 8
+_LETTERS = frozenset(b"abcdefghijklmnopqrstuvwxyz")
+_NOT_LETTERS = bytes(byte for byte in range(256) if byte not in _LETTERS)
 _ESCAPES = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 _RETURNS = bytes.maketrans(b"\r", b"\n")
 
@@ -19,8 +23,9 @@ def lines_with(keywords: Sequence[bytes], chunks: Iterable[bytes]) -> Iterator[s
     for block in _blocks(chunks):
         text = _ESCAPES.sub(b"", _without_repeats(block))
         lower = text.lower()
-        spans = {span for keyword in keywords for span in _spans(lower, keyword)}
-        for line_start, start, end in sorted(spans):
+        spans = {span for keyword in _possible(keywords, lower) for span in _spans(lower, keyword)}
+        windows = sorted(span for span in spans if span[1] > span[0])
+        for line_start, start, end in sorted(spans.difference(windows[_WINDOWS:-_WINDOWS])):
             line = text[start:end]
             if start > line_start:
                 # Half a token would escape redaction, so the word that was cut goes.
@@ -56,6 +61,13 @@ def _without_repeats(block: bytes) -> bytes:
     first = dict(zip(reversed(shapes), reversed(numbers), strict=True))
     lines = block.split(b"\n")
     return b"\n".join(lines[number] for number in sorted({*first.values(), *last.values()}))
+
+
+def _possible(keywords: Sequence[bytes], text: bytes) -> list[bytes]:
+    """Rules keywords out by the text's letters alone, of which binary noise and padding have few."""
+    letters = text.translate(None, _NOT_LETTERS)
+    absent = {letter for letter in _LETTERS if letter not in letters}
+    return [word for word in keywords if absent.isdisjoint(word) and word.translate(None, _NOT_LETTERS) in letters]
 
 
 def _spans(text: bytes, keyword: bytes) -> Iterator[tuple[int, int, int]]:

@@ -129,13 +129,14 @@ def adjustments(warnings: list[str]) -> Element:
 
 def provenance(subject: Subject) -> Element:
     resolved, manifest = subject.resolved, subject.manifest
+    limits = (manifest and manifest.limits) or resolved.limits
     known: dict[str, object] = {
         "Model": resolved.model,
         "Revision": resolved.revision,
         "Source digest": resolved.source_digest,
         "Image": resolved.image,
         "GPU asked for": resolved.gpu_product,
-        "Limits": resolved.limits and _listed(resolved.limits.dump()),
+        "Limits": limits and _listed(limits.dump()),
         "Key": resolved.key,
         "Attempt": subject.run_id,
     }
