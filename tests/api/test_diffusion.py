@@ -74,6 +74,13 @@ def test_fp8_needs_a_gpu_that_has_it():
     assert plan_build(example.replace(spec=spec), None, {}).failure.reason == "UnsupportedGPU"
 
 
+def test_a_small_gpu_gets_a_warning():
+    example = EngineBuild.model_validate(EXAMPLES[0])
+    small = example.replace(spec=patched(example.spec, {"gpu": {"product": "NVIDIA-L4"}}))
+    assert plan_build(example, None, {}).warnings == []
+    assert ["50 GB" in warning for warning in plan_build(small, None, {}).warnings] == [True]
+
+
 @given(st.integers(1, 20), st.integers(1, 3), st.integers(1, 9))
 def test_a_layout_passes_exactly_when_the_model_can_be_split_so(tensor, pipeline, context):
     spec = dit(parallelism={"tensor": tensor, "pipeline": pipeline, "context": context})

@@ -94,6 +94,19 @@ def test_a_vae_with_a_tensor_missing_is_not_filled_with_random_weights(folder):
         VaeDecoder(folder / "vae")
 
 
+def test_a_pickled_vae_with_the_older_attention_names_decodes_the_same(sources, folder):
+    """Stability's own VAEs have these names."""
+    path = folder / "vae" / "diffusion_pytorch_model.safetensors"
+    tensors = load_file(path)
+    for new, old in {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}.items():
+        tensors = {name.replace(new, old): tensor for name, tensor in tensors.items()}
+    torch.save(tensors, path.with_suffix(".bin"))
+    path.unlink()
+    latents = torch.randn(1, 4, 8, 8)
+    assert prepared(folder).outcome == "Prepared"
+    assert torch.equal(VaeDecoder(folder / "vae")(latents), VaeDecoder(sources / "vae")(latents))
+
+
 def test_a_checkpoint_that_is_already_fp8_keeps_its_numbers(whole, tmp_path):
     fp8 = quantized(whole, input_ranges(MODEL, whole, Calibration(samples=4), CPU))
     stored = {each.source_name: fp8[each.name] for each in parameters(MODEL, fp8=True)}

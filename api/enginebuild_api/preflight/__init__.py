@@ -6,7 +6,7 @@ from functools import partial
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.capacity import check_gpu_memory
 from enginebuild_api.preflight.checkable import check_model_runs, check_world_runs
-from enginebuild_api.preflight.diffusion import check_diffusion
+from enginebuild_api.preflight.diffusion import check_diffusion, check_diffusion_memory
 from enginebuild_api.preflight.engine_args import check_engine_args, check_random_weights
 from enginebuild_api.preflight.findings import Finding
 from enginebuild_api.preflight.flags import check_flags
@@ -44,6 +44,7 @@ SPEC_CHECKS: list[SpecCheck] = [
 MODEL_CHECKS: list[ModelCheck] = [
     check_source,
     check_gpu,
+    check_diffusion_memory,
 ]
 # These run for text models, and not for diffusion.
 TEXT_CHECKS: list[ModelCheck] = [

@@ -1,9 +1,12 @@
-"""What a DiT can be built as. Its shape is in the spec, so these rules need nothing from the model."""
+"""What a DiT can be built as. Its shape is in the spec."""
 
 from collections.abc import Iterator
 from operator import attrgetter
 
+from enginebuild_api.facts import Facts
+from enginebuild_api.memory import size_text
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
+from enginebuild_api.reasons import Reason
 from enginebuild_api.spec import EngineBuildSpec, Output
 from enginebuild_api.spec.diffusion import Diffusion
 
@@ -38,6 +41,15 @@ LABELS = Rule(
 )
 UNUSED = Rule("dit-unused", "spec.diffusion", "advice", "Settings for images go with a DiT, and those for text do not.")
 
+MEMORY = Rule(
+    "dit-memory",
+    "spec.gpu.product",
+    "inferred",
+    "An engine as wide as DiT-XL has the 50 GB per GPU that TensorRT-LLM's own tests of it ask for.",
+    Reason.GPU_OUT_OF_MEMORY,
+)
+
+_XL_BYTES = 50 * 10**9
 # The settings that a DiT uses, or that another rule refuses.
 _READ = {
     "build": {"plugins", "refit", "timingCache", "extraArgs", "removeInputPadding"},
@@ -55,6 +67,15 @@ def check_diffusion(spec: EngineBuildSpec) -> Iterator[Finding]:
     elif spec.validation.images:
         fixes = [setting("validation.images", None)]
         yield UNUSED.finding("It applies only with spec.diffusion.", fixes=fixes, field="spec.validation.images")
+
+
+def check_diffusion_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    gpu, is_xl = facts.gpu(spec.gpu.product), spec.diffusion and spec.diffusion.hidden_size >= Diffusion().hidden_size
+    if is_xl and gpu and spec.output is Output.TENSORRT_ENGINE and gpu.memory_bytes < _XL_BYTES:
+        yield MEMORY.finding(
+            f"DiT-XL is tested with 50 GB on each GPU, and {gpu.product} has {size_text(gpu.memory_bytes)}.",
+            "If it runs out, lower limits.maxBatchSize and diffusion.vaeBatchSize.",
+        )
 
 
 def _check_layout(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Finding]:

@@ -98,7 +98,7 @@ def _checked(stored: Tensors, path: Path, parameter: Parameter) -> Tensor:
     else:
         if parameter.fixed_type is FP8 and tensor.dtype is torch.int8:
             tensor = tensor.view(FP8)
-        tensor = torch.atleast_1d(tensor)
+        tensor = tensor.reshape(tensor.shape or [1])
         types = (parameter.fixed_type,) if parameter.fixed_type else _FLOAT_TYPES
         if tensor.shape == parameter.shape and tensor.dtype in types:
             return tensor
