@@ -7,6 +7,7 @@ from benchmarks.quantize import quantize
 
 BENCHMARKS = (
     convert,
+    gate,
     quantize,
 )
 

@@ -39,6 +39,8 @@ class Job(Record):
     artifact_dir: str
     # The artifact is already stored, and only its validation is missing.
     validate_only: bool = False
+    # It is not ours, so validation may not even add a file to it.
+    read_only: bool = False
     warnings: list[str] = Field(default_factory=list)
     # Prepare's own.
     metrics: Metrics = Field(default_factory=Metrics)

@@ -57,6 +57,16 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
     return report.replace(metrics=job.metrics, warnings=job.warnings), job
 
 
+def prepare_validation(request: BuildRequest, artifact: Path, show: Show) -> Job:
+    """A job that only checks the artifact in a folder. Nothing is looked up in the store."""
+    job, inputs = _resolve(Sources(request, show))
+    job = job.replace(artifact_dir=str(artifact), validate_only=True, read_only=True)
+    RunFolder(request).write_job(job)
+    for each in inputs:
+        each.fetch()
+    return job
+
+
 def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     request, spec = sources.request, sources.request.spec
     warnings = enforce(check_spec(spec))

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, NamespaceOption
-from enginebuild_cli.commands import check, control, diagnose, init, logs, plan, report, run, status, verify
+from enginebuild_cli.commands import check, control, diagnose, init, logs, plan, report, run, status, validate, verify
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 
 app = typer.Typer(
@@ -16,7 +16,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (init.init, check.check, plan.plan, run.run, verify.verify, diagnose.diagnose, report.report):
+for command in (
+    init.init,
+    check.check,
+    plan.plan,
+    run.run,
+    validate.validate,
+    verify.verify,
+    diagnose.diagnose,
+    report.report,
+):
     app.command()(command)
 for cluster_command in (status.status, logs.logs, status.wait, control.retry, control.suspend, control.resume):
     app.command()(cluster_command)

@@ -55,7 +55,7 @@ def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageRe
     passed = images is not None and all(check.result != "Failed" for check in checks)
     path = Path(job.artifact_dir, SAMPLE_NAME)
     # Validating a stored artifact again may add a file, but must change none.
-    if images is not None and passed and not path.exists():
+    if images is not None and passed and not (job.read_only or path.exists()):
         write_grid(images, path)
     runtime = "tensorrt-llm" if gate.is_engine else "reference"
     return StageResult(

@@ -1,0 +1,77 @@
+"""The gate benchmark's MPI program, on two ranks: `python -m benchmarks.gate_trials FOLDER CORRUPTIONS SEED`."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from itertools import cycle, product
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from mpi4py import MPI
+
+from enginebuild_api.job import Job
+from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.validate.gate import validate
+
+# A model's family, its steps of training, and its calibration's rows and tokens.
+_MODELS = (("llama", 150, 16, 128), ("qwen2", 150, 64, 256), ("llama", 0, 32, 128))
+_FORMATS = (
+    *(("fp8", "fp8"), ("int8_sq", "int8"), ("int8_wo", "int8"), ("int4_wo", "none")),
+    *(("int4_awq", "fp8"), ("w4a8_awq", "fp8"), ("nvfp4", "fp8")),
+)
+_LAYOUTS = {"PyTorchCheckpoint": ({}, {}, {"tensor": 2}), "TensorRTCheckpoint": ({"tensor": 2}, {"pipeline": 2}, {})}
+
+# What is validated, and how it is described.
+Trial = tuple[Job, dict[str, Any]]
+
+
+def trials(folder: Path, corruptions: int, seed: int) -> Iterator[Trial]:
+    """For rank 0: each good build, and then copies of them with one fault each."""
+    from benchmarks.corruptions import CORRUPTIONS
+
+    good = list(_good_builds(folder, seed))
+    yield from good
+    random, copy = Random(seed), folder / "damaged"
+    for _, kind in zip(range(corruptions), cycle(CORRUPTIONS)):
+        fault = None
+        while not fault:
+            job, about = random.choice(good)
+            shutil.rmtree(copy, ignore_errors=True)
+            fault = CORRUPTIONS[kind](shutil.copytree(Path(job.artifact_dir), copy), random)
+        yield job.replace(artifact_dir=str(copy)), about | {"kind": kind, "fault": fault}
+
+
+def _good_builds(folder: Path, seed: int) -> Iterator[Trial]:
+    from benchmarks.gate_builds import build_here, write_tiny_model
+
+    for number, (family, steps, samples, length) in enumerate(_MODELS):
+        source = write_tiny_model(folder / f"model{number}", family, seed + number, steps)
+        calibration = {"samples": samples, "maxLength": length, "seed": seed + number}
+        for (name, cache), (output, layouts) in product(_FORMATS, _LAYOUTS.items()):
+            # A PyTorchCheckpoint has no INT8 KV cache.
+            cache = "none" if (cache, output) == ("int8", "PyTorchCheckpoint") else cache
+            quantization = {"format": name, "kvCache": cache, "calibration": calibration}
+            spec = {"output": output, "parallelism": layouts[number], "quantization": quantization}
+            job = build_here(source, folder / "workspace", **spec)
+            model = f"{'trained' if steps else 'untrained'} {family}"
+            yield job, {"build": f"{model}, {name}, KV {cache}, {output}, {job.spec.parallelism.layout}"}
+
+
+def main(folder: Path, corruptions: int, seed: int) -> None:
+    world, alone, results = Group(MPI.COMM_WORLD.Dup()), Group(MPI.COMM_SELF), []
+    pending = trials(folder, corruptions, seed) if world.rank == 0 else iter(())
+    while trial := world.broadcast(next(pending, ())):
+        job, about = trial
+        if world.rank < job.spec.ranks:
+            result = validate(job, world if job.spec.ranks > 1 else alone, lambda _: None).validation
+            if result:
+                failed = {check.name: check.message for check in result.checks if check.result == "Failed"}
+                results.append(about | {"passed": result.result == "Passed", "failed": failed})
+    if world.rank == 0:
+        (folder / "trials.json").write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
