@@ -83,8 +83,6 @@ class LayerError(Record):
 class Sample(Record):
     prompt: str
     output: str
-    # What the source model gave.
-    expected: str | None = None
 
 
 class ValidationDetails(Record):

@@ -31,6 +31,10 @@ def assert_validated(folder, status, layout):
     assert set(results_of(status).values()) == {"Passed"}
     assert status["artifact"]["validated"]
     assert len(list(artifact_folder(folder, status).glob("rank*.safetensors"))) == layout.shards
+    details = json.loads((artifact_folder(folder, status) / "manifest.json").read_text())["validation"]["details"]
+    assert {layer["error"] for layer in details["layers"]} == {0}
+    assert [bool(sample["output"]) for sample in details["samples"]] == [True] * 3
+    assert "details" not in status["validation"]
 
 
 @pytest.mark.parametrize("layout", [Layout(3, 2), pytest.param(Layout(context=3), marks=pytest.mark.full)], ids=str)

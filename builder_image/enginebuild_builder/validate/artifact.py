@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.job import Job
-from enginebuild_api.results import Check
+from enginebuild_api.results import Check, ValidationDetails
 from enginebuild_api.spec import Output
 from enginebuild_builder.runtime import hf_files
 from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, read_config, read_shard
@@ -22,6 +22,7 @@ from enginebuild_builder.runtime.serving import serving_of
 from enginebuild_builder.runtime.tensorrt_llm_runner import TensorRTLLMRunner
 from enginebuild_builder.validate import hf_config
 from enginebuild_builder.validate.config import arithmetic_problems, quantization_problems, structure_problems
+from enginebuild_builder.validate.details import layer_errors
 from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, llama_feeds
 from enginebuild_builder.validate.scales import judge_scales, read_scales
 from enginebuild_builder.validate.verdicts import CONFIG, FILES, SCALES, WEIGHTS, not_run, without_problems
@@ -40,6 +41,7 @@ class Inspection:
     def __init__(self, job: Job, world: Group, device: torch.device, progress: Callable[[str], None]) -> None:
         self.checks: list[Check] = []
         self.warnings: list[str] = []
+        self.details = ValidationDetails()
         # Whether the reference runtime's own layers run the artifact.
         self.native = job.spec.output is not Output.TENSORRT_ENGINE
         self._job, self._world, self._device, self._progress = job, world, device, progress
@@ -165,6 +167,7 @@ class Inspection:
         self._progress("Comparing weights with the source")
         errors = self._from_all_ranks(list(weight_errors(pairing, self._device)))
         self.checks.append(judge_weights(errors, settings.max_weight_error, note))
+        self.details = self.details.replace(layers=layer_errors(errors))
         has_scales = quantization.quant_algo in ACTIVATIONS or quantization.kv_cache_quant_algo
         if has_scales and self._job.spec.quantization.calibrated:
             self._progress("Measuring the source's ranges")

@@ -13,6 +13,7 @@ from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.linear import has_fp8_products
 from enginebuild_builder.runtime.runner import Generation
 from enginebuild_builder.validate.artifact import Inspection, OpenRunner
+from enginebuild_builder.validate.details import sample_outputs
 from enginebuild_builder.validate.output import check_output, check_rows
 from enginebuild_builder.validate.prompts import evaluation_requests, make_request
 from enginebuild_builder.validate.tasks import Tasks
@@ -33,7 +34,7 @@ def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageRe
     if not is_engine:
         checks = noted(checks, (KL, FINITE), _arithmetic(job, inspection.native, has_fp8_products(device)))
     result = conclude("tensorrt-llm" if is_engine else "reference", checks)
-    return StageResult(validation=result, warnings=inspection.warnings)
+    return StageResult(validation=result.replace(details=inspection.details), warnings=inspection.warnings)
 
 
 def _check_output(
@@ -57,6 +58,8 @@ def _check_output(
         tasks.run(runner, world, progress)
     if world.rank != 0:
         return []
+    decode = tokenizer.decode if tokenizer else lambda tokens: " ".join(map(str, tokens))
+    inspection.details = inspection.details.replace(samples=sample_outputs(request, generations, decode))
     source = inspection.source
     task_checks = tasks.judge(generations, partial(source.model.load, source.device), source.device)
     if random_weights:
@@ -66,7 +69,6 @@ def _check_output(
     if scored:
         generations = [Generation(generation.tokens) for generation in generations]
     tolerances = tolerances_of(job.spec)
-    decode = tokenizer.decode if tokenizer else lambda tokens: " ".join(map(str, tokens))
     checks = check_output(request, generations, source.logits, job.shape.vocab_size, tolerances, decode)
     if scored:
         rows = [row for each in row_requests for row in each.prompts]

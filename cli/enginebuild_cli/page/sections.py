@@ -113,12 +113,8 @@ def layer_errors(details: ValidationDetails) -> Element:
 
 
 def samples(details: ValidationDetails) -> Element:
-    columns = 3 if any(sample.expected is not None for sample in details.samples) else 2
-    rows = [
-        [tag("pre", text, dir="auto") for text in (sample.prompt, sample.output, sample.expected)[:columns]]
-        for sample in details.samples
-    ]
-    headings = ["Prompt", "The artifact", "The source model"][:columns]
+    rows = [[tag("pre", text, dir="auto") for text in (sample.prompt, sample.output)] for sample in details.samples]
+    headings = ["Prompt", "What the artifact added"]
     return section("Sample outputs", table(headings, rows, "samples"), empty="No text was generated.")
 
 
