@@ -59,8 +59,7 @@ ADVICE = {
     ),
     Reason.SHARED_MEMORY_TOO_SMALL: Advice(
         "Shared memory ran out, or certainly would",
-        "Enlarge /dev/shm. In a build's pods it counts against spec.run.resources.limits.memory; "
-        "with Docker, pass --shm-size.",
+        "Raise spec.run.sharedMemory, and the memory limit that it counts against. With Docker, pass --shm-size.",
     ),
     Reason.COMMUNICATION_FAILED: Advice(
         "Ranks or GPUs cannot reach each other",
@@ -93,7 +92,7 @@ ADVICE = {
     ),
     Reason.DEADLINE_EXCEEDED: Advice(
         "The build ran out of time",
-        "Raise the deadline in spec.run, then retry. Finished stages are not repeated.",
+        "Raise spec.run.deadlineSeconds, then retry. Finished stages are not repeated.",
     ),
     Reason.RETRIES_EXHAUSTED: Advice(
         "Every allowed attempt failed",

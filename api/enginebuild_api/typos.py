@@ -32,6 +32,8 @@ def hint_for(root: type[BaseModel], details: ErrorDetails) -> str:
         return did_you_mean(nearest(given, re.findall(r"'([^']*)'", details["ctx"]["expected"]), cutoff=0.6))
     if kind in ("string_type", "literal_error", "enum") and isinstance(given, int | float):
         return f"; YAML reads this value as {str(given).lower()}, so put it in quotes if it is text"
+    if kind == "string_pattern_mismatch" and str(details["loc"][-1]).lower().endswith("name"):
+        return "; a Kubernetes name has lower-case letters, digits, - and ." * ("A-Z" not in details["ctx"]["pattern"])
     if kind in ("int_type", "float_type", "bool_type") and isinstance(given, str):
         return f", not the text {given[:_LONGEST_NAME]!r}"
     return ""

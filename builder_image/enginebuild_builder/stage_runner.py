@@ -88,7 +88,9 @@ class StageRunner:
         with adapters_copied(self._job) if stage.name == "build" else nullcontext():
             status = self._launcher.run(stage, log, self._show)
         self.seconds[stage.name] = round(time.monotonic() - started, 2)
-        if failure := self._folder.first_failure(stage.name):
+        failure = self._folder.first_failure(stage.name)
+        # A rank that lost a peer cannot know why. The log may.
+        if failure and (status == 0 or failure.reason is not Reason.COMMUNICATION_FAILED):
             raise StageError(failure)
         if status != 0:
             shown_as = f"{self._job.request.run_path}/{log.name}"

@@ -21,6 +21,11 @@ _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(?P<oct
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 _RESOLVED_TAGS = [f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")]
 _SPACE = re.compile(r"\s*")
+_HINTS = {
+    "\t": "Indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "Replace the no-break space here with a plain one",
+    "```": "Remove the Markdown fence",
+}
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
@@ -46,8 +51,9 @@ def parse_documents(text: str) -> list[Any]:
 
 
 def _hint(text: str, mark: Any) -> str:
-    line = "".join(text.split("\n")[mark.line : mark.line + 1]) if mark else ""
-    return ". Indent with spaces, not tabs" if "\t" in line[: mark.column + 1] else ""
+    """For what pasting from a web page or a chat leaves in a file, unseen."""
+    lines = text.split("\n")[max(mark.line - 1, 0) : mark.line + 1] if mark else []
+    return next((f". {hint}" for sign, hint in _HINTS.items() if any(sign in line for line in lines)), "")
 
 
 def _json_values(text: str) -> Iterator[Any]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from hack.cluster.shell import CommandError
+from hack.cluster.shell import ClusterError
 from tests.support.cluster import message, ready
 
 pytestmark = pytest.mark.cluster
@@ -49,7 +49,7 @@ def test_a_rank_killed_for_memory_names_the_limit_to_raise(builds, new_model):
     builds.apply("starved", new_model(), parallelism={"tensor": 2}, gpu={"perNode": 1}, validation={}, run=run)
     worker = builds.until_reason("starved", "Validating")["status"]["attempts"][-1]["runId"] + "-worker-0"
     # The worker may be gone before the command has ended.
-    with suppress(CommandError):
+    with suppress(ClusterError):
         builds.kubectl("exec", worker, "--", "python3", "-c", SQUEEZE)
 
     build = builds.finished("starved")

@@ -328,7 +328,7 @@ FAMILIES = (
     Family(
         Reason.COMMUNICATION_FAILED,
         Phrases("peer access is not supported | cudaerrorpeeraccessunsupported"),
-        remedy="Use GPUs that have peer access to each other, or set NCCL_P2P_DISABLE=1 in the pods.",
+        remedy="Use GPUs that have peer access to each other, or set NCCL_P2P_DISABLE=1 in spec.run.env.",
         retryable=False,
     ),
     Family(
