@@ -99,7 +99,8 @@ def _flatten(node: Schema, definitions: Schema) -> Schema:
 def _int_or_string(options: list[Schema]) -> Schema:
     if {option.get("type") for option in options} != {"integer", "string"}:
         raise TypeError(f"a CRD cannot express the union {options}")
-    return {"x-kubernetes-int-or-string": True}
+    pattern = {key: value for option in options for key, value in option.items() if key == "pattern"}
+    return {"x-kubernetes-int-or-string": True} | pattern
 
 
 def _respell(node: Schema) -> None:

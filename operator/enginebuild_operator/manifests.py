@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from enginebuild_api.request import BuildRequest
-from enginebuild_api.resource import API_VERSION, KIND, EngineBuild, Metadata
+from enginebuild_api.resource import API_VERSION, KIND, EngineBuild
 from enginebuild_api.results import MemoryEstimate
 from enginebuild_api.status import Attempt
 from enginebuild_operator import naming
@@ -32,8 +32,8 @@ def prepare_job(build: EngineBuild, attempt: Attempt, settings: Settings) -> Man
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": _metadata(build.metadata, attempt, PREPARE),
-        "spec": {"backoffLimit": 0, "template": _template(build.metadata, attempt, PREPARE, pod)},
+        "metadata": _metadata(build, attempt, PREPARE),
+        "spec": {"backoffLimit": 0, "template": _template(build, attempt, PREPARE, pod)},
     }
 
 
@@ -52,9 +52,7 @@ def mpi_job(
         role.capitalize(): {
             "replicas": count,
             "restartPolicy": "Never",
-            "template": _template(
-                build.metadata, attempt, role, with_memory_request(pod(request, image, settings), estimates)
-            ),
+            "template": _template(build, attempt, role, with_memory_request(pod(request, image, settings), estimates)),
         }
         for role, count, pod in ((LAUNCHER, 1, launcher_pod), (WORKER, workers, worker_pod))
         if count
@@ -62,7 +60,7 @@ def mpi_job(
     return {
         "apiVersion": "kubeflow.org/v2beta1",
         "kind": "MPIJob",
-        "metadata": _metadata(build.metadata, attempt, LAUNCHER),
+        "metadata": _metadata(build, attempt, LAUNCHER),
         "spec": {
             "slotsPerWorker": request.spec.ranks_per_pod,
             # Also with no workers: mpi-operator hides the GPUs from a launcher that is not a worker.
@@ -80,11 +78,15 @@ def _planned_attempt(build: EngineBuild, settings: Settings) -> Attempt:
     return next_attempt(build, settings, datetime.fromtimestamp(0, UTC))
 
 
-def _metadata(owner: Metadata, attempt: Attempt, role: str) -> Manifest:
-    metadata: Manifest = {
-        "name": naming.job_name(attempt.run_id, role),
-        "labels": naming.labels(owner, attempt.number, role),
-    }
+def _marks(build: EngineBuild, attempt: Attempt, role: str) -> Manifest:
+    run = build.spec.run
+    labels = {"labels": run.labels | naming.labels(build.metadata, attempt.number, role)}
+    return labels | ({"annotations": run.annotations} if run.annotations else {})
+
+
+def _metadata(build: EngineBuild, attempt: Attempt, role: str) -> Manifest:
+    owner = build.metadata
+    metadata = {"name": naming.job_name(attempt.run_id, role)} | _marks(build, attempt, role)
     if owner.namespace:
         metadata["namespace"] = owner.namespace
     if owner.uid:
@@ -93,5 +95,5 @@ def _metadata(owner: Metadata, attempt: Attempt, role: str) -> Manifest:
     return metadata
 
 
-def _template(owner: Metadata, attempt: Attempt, role: str, pod: Manifest) -> Manifest:
-    return {"metadata": {"labels": naming.labels(owner, attempt.number, role)}, "spec": pod}
+def _template(build: EngineBuild, attempt: Attempt, role: str, pod: Manifest) -> Manifest:
+    return {"metadata": _marks(build, attempt, role), "spec": pod}

@@ -14,6 +14,8 @@ from enginebuild_api.request import (
     hub_token_env,
 )
 from enginebuild_api.results import MemoryEstimate
+from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.spec.run import Resources
 from enginebuild_operator.naming import CONTAINER
 from enginebuild_operator.settings import Settings
 
@@ -28,7 +30,10 @@ _CA_MOUNT = "/var/run/enginebuild/ca"
 def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
     pod = _pod(request, image, settings)
     container = pod["containers"][0]
-    container.update(command=list(PREPARE_COMMAND), resources=settings.builder.resources.prepare)
+    run = request.spec.run
+    resources = _resources(settings.builder.resources.prepare, run.prepare_resources)
+    container.update(command=list(PREPARE_COMMAND), resources=resources)
+    pod |= _given(serviceAccountName=run.service_account_name)
     variables = {
         REQUEST_ENV: request.as_env_value(),
         "HF_ENDPOINT": settings.hugging_face.endpoint,
@@ -84,21 +89,52 @@ def _rank_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest
     container["volumeMounts"].append(
         {"name": "workspace", "mountPath": sources, "subPath": SOURCES_FOLDER, "readOnly": True}
     )
+    run, affinity = spec.run, spec.run.affinity and spec.run.affinity.dump()
+    pod |= _given(
+        nodeSelector=node_selector(spec, settings), affinity=affinity, runtimeClassName=run.runtime_class_name
+    )
+    shared_memory = next(volume for volume in pod["volumes"] if volume["name"] == "shm")
+    shared_memory["emptyDir"] |= _given(sizeLimit=run.shared_memory)
+    # The kubelet would expand $(NAME).
+    container["env"] += [{"name": variable.name, "value": variable.value.replace("$", "$$")} for variable in run.env]
     if not spec.gpus:
-        container["resources"] = settings.builder.resources.cpu
+        container["resources"] = _resources(settings.builder.resources.cpu, run.resources)
         # NVIDIA's images set this to "all", which would hand a pod the GPUs that it did not request.
         container["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
         return pod
     profile = settings.gpu.profile(spec.gpu.product or "")
-    resources = settings.builder.resources.gpu
+    resources = _resources(settings.builder.resources.gpu, run.resources)
     container["resources"] = {
         part: resources.get(part, {}) | {profile.resource_name: str(spec.ranks_per_pod)}
         for part in ("requests", "limits")
     }
-    by_label = {"nvidia.com/gpu.product": spec.gpu.product} if spec.gpu.product else {}
-    pod["nodeSelector"] = by_label if profile.node_selector is None else profile.node_selector
-    pod["tolerations"] = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}, *profile.tolerations]
+    gpu_taint = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+    pod["tolerations"] = [gpu_taint, *profile.tolerations, *pod.get("tolerations", [])]
     return pod
+
+
+def node_selector(spec: EngineBuildSpec, settings: Settings) -> dict[str, str]:
+    """Of the MPIJob's pods. The GPU's labels win, because the artifact's key names that GPU."""
+    if not (spec.gpus and spec.gpu.product):
+        return spec.run.node_selector
+    profiled = settings.gpu.profile(spec.gpu.product).node_selector
+    return spec.run.node_selector | ({"nvidia.com/gpu.product": spec.gpu.product} if profiled is None else profiled)
+
+
+def _resources(defaults: Manifest, chosen: Resources | None) -> Manifest:
+    """A default request could exceed a chosen limit, so a resource takes both from one side."""
+    if not chosen:
+        return defaults
+    named = chosen.requests | chosen.limits
+
+    def unnamed(part: str) -> Manifest:
+        return {name: amount for name, amount in defaults.get(part, {}).items() if name not in named}
+
+    return _given(requests=unnamed("requests") | chosen.requests, limits=unnamed("limits") | chosen.limits)
+
+
+def _given(**fields: Any) -> Manifest:
+    return {name: value for name, value in fields.items() if value}
 
 
 def _pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
@@ -131,6 +167,8 @@ def _pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
         "containers": [container],
         "volumes": [],
     }
+    run = request.spec.run
+    pod |= _given(tolerations=[item.dump() for item in run.tolerations], priorityClassName=run.priority_class_name)
     workspace = request.spec.workspace.claim_name
     _mount(pod, "workspace", request.workspace, writable=True, persistentVolumeClaim={"claimName": workspace})
     _mount(pod, "tmp", "/tmp", writable=True, emptyDir={})

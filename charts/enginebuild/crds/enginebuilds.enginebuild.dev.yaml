@@ -1240,6 +1240,180 @@ spec:
                     minimum: 1
                     type: integer
                     description: How long pods may take to start. Unset, it is the chart's default.
+                  deadlineSeconds:
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                    description: How long the build may take over all its retries, without time in a queue or a back-off.
+                      Unset, it is the chart's default.
+                  silenceTimeoutSeconds:
+                    maximum: 31622400
+                    minimum: 1
+                    type: integer
+                    description: How long a running stage may log nothing. Unset, it is the chart's default.
+                  maxRetries:
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                    description: Retries after failures of the build's own that may pass on another try. Unset, it is the
+                      chart's default.
+                  maxInterruptions:
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                    description: Retries after an eviction, a preemption, a lost node or a deleted pod or job. Unset, it is
+                      the chart's default.
+                  ttlSecondsAfterFinished:
+                    maximum: 31622400
+                    minimum: -1
+                    type: integer
+                    description: How long finished jobs and pods are kept. -1 keeps them. Unset, it is the chart's default.
+                  queueName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The Kueue LocalQueue that admits the MPIJob. Unset, it is the chart's default, if any.
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE])?$
+                        description: What a pod reserves.
+                        maxProperties: 16
+                        type: object
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE])?$
+                        description: The most that it may use.
+                        maxProperties: 16
+                        type: object
+                    type: object
+                    description: For each MPIJob pod, extra resources such as RDMA included. A resource that is named here
+                      replaces the chart's request and limit for it. The operator adds the GPUs.
+                  prepareResources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE])?$
+                        description: What a pod reserves.
+                        maxProperties: 16
+                        type: object
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE])?$
+                        description: The most that it may use.
+                        maxProperties: 16
+                        type: object
+                    type: object
+                    description: The same, for the prepare pod.
+                  sharedMemory:
+                    description: The size of /dev/shm in MPIJob pods. Unset, only the pod's memory limit bounds it.
+                    x-kubernetes-int-or-string: true
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE])?$
+                  env:
+                    description: Variables of the MPIJob's pods and ranks, as far as the chart's policy allows them.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                        value:
+                          default: ''
+                          description: Its value, taken literally.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that the MPIJob's nodes need beside the GPU's.
+                    maxProperties: 32
+                    type: object
+                  affinity:
+                    properties:
+                      nodeAffinity:
+                        type: object
+                        description: As in a pod.
+                        x-kubernetes-preserve-unknown-fields: true
+                      podAffinity:
+                        type: object
+                        description: As in a pod.
+                        x-kubernetes-preserve-unknown-fields: true
+                      podAntiAffinity:
+                        type: object
+                        description: As in a pod.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    description: The affinity of the MPIJob's pods.
+                  runtimeClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The RuntimeClass of the MPIJob's pods.
+                  tolerations:
+                    description: For every pod.
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          type: string
+                          description: The taint's key. Unset, every taint.
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                          description: Unset, it is Equal.
+                        value:
+                          maxLength: 63
+                          type: string
+                          description: The taint's value.
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: Unset, all.
+                        tolerationSeconds:
+                          type: integer
+                          description: How long a pod stays after a NoExecute taint.
+                      type: object
+                    maxItems: 32
+                    type: array
+                  priorityClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The PriorityClass of every pod.
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: For every job and pod.
+                    maxProperties: 32
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: For every job and pod.
+                    maxProperties: 32
+                    type: object
+                  serviceAccountName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The ServiceAccount of the pods that hold credentials, for workload identity. The chart's
+                      policy must allow it. MPIJob pods never get it.
                 type: object
                 description: How the pods run.
               suspend:
