@@ -101,7 +101,8 @@ FAMILIES = (
             """outofmemory | cuda*out of memory | cuda_error_out_of_memory | cudaerrormemoryallocation
             _status_alloc_failed | bytes of scratch space, but only | failed to cuda calloc | cudamalloc failed
             requested amount of*memory*could not be allocated | not enough gpu memory | insufficient gpu memory
-            no available memory for the cache blocks | out of memory*gpu"""
+            no available memory for the cache blocks | out of memory*gpu | failed*no free blocks left
+            must be large enough to process at least 1 sequence"""
         ),
     ),
     Family(Reason.HOST_OUT_OF_MEMORY, Phrases("memoryerror")),
@@ -135,7 +136,8 @@ FAMILIES = (
             """not compatible with this version of tensorrt | version tag does not match | key '*' not found
             serialization assertion*version*failed | different tensorrt-llm version | expecting library version
             platform specific tag mismatch | plugin*not found, are the plugin name, version
-            cannot find plugin*version | getplugincreator could not find plugin | cannot deserialize plugin"""
+            cannot find plugin*version | getplugincreator could not find plugin | cannot deserialize plugin
+            incompatible serialization version"""
         ),
     ),
     Family(
@@ -172,7 +174,7 @@ FAMILIES = (
         Phrases(
             """engine world size*!= | mpi size*!= | failed: mpisize == | world size*does not match
             failed*worldsize == | world size*must be equal | world_size*mismatch | not enough slots available
-            communicator size*must match | number of*ranks*does not match"""
+            communicator size*must match | number of*ranks*does not match | failed*worldsize is expected to be"""
         ),
     ),
     Family(
@@ -187,7 +189,7 @@ FAMILIES = (
     ),
     Family(
         Reason.LIMIT_EXCEEDED,
-        Phrases("tensor volume exceeds | exceeds*maximum*tensor volume | volume*exceeds*2147483647 | exceeds (2^31)"),
+        Phrases("tensor volume exceeds | exceeds*maximum*tensor volume | volume*exceeds*2147483647 | exceeds*2^31"),
         remedy="Lower spec.limits.maxNumTokens or maxBatchSize: a tensor may hold at most 2^31 - 1 elements.",
     ),
     Family(
@@ -197,7 +199,8 @@ FAMILIES = (
             tokens*exceeds max | tokens*exceeds the | batch size*exceeds | beam width*exceeds
             should not exceed max_ | not satisfy any optimization profile | engine supports [min, opt, max]
             failed*beamwidth <= | beam width*is larger than | failed*batchsize <= | failed*<= maxsequencelength
-            failed*<= maxinputlen | failed*<= mmax | is longer than the maximum model length"""
+            failed*<= maxinputlen | failed*<= mmax | is longer than the maximum model length
+            failed*is larger than max | failed*is greater than max"""
         ),
     ),
     Family(

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from enginebuild_api.results import ValidationDetails, ValidationResult
 from enginebuild_cli.display import size_text
-from enginebuild_cli.page.html import badge, bar, document, facts, section, table, tag
+from enginebuild_cli.page.html import Content, badge, bar, document, facts, section, table, tag
 from enginebuild_cli.page.subject import Subject
 
 _GOOD = {"Passed": True, "Failed": False}
@@ -61,7 +61,8 @@ def failure(subject: Subject) -> Element | None:
 
 
 def timeline(subject: Subject) -> Element:
-    times, rows, start = subject.metrics.stage_seconds, [], 0.0
+    times, start = subject.metrics.stage_seconds, 0.0
+    rows: list[list[Content]] = []
     total = sum(times.values()) or 1
     for stage, seconds in times.items():
         failed = subject.failure is not None and subject.failure.stage == stage
@@ -75,7 +76,7 @@ def timeline(subject: Subject) -> Element:
 
 
 def checks(validation: ValidationResult | None) -> Element:
-    rows = [
+    rows: list[list[Content]] = [
         [
             check.name,
             badge(check.result, _GOOD.get(check.result)),
@@ -92,7 +93,7 @@ def checks(validation: ValidationResult | None) -> Element:
 
 def layer_errors(details: ValidationDetails) -> Element:
     worst = max((layer.error or 0 for layer in details.layers), default=0) or 1
-    rows = [
+    rows: list[list[Content]] = [
         [
             str(layer.layer),
             "not finite" if layer.error is None else _figure(layer.error),
@@ -143,7 +144,7 @@ def provenance(subject: Subject) -> Element:
             "Tools": _listed(dict(manifest.tools)),
             "Artifact digest": manifest.digest,
         }
-    files = [
+    files: list[list[Content]] = [
         [file.path, size_text(file.size), tag("code", file.sha256)] for file in (manifest.files if manifest else ())
     ]
     settings = tag("pre", json.dumps(subject.settings, indent=2, ensure_ascii=False))

@@ -59,7 +59,7 @@ def _of_attempt(folder: Path) -> Subject:
     manifest, settings = None, {}
     # The folder may have been copied out of its workspace, and a refused build has no job.
     with suppress(OSError, NoManifestError):
-        manifest = report.artifact and read_manifest(folder.resolve().parent.parent / report.artifact.path)
+        manifest = read_manifest(folder.resolve().parent.parent / report.artifact.path) if report.artifact else None
     with suppress(OSError, ValidationError):
         job = Job.model_validate_json((folder / JOB_NAME).read_bytes())
         settings = job.spec.model_dump(mode="json", exclude_defaults=True, exclude={"run"})
