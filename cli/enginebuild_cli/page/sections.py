@@ -88,10 +88,12 @@ def checks(validation: ValidationResult | None) -> Element:
     ]
     runtime = tag("p", _RUNTIMES[validation.runtime], css="quiet") if validation and validation.runtime else None
     headings = ["Check", "Result", "Value", "Threshold", "Seen"]
-    return section("Checks", runtime, table(headings, rows), empty="No check ran.")
+    return section("Checks", runtime, table(headings, rows, "checks"), empty="No check ran.")
 
 
 def layer_errors(details: ValidationDetails) -> Element:
+    if details.layers and all(layer.error == 0 for layer in details.layers):
+        return section("Error per layer", tag("p", "In every layer, the stored weights equal the source's."))
     worst = max((layer.error or 0 for layer in details.layers), default=0) or 1
     rows: list[list[Content]] = [
         [
