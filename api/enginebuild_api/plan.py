@@ -21,7 +21,7 @@ class Stage(Record):
 def plan_stages(job: Job) -> list[Stage]:
     stages = []
     if not job.validate_only:
-        stages.append(_own_stage("convert", _converter(job), job, writes=job.checkpoint_dir))
+        stages.append(_own_stage("convert", converter_module(job), job, writes=job.checkpoint_dir))
         if job.spec.output is Output.TENSORRT_ENGINE:
             argv = trtllm_build_argv(job)
             stages.append(Stage(name="build", ranks=job.spec.ranks, argv=argv, writes=job.artifact_dir, reports=False))
@@ -32,7 +32,7 @@ def plan_stages(job: Job) -> list[Stage]:
     return stages
 
 
-def _converter(job: Job) -> str:
+def converter_module(job: Job) -> str:
     """The module of enginebuild_builder.stages that converts this model."""
     if job.spec.diffusion:
         return "convert_dit"

@@ -109,7 +109,8 @@ def _read(job: Job) -> dict[str, Any]:
         config = json.loads(Path(job.artifact_dir, "config.json").read_bytes())
         build, model = config["build_config"], config["pretrained_config"]
         from_model = {name: model[name] for name in ("dtype", "logits_dtype")} | model["mapping"]
-        return {**build, **build["plugin_config"], **build["lora_config"], **from_model}
+        cache = {"kv_cache_type": str(build["kv_cache_type"]).lower()}
+        return {**build, **build["plugin_config"], **build["lora_config"], **from_model, **cache}
     except (ValueError, KeyError, TypeError) as error:
         message = f"The config.json that trtllm-build wrote is not that of TensorRT-LLM 1.2.1: {error!r}."
         raise BuildError(Reason.VERSION_MISMATCH, message) from None

@@ -19,7 +19,7 @@ from enginebuild_builder.files import write_atomically
 from enginebuild_builder.inputs import open_inputs
 from enginebuild_builder.inputs.base import Input
 from enginebuild_builder.progress import Show
-from enginebuild_builder.requirements import resolve_image
+from enginebuild_builder.requirements import require_converter, resolve_image
 from enginebuild_builder.run_folder import RunFolder
 from enginebuild_builder.sources import Sources
 from enginebuild_builder.space import require_space
@@ -80,6 +80,7 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     described = {field: each.describe() for field, each in inputs.items()}
     revision = sources.opened[MODEL].revision if MODEL in sources.opened else None
     job = resolve_job(request, facts, found.replace(revision=revision), described | rows)
+    require_converter(job)
     return job.replace(warnings=[*warnings, *data_warnings]), list(inputs.values())
 
 

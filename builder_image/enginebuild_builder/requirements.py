@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from enginebuild_api.job import Job
+from enginebuild_api.plan import converter_module
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.library import check_engine_release, release_of
 from enginebuild_api.reasons import BuildError, Reason
@@ -82,4 +84,18 @@ def require_library(spec: EngineBuildSpec, expected: str | None = None) -> None:
             Reason.VERSION_MISMATCH,
             f"spec.run.tensorrtLlmVersion: the image was taken to hold TensorRT-LLM {expected}, and holds {version}. "
             "Correct that field, or the image's TRT_LLM_VERSION.",
+        )
+
+
+def require_converter(job: Job) -> None:
+    """A checkpoint needs the library too, where only its classes read the architecture."""
+    spec, version = job.spec, job.resolved.tensorrt_llm_version
+    if spec.output is not Output.TENSORRT_CHECKPOINT or converter_module(job) != "convert_with_library":
+        return
+    if not (version and release_of(version) < (1, 3) and spec.gpus):
+        raise BuildError(
+            Reason.VERSION_MISMATCH if spec.gpus else Reason.INVALID_SPEC,
+            f"spec.model: only TensorRT-LLM converts {job.shape.architecture}, and it loads only beside a GPU. Set "
+            "spec.gpu.product and use an image made from 1.2.1 (by digest, with spec.run.tensorrtLlmVersion), or set "
+            "spec.output to PyTorchCheckpoint.",
         )

@@ -15,7 +15,10 @@ from enginebuild_builder.convert.config import checkpoint_config
 from enginebuild_builder.engine import finish_engine
 from enginebuild_builder.engine_config import engine_limits
 from enginebuild_builder.gpus import require_gpus
+from enginebuild_builder.local import local_request
+from enginebuild_builder.prepare import prepare
 from enginebuild_builder.requirements import require_library, resolve_image
+from enginebuild_builder.validate.library_config import library_config_problems
 from tests.stand_in import FOLDER, GPU_PRODUCT
 from tests.support.adapters import lora_spec, write_adapter
 from tests.support.cli import artifact_folder, ready, run_build
@@ -247,3 +250,23 @@ def test_experts_are_split_as_asked(tmp_path, architecture):
     assert (config["moe"], config["hidden_act"]) == ({"num_experts": 4, "top_k": 2}, "swiglu")
     assert config.get("residual_mlp", False) == (architecture == "ArcticForCausalLM")
     assert not list(tmp_path.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize(("gpu", "reason"), [({}, "InvalidSpec"), ({"product": GPU_PRODUCT}, "VersionMismatch")])
+def test_a_checkpoint_that_only_the_library_converts_ends_in_prepare_without_it(tmp_path, gpu, reason):
+    spec = request_of(
+        model=granite(tmp_path / "model"), output="TensorRTCheckpoint", gpu=gpu, validation={"skip": True}
+    )
+    report, job = prepare(local_request(spec.spec, tmp_path / "workspace", {"models": tmp_path}), lambda _: None)
+    assert (job, report.failure.reason) == (None, reason)
+    assert "only TensorRT-LLM converts GraniteForCausalLM" in report.failure.message
+
+
+def test_a_library_config_is_held_only_to_the_keys_that_all_classes_share(tmp_path):
+    gpt2 = {"architectures": ["GPT2LMHeadModel"], "n_layer": 2, "n_embd": 128, "n_head": 4, "vocab_size": 320}
+    job = job_of({}, gpt2).replace(artifact_dir=str(tmp_path))
+    config = {"architecture": "GPTForCausalLM", "position_embedding_type": "learned_absolute", "dtype": "float16"}
+    config |= {"hidden_size": 128, "num_attention_heads": 4, "intermediate_size": None, "mapping": {"world_size": 1}}
+    for layers, problems in ((2, []), (3, ["num_hidden_layers is 3, not 2"])):
+        (tmp_path / "config.json").write_text(json.dumps({"pretrained_config": config | {"num_hidden_layers": layers}}))
+        assert library_config_problems(job, ranks=1) == problems

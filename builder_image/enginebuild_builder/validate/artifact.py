@@ -23,6 +23,7 @@ from enginebuild_builder.runtime.tensorrt_llm_runner import TensorRTLLMRunner
 from enginebuild_builder.validate import hf_config
 from enginebuild_builder.validate.config import arithmetic_problems, quantization_problems, structure_problems
 from enginebuild_builder.validate.details import layer_errors
+from enginebuild_builder.validate.library_config import library_config_problems
 from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, llama_feeds
 from enginebuild_builder.validate.scales import judge_scales, read_scales
 from enginebuild_builder.validate.verdicts import CONFIG, FILES, SCALES, WEIGHTS, not_run, without_problems
@@ -76,7 +77,10 @@ class Inspection:
             if not ((engine := self._folder / f"rank{rank}.engine").is_file() and engine.stat().st_size):
                 raise ArtifactError(f"{engine.name} is missing")
 
-        self._rank_config("pretrained_config")
+        if job.shape.family:
+            self._rank_config("pretrained_config")
+        else:
+            self._step(CONFIG, lambda problems: problems.extend(library_config_problems(job, self._world.size)))
         self._step(FILES, find_file)
         self._compare_engines_checkpoint()
         return partial(TensorRTLLMRunner, job, rank)
