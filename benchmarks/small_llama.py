@@ -10,7 +10,9 @@ import transformers
 from enginebuild_builder.data.default_text import default_rows
 from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
 
-_VOCABULARY, _ROWS, _TOKENS = 320, 32, 512
+_VOCABULARY = 320
+# Rows and tokens of a step. On CPU, training only shows that the benchmark works.
+_BATCHES = {"cuda": (32, 512), "cpu": (1, 16)}
 
 
 def train(folder: Path, steps: int, device: str) -> None:
@@ -25,8 +27,9 @@ def train(folder: Path, steps: int, device: str) -> None:
     config = transformers.LlamaConfig(num_hidden_layers=4, vocab_size=_VOCABULARY, **sizes, **ends)
     model = transformers.LlamaForCausalLM(config).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0.1)
+    rows, tokens = _BATCHES[device]
     for _ in range(steps):
-        batch = text[torch.randint(len(text) - _TOKENS, (_ROWS, 1)) + torch.arange(_TOKENS)]
+        batch = text[torch.randint(len(text) - tokens, (rows, 1)) + torch.arange(tokens)]
         with torch.autocast(device, torch.bfloat16):
             loss = model(batch, labels=batch).loss
         loss.backward()
