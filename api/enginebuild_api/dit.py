@@ -1,4 +1,4 @@
-"""What follows from spec.diffusion: the model's shape, and the files that only a DiT's artifact has."""
+"""What follows from spec.diffusion: the model's shape, its memory, and the files that only a DiT's artifact has."""
 
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec.diffusion import Diffusion
@@ -7,6 +7,21 @@ ARCHITECTURE = "DiT"
 VAE_ONNX_NAME = "vae_decoder.onnx"
 VAE_PLAN_NAME = "vae_decoder.plan"
 SAMPLE_NAME = "sample.png"
+
+# Three of the decoder's largest tensors, which have 256 channels at the image's size.
+_VAE_VALUES_PER_PIXEL = 3 * 256
+
+
+def vae_bytes(model: Diffusion) -> int:
+    """What decoding one image in float32 takes, as the export and validation do. An estimate."""
+    return 4 * _VAE_VALUES_PER_PIXEL * model.image_size**2
+
+
+def working_bytes(model: Diffusion, batch: int, ranks: int) -> int:
+    """What running both plans at their largest batch takes on a GPU, beside the weights. An estimate."""
+    # Guidance doubles the batch, and unfused attention holds its float16 scores twice.
+    attention = 2 * batch * model.heads * model.patches**2 * 2 * 2 // ranks
+    return attention + model.vae_batch_size * vae_bytes(model) // 2
 
 
 def dit_shape(model: Diffusion) -> ModelShape:

@@ -2,6 +2,7 @@
 
 import math
 
+from enginebuild_api.dit import vae_bytes, working_bytes
 from enginebuild_api.gpus import GIB
 from enginebuild_api.parameters import count_parameters
 from enginebuild_api.quantized import INT4_FORMATS, group_size
@@ -43,13 +44,19 @@ def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
     request_cache = _request_cache_bytes(spec, shape) if engine else 0
     scratch = _scratch_bytes(spec, shape) if engine else 0
     gpu = max(weights + scratch + request_cache, calibration_bytes(spec, shape, on_gpu=True)) + _CUDA_CONTEXT
+    host = _host_bytes(spec, shape, weights)
+    if dit := spec.diffusion:
+        # Validation runs the whole source in float32.
+        source = 4 * weights * spec.parallelism.tensor // (1 if spec.quantization.enabled else _dtype_bytes(spec))
+        gpu += source + working_bytes(dit, spec.limits.max_batch_size, spec.parallelism.layout.world)
+        host += source + vae_bytes(dit)
     shared = spec.ranks_per_pod * (_MPI_SEGMENT + _NCCL_BUFFERS * (spec.gpus > 1))
     return MemoryEstimate(
         weights_bytes=weights,
         kv_cache_bytes=request_cache * spec.limits.max_batch_size if engine else None,
         scratch_bytes=scratch if engine else None,
         gpu_bytes=gpu if spec.gpus else None,
-        host_bytes=_host_bytes(spec, shape, weights) + shared,
+        host_bytes=host + shared,
         shared_memory_bytes=shared,
         disk_bytes=source_bytes(shape) * (spec.model.volume is None and not spec.weightless)
         + sum(written_bytes(spec, shape)),
