@@ -1589,7 +1589,7 @@ spec:
                       description: When it ended.
                     reason:
                       type: string
-                      description: 'How it ended: a reason of the Ready condition, or Superseded.'
+                      description: 'How it ended: a reason of the Ready condition, Superseded, or Interrupted.'
                     message:
                       type: string
                       description: How it ended, for people.
@@ -1634,6 +1634,9 @@ spec:
                         perNode:
                           type: integer
                           description: The most ranks in one pod.
+                        revision:
+                          type: string
+                          description: For a retry, the model's commit in the attempt before.
                       required:
                       - specKey
                       - workspaceClaim
@@ -1649,16 +1652,28 @@ spec:
                           description: Name of the Job or MPIJob.
                           type: string
                         state:
-                          description: The furthest that it was seen to get.
+                          description: 'The furthest that it was seen to get. Held: it waits for other builds, and does not
+                            exist yet.'
                           enum:
+                          - Held
                           - Requested
                           - Created
                           - Running
                           type: string
                         requestedAt:
-                          description: When the attempt reached this job.
+                          description: When the attempt reached this job, or the job left its queue.
                           format: date-time
                           type: string
+                        runningAt:
+                          format: date-time
+                          type: string
+                          description: When it was first seen running.
+                        queueName:
+                          type: string
+                          description: The Kueue LocalQueue that admits it.
+                        podsKey:
+                          type: string
+                          description: Hash of spec.run. An edit of it replaces pods that wait.
                       required:
                       - role
                       - name
@@ -1666,12 +1681,42 @@ spec:
                       - requestedAt
                       type: object
                       description: The job that it runs, or ended in.
+                    queuedAt:
+                      format: date-time
+                      type: string
+                      description: Since when it has been queued, while it is.
+                    queuedSeconds:
+                      type: integer
+                      description: Time that it spent in queues that it has left.
+                    gpuSeconds:
+                      type: integer
+                      description: 'Once ended: its GPUs, times the seconds that its MPIJob ran.'
+                    retryAt:
+                      format: date-time
+                      type: string
+                      description: When the next attempt follows by itself, if one does.
                   required:
                   - number
                   - runId
                   - startedAt
                   type: object
                 type: array
+              retries:
+                properties:
+                  failures:
+                    description: Retries after failures of the build's own.
+                    type: integer
+                  interruptions:
+                    description: Retries after evictions, preemptions, and lost nodes, pods or jobs.
+                    type: integer
+                  spentSeconds:
+                    description: What the earlier attempts used of spec.run.deadlineSeconds.
+                    type: integer
+                type: object
+                description: Automatic retries since the last edit or manual retry.
+              lastHandledRetry:
+                type: string
+                description: The last enginebuild.dev/retry annotation that was seen.
               progress:
                 properties:
                   stage:

@@ -11,3 +11,5 @@ spec:
   dtype: bfloat16
   # Its nine attention heads do not divide by two, so it is split by layers.
   parallelism: {pipeline: 2}
+  # Keeps the finished MPIJob, to look at.
+  run: {ttlSecondsAfterFinished: -1}

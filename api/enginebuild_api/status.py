@@ -29,13 +29,19 @@ class AttemptInputs(Record):
     gpu_product: str | None = Field(None, description="The GPU product or profile. Absent on CPU.")
     profiled_gpu: GpuModel | None = Field(None, description="What the chart's GPU profile says that GPU is.")
     per_node: int | None = Field(None, description="The most ranks in one pod.")
+    revision: str | None = Field(None, description="For a retry, the model's commit in the attempt before.")
 
 
 class AttemptJob(Record):
     role: str = Field(description="prepare for the prepare Job, launcher for the MPIJob.")
     name: str = Field(description="Name of the Job or MPIJob.")
-    state: Literal["Requested", "Created", "Running"] = Field(description="The furthest that it was seen to get.")
-    requested_at: datetime = Field(description="When the attempt reached this job.")
+    state: Literal["Held", "Requested", "Created", "Running"] = Field(
+        description="The furthest that it was seen to get. Held: it waits for other builds, and does not exist yet."
+    )
+    requested_at: datetime = Field(description="When the attempt reached this job, or the job left its queue.")
+    running_at: datetime | None = Field(None, description="When it was first seen running.")
+    queue_name: str | None = Field(None, description="The Kueue LocalQueue that admits it.")
+    pods_key: str | None = Field(None, description="Hash of spec.run. An edit of it replaces pods that wait.")
 
 
 class Attempt(Record):
@@ -43,11 +49,23 @@ class Attempt(Record):
     run_id: str = Field(description="Its logs and full report are under runs/RUNID in the workspace.")
     started_at: datetime = Field(description="When it began.")
     finished_at: datetime | None = Field(None, description="When it ended.")
-    reason: str | None = Field(None, description="How it ended: a reason of the Ready condition, or Superseded.")
+    reason: str | None = Field(
+        None, description="How it ended: a reason of the Ready condition, Superseded, or Interrupted."
+    )
     message: str | None = Field(None, description="How it ended, for people.")
     generation: int | None = Field(None, description="The last generation that it ran for.")
     inputs: AttemptInputs | None = Field(None, description="What the operator fixed when it began.")
     job: AttemptJob | None = Field(None, description="The job that it runs, or ended in.")
+    queued_at: datetime | None = Field(None, description="Since when it has been queued, while it is.")
+    queued_seconds: int | None = Field(None, description="Time that it spent in queues that it has left.")
+    gpu_seconds: int | None = Field(None, description="Once ended: its GPUs, times the seconds that its MPIJob ran.")
+    retry_at: datetime | None = Field(None, description="When the next attempt follows by itself, if one does.")
+
+
+class Retries(Record):
+    failures: int = Field(0, description="Retries after failures of the build's own.")
+    interruptions: int = Field(0, description="Retries after evictions, preemptions, and lost nodes, pods or jobs.")
+    spent_seconds: int = Field(0, description="What the earlier attempts used of spec.run.deadlineSeconds.")
 
 
 class EngineBuildStatus(Record):
@@ -59,6 +77,8 @@ class EngineBuildStatus(Record):
     observed_generation: int = Field(-1, description="The generation that the status describes.")
     resolved: Resolved | None = Field(None, description="The inputs of the latest attempt, frozen.")
     attempts: list[Attempt] = Field(default_factory=list, description="The latest attempts, oldest first.")
+    retries: Retries | None = Field(None, description="Automatic retries since the last edit or manual retry.")
+    last_handled_retry: str | None = Field(None, description="The last enginebuild.dev/retry annotation that was seen.")
     progress: Progress | None = Field(None, description="The running stage. For display only.")
     diagnosis: Diagnosis | None = Field(None, description="More about the failure of the latest attempt.")
     warnings: list[str] = Field(default_factory=list, description="What did not stop the build but deserves a look.")

@@ -1,6 +1,8 @@
 # No image is published. Build and push the three images, and name them here in full.
 operator:
   image: localhost/enginebuild-operator:0.1.0
+  # One holds the Lease and works. The others stand by.
+  replicas: 2
   # Secrets of the release's namespace, as [{name: ...}]. A build names its own in spec.run.imagePullSecrets.
   imagePullSecrets: []
   resources:
@@ -8,13 +10,27 @@ operator:
     limits: {memory: 1Gi}
   nodeSelector: {}
   tolerations: []
+  priorityClassName: ""
+
+# The namespaces to serve, each through a Role. Empty, it serves all of them through a ClusterRole.
+watchNamespaces: []
 
 builder:
   # Runs every prepare Job, and the MPIJob of a build without GPUs.
   cpuImage: localhost/enginebuild-builder-cpu:0.1.0
   gpuImage: localhost/enginebuild-builder-gpu:0.1.0
-  # How long a job's pods may take to start. The default of spec.run.startTimeoutSeconds.
+  # The defaults of the fields of spec.run with the same names.
   startTimeoutSeconds: 1800
+  deadlineSeconds: 86400
+  silenceTimeoutSeconds: 7200
+  maxRetries: 2
+  maxInterruptions: 20
+  ttlSecondsAfterFinished: 86400
+  queueName: ""
+  # The pause before the first retry. It doubles with each, up to five minutes.
+  retryBackoffSeconds: 10
+  # The most MPIJobs at a time, not counting those that Kueue admits. 0 is no limit.
+  maxConcurrentBuilds: 0
   # For each pod: the prepare pod, an MPIJob pod without GPUs, and one with them. The operator adds the GPUs,
   # and requests preflight's estimate of memory for an MPIJob pod that has no request or limit for it.
   resources:
@@ -58,6 +74,40 @@ extraCa:
   # A ConfigMap of this name in the build's namespace, with PEM certificates to trust beside the usual ones.
   configMapName: ""
   key: ca.crt
+
+# What an EngineBuild may ask for. Each list holds patterns with *, and one that starts with ! refuses.
+# The chart's own images, workspace and queue are always allowed.
+policy:
+  images: ["*"]
+  serviceAccounts: []
+  secrets: ["*"]
+  claims: ["*"]
+  env: [NCCL_*, UCX_*, FI_*, TLLM_LOG_LEVEL, OMP_NUM_THREADS, PYTORCH_*ALLOC_CONF, CUDA_LAUNCH_BLOCKING]
+  priorityClasses: ["*", "!system-*"]
+  runtimeClasses: ["*"]
+  # These four go by key or name.
+  tolerations: ["*"]
+  labels: ["*"]
+  annotations: ["*"]
+  resources: ["*"]
+  queues: ["*"]
+  # Whether spec.model.trustRemoteCode may be set.
+  remoteCode: true
+  # For one build. 0 is no limit.
+  maxGpus: 0
+
+# The ClusterRoles NAME-view and NAME-edit, and whether the built-in view, edit and admin roles include them.
+userRoles:
+  create: true
+  aggregate: true
+
+networkPolicy:
+  enabled: false
+  # Where builds run, beside watchNamespaces. Each must exist.
+  namespaces: []
+  # Peers that may scrape the operator, and that serve DNS to the ranks. Empty, any.
+  metricsFrom: []
+  dns: []
 
 # For the Prometheus Operator. auto: only if the cluster has the kind.
 serviceMonitor:

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from hack.cluster import images, process, tools
 from hack.cluster.cluster import Cluster, Json
-from hack.cluster.components import NODES, REGISTRY_DATA, SANDBOX_IMAGE, Component, all_components, kubeconfig
+from hack.cluster.components import NODES, REGISTRY_DATA, SANDBOX_IMAGE, Component, Node, all_components, kubeconfig
 from hack.cluster.init import LOGS, PIDS
 from hack.cluster.network import REGISTRY
 from hack.cluster.shell import HOME, STATE, ClusterError, run, say, wait_for
@@ -102,11 +102,14 @@ class LocalCluster(Cluster):
             if image.fingerprint() == fingerprint:
                 record.write_text(reference)
         # Pulled now, so that no build's start timeout pays for it.
-        inside = self._enter("--mount=/proc/{pid}/ns/mnt")
         for node in NODES:
-            ctr = ["ctr", f"--address={node.socket}", "--namespace=k8s.io"]
-            run(*inside, "env", f"PATH={tools.search_path()}", *ctr, "images", "pull", "--plain-http", reference)
+            self.ctr(node, "images", "pull", "--plain-http", reference)
         return reference
+
+    def ctr(self, node: Node, *args: str) -> str:
+        """Runs containerd's client on a node."""
+        client = ["ctr", f"--address={node.socket}", "--namespace=k8s.io"]
+        return run(*self._enter("--mount=/proc/{pid}/ns/mnt"), "env", f"PATH={tools.search_path()}", *client, *args)
 
     def claim(self, namespace: str, name: str) -> list[Json]:
         """The claim's files are in VOLUMES/NAMESPACE/NAME."""

@@ -1,11 +1,11 @@
 import argparse
 import asyncio
-import logging
 import os
 
 from prometheus_client import disable_created_metrics
 from pydantic import ValidationError
 
+from enginebuild_operator.logs import log_as_json
 from enginebuild_operator.settings import SETTINGS_ENV, Settings
 from enginebuild_operator.shell.service import serve
 
@@ -17,16 +17,21 @@ def main() -> None:
     )
     parser.add_argument("--host", help="address for /metrics, /healthz and /readyz (default: all)")
     parser.add_argument("--port", type=int, default=8080, help="their port (default: %(default)s)")
+    parser.add_argument(
+        "--lease",
+        default="default/enginebuild-operator",
+        metavar="NAMESPACE/NAME",
+        help="the Lease by which replicas choose a leader (default: %(default)s)",
+    )
     arguments = parser.parse_args()
     try:
         settings = Settings.model_validate_json(os.environ.get(SETTINGS_ENV, "{}"))
     except ValidationError as error:
         parser.error(f"{SETTINGS_ENV}: {error}")
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    # At INFO, kopf logs a line for every watch event.
-    logging.getLogger("kopf").setLevel(logging.WARNING)
+    log_as_json()
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    asyncio.run(serve(settings, arguments.host, arguments.port))
+    namespace, _, name = arguments.lease.partition("/")
+    asyncio.run(serve(settings, arguments.host, arguments.port, namespace, name))
 
 
 if __name__ == "__main__":

@@ -2,13 +2,24 @@
 
 from datetime import datetime
 
-from enginebuild_api.keys import spec_key
+from enginebuild_api.keys import key_of, spec_key
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.resource import EngineBuild
 from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.status import Attempt, AttemptInputs, AttemptJob
+from enginebuild_api.spec.run import Run
+from enginebuild_api.status import Attempt, AttemptInputs, AttemptJob, EngineBuildStatus
 from enginebuild_operator import naming
 from enginebuild_operator.settings import Settings
+
+# The fields of spec.run that only the operator's clock reads.
+_TIMING = {
+    "start_timeout_seconds",
+    "deadline_seconds",
+    "silence_timeout_seconds",
+    "max_retries",
+    "max_interruptions",
+    "ttl_seconds_after_finished",
+}
 
 
 def missing_default(spec: EngineBuildSpec, settings: Settings) -> str | None:
@@ -50,15 +61,28 @@ def next_attempt(build: EngineBuild, settings: Settings, now: datetime) -> Attem
         started_at=now,
         generation=build.metadata.generation,
         inputs=freeze_inputs(build.spec, settings),
-        job=requested_job(run_id, naming.PREPARE, now),
+        job=requested_job(run_id, naming.PREPARE, build.spec.run, now),
     )
 
 
-def requested_job(run_id: str, role: str, now: datetime) -> AttemptJob:
-    return AttemptJob(role=role, name=naming.job_name(run_id, role), state="Requested", requested_at=now)
+def inputs_for_retry(status: EngineBuildStatus) -> AttemptInputs | None:
+    """The last attempt's, with its commit, so that a branch that has moved meanwhile undoes no finished stage."""
+    inputs, revision = status.attempts[-1].inputs, status.resolved and status.resolved.revision
+    return inputs and inputs.replace(revision=revision or inputs.revision)
+
+
+def requested_job(run_id: str, role: str, run: Run, now: datetime) -> AttemptJob:
+    name = naming.job_name(run_id, role)
+    return AttemptJob(role=role, name=name, state="Requested", requested_at=now, pods_key=pods_key(run))
+
+
+def pods_key(run: Run) -> str:
+    return key_of(run.model_dump(mode="json", exclude_defaults=True, exclude=_TIMING))[:12]
 
 
 def effective_spec(spec: EngineBuildSpec, inputs: AttemptInputs) -> EngineBuildSpec:
+    if inputs.revision and (hub := spec.model.hugging_face):
+        spec = spec.replace(model=spec.model.replace(hugging_face=hub.replace(revision=inputs.revision)))
     return spec.replace(
         workspace=spec.workspace.replace(claim_name=inputs.workspace_claim),
         gpu=spec.gpu.replace(product=inputs.gpu_product, per_node=inputs.per_node),

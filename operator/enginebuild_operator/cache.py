@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from enginebuild_api.resource import KIND
+from enginebuild_api.resource import KIND, RETRY_ANNOTATION
+from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.children import Body, Child, read_child
 from enginebuild_operator.naming import UID_LABEL
 
@@ -31,8 +32,9 @@ class _Entry:
 
 
 class Cache:
-    def __init__(self, on_change: Callable[[str], None]) -> None:
+    def __init__(self, on_change: Callable[[str], None], ledger: Ledger | None = None) -> None:
         self._on_change = on_change
+        self.ledger = ledger or Ledger()
         self._families: dict[str, dict[str, _Entry]] = {}
 
     def build(self, key: str) -> StoredBuild | None:
@@ -42,8 +44,13 @@ class Cache:
     def builds(self) -> Iterator[StoredBuild]:
         return filter(None, map(self.build, self._families))
 
+    def all_keys(self) -> list[str]:
+        return list(self._families)
+
     def children(self, key: str) -> list[Child]:
-        return [entry.value for entry in self._families.get(key, {}).values() if isinstance(entry.value, Child)]
+        """Anyone can copy a label, so only those in the build's own namespace count."""
+        build, values = self.build(key), [entry.value for entry in self._families.get(key, {}).values()]
+        return [item for item in values if isinstance(item, Child) and (not build or item.namespace == build.namespace)]
 
     def put(self, kind: str, body: Body, *, notify: bool = True) -> None:
         key, metadata = key_of(kind, body), body["metadata"]
@@ -52,10 +59,19 @@ class Cache:
             return
         value = _store(body) if kind == KIND else read_child(kind, body)
         self._families.setdefault(key, {})[metadata["uid"]] = _Entry(kind, version, value)
+        if kind == KIND:
+            self.ledger.put(
+                key, None if "deletionTimestamp" in metadata else seat_of(metadata, body.get("status") or {})
+            )
         if notify and not (old and old.value == value):
             self._on_change(key)
 
+    def drop(self, kind: str, body: Body) -> None:
+        self.remove(key_of(kind, body), body["metadata"]["uid"])
+
     def remove(self, key: str, uid: str) -> None:
+        if uid == key:
+            self.ledger.put(key, None)
         family = self._families.get(key, {})
         if family.pop(uid, None):
             if not family:
@@ -78,10 +94,12 @@ def key_of(kind: str, body: Body) -> str:
 def _store(body: Body) -> StoredBuild:
     metadata, status = body["metadata"], body.get("status") or {}
     kept = ("name", "namespace", "uid", "generation", "resourceVersion", "deletionTimestamp")
-    document = {
+    document: dict[str, Any] = {
         "metadata": {field: metadata[field] for field in kept if field in metadata},
         "spec": body.get("spec"),
         "status": status,
     }
+    if RETRY_ANNOTATION in (annotations := metadata.get("annotations") or {}):
+        document["metadata"]["annotations"] = {RETRY_ANNOTATION: annotations[RETRY_ANNOTATION]}
     reason = next((item["reason"] for item in status.get("conditions") or [] if item["type"] == "Ready"), None)
     return StoredBuild(metadata["namespace"], metadata["name"], reason, json.dumps(document, separators=(",", ":")))

@@ -24,13 +24,13 @@ def events(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Event]:
     if new.warnings and not old.warnings:
         found += [Event("BuildWarning", warning, warning=True) for warning in new.warnings]
     if ready := _new_ready(old, new):
-        found.append(Event(ready.reason, ready.message, warning=ready.reason in FAILED))
+        found.append(Event(ready.reason, ready.message, warning=ready.reason in {*FAILED, Reason.RETRY_BACKOFF}))
     return found
 
 
 def endings(old: EngineBuildStatus, new: EngineBuildStatus) -> list[str]:
-    """The reason of each attempt that ended, and of a spec that was refused before an attempt could begin."""
-    reasons = [attempt.reason for attempt in _newly_ended(old, new) if attempt.reason]
+    """The reason of each attempt that no retry follows, and of a spec that was refused before one could begin."""
+    reasons = [attempt.reason for attempt in _newly_ended(old, new) if attempt.reason and not attempt.retry_at]
     ready = _new_ready(old, new)
     if ready and ready.reason == Reason.INVALID_SPEC and ready.reason not in reasons:
         reasons.append(ready.reason)

@@ -1,23 +1,24 @@
 """The little that reconcile needs to know about a Job, an MPIJob or a pod. Whole objects are never kept."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from enginebuild_api.results import Progress
+from enginebuild_operator.admission import Ledger
 from enginebuild_operator.naming import ATTEMPT_LABEL, CONTAINER, ROLE_LABEL
 
 Body = Mapping[str, Any]
 
 _ORDINARY_WAITS = (None, "ContainerCreating", "PodInitializing")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
-CANNOT_PULL = "cannot pull its image"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Child:
     name: str
+    namespace: str
     uid: str
     attempt: int
     role: str
@@ -31,6 +32,8 @@ class Job(Child):
     # Unseen: an MPIJob on which its controller has set no condition.
     state: Literal["Unseen", "Active", "Succeeded", "Failed"] = "Active"
     message: str = ""
+    # By a queue, which has not admitted it or has preempted it.
+    suspended: bool = False
 
     @property
     def finished(self) -> bool:
@@ -65,12 +68,30 @@ class Refusal:
 
 
 @dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What was looked up for a build that has yet to start. Whatever could not be is left out."""
+
+    missing_claims: frozenset[str] = frozenset()
+    access_modes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The GPU's node selector, if no node matches it.
+    unmatched_selector: str | None = None
+    # The latest Warning Event of the job or its pods.
+    warning: str | None = None
+    # What Kueue says of a suspended job.
+    queue_message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Observed:
     children: Sequence[Child] = ()
     # Whether the build and its children were just read from the API server, and not from the cache.
     fresh: bool = False
     refusal: Refusal | None = None
     progress: Progress | None = None
+    # When the main pod last logged. None if its log cannot be read.
+    last_output_at: datetime | None = None
+    surroundings: Surroundings = field(default_factory=Surroundings)
+    ledger: Ledger = field(default_factory=Ledger)
 
     @property
     def jobs(self) -> list[Job]:
@@ -90,6 +111,7 @@ def read_child(kind: str, body: Body) -> Child:
     attempt = metadata["labels"].get(ATTEMPT_LABEL, "")
     common = {
         "name": metadata["name"],
+        "namespace": metadata["namespace"],
         "uid": metadata["uid"],
         "attempt": int(attempt) if attempt.isdecimal() else 0,
         "role": metadata["labels"].get(ROLE_LABEL, ""),
@@ -97,7 +119,10 @@ def read_child(kind: str, body: Body) -> Child:
         "deleting": "deletionTimestamp" in metadata,
     }
     conditions = {condition["type"]: condition for condition in status.get("conditions") or []}
-    return _read_pod(common, status, conditions) if kind == "Pod" else _read_job(common, kind, conditions)
+    if kind == "Pod":
+        return _read_pod(common, status, conditions)
+    spec: Body = body.get("spec") or {}
+    return _read_job(common | {"suspended": bool(spec.get("runPolicy", spec).get("suspend"))}, kind, conditions)
 
 
 def _read_job(common: dict[str, Any], kind: str, conditions: Body) -> Job:
@@ -135,7 +160,7 @@ def _read_pod(common: dict[str, Any], status: Body, conditions: Body) -> Pod:
 
 def _obstacle(waiting: Body, conditions: Body) -> str | None:
     if waiting.get("reason") in _PULL_FAILURES:
-        return f"{CANNOT_PULL}: {_explain(waiting)}"
+        return f"cannot pull its image: {_explain(waiting)}"
     if waiting.get("reason") not in _ORDINARY_WAITS:
         return f"cannot start: {_explain(waiting)}"
     if conditions.get("PodScheduled", {}).get("status") == "False":

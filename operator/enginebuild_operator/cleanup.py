@@ -9,29 +9,34 @@ from enginebuild_operator.plan import NeedsFreshRead
 from enginebuild_operator.tracking import CONTROLLER_GRACE_SECONDS, main_pod, pods_of
 
 
-def jobs_to_delete(latest: Attempt, observed: Observed, now: datetime) -> tuple[tuple[Job, ...], float | None]:
+def jobs_to_delete(
+    latest: Attempt, observed: Observed, ttl: int, now: datetime
+) -> tuple[tuple[Job, ...], float | None]:
     """Also returns when to look again.
 
-    The latest attempt's jobs stay, for their logs, if they ended by themselves and hold nothing.
+    The latest attempt's jobs stay for `ttl` seconds, for their logs, if they ended by themselves and hold nothing.
     """
     jobs = [job for job in observed.jobs if not job.deleting]
     delete = [job for job in jobs if job.attempt < latest.number]
     if not latest.finished_at:
         return tuple(delete), None
-    grace_left = CONTROLLER_GRACE_SECONDS - (now - latest.finished_at).total_seconds()
-    look_again = None
+    age = (now - latest.finished_at).total_seconds()
+    if 0 <= ttl <= age:
+        return tuple(job for job in jobs if job.attempt <= latest.number), None
+    grace_left = CONTROLLER_GRACE_SECONDS - age
+    waits = [ttl - age] if jobs and ttl > 0 else []
     for job in (job for job in jobs if job.attempt == latest.number):
         if job.finished and not any(pod.active for pod in pods_of(observed, job.attempt, job.role)):
             continue
         if not _ended_by_itself(job, latest, observed):
             delete.append(job)
         elif grace_left > 0:
-            look_again = grace_left
+            waits.append(grace_left)
         elif observed.fresh:
             delete.append(job)
         else:
             raise NeedsFreshRead
-    return tuple(delete), look_again
+    return tuple(delete), min(waits, default=None)
 
 
 def _ended_by_itself(job: Job, attempt: Attempt, observed: Observed) -> bool:

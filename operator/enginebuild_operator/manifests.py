@@ -57,10 +57,15 @@ def mpi_job(
         for role, count, pod in ((LAUNCHER, 1, launcher_pod), (WORKER, workers, worker_pod))
         if count
     }
+    metadata, queued = _metadata(build, attempt, LAUNCHER), {}
+    if queue := settings.builder.for_run(build.spec.run).queue_name:
+        metadata["labels"][naming.QUEUE_LABEL] = queue
+        # Kueue's webhook would set this too. Without Kueue, the job must not start as though it were admitted.
+        queued = {"suspend": True}
     return {
         "apiVersion": "kubeflow.org/v2beta1",
         "kind": "MPIJob",
-        "metadata": _metadata(build, attempt, LAUNCHER),
+        "metadata": metadata,
         "spec": {
             "slotsPerWorker": request.spec.ranks_per_pod,
             # Also with no workers: mpi-operator hides the GPUs from a launcher that is not a worker.
@@ -68,7 +73,7 @@ def mpi_job(
             "launcherCreationPolicy": "WaitForWorkersReady",
             "sshAuthMountPath": "/home/enginebuild/.ssh",
             # The default policy leaves the workers running, with their GPUs.
-            "runPolicy": {"cleanPodPolicy": "Running", "backoffLimit": 0},
+            "runPolicy": {"cleanPodPolicy": "Running", "backoffLimit": 0, **queued},
             "mpiReplicaSpecs": replicas,
         },
     }

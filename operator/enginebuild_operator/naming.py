@@ -7,6 +7,7 @@ BUILD_LABEL = f"{GROUP}/build"
 UID_LABEL = f"{GROUP}/build-uid"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
 ROLE_LABEL = f"{GROUP}/role"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 PREPARE, LAUNCHER, WORKER = "prepare", "launcher", "worker"
 CONTAINER = "builder"

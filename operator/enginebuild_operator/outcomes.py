@@ -15,6 +15,8 @@ from enginebuild_operator.naming import PREPARE
 # A pod that is killed, or loses a peer, can only report one of these. What Kubernetes saw then says more.
 _SYMPTOMS = (Reason.BUILD_FAILED, Reason.COMMUNICATION_FAILED)
 _LOG_TAIL = 600
+# How sshd exits on SIGTERM or SIGKILL, as when its node restarts.
+_STOPPED = (0, 137, 143)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,8 @@ class Ending:
     report: Report | None = None
     # The operator's own finding, for a pod that left no report.
     failure: Failure | None = None
+    # Whether the cluster caused it, and not the build.
+    interrupted: bool = False
 
     def diagnosis(self) -> Diagnosis | None:
         if self.reason not in FAILED:
@@ -60,9 +64,13 @@ def ended_without_pod(job: Job) -> Ending:
 
 def interrupted(what: str) -> Ending:
     """An ending that is not the build's own fault."""
-    message = f"{what.rstrip('.')}. Edit the spec, or suspend and resume it, to try again."
-    failure = Failure(reason=Reason.BUILD_FAILED, message=message, retryable=True, remedy="Run `enginebuild retry`.")
-    return Ending(failure.reason, message, failure=failure)
+    return Ending(Reason.BUILD_FAILED, f"{what.rstrip('.')}.", interrupted=True)
+
+
+def _is_dns_race(failure: Failure) -> bool:
+    """The peers were not there yet: no rank of the build had run."""
+    unresolved = "resolve hostname" in (failure.evidence or "")
+    return failure.reason is Reason.COMMUNICATION_FAILED and (failure.stage == "start" or unresolved)
 
 
 def _reported(pod: Pod, run_id: str) -> Prepared | Ending:
@@ -74,7 +82,12 @@ def _reported(pod: Pod, run_id: str) -> Prepared | Ending:
     reason, message = report.verdict()
     if report.failure:
         # Only a validated artifact means success, whatever reason a failure claims.
-        return Ending(reason if reason in FAILED else Reason.BUILD_FAILED, message, report)
+        return Ending(
+            reason if reason in FAILED else Reason.BUILD_FAILED,
+            message,
+            report,
+            interrupted=_is_dns_race(report.failure),
+        )
     if pod.exit_code != 0:
         return Ending(Reason.BUILD_FAILED, f"Pod {pod.name} reported {report.outcome} but exited with {pod.exit_code}.")
     return Ending(reason, message, report)
@@ -117,9 +130,12 @@ def _worker_exit(workers: list[Pod]) -> Ending | None:
     """mpi-operator sets no condition for this: the MPIJob would wait for ever."""
     for pod in workers:
         if pod.state == "Ended":
-            return Ending(
-                Reason.COMMUNICATION_FAILED,
-                f"Worker {pod.name} exited with {pod.exit_code}. A build of several pods needs the sshd of the builder "
-                f"images. Its last output: {_last_output(pod)}",
+            message = f"Worker {pod.name} exited with {pod.exit_code}."
+            if pod.exit_code in _STOPPED:
+                return interrupted(message)
+            message += (
+                f" A build of several pods needs the sshd of the builder images. Its last output: {_last_output(pod)}"
             )
+            failure = Failure(reason=Reason.COMMUNICATION_FAILED, message=message, retryable=False)
+            return Ending(failure.reason, message, failure=failure)
     return None

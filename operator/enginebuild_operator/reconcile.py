@@ -3,26 +3,34 @@
 from dataclasses import replace
 from datetime import datetime
 
-from enginebuild_api.conditions import FAILED, MAX_MESSAGE, SUCCEEDED, derive_conditions
+from enginebuild_api.conditions import FAILED, SUCCEEDED
 from enginebuild_api.keys import spec_key
 from enginebuild_api.reasons import Reason
-from enginebuild_api.report import Report
 from enginebuild_api.request import known_before_prepare
-from enginebuild_api.resource import EngineBuild
-from enginebuild_api.results import Metrics, Progress, Resolved
-from enginebuild_api.status import Attempt, EngineBuildStatus
-from enginebuild_operator import attempts, manifests
-from enginebuild_operator.children import CANNOT_PULL, Observed
+from enginebuild_api.resource import RETRY_ANNOTATION, EngineBuild
+from enginebuild_api.status import Attempt, EngineBuildStatus, Retries
+from enginebuild_operator import attempts, manifests, policy, retries, surroundings
+from enginebuild_operator.admission import seat_of
+from enginebuild_operator.children import Observed
 from enginebuild_operator.cleanup import jobs_to_delete
 from enginebuild_operator.naming import LAUNCHER, PREPARE
 from enginebuild_operator.outcomes import Ending, Prepared
 from enginebuild_operator.plan import Plan
 from enginebuild_operator.settings import Settings
-from enginebuild_operator.tracking import CONTROLLER_GRACE_SECONDS, Working, pods_of, starting, track
+from enginebuild_operator.statuses import ended, in_state, with_attempt, with_report
+from enginebuild_operator.tracking import (
+    CONTROLLER_GRACE_SECONDS,
+    QUEUE_INTERVAL_SECONDS,
+    Working,
+    main_pod,
+    starting,
+    track,
+)
 
 SUPERSEDED = "Superseded"
 MAX_ATTEMPTS_KEPT = 10
 
+_FOR_EVER = -1
 _SUSPENDED = "spec.suspend is set. Unset it to build."
 
 
@@ -30,10 +38,11 @@ def reconcile(build: EngineBuild, observed: Observed, settings: Settings, now: d
     """Raises NeedsFreshRead rather than conclude anything from what a cache may merely not have seen yet."""
     now = now.replace(microsecond=0)
     running = running_attempt(build.status)
-    if running and (stop := _reason_to_stop(build, running, observed)):
-        build, running = build.replace(status=_ended(build.status, *stop, now)), None
+    if running and (stop := _reason_to_stop(build, running, settings)):
+        build, running = build.replace(status=ended(build.status, *stop, now)), None
     plan = _follow(build, running, observed, settings, now) if running else _idle(build, settings, now)
-    return _with_cleanup(plan, observed, now)
+    plan = replace(plan, status=plan.status.replace(last_handled_retry=_retry_token(build)))
+    return _with_cleanup(plan, observed, settings.builder.for_run(build.spec.run).ttl_seconds_after_finished, now)
 
 
 def reconcile_unreadable(
@@ -42,26 +51,33 @@ def reconcile_unreadable(
     """For a spec that the API server accepted but this release cannot read."""
     now = now.replace(microsecond=0)
     if running_attempt(status):
-        status = _ended(status, SUPERSEDED, problem, now)
+        status = ended(status, SUPERSEDED, problem, now)
     elif status.observed_generation == generation:
-        return _with_cleanup(Plan(status), observed, now)
-    return _with_cleanup(Plan(_in_state(status, generation, Reason.INVALID_SPEC, problem, now)), observed, now)
+        return _with_cleanup(Plan(status), observed, _FOR_EVER, now)
+    return _with_cleanup(
+        Plan(in_state(status, generation, Reason.INVALID_SPEC, problem, now)), observed, _FOR_EVER, now
+    )
 
 
 def running_attempt(status: EngineBuildStatus) -> Attempt | None:
     return status.attempts[-1] if status.attempts and not status.attempts[-1].finished_at else None
 
 
-def _reason_to_stop(build: EngineBuild, attempt: Attempt, observed: Observed) -> tuple[str, str] | None:
+def _reason_to_stop(build: EngineBuild, attempt: Attempt, settings: Settings) -> tuple[str, str] | None:
     if build.spec.suspend:
         return Reason.SUSPENDED.value, _SUSPENDED
     edit = SUPERSEDED, f"Generation {build.metadata.generation} replaces attempt {attempt.number}."
     if not (attempt.job and _same_artifact(build, attempt)):
         return edit
-    # A pod keeps the pull secrets that it was made with, so an edit that corrects them needs new pods.
-    pods = pods_of(observed, attempt.number, attempt.job.role)
-    stuck = any((pod.obstacle or "").startswith(CANNOT_PULL) for pod in pods)
-    return edit if stuck and attempt.generation != build.metadata.generation else None
+    if attempt.generation == build.metadata.generation:
+        return None
+    # A pod keeps the settings that it was made with, so an edit that would let it start needs a new one.
+    waiting = attempt.job.state != "Running" and attempt.job.pods_key != attempts.pods_key(build.spec.run)
+    return edit if waiting or policy.violations(build.spec, settings) else None
+
+
+def _retry_token(build: EngineBuild) -> str | None:
+    return (build.metadata.annotations or {}).get(RETRY_ANNOTATION, build.status.last_handled_retry)
 
 
 def _same_artifact(build: EngineBuild, attempt: Attempt) -> bool:
@@ -75,32 +91,46 @@ def _idle(build: EngineBuild, settings: Settings, now: datetime) -> Plan:
     status, generation = build.status, build.metadata.generation
     last = status.attempts[-1] if status.attempts else None
     if last and last.reason and _still_stands(build, last):
-        status = _with_attempt(status, last.replace(generation=generation))
-        return Plan(_in_state(status, generation, Reason(last.reason), last.message or "", now))
+        status = with_attempt(status, last.replace(generation=generation))
+        return Plan(in_state(status, generation, Reason(last.reason), last.message or "", now))
     if not last:
         status = status.replace(resolved=known_before_prepare(build.spec))
     if build.spec.suspend:
-        return Plan(_in_state(status, generation, Reason.SUSPENDED, _SUSPENDED, now))
-    if problem := attempts.missing_default(build.spec, settings):
-        return Plan(_in_state(status, generation, Reason.INVALID_SPEC, problem, now))
-    return _begin(build, settings, now)
+        return Plan(in_state(status, generation, Reason.SUSPENDED, _SUSPENDED, now))
+    retrying = last if last and last.retry_at and _untouched(build, last) else None
+    if retrying and retrying.retry_at and now < retrying.retry_at:
+        status = in_state(status, generation, Reason.RETRY_BACKOFF, retries.backoff_message(retrying), now)
+        return Plan(status, requeue_after=(retrying.retry_at - now).total_seconds())
+    missing = None if retrying else attempts.missing_default(build.spec, settings)
+    if problem := missing or policy.violations(build.spec, settings):
+        return Plan(in_state(status.replace(diagnosis=None), generation, Reason.INVALID_SPEC, problem, now))
+    return _begin(build, settings, now, retrying)
 
 
 def _still_stands(build: EngineBuild, attempt: Attempt) -> bool:
-    """A success stands until the artifact would differ, a failure until any edit."""
+    """A success stands until the artifact would differ, a failure until any edit or a retry."""
     if attempt.reason in SUCCEEDED:
         return _same_artifact(build, attempt)
-    return attempt.reason in FAILED and attempt.generation == build.metadata.generation
+    return attempt.reason in FAILED and not attempt.retry_at and _untouched(build, attempt)
 
 
-def _begin(build: EngineBuild, settings: Settings, now: datetime) -> Plan:
-    attempt = attempts.next_attempt(build, settings, now)
+def _untouched(build: EngineBuild, attempt: Attempt) -> bool:
+    return attempt.generation == build.metadata.generation and _retry_token(build) == build.status.last_handled_retry
+
+
+def _begin(build: EngineBuild, settings: Settings, now: datetime, continuing: Attempt | None) -> Plan:
+    attempt, counts = attempts.next_attempt(build, settings, now), None
+    if continuing:
+        attempt = attempt.replace(inputs=attempts.inputs_for_retry(build.status))
+        spent = retries.spent_seconds(build.status.retries, continuing, now)
+        counts = (build.status.retries or Retries()).replace(spent_seconds=spent)
     assert attempt.inputs
     assert attempt.job
     status = EngineBuildStatus(
         conditions=build.status.conditions,
         resolved=known_before_prepare(attempts.effective_spec(build.spec, attempt.inputs)),
         attempts=[*build.status.attempts, attempt][-MAX_ATTEMPTS_KEPT:],
+        retries=counts,
         artifact=build.status.artifact,
     )
     working = starting(attempt.job, CONTROLLER_GRACE_SECONDS, create=True)
@@ -108,29 +138,89 @@ def _begin(build: EngineBuild, settings: Settings, now: datetime) -> Plan:
 
 
 def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: Settings, now: datetime) -> Plan:
-    status, generation = build.status, build.metadata.generation
-    attempt = attempt.replace(generation=generation)
-    observed = replace(observed, progress=observed.progress or status.progress)
-    timeout = build.spec.run.start_timeout_seconds or settings.builder.start_timeout_seconds
-    match track(attempt, observed, timeout, now):
+    attempt = attempt.replace(generation=build.metadata.generation)
+    assert attempt.job
+    build = build.replace(status=with_attempt(build.status, attempt))
+    if attempt.job.state == "Held":
+        return _admit(build, attempt, observed, settings, now)
+    observed = replace(observed, progress=observed.progress or build.status.progress)
+    match _step(build, attempt, observed, settings, now):
         case Working() as working:
             return _working(build, attempt, working, settings, now)
         case Prepared(report):
-            job = attempts.requested_job(attempt.run_id, LAUNCHER, now)
-            working = starting(job, CONTROLLER_GRACE_SECONDS, create=True)
-            return _working(build.replace(status=_with_report(status, report)), attempt, working, settings, now)
-        case Ending(reason, message, last_report) as ending:
-            status = _with_attempt(status, attempt).replace(diagnosis=ending.diagnosis())
-            if last_report:
-                status = _with_report(status, last_report)
-                if reason in SUCCEEDED:
-                    status = status.replace(artifact=last_report.artifact)
-            return Plan(_in_state(_ended(status, reason.value, message, now), generation, reason, message, now))
+            job = attempts.requested_job(attempt.run_id, LAUNCHER, build.spec.run, now)
+            queue = settings.builder.for_run(build.spec.run).queue_name
+            attempt = attempt.replace(job=job.replace(state="Held", queue_name=queue))
+            status = with_attempt(with_report(build.status, report), attempt).replace(progress=None)
+            return _admit(build.replace(status=status), attempt, observed, settings, now)
+        case Ending() as ending:
+            return _end(build, ending, settings, now)
+
+
+def _step(
+    build: EngineBuild, attempt: Attempt, observed: Observed, settings: Settings, now: datetime
+) -> Working | Prepared | Ending:
+    """What the attempt's job says, beside what the cluster lacks and the clock of the whole build."""
+    assert attempt.inputs
+    assert attempt.job
+    spec, rules = attempts.effective_spec(build.spec, attempt.inputs), settings.builder.for_run(build.spec.run)
+    if doomed := surroundings.claim_that_cannot_span(spec, observed.surroundings):
+        return doomed
+    step = track(attempt, observed, rules, now)
+    if isinstance(step, Working) or (isinstance(step, Ending) and step.reason is Reason.START_TIMEOUT):
+        step = replace(step, message=step.message + surroundings.what_is_missing(spec, observed.surroundings))
+    main = main_pod(observed, attempt.number, attempt.job.role)
+    at_work = not (main and main.state == "Ended")
+    if (
+        isinstance(step, Working)
+        and at_work
+        and retries.spent_seconds(build.status.retries, attempt, now) >= rules.deadline_seconds
+    ):
+        limit = f"Not finished within {rules.deadline_seconds} s (spec.run.deadlineSeconds)."
+        return Ending(Reason.DEADLINE_EXCEEDED, f"{limit} It was {step.reason}: {step.message}")
+    return step
+
+
+def _admit(build: EngineBuild, attempt: Attempt, observed: Observed, settings: Settings, now: datetime) -> Plan:
+    seat = seat_of(build.metadata.dump(), build.status.dump())
+    assert seat
+    assert attempt.job
+    if other := observed.ledger.builder_since(seat, attempt.started_at):
+        message = f"EngineBuild {other} has built this artifact meanwhile, so prepare looks again."
+        status = ended(build.status, SUPERSEDED, message, now)
+        return _begin(build.replace(status=status), settings, now, status.attempts[-1])
+    if obstacle := observed.ledger.obstacle(seat):
+        working = Working(attempt.job, Reason.QUEUED, obstacle, QUEUE_INTERVAL_SECONDS)
+    else:
+        queue = settings.builder.for_run(build.spec.run).queue_name
+        job = attempt.job.replace(state="Requested", requested_at=now, queue_name=queue)
+        working = starting(job, CONTROLLER_GRACE_SECONDS, create=True)
+    return _working(build, attempt, working, settings, now)
+
+
+def _end(build: EngineBuild, ending: Ending, settings: Settings, now: datetime) -> Plan:
+    status, generation = build.status, build.metadata.generation
+    if ending.report:
+        status = with_report(status, ending.report)
+        if ending.reason in SUCCEEDED:
+            status = status.replace(artifact=ending.report.artifact)
+    match retries.after(ending, status, settings.builder.for_run(build.spec.run), now):
+        case retries.Retry(reason, at, counts):
+            status = ended(status, reason, ending.message, now)
+            attempt = status.attempts[-1].replace(retry_at=at)
+            diagnosis = None if ending.interrupted else ending.diagnosis()
+            status = with_attempt(status, attempt).replace(retries=counts, diagnosis=diagnosis)
+            status = in_state(status, generation, Reason.RETRY_BACKOFF, retries.backoff_message(attempt), now)
+            return Plan(status, requeue_after=(at - now).total_seconds())
+        case Ending(reason, message) as final:
+            status = ended(status.replace(diagnosis=final.diagnosis()), reason.value, message, now)
+            return Plan(in_state(status, generation, reason, message, now))
 
 
 def _working(build: EngineBuild, attempt: Attempt, working: Working, settings: Settings, now: datetime) -> Plan:
-    status = _with_attempt(build.status, attempt.replace(job=working.job))
-    status = _in_state(status, build.metadata.generation, working.reason, working.message, now, working.progress)
+    attempt = retries.with_queue_clock(attempt, now, queued=working.reason is Reason.QUEUED)
+    status = with_attempt(build.status, attempt.replace(job=working.job))
+    status = in_state(status, build.metadata.generation, working.reason, working.message, now, working.progress)
     if not working.create:
         manifest = None
     elif working.job.role == PREPARE:
@@ -146,42 +236,9 @@ def _working(build: EngineBuild, attempt: Attempt, working: Working, settings: S
     return Plan(status, create=manifest, requeue_after=working.requeue_after)
 
 
-def _with_cleanup(plan: Plan, observed: Observed, now: datetime) -> Plan:
+def _with_cleanup(plan: Plan, observed: Observed, ttl: int, now: datetime) -> Plan:
     if not plan.status.attempts:
         return plan
-    delete, look_again = jobs_to_delete(plan.status.attempts[-1], observed, now)
-    return replace(plan, delete=delete, requeue_after=plan.requeue_after or look_again)
-
-
-def _with_attempt(status: EngineBuildStatus, attempt: Attempt) -> EngineBuildStatus:
-    return status.replace(attempts=[*status.attempts[:-1], attempt])
-
-
-def _ended(status: EngineBuildStatus, reason: str, message: str, now: datetime) -> EngineBuildStatus:
-    attempt = status.attempts[-1].replace(finished_at=now, reason=reason, message=message[:MAX_MESSAGE])
-    return _with_attempt(status, attempt)
-
-
-def _with_report(status: EngineBuildStatus, report: Report) -> EngineBuildStatus:
-    """Adds to what is known, because a report that was cut to fit may lack some of it."""
-    known = [record.dump() for record in (status.resolved, report.resolved) if record]
-    return status.replace(
-        resolved=Resolved.model_validate({name: value for record in known for name, value in record.items()}),
-        warnings=report.warnings if len(report.warnings) >= len(status.warnings) else status.warnings,
-        metrics=(status.metrics or Metrics()).merged(report.metrics),
-        validation=report.validation,
-    )
-
-
-def _in_state(
-    status: EngineBuildStatus,
-    generation: int,
-    reason: Reason,
-    message: str,
-    now: datetime,
-    progress: Progress | None = None,
-) -> EngineBuildStatus:
-    conditions = derive_conditions(
-        reason, message, artifact=status.artifact, generation=generation, now=now, previous=status.conditions
-    )
-    return status.replace(conditions=conditions, observed_generation=generation, progress=progress)
+    delete, look_again = jobs_to_delete(plan.status.attempts[-1], observed, ttl, now)
+    soonest = min(filter(None, (plan.requeue_after, look_again)), default=None)
+    return replace(plan, delete=delete, requeue_after=soonest)

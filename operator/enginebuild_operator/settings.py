@@ -6,7 +6,7 @@ from pydantic import Field
 
 from enginebuild_api.base import Input
 from enginebuild_api.gpus import GIB, GpuModel
-from enginebuild_api.spec.run import Workspace
+from enginebuild_api.spec.run import Run, Workspace
 
 SETTINGS_ENV = "ENGINEBUILD_SETTINGS"
 
@@ -20,8 +20,26 @@ class PodResources(Input):
 class Builder(Input):
     cpu_image: str = "localhost/enginebuild-builder-cpu:0.1.0"
     gpu_image: str = "localhost/enginebuild-builder-gpu:0.1.0"
+    # The defaults of the fields of spec.run with the same names.
     start_timeout_seconds: int = 1800
+    deadline_seconds: int = 86400
+    silence_timeout_seconds: int = 7200
+    max_retries: int = 2
+    max_interruptions: int = 20
+    ttl_seconds_after_finished: int = 86400
+    queue_name: str | None = None
+    retry_backoff_seconds: int = 10
+    # 0 is no limit.
+    max_concurrent_builds: int = 0
     resources: PodResources = Field(default_factory=PodResources)
+
+    def for_run(self, run: Run) -> "Builder":
+        """With a build's own choices in place of the defaults."""
+        chosen = {name: getattr(run, name) for name in _RUN_DEFAULTS}
+        return self.replace(**{name: value for name, value in chosen.items() if value is not None})
+
+
+_RUN_DEFAULTS = (Builder.model_fields.keys() & Run.model_fields.keys()) - {"resources"}
 
 
 class GpuProfile(Input):
@@ -65,7 +83,40 @@ class ExtraCa(Input):
     key: str = "ca.crt"
 
 
+class Policy(Input):
+    """What a spec may ask for. A list holds patterns with *, and one that starts with ! refuses."""
+
+    images: list[str] = Field(default=["*"])
+    service_accounts: list[str] = Field(default=[])
+    secrets: list[str] = Field(default=["*"])
+    claims: list[str] = Field(default=["*"])
+    env: list[str] = Field(
+        default=[
+            "NCCL_*",
+            "UCX_*",
+            "FI_*",
+            "TLLM_LOG_LEVEL",
+            "OMP_NUM_THREADS",
+            "PYTORCH_*ALLOC_CONF",
+            "CUDA_LAUNCH_BLOCKING",
+        ]
+    )
+    priority_classes: list[str] = Field(default=["*", "!system-*"])
+    runtime_classes: list[str] = Field(default=["*"])
+    tolerations: list[str] = Field(default=["*"])
+    labels: list[str] = Field(default=["*"])
+    annotations: list[str] = Field(default=["*"])
+    resources: list[str] = Field(default=["*"])
+    queues: list[str] = Field(default=["*"])
+    remote_code: bool = True
+    # 0 is no limit.
+    max_gpus: int = 0
+
+
 class Settings(Input):
+    # Empty is every namespace.
+    watch_namespaces: list[str] = Field(default_factory=list)
+    policy: Policy = Field(default_factory=Policy)
     builder: Builder = Field(default_factory=Builder)
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     workspace: Workspace = Field(default_factory=Workspace)

@@ -11,9 +11,12 @@ from enginebuild_operator.children import Job, Observed, Pod
 from enginebuild_operator.naming import LAUNCHER, PREPARE, WORKER
 from enginebuild_operator.outcomes import Ending, Prepared, ended_without_pod, interrupted, outcome_of_pods
 from enginebuild_operator.plan import NeedsFreshRead
+from enginebuild_operator.settings import Builder
 
 # How long the Job controller or mpi-operator may take over a step before that is worth saying, or acting on.
 CONTROLLER_GRACE_SECONDS = 60
+# A queued build is woken when it may go on, so it looks for itself only to refresh its message.
+QUEUE_INTERVAL_SECONDS = 600
 
 INSTALL_MPI_OPERATOR = (
     "Install mpi-operator with `kubectl apply --server-side -f "
@@ -46,12 +49,16 @@ def main_pod(observed: Observed, attempt: int, role: str) -> Pod | None:
     return next(iter(observed.pods(attempt, role)), None)
 
 
-def track(attempt: Attempt, observed: Observed, start_timeout: int, now: datetime) -> Working | Prepared | Ending:
+def track(attempt: Attempt, observed: Observed, rules: Builder, now: datetime) -> Working | Prepared | Ending:
     record = attempt.job
     assert record
     job, main = observed.job(record.name), main_pod(observed, attempt.number, record.role)
     pods = pods_of(observed, attempt.number, record.role)
     outcome = outcome_of_pods(main, [pod for pod in pods if pod.role == WORKER], attempt.run_id)
+    start_timeout, disturbed = rules.start_timeout_seconds, isinstance(outcome, Ending) and outcome.interrupted
+    if job and job.suspended and (disturbed or (record.state == "Running" and not outcome)):
+        _require_fresh(observed)
+        return interrupted(f"{job.kind} {job.name} was preempted. {observed.surroundings.queue_message or ''}".strip())
     if outcome:
         return _concluded(outcome, record, job, main, observed, now)
     if not job or job.deleting:
@@ -63,9 +70,14 @@ def track(attempt: Attempt, observed: Observed, start_timeout: int, now: datetim
         _require_fresh(observed)
         return ended_without_pod(job)
     if record.state == "Running" or (main and main.state == "Running"):
-        return _running(record.replace(state="Running"), observed.progress, now)
+        return _running(record.replace(state="Running", running_at=record.running_at or now), observed, rules, now)
     # To create a prepare Job again costs no GPU, so that it was seen is not worth a write.
     record = record if record.role == PREPARE else record.replace(state="Created")
+    if job.suspended:
+        return _queued(record, job, observed, now)
+    if attempt.queued_at:
+        # The start timeout counts from admission.
+        record = record.replace(requested_at=now)
     return _pending(record, job, pods, observed, start_timeout, now)
 
 
@@ -103,21 +115,31 @@ def _not_created(record: AttemptJob, observed: Observed, start_timeout: int, now
     )
 
 
+def _queued(record: AttemptJob, job: Job, observed: Observed, now: datetime) -> Working:
+    waited = (now - job.created_at).total_seconds()
+    queue = f"Kueue's queue {record.queue_name}" if record.queue_name else "a queue"
+    silence = "Kueue has not taken it up. Check that it runs, with its MPIJob integration."
+    why = observed.surroundings.queue_message or (silence if waited >= CONTROLLER_GRACE_SECONDS else "")
+    message = f"{job.kind} {job.name} waits for admission by {queue}. {why}".strip()
+    return Working(record, Reason.QUEUED, message, _interval(waited, QUEUE_INTERVAL_SECONDS))
+
+
 def _pending(
     record: AttemptJob, job: Job, pods: list[Pod], observed: Observed, start_timeout: int, now: datetime
 ) -> Working | Ending:
-    waited = (now - job.created_at).total_seconds()
-    obstacle = next((f"Pod {pod.name} {pod.obstacle}" for pod in pods if pod.obstacle), None)
+    waited = (now - max(job.created_at, record.requested_at)).total_seconds()
+    obstacle = next((f"Pod {pod.name} {pod.obstacle}" for pod in pods if pod.obstacle), observed.surroundings.warning)
     if waited >= start_timeout:
         _require_fresh(observed)
         return _timed_out(obstacle or _silent_obstacle(job, pods), start_timeout)
-    if waited < CONTROLLER_GRACE_SECONDS:
-        return starting(record, min(start_timeout, CONTROLLER_GRACE_SECONDS) - waited, obstacle)
-    return starting(record, start_timeout - waited, obstacle or _silent_obstacle(job, pods))
+    if waited >= CONTROLLER_GRACE_SECONDS:
+        obstacle = obstacle or _silent_obstacle(job, pods)
+    # Events, claims and nodes are not watched.
+    return starting(record, min(max(waited / 2, 5), CONTROLLER_GRACE_SECONDS, start_timeout - waited), obstacle)
 
 
 def _silent_obstacle(job: Job, pods: list[Pod]) -> str:
-    """Kubernetes tells of these causes only in Events."""
+    """For a job that is slow to start, when not even an Event says why."""
     if pending := next((pod for pod in pods if pod.state == "Pending"), None):
         return (
             f"Pod {pending.name} is still pulling its image or mounting its volumes. "
@@ -134,7 +156,16 @@ def _silent_obstacle(job: Job, pods: list[Pod]) -> str:
     )
 
 
-def _running(record: AttemptJob, progress: Progress | None, now: datetime) -> Working:
+def _running(record: AttemptJob, observed: Observed, rules: Builder, now: datetime) -> Working | Ending:
+    progress, longest = observed.progress, rules.silence_timeout_seconds
+    if (
+        observed.last_output_at
+        and (now - max(observed.last_output_at, record.running_at or now)).total_seconds() >= longest
+    ):
+        what = f"The {progress.stage} stage" if progress else f"The {record.role} pod"
+        return Ending(
+            Reason.DEADLINE_EXCEEDED, f"{what} logged nothing for {longest} s (spec.run.silenceTimeoutSeconds)."
+        )
     delay = _interval((now - record.requested_at).total_seconds(), longest=15)
     reason = Reason.PREPARING if record.role == PREPARE else Reason.STARTING
     if not progress:

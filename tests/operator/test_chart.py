@@ -8,6 +8,7 @@ from enginebuild_operator.settings import Settings
 from tests.support.nodeless import CHART
 
 MONITORING = [f"--api-versions=monitoring.coreos.com/v1/{kind}" for kind in ("ServiceMonitor", "PrometheusRule")]
+FULL = yaml.safe_load((CHART / "ci/full-values.yaml").read_text())
 
 
 def helm_template(*options, values=None):
@@ -15,10 +16,14 @@ def helm_template(*options, values=None):
     return subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
 
 
-def render(*options, values=None):
+def documents(*options, values=None):
     result = helm_template(*options, values=values)
     assert result.returncode == 0, result.stderr
-    return {document["kind"]: document for document in yaml.safe_load_all(result.stdout)}
+    return list(filter(None, yaml.safe_load_all(result.stdout)))
+
+
+def render(*options, values=None):
+    return {document["kind"]: document for document in documents(*options, values=values)}
 
 
 def settings_of(objects):
@@ -37,23 +42,20 @@ def test_the_charts_defaults_are_those_that_a_plan_shows(defaults):
 
 
 def test_every_setting_reaches_the_operator():
-    profile = {"nodeSelector": {}, "tolerations": [{"key": "a"}], "resourceName": "a.test/gpu", "perNode": 2}
-    resources = {"requests": {"cpu": 1, "memory": "9Gi"}, "limits": {"memory": "9Gi"}}
-    values = {
-        "builder": {
-            "cpuImage": "a",
-            "gpuImage": "b",
-            "startTimeoutSeconds": 604800,
-            "resources": dict.fromkeys(("prepare", "cpu", "gpu"), resources),
-        },
-        "imagePullPolicy": "Never",
-        "workspace": {"claimName": "work"},
-        "gpu": {"product": "H100", "profiles": {"H100": profile}},
-        "huggingFace": {"endpoint": "https://mirror.test"},
-        "proxy": {"httpsProxy": 'http://a$(B)"@proxy.test', "httpProxy": "http://proxy.test", "noProxy": "a,b"},
-        "extraCa": {"configMapName": "ca", "key": "all.pem"},
-    }
-    assert settings_of(render(values=values)).dump() == values
+    values = FULL | {"proxy": FULL["proxy"] | {"httpsProxy": 'http://a$(B)"@proxy.test'}}
+    settings = settings_of(render(values=values)).dump()
+    assert settings == {name: values[name] for name in settings}
+
+
+def test_the_full_values_set_every_option():
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert defaults.keys() == FULL.keys()
+    assert all(group.keys() == FULL[name].keys() for name, group in defaults.items() if isinstance(group, dict))
+
+
+def test_an_empty_list_or_a_zero_is_not_taken_for_the_default():
+    settings = settings_of(render(values={"policy": {"images": [], "remoteCode": False}, "builder": {"maxRetries": 0}}))
+    assert (settings.policy.images, settings.policy.remote_code, settings.builder.max_retries) == ([], False, 0)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +83,15 @@ def test_monitoring_comes_only_where_its_kinds_exist(defaults):
     assert "PrometheusRule" not in render(*MONITORING, "--set=prometheusRule.enabled=false")
 
 
-def test_the_role_grants_nothing_dangerous(defaults):
-    granted = {word for rule in defaults["ClusterRole"]["rules"] for words in rule.values() for word in words}
+@pytest.mark.parametrize("values", [{}, FULL], ids=["defaults", "full"])
+def test_no_role_grants_anything_dangerous(values):
+    rules = [rule for document in documents(values=values) for rule in document.get("rules", [])]
+    granted = {word for rule in rules for words in rule.values() for word in words}
+    assert granted >= {"mpijobs", "leases", "deletecollection"}
     assert not granted & {"*", "secrets", "configmaps", "pods/exec", "escalate", "bind", "impersonate"}
+
+
+def test_a_namespaced_operator_has_no_right_outside_its_namespaces():
+    bindings = [document for document in documents(values=FULL) if document["kind"].endswith("Binding")]
+    assert {binding["roleRef"]["kind"] for binding in bindings} == {"Role"}
+    assert sorted(binding["metadata"]["namespace"] for binding in bindings) == ["default", "team-a", "team-b"]

@@ -63,7 +63,7 @@ def test_a_failing_key_is_retried_and_holds_up_no_other():
 
 def pod(uid, version, status=None):
     metadata = {"name": uid, "uid": uid, "resourceVersion": str(version), "creationTimestamp": "2026-01-01T00:00:00Z"}
-    return {"metadata": metadata | {"labels": {UID_LABEL: "build"}}, "status": status}
+    return {"metadata": metadata | {"namespace": "team", "labels": {UID_LABEL: "build"}}, "status": status}
 
 
 def test_the_cache_ignores_older_versions_and_changes_that_do_not_matter():

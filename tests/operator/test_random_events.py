@@ -62,6 +62,10 @@ HARMFUL = [
     lambda world: strike(world, pod_ended("", world.now, exit_code=0)),
     lambda world: strike(world, pod_ended(failed(world.run_id if world.status.attempts else ""), world.now)),
     delete_newest_job,
+    lambda world: world.retry(world.now.isoformat()),
+    lambda world: strike(
+        world, pod_ended(failed(world.run_id if world.status.attempts else "", "CommunicationFailed"), world.now)
+    ),
 ]
 
 
@@ -98,15 +102,16 @@ def test_stale_caches_and_kills_never_fail_or_repeat_a_build(history):
 @given(histories(HARMLESS * 3 + HARMFUL))
 def test_whatever_happens_a_build_comes_to_rest_holding_nothing(history):
     world = play(history)
-    for _ in range(12):
+    for _ in range(20):
         world.settle()
         advance(world)
         world.wait(61)
     reason = world.settle()
     event(reason)
     assert reason not in WORKING
-    assert world.plan.requeue_after is None
     assert not any(read_child("Pod", pod).active for pod in world.of_kind("Pod"))
     assert len(world.of_kind("MPIJob")) <= 1
     if reason in SUCCEEDED:
         assert world.run_id in world.created
+    world.wait(86400)
+    assert (world.settle(), world.children, world.plan.requeue_after) == (reason, [], None)

@@ -20,16 +20,8 @@ from tests.support.children import (
 from tests.support.world import SETTINGS, World
 
 
-def succeed(world):
-    launcher = world.launch()
-    launcher["status"] = pod_ended(built(world.run_id), world.now)
-    world.job("MPIJob")["status"] = condition("Succeeded")
-    assert world.settle() == "Built"
-    return world
-
-
 def test_a_success_keeps_its_jobs_and_then_asks_for_nothing():
-    world = succeed(World())
+    world = World(run={"ttlSecondsAfterFinished": -1}).succeed()
     assert world.created == [f"{world.run_id}-prepare", world.run_id]
     assert (world.status.resolved.model, world.status.resolved.revision) == ("org/model", "c0ffee")
     world.wait(86400)
@@ -78,14 +70,14 @@ def test_only_a_validated_artifact_is_a_success(report, end, reason, text):
 
 
 FAULTS = {
-    "worker evicted": (lambda w, _, worker: worker.update(status=pod_evicted()), "BuildFailed", "Evicted"),
-    "launcher evicted": (lambda w, launcher, _: launcher.update(status=pod_evicted()), "BuildFailed", "Evicted"),
-    "worker deleted": (lambda w, _, worker: worker["metadata"].update(deletionTimestamp=""), "BuildFailed", "deleted"),
-    "launcher gone": (lambda w, launcher, _: w.children.remove(launcher), "BuildFailed", "removed"),
-    "MPIJob deleted": (lambda w, *_: w.remove(w.job("MPIJob")), "BuildFailed", "was deleted"),
+    "worker evicted": (lambda w, _, worker: worker.update(status=pod_evicted()), "RetryBackoff", "Evicted"),
+    "launcher evicted": (lambda w, launcher, _: launcher.update(status=pod_evicted()), "RetryBackoff", "Evicted"),
+    "worker deleted": (lambda w, _, worker: worker["metadata"].update(deletionTimestamp=""), "RetryBackoff", "deleted"),
+    "launcher gone": (lambda w, launcher, _: w.children.remove(launcher), "RetryBackoff", "removed"),
+    "MPIJob deleted": (lambda w, *_: w.remove(w.job("MPIJob")), "RetryBackoff", "was deleted"),
     "MPIJob failed": (
         lambda w, *_: w.job("MPIJob").update(status=condition("Failed", reason="MPIJobEvicted")),
-        "BuildFailed",
+        "RetryBackoff",
         "MPIJobEvicted",
     ),
     "no sshd": (
@@ -114,7 +106,7 @@ def test_a_fault_frees_the_gpus_at_once(fault, reason, text):
 
 @pytest.mark.parametrize(("report", "reason"), [(built, "Built"), (failed, "SourceNotFound")])
 def test_workers_that_mpi_operator_leaves_running_are_removed(report, reason):
-    world = World(**TWO_PODS)
+    world = World(**TWO_PODS, run={"ttlSecondsAfterFinished": -1})
     launcher = world.launch()
     launcher["status"] = pod_ended(report(world.run_id), world.now)
     world.add_pod("worker", pod_running())
@@ -168,20 +160,21 @@ def test_what_keeps_a_job_from_starting_shows_and_then_times_out(job_status, pod
     world.wait(CONTROLLER_GRACE_SECONDS)
     assert world.settle() == "Starting"
     assert text in world.ready.message
-    assert world.plan.requeue_after == 300 - CONTROLLER_GRACE_SECONDS
-    world.wait(world.plan.requeue_after)
+    world.wait(299 - CONTROLLER_GRACE_SECONDS)
+    assert (world.settle(), world.plan.requeue_after) == ("Starting", 1)
+    world.wait(1)
     assert world.settle() == "StartTimeout"
     assert text in world.ready.message
     assert not world.of_kind("MPIJob")
 
 
 @pytest.mark.parametrize(("kind_is_unknown", "reason"), [(True, "Starting"), (False, "StartTimeout")])
-def test_only_the_wait_for_mpi_operator_has_no_limit(kind_is_unknown, reason):
+def test_only_the_wait_for_mpi_operator_has_no_start_timeout(kind_is_unknown, reason):
     world = World()
     world.settle()
     world.refusal = Refusal(world.run_id, "no", kind_is_unknown)
     world.prepare()
-    world.wait(86400)
+    world.wait(36000)
     assert world.settle() == reason
 
 
@@ -189,7 +182,7 @@ def test_a_running_job_does_not_time_out_and_keeps_its_progress_when_the_log_is_
     world = World()
     world.launch()
     world.progress = progress = Progress(stage="build")
-    world.wait(86400)
+    world.wait(36000)
     assert world.settle() == "Building"
     world.progress = None
     assert not world.reconcile()
@@ -197,7 +190,7 @@ def test_a_running_job_does_not_time_out_and_keeps_its_progress_when_the_log_is_
 
 
 def test_an_edit_of_the_artifact_supersedes_and_the_last_good_artifact_stays():
-    world = succeed(World())
+    world = World().succeed()
     artifact = world.status.artifact
     world.edit(dtype="float16")
     world.launch()
@@ -211,7 +204,7 @@ def test_an_edit_of_the_artifact_supersedes_and_the_last_good_artifact_stays():
     assert changes.endings(before, world.status) == ["Superseded"]
 
 
-@pytest.mark.parametrize("reach", [World.launch, succeed])
+@pytest.mark.parametrize("reach", [World.launch, World.succeed])
 def test_other_edits_and_new_defaults_restart_nothing(reach):
     world = World()
     reach(world)
@@ -262,7 +255,7 @@ def test_suspend_holds_back_new_attempts_but_leaves_a_success_ready():
     world = World(suspend=True)
     assert (world.settle(), world.created) == ("Suspended", [])
     world.edit(suspend=False)
-    succeed(world).edit(suspend=True)
+    world.succeed().edit(suspend=True)
     assert world.settle() == "Built"
     world.edit(dtype="float16")
     assert world.settle() == "Suspended"
@@ -293,7 +286,7 @@ def test_an_unreadable_spec_stops_the_attempt_but_leaves_a_settled_build():
         observed = Observed([read_child(child["kind"], child) for child in world.children])
         return reconcile_unreadable(world.status, generation, "spec.new: unknown field", observed, world.now)
 
-    running, settled = World(), succeed(World())
+    running, settled = World(), World().succeed()
     running.launch()
     assert changes.ready_condition(plan(running, 2).status).reason == "InvalidSpec"
     assert [job.kind for job in plan(running, 2).delete] == ["MPIJob"]

@@ -3,6 +3,7 @@
 import itertools
 import re
 import signal
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -23,7 +24,12 @@ from tests.support.children import (
 from tests.support.nodeless import CHART, Namespace, Operator, eventually, install_mpijob_crd, stand_in_kubelet
 
 NUMBERS = itertools.count()
-VALUES = ["workspace.claimName=work", "extraCa.configMapName=ca", "proxy.httpsProxy=http://a$(B)@proxy.test"]
+VALUES = [
+    "workspace.claimName=work",
+    "builder.retryBackoffSeconds=3600",
+    "extraCa.configMapName=ca",
+    "proxy.httpsProxy=http://a$(B)@proxy.test",
+]
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +108,7 @@ def test_a_build_waits_for_mpi_operator_and_goes_on_when_it_arrives(before_mpi_o
     # Only a watch on the new kind can tell the operator of this in time.
     eventually(lambda: space.call("GET", build)["status"]["attempts"][0]["job"]["state"] == "Created")
     space.set_status(job, condition("Failed", reason="DeadlineExceeded"))
-    space.wait_for(build, "BuildFailed", "DeadlineExceeded")
+    space.wait_for(build, "RetryBackoff", "DeadlineExceeded")
 
 
 def test_a_build_from_apply_to_ready_to_deleted(space, operator, logs):
@@ -111,7 +117,9 @@ def test_a_build_from_apply_to_ready_to_deleted(space, operator, logs):
     assert space.start_pod(job, "worker")["spec"]["containers"][0]["image"] == RESOLVED_IMAGE
 
     progress = Progress(stage="convert", message="Writing shards", done=1, total=2, unit="ranks")
-    logs[launcher["metadata"]["name"]] = f"noise\n{encode_progress(progress)}\nmore noise\n"
+    logs[launcher["metadata"]["name"]] = "".join(
+        f"{datetime.now(UTC).isoformat()} {line}\n" for line in ("noise", encode_progress(progress), "more")
+    )
     assert space.wait_for(build, "Converting")["status"]["progress"] == progress.dump()
 
     ready = succeed(space, build, job, launcher)
@@ -162,17 +170,17 @@ def test_an_edit_supersedes_and_suspend_stops(space):
     eventually(lambda: space.list("Job") == [])
 
 
-def test_an_evicted_worker_ends_the_build_and_frees_the_rest(space):
+def test_an_evicted_worker_ends_the_attempt_and_frees_the_rest(space):
     build, job, _ = launch(space, **TWO_PODS)
     space.set_status(space.start_pod(job, "worker"), pod_evicted())
-    space.wait_for(build, "BuildFailed", "Evicted")
+    space.wait_for(build, "RetryBackoff", "Evicted")
     eventually(lambda: space.list("MPIJob") == [])
 
 
 def test_a_deleted_mpijob_is_not_made_again(space):
     build, job, _ = launch(space)
     space.call("DELETE", job)
-    space.wait_for(build, "BuildFailed", "was deleted")
+    space.wait_for(build, "RetryBackoff", "was deleted")
     assert space.list("MPIJob") == []
 
 

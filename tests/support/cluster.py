@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hack.cluster.builds import condition, is_finished, watch
 from hack.cluster.cluster import MODELS_CLAIM, OPERATOR_NAMESPACE
+from hack.cluster.faults import leader_metrics
 from hack.cluster.images import CPU_BUILDER
 from hack.cluster.shell import wait_for
 
@@ -33,10 +34,8 @@ def endings(build):
 
 
 def scrape(cluster):
-    """The operator's samples, through its Service, by (name, label values in the order of their names)."""
-    [service] = cluster.get("services", *OPERATOR)["items"]
-    path = f"/api/v1/namespaces/{OPERATOR_NAMESPACE}/services/{service['metadata']['name']}:metrics/proxy/metrics"
-    text = wait_for("the operator's metrics", lambda: cluster.kubectl("get", f"--raw={path}"))
+    """The leader's samples, by (name, label values in the order of their names)."""
+    text = wait_for("the operator's metrics", lambda: leader_metrics(cluster))
     return {
         (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
         for family in text_string_to_metric_families(text)

@@ -5,14 +5,15 @@ import itertools
 from datetime import UTC, datetime, timedelta
 
 from enginebuild_api.conditions import FAILED, SUCCEEDED, WORKING
-from enginebuild_api.resource import parse_build
+from enginebuild_api.resource import RETRY_ANNOTATION, parse_build
 from enginebuild_api.status import EngineBuildStatus
+from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.changes import ready_condition
-from enginebuild_operator.children import Observed, read_child
+from enginebuild_operator.children import Observed, Surroundings, read_child
 from enginebuild_operator.plan import NeedsFreshRead
 from enginebuild_operator.reconcile import MAX_ATTEMPTS_KEPT, reconcile, running_attempt
 from enginebuild_operator.settings import Settings
-from tests.support.children import build_document, pod_ended, pod_from, pod_running, prepared
+from tests.support.children import build_document, built, condition, pod_ended, pod_from, pod_running, prepared
 
 SETTINGS = Settings.model_validate({"workspace": {"claimName": "work"}})
 
@@ -32,12 +33,14 @@ def check_invariants(build, observed, plan):
     assert ready.message
 
     running = running_attempt(new)
-    assert bool(running) == (ready.reason in WORKING)
+    assert bool(running) == (ready.reason in WORKING - {"RetryBackoff"})
+    assert bool(running and running.queued_at) == (ready.reason == "Queued")
     assert all(attempt.finished_at and attempt.reason for attempt in new.attempts if attempt is not running)
     assert len(new.attempts) <= MAX_ATTEMPTS_KEPT
     assert all(b.number == a.number + 1 for a, b in itertools.pairwise(new.attempts))
     assert not (running and build.spec.suspend)
-    assert plan.requeue_after > 0 if running else new.progress is None
+    assert ready.reason not in WORKING or plan.requeue_after > 0
+    assert running or new.progress is None
 
     if ready.status == "True":
         assert new.artifact.path == f"artifacts/{new.attempts[-1].run_id}"
@@ -54,10 +57,12 @@ def check_invariants(build, observed, plan):
 
 
 class World:
-    def __init__(self, settings=SETTINGS, **spec):
+    def __init__(self, settings=SETTINGS, ledger=None, uid="the-uid", **spec):
+        """Worlds that share a ledger are builds of one cluster."""
+        self.ledger, self.surroundings, self.last_output_at = ledger or Ledger(), Surroundings(), None
         self.settings, self.now = settings, datetime(2026, 1, 1, tzinfo=UTC)
         self.document = build_document(**spec)
-        self.document["metadata"] |= {"namespace": "team", "uid": "the-uid", "generation": 1}
+        self.document["metadata"] |= {"namespace": "team", "uid": uid, "generation": 1}
         self.status = EngineBuildStatus()
         self.children, self.created = [], []
         self.refusal = self.progress = self.plan = None
@@ -82,12 +87,25 @@ class World:
         self.document["spec"] = self.document["spec"] | spec
         self.document["metadata"]["generation"] += 1
 
+    def retry(self, token):
+        self.document["metadata"]["annotations"] = {RETRY_ANNOTATION: token}
+
+    def back_off(self):
+        """Waits out the pause before a retry."""
+        assert self.settle() == "RetryBackoff"
+        self.now = self.status.attempts[-1].retry_at
+        return self.settle()
+
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)
 
     def add(self, body, status=None):
         body = copy.deepcopy(body) | {"status": status or {}}
-        body["metadata"] |= {"uid": str(next(self._uids)), "creationTimestamp": self.now.isoformat()}
+        body["metadata"] |= {
+            "namespace": "team",
+            "uid": str(next(self._uids)),
+            "creationTimestamp": self.now.isoformat(),
+        }
         self.children.append(body)
         return body
 
@@ -122,26 +140,37 @@ class World:
         assert any(not self.reconcile() for _ in range(5)), "it never stops writing"
         return self.ready.reason
 
-    def prepare(self):
+    def prepare(self, **resolved):
         self.settle()
-        self.add_pod("prepare", pod_ended(prepared(self.run_id), self.now))
+        report = prepared(self.run_id)
+        self.add_pod("prepare", pod_ended(report.replace(resolved=report.resolved.replace(**resolved)), self.now))
         self.job("Job")["status"] = {"conditions": [{"type": "Complete", "status": "True"}]}
-        self.settle()
+        return self.settle()
 
-    def launch(self):
-        self.prepare()
+    def succeed(self, launcher=None, outcome="Built"):
+        launcher = launcher or self.launch()
+        launcher["status"] = pod_ended(built(self.run_id, outcome), self.now)
+        self.job("MPIJob")["status"] = condition("Succeeded")
+        assert self.settle() == outcome
+        return self
+
+    def launch(self, **resolved):
+        self.prepare(**resolved)
         launcher = self.add_pod("launcher", pod_running())
         self.settle()
         return launcher
 
     def _plan(self, build, bodies, fresh):
-        observed = Observed([read_child(body["kind"], body) for body in bodies], fresh, self.refusal, self.progress)
+        children = [read_child(body["kind"], body) for body in bodies]
+        seen = self.progress, self.last_output_at, self.surroundings, self.ledger
+        observed = Observed(children, fresh, self.refusal, *seen)
         plan = reconcile(build, observed, self.settings, self.now)
         check_invariants(build, observed, plan)
         return plan
 
     def _write(self, status):
         self.status = EngineBuildStatus.model_validate(status.dump())
+        self.ledger.put(self.document["metadata"]["uid"], seat_of(self.document["metadata"], status.dump()))
 
     def _delete(self, job):
         for body in [child for child in self.children if child["metadata"]["uid"] == job.uid]:
@@ -150,6 +179,7 @@ class World:
     def _create(self, manifest):
         name = manifest["metadata"]["name"]
         assert all(child["metadata"]["name"] != name for child in self.children), "it exists already"
+        assert manifest["kind"] == "Job" or not self.of_kind("MPIJob"), "a second GPU job"
         self.created.append(name)
         self.add(manifest)
 

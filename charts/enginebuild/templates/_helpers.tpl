@@ -22,13 +22,13 @@ labels:
   {{- include "enginebuild.labels" . | nindent 2 }}
 {{- end -}}
 
-{{/* The operator's settings. An empty value is left out, and "$" is escaped because the kubelet expands $(NAME). */}}
+{{/* The operator's settings. An empty string is left out, and "$" is escaped because the kubelet expands $(NAME). */}}
 {{- define "enginebuild.settings" -}}
-{{- $settings := pick .Values "imagePullPolicy" -}}
+{{- $settings := pick .Values "imagePullPolicy" "watchNamespaces" "policy" -}}
 {{- range $group, $values := pick .Values "builder" "workspace" "gpu" "huggingFace" "proxy" "extraCa" -}}
   {{- $given := dict -}}
   {{- range $key, $value := $values -}}
-    {{- if $value }}{{ $_ := set $given $key $value }}{{ end -}}
+    {{- if not (has (toJson $value) (list "\"\"" "null")) }}{{ $_ := set $given $key $value }}{{ end -}}
   {{- end -}}
   {{- $_ := set $settings $group $given -}}
 {{- end -}}
@@ -40,4 +40,30 @@ labels:
 {{- $switch := toString (index . 1) -}}
 {{- $known := (index . 0).Capabilities.APIVersions.Has (printf "monitoring.coreos.com/v1/%s" (index . 2)) -}}
 {{- if or (eq $switch "true") (and (eq $switch "auto") $known) }}true{{ end -}}
+{{- end -}}
+
+{{/* Takes the root, a name, a namespace or "" for the cluster, and rules. Grants them to the operator. */}}
+{{- define "enginebuild.grant" -}}
+{{- $root := index . 0 }}{{ $name := index . 1 }}{{ $namespace := index . 2 }}{{ $rules := index . 3 }}
+{{- $role := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- range $kind := list $role (printf "%sBinding" $role) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "enginebuild.labels" $root | nindent 4 }}
+{{- if eq $kind $role }}
+rules:
+  {{- toYaml $rules | nindent 2 }}
+{{- else }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "enginebuild.name" $root }}, namespace: {{ $root.Release.Namespace | quote }}}
+{{- end }}
+{{- end }}
 {{- end -}}

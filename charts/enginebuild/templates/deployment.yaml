@@ -3,9 +3,10 @@ kind: Deployment
 metadata:
   {{- include "enginebuild.metadata" . | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.operator.replicas }}
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
       {{- include "enginebuild.selector" . | nindent 6 }}
@@ -16,11 +17,18 @@ spec:
     spec:
       serviceAccountName: {{ include "enginebuild.name" . }}
       enableServiceLinks: false
-      {{- range $field, $value := pick .Values.operator "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- range $field, $value := pick .Values.operator "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
       {{- if $value }}
       {{ $field }}: {{ toJson $value }}
       {{- end }}
       {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "enginebuild.selector" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 1000
@@ -31,7 +39,7 @@ spec:
         - name: operator
           image: {{ .Values.operator.image | quote }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
-          command: [python3, -m, enginebuild_operator]
+          command: [python3, -m, enginebuild_operator, "--lease={{ .Release.Namespace }}/{{ include "enginebuild.name" . }}"]
           env:
             - name: ENGINEBUILD_SETTINGS
               value: {{ include "enginebuild.settings" . | quote }}

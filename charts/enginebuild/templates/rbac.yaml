@@ -1,52 +1,30 @@
+{{- $name := include "enginebuild.name" . }}
+{{- $rules := .Files.Get "files/rules.yaml" | fromYaml }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "enginebuild.metadata" . | nindent 2 }}
+{{- range .Values.watchNamespaces }}
+{{ include "enginebuild.grant" (list $ $name . $rules.operator) }}
+{{- else }}
+{{ include "enginebuild.grant" (list $ $name "" (concat $rules.operator $rules.clusterWide)) }}
+{{- end }}
+{{- $create := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "create") }}
+{{- $renew := merge (dict "resourceNames" (list $name) "verbs" (list "get" "update")) $create }}
+{{ include "enginebuild.grant" (list $ (printf "%s-lease" $name) .Release.Namespace (list $create $renew)) }}
+{{- if .Values.userRoles.create }}
+{{- range $role := list "view" "edit" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ include "enginebuild.name" . }}
+  name: {{ trimSuffix "-operator" $name }}-{{ $role }}
   labels:
-    {{- include "enginebuild.labels" . | nindent 4 }}
+    {{- include "enginebuild.labels" $ | nindent 4 }}
+    {{- if $.Values.userRoles.aggregate }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+    {{- end }}
 rules:
-  - apiGroups: [enginebuild.dev]
-    resources: [enginebuilds]
-    verbs: [get, list, watch]
-  - apiGroups: [enginebuild.dev]
-    resources: [enginebuilds/status]
-    verbs: [patch]
-  # Some clusters ask this of whoever sets blockOwnerDeletion on a child. The operator adds no finalizer.
-  - apiGroups: [enginebuild.dev]
-    resources: [enginebuilds/finalizers]
-    verbs: [update]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch, create, delete]
-  - apiGroups: [kubeflow.org]
-    resources: [mpijobs]
-    verbs: [list, watch, create, delete]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ include "enginebuild.name" . }}
-  labels:
-    {{- include "enginebuild.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "enginebuild.name" . }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "enginebuild.name" . }}
-    namespace: {{ .Release.Namespace | quote }}
+  {{- get $rules $role | toYaml | nindent 2 }}
+{{- end }}
+{{- end }}

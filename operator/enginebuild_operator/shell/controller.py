@@ -1,26 +1,24 @@
 """Feeds reconcile from the cache, and carries out its plans."""
 
-import asyncio
 import logging
 import sys
-from dataclasses import replace
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from enginebuild_api.report import last_progress
 from enginebuild_api.resource import API_VERSION, KIND, InvalidResourceError, parse_build
-from enginebuild_api.results import Progress
 from enginebuild_api.status import EngineBuildStatus
 from enginebuild_operator import changes
-from enginebuild_operator.cache import Cache, StoredBuild
+from enginebuild_operator.admission import Ledger, seat_of
+from enginebuild_operator.cache import Cache
 from enginebuild_operator.children import Body, Observed, Refusal
 from enginebuild_operator.metrics import OperatorMetrics
 from enginebuild_operator.naming import UID_LABEL
 from enginebuild_operator.plan import NeedsFreshRead, Plan
-from enginebuild_operator.reconcile import reconcile, reconcile_unreadable, running_attempt
+from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
 from enginebuild_operator.settings import Settings
-from enginebuild_operator.shell.kube import CHILD_KINDS, ApiError, Kube
-from enginebuild_operator.tracking import main_pod
+from enginebuild_operator.shell.kube import CHILD_KINDS, RESOURCES, ApiError, Kube
+from enginebuild_operator.shell.lookups import Lookups
+from enginebuild_operator.shell.mirror import Mirror
 from enginebuild_operator.work_queue import WorkQueue
 
 logger = logging.getLogger(__name__)
@@ -30,21 +28,17 @@ _TRANSIENT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class Controller:
-    def __init__(self, kube: Kube, settings: Settings) -> None:
-        self._kube = kube
-        self._settings = settings
+    def __init__(self, kube: Kube, mirror: Mirror, settings: Settings) -> None:
+        self._kube, self._mirror, self._settings = kube, mirror, settings
+        self._lookups = Lookups(kube, settings)
         self._refusals: dict[str, Refusal] = {}
-        self.mpi_job_created = asyncio.Event()
         self.queue = WorkQueue()
-        self.cache = Cache(on_change=self.queue.add)
+        self.cache = Cache(self.queue.add, Ledger(settings.builder.max_concurrent_builds, self.queue.add))
         self.metrics = OperatorMetrics(self.cache, self.queue)
+        mirror.subscribe(self.cache, (*CHILD_KINDS, KIND))
 
-    async def resync(self) -> None:
-        """Catches up with whatever the watches missed."""
-        for kind in CHILD_KINDS:
-            await self._list(kind, selector=UID_LABEL)
-        await self._list(KIND)
-        self.metrics.last_sync.set_to_current_time()
+    def all_keys(self) -> list[str]:
+        return self.cache.all_keys()
 
     async def handle(self, key: str) -> float | None:
         self.metrics.reconciles.inc()
@@ -60,36 +54,31 @@ class Controller:
         document = stored.document() if stored else {}
         if not stored or "deletionTimestamp" in document["metadata"]:
             self._refusals.pop(key, None)
+            self.cache.ledger.put(key, None)
             return None
         status = EngineBuildStatus.model_validate(document.pop("status"))
-        observed = Observed(self.cache.children(key), fresh, self._refusals.get(key))
-        observed = replace(observed, progress=await self._read_progress(stored, status, observed))
-        plan = self._plan(document, status, observed)
+        observed = Observed(self.cache.children(key), fresh, self._refusals.get(key), ledger=self.cache.ledger)
+        plan = await self._plan(document, status, observed)
+        if plan.create and (seat := seat_of(document["metadata"], plan.status.dump())):
+            # Taken before the write is awaited, or another worker would give the same seat away meanwhile.
+            self.cache.ledger.put(key, seat)
         if plan.status != status and not await self._write_status(document["metadata"], status, plan.status, fresh):
             return 0
         for job in plan.delete:
-            await self._kube.delete(stored.namespace, job)
+            await self._kube.delete(job.kind, job.namespace, job.name, job.uid)
             self.cache.remove(key, job.uid)
         if plan.create:
             await self._create(key, plan.create)
         return plan.requeue_after
 
-    def _plan(self, document: Body, status: EngineBuildStatus, observed: Observed) -> Plan:
-        now = datetime.now(UTC)
+    async def _plan(self, document: Body, status: EngineBuildStatus, observed: Observed) -> Plan:
         try:
-            build = parse_build({"apiVersion": API_VERSION, "kind": KIND, **document})
+            build = parse_build({"apiVersion": API_VERSION, "kind": KIND, **document}).replace(status=status)
         except InvalidResourceError as error:
-            return reconcile_unreadable(status, document["metadata"]["generation"], str(error), observed, now)
-        return reconcile(build.replace(status=status), observed, self._settings, now)
-
-    async def _read_progress(
-        self, stored: StoredBuild, status: EngineBuildStatus, observed: Observed
-    ) -> Progress | None:
-        attempt = running_attempt(status)
-        pod = main_pod(observed, attempt.number, attempt.job.role) if attempt and attempt.job else None
-        if not pod or pod.state != "Running":
-            return None
-        return last_progress(await self._kube.log_tail(stored.namespace, pod.name))
+            generation = document["metadata"]["generation"]
+            return reconcile_unreadable(status, generation, str(error), observed, datetime.now(UTC))
+        observed = await self._lookups.added_to(observed, build)
+        return reconcile(build, observed, self._settings, datetime.now(UTC))
 
     async def _write_status(self, metadata: Body, old: EngineBuildStatus, new: EngineBuildStatus, fresh: bool) -> bool:
         """False if the build changed or went meanwhile."""
@@ -103,7 +92,8 @@ class Controller:
             raise NeedsFreshRead from None
         self.metrics.record(old, new)
         for event in changes.events(old, new):
-            logger.info("%s/%s: %s: %s", metadata["namespace"], metadata["name"], event.reason, event.message)
+            about = {"namespace": metadata["namespace"], "name": metadata["name"], "reason": event.reason}
+            logger.info("%s", event.message, extra={"about": about})
             await self._kube.post_event(metadata, event, datetime.now(UTC))
         return True
 
@@ -119,36 +109,30 @@ class Controller:
             self._refusals[key] = Refusal(manifest["metadata"]["name"], error.message, unknown_kind)
         else:
             self._refusals.pop(key, None)
-            if manifest["kind"] == "MPIJob":
-                self.mpi_job_created.set()
+            self._mirror.populated.add(manifest["kind"])
 
     async def _refresh(self, key: str) -> None:
         stored = self.cache.build(key)
         if not stored:
             return
-        try:
-            body = await self._kube.get_build(stored.namespace, stored.name)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            body = None
+        body = await self._kube.get(KIND, stored.namespace, stored.name)
         if not body or body["metadata"]["uid"] != key:
             self.cache.remove(key, key)
             return
         self.cache.put(KIND, body)
         for kind in CHILD_KINDS:
-            await self._list(kind, stored.namespace, f"{UID_LABEL}={key}", key)
+            await self._list(kind, stored.namespace, key)
 
-    async def _list(self, kind: str, namespace: str | None = None, selector: str = "", key: str | None = None) -> None:
+    async def _list(self, kind: str, namespace: str, key: str) -> None:
         uids, version = set(), 0
         try:
-            async for page in self._kube.pages(kind, namespace, selector):
+            async for page in self._kube.pages(kind, namespace, f"{UID_LABEL}={key}"):
                 version = int(page["metadata"]["resourceVersion"])
                 for body in page["items"]:
                     uids.add(body["metadata"]["uid"])
                     self.cache.put(kind, body)
         except ApiError as error:
-            if not (error.status == HTTPStatus.NOT_FOUND and kind == "MPIJob"):
+            if not (error.status == HTTPStatus.NOT_FOUND and RESOURCES[kind].optional):
                 raise
             version = sys.maxsize
         self.cache.keep_only(kind, uids, version, key)

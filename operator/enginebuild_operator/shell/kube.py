@@ -1,8 +1,11 @@
 """Calls to the API server, in plain JSON: the client's typed models cost more than all the rest of a reconcile."""
 
+import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
 from typing import Any
@@ -13,16 +16,32 @@ from kubernetes.aio import client, config
 from enginebuild_api.resource import API_VERSION, KIND, PLURAL
 from enginebuild_operator import naming
 from enginebuild_operator.changes import Event
-from enginebuild_operator.children import Body, Job
+from enginebuild_operator.children import Body
 
 logger = logging.getLogger(__name__)
 
-# Each kind's API version and plural.
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    api_version: str
+    plural: str
+    # Only the objects that this selects are watched.
+    selector: str = ""
+    # Whether the operator runs in a cluster that lacks the kind.
+    optional: bool = False
+
+
+# A controller names the kinds that it watches. The chart's roles must allow what is done with each.
 RESOURCES = {
-    KIND: (API_VERSION, PLURAL),
-    "Job": ("batch/v1", "jobs"),
-    "MPIJob": ("kubeflow.org/v2beta1", "mpijobs"),
-    "Pod": ("v1", "pods"),
+    KIND: Resource(API_VERSION, PLURAL),
+    "Job": Resource("batch/v1", "jobs", naming.UID_LABEL),
+    "MPIJob": Resource("kubeflow.org/v2beta1", "mpijobs", naming.UID_LABEL, optional=True),
+    "Pod": Resource("v1", "pods", naming.UID_LABEL),
+    "Event": Resource("v1", "events"),
+    "Lease": Resource("coordination.k8s.io/v1", "leases"),
+    "Node": Resource("v1", "nodes"),
+    "PersistentVolumeClaim": Resource("v1", "persistentvolumeclaims"),
+    "Workload": Resource("kueue.x-k8s.io/v1beta2", "workloads", optional=True),
 }
 # Pods last, so that a fresh read never shows a finished job beside its pod's earlier state.
 CHILD_KINDS = ("Job", "MPIJob", "Pod")
@@ -31,6 +50,8 @@ PAGE_SIZE = 250
 _TIMEOUT_SECONDS = 30
 _LOG_TIMEOUT_SECONDS = 5
 _MAX_EVENT_MESSAGE = 1024
+_THROTTLED_TRIES = 4
+_LONGEST_THROTTLE_SECONDS = 30
 
 
 class ApiError(Exception):
@@ -41,6 +62,10 @@ class ApiError(Exception):
             self.message = text.strip()
         self.status = status
         super().__init__(f"{status}: {self.message}")
+
+
+class NotLeaderError(Exception):
+    """A write was held back, because another replica may hold the Lease by now."""
 
 
 REQUEST_ERRORS = (ApiError, ClientError, TimeoutError)
@@ -59,8 +84,9 @@ async def connect() -> client.ApiClient:
 
 
 class Kube:
-    def __init__(self, api: client.ApiClient) -> None:
-        self._api = api
+    def __init__(self, api: client.ApiClient, may_write: Callable[[], bool] = lambda: True) -> None:
+        self._api, self._may_write = api, may_write
+        self._quiet_until = 0.0
 
     async def pages(self, kind: str, namespace: str | None = None, selector: str = "") -> AsyncIterator[Body]:
         query = {"limit": PAGE_SIZE, "labelSelector": selector, "continue": ""}
@@ -71,48 +97,62 @@ class Kube:
                 return
             query["continue"] = page["metadata"]["continue"]
 
-    async def get_build(self, namespace: str, name: str) -> Body:
-        return dict(json.loads(await self._call("GET", _path(KIND, namespace, name))))
+    async def get(self, kind: str, namespace: str, name: str) -> Body | None:
+        try:
+            return dict(json.loads(await self._call("GET", _path(kind, namespace, name))))
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
 
-    async def write_status(self, metadata: Body, status: Body) -> Body:
-        """Fails with a conflict if the build has changed since `metadata` was read."""
+    async def find(self, kind: str, namespace: str | None, query: Body) -> list[Body]:
+        """One page."""
+        return list(json.loads(await self._call("GET", _path(kind, namespace), query=query))["items"])
+
+    async def replace(self, body: Body) -> Body:
+        """Fails with a conflict if the object has changed since it was read."""
+        path = _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"])
+        return dict(json.loads(await self._call("PUT", path, body)))
+
+    async def write_status(self, metadata: Body, status: Body, kind: str = KIND) -> Body:
+        """Fails with a conflict if the object has changed since `metadata` was read."""
         patch = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata["resourceVersion"]},
             {"op": "add", "path": "/status", "value": status},
         ]
-        path = _path(KIND, metadata["namespace"], metadata["name"], "status")
+        path = _path(kind, metadata["namespace"], metadata["name"], "status")
         return dict(json.loads(await self._call("PATCH", path, patch)))
 
     async def create(self, manifest: Body) -> Body:
         path = _path(manifest["kind"], manifest["metadata"]["namespace"])
         return dict(json.loads(await self._call("POST", path, manifest)))
 
-    async def delete(self, namespace: str, job: Job) -> None:
+    async def delete(self, kind: str, namespace: str, name: str, uid: str) -> None:
         # A Job's default is to orphan its pods.
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": job.uid}}
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
         try:
-            await self._call("DELETE", _path(job.kind, namespace, job.name), options)
+            await self._call("DELETE", _path(kind, namespace, name), options)
         except ApiError as error:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 raise
 
-    async def log_tail(self, namespace: str, pod: str) -> str:
-        """Empty if it cannot be read: progress is only for display."""
-        query = {"container": naming.CONTAINER, "tailLines": 100, "limitBytes": 65536}
+    async def log_tail(self, namespace: str, pod: str) -> str | None:
+        """Each line starts with its time. None if the log cannot be read, which holds nothing up."""
+        query = {"container": naming.CONTAINER, "tailLines": 100, "limitBytes": 262144, "timestamps": "true"}
         try:
             return await self._call(
                 "GET", _path("Pod", namespace, pod, "log"), query=query, timeout=_LOG_TIMEOUT_SECONDS
             )
         except REQUEST_ERRORS as error:
             logger.debug("Cannot read the log of %s/%s: %r", namespace, pod, error)
-            return ""
+            return None
 
-    async def post_event(self, metadata: Body, event: Event, now: datetime) -> None:
+    async def post_event(self, metadata: Body, event: Event, now: datetime, kind: str = KIND) -> None:
         """An Event that is lost holds nothing up."""
         about = {field: metadata[field] for field in ("name", "namespace", "uid")}
         body = {
             "metadata": {"generateName": f"{naming.slug(metadata['name'])[:50]}-"},
-            "involvedObject": {"apiVersion": API_VERSION, "kind": KIND, **about},
+            "involvedObject": {"apiVersion": API_VERSION, "kind": kind, **about},
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,
             "message": event.message[:_MAX_EVENT_MESSAGE],
@@ -129,22 +169,35 @@ class Kube:
     async def _call(
         self, method: str, path: str, body: Any = None, *, query: Body | None = None, timeout: int = _TIMEOUT_SECONDS
     ) -> str:
+        """After a 429, every call waits for as long as the server asks."""
         content_type = "application/json-patch+json" if method == "PATCH" else "application/json"
-        _, url, headers, _, _ = await self._api.param_serialize(
-            method,
-            path,
-            query_params=list((query or {}).items()),
-            header_params={"Content-Type": content_type},
-            auth_settings=["BearerToken"],
-        )
-        response = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
-        text: str = (await response.read()).decode(errors="replace")
+        for _ in range(_THROTTLED_TRIES):
+            while (pause := self._quiet_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            async with asyncio.timeout(timeout):
+                _, url, headers, _, _ = await self._api.param_serialize(
+                    method,
+                    path,
+                    query_params=list((query or {}).items()),
+                    header_params={"Content-Type": content_type},
+                    auth_settings=["BearerToken"],
+                )
+                if method != "GET" and not self._may_write():
+                    raise NotLeaderError
+                response = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
+                text: str = (await response.read()).decode(errors="replace")
+            if response.status != HTTPStatus.TOO_MANY_REQUESTS:
+                break
+            asked = response.response.headers.get("Retry-After", "")
+            self._quiet_until = time.monotonic() + min(
+                int(asked) if asked.isdecimal() else 1, _LONGEST_THROTTLE_SECONDS
+            )
         if response.status >= HTTPStatus.BAD_REQUEST:
             raise ApiError(response.status, text)
         return text
 
 
 def _path(kind: str, namespace: str | None, *rest: str) -> str:
-    version, plural = RESOURCES[kind]
+    version, plural = RESOURCES[kind].api_version, RESOURCES[kind].plural
     scope = ("namespaces", namespace) if namespace else ()
     return "/".join(("/apis" if "/" in version else "/api", version, *scope, plural, *rest))

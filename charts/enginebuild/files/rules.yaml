@@ -1,0 +1,23 @@
+# What the operator may do in each namespace that it serves.
+operator:
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds], verbs: [get, list, watch]}
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds/status], verbs: [patch]}
+  # Some clusters ask this of whoever sets blockOwnerDeletion on a child. The operator adds no finalizer.
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds/finalizers], verbs: [update]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [list, watch, create, delete]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
+# And when it serves them all.
+clusterWide:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+# For people. Neither may write a status.
+view:
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds], verbs: [get, list, watch]}
+edit:
+  - apiGroups: [enginebuild.dev]
+    resources: [enginebuilds]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

@@ -1,0 +1,101 @@
+"""What the administrator lets a spec ask for. The operator creates pods with its own rights, not the user's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from pydantic import BaseModel
+from pydantic.alias_generators import to_camel
+
+from enginebuild_api.resource import GROUP
+from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.spec.run import Resources
+from enginebuild_api.spec.sources import SecretRef
+from enginebuild_operator.naming import QUEUE_LABEL
+from enginebuild_operator.settings import Settings
+
+# Whatever the policy says: these would get round the count of GPUs, the queue or the operator's own records.
+_GPU_RESOURCES = ("nvidia.com/gpu*", "nvidia.com/mig-*")
+_RESERVED_ENV = ("ENGINEBUILD_*", "NVIDIA_VISIBLE_DEVICES")
+_RESERVED_LABELS = (f"{GROUP}/*", "training.kubeflow.org/*", "batch.kubernetes.io/*", QUEUE_LABEL)
+
+
+def violations(spec: EngineBuildSpec, settings: Settings) -> str | None:
+    """Why the spec may not run, if that is so."""
+    policy, problems = settings.policy, list(_reserved(spec, settings))
+    for rule, field, value in _requests(spec, settings):
+        patterns = getattr(policy, rule)
+        if not allows(patterns, value):
+            problems.append(f"{field}: {value!r} is not allowed. The chart's policy.{to_camel(rule)} is {patterns}.")
+    if spec.model.trust_remote_code and not policy.remote_code:
+        problems.append("spec.model.trustRemoteCode: not allowed, because the chart's policy.remoteCode is false.")
+    if 0 < policy.max_gpus < spec.gpus:
+        problems.append(f"spec.parallelism: {spec.gpus} GPUs, and the chart's policy.maxGpus is {policy.max_gpus}.")
+    return " ".join(problems) or None
+
+
+def allows(patterns: Sequence[str], value: str) -> bool:
+    refusing = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    # A toleration without a key tolerates every taint, the refused ones too.
+    if _matches(refusing, value) or (refusing and not value):
+        return False
+    return _matches((pattern for pattern in patterns if not pattern.startswith("!")), value)
+
+
+def _matches(patterns: Iterable[str], value: str) -> bool:
+    return any(fnmatchcase(value, pattern) for pattern in patterns)
+
+
+def _requests(spec: EngineBuildSpec, settings: Settings) -> Iterator[tuple[str, str, str]]:
+    """Each name that the spec uses, after the policy's list for it and its field. The chart's own are allowed."""
+    run, builder = spec.run, settings.builder
+    for rule, field, value, defaults in (
+        ("images", "spec.run.image", run.image, (builder.cpu_image, builder.gpu_image)),
+        ("service_accounts", "spec.run.serviceAccountName", run.service_account_name, ()),
+        ("priority_classes", "spec.run.priorityClassName", run.priority_class_name, ()),
+        ("runtime_classes", "spec.run.runtimeClassName", run.runtime_class_name, ()),
+        ("queues", "spec.run.queueName", run.queue_name, (builder.queue_name,)),
+        *(("claims", field, claim, (settings.workspace.claim_name,)) for field, claim in claims(spec).items()),
+    ):
+        if value and value not in defaults:
+            yield rule, field, value
+    yield from (("env", "spec.run.env", variable.name) for variable in run.env)
+    yield from (("tolerations", "spec.run.tolerations", toleration.key or "") for toleration in run.tolerations)
+    yield from (("labels", "spec.run.labels", key) for key in run.labels)
+    yield from (("annotations", "spec.run.annotations", key) for key in run.annotations)
+    yield from (("resources", field, name) for field, name in _resource_names(spec))
+    yield from (("secrets", field, part.name) for field, part in _parts("spec", spec) if isinstance(part, SecretRef))
+
+
+def claims(spec: EngineBuildSpec) -> dict[str, str]:
+    """The claims that the spec names, by field."""
+    found = {f"{field}.volume.claimName": s.volume.claim_name for field, s in spec.sources().items() if s.volume}
+    return ({"spec.workspace.claimName": spec.workspace.claim_name} if spec.workspace.claim_name else {}) | found
+
+
+def _reserved(spec: EngineBuildSpec, settings: Settings) -> Iterator[str]:
+    gpus = (*_GPU_RESOURCES, *(profile.resource_name for profile in settings.gpu.profiles.values()))
+    for field, name in _resource_names(spec):
+        if _matches(gpus, name):
+            yield f"{field}: remove {name}. The operator requests one GPU for each rank of spec.parallelism."
+    for field, reserved, names in (
+        ("spec.run.env", _RESERVED_ENV, [variable.name for variable in spec.run.env]),
+        ("spec.run.labels", _RESERVED_LABELS, list(spec.run.labels)),
+    ):
+        yield from (f"{field}: remove {name}, which is set for you." for name in names if _matches(reserved, name))
+
+
+def _resource_names(spec: EngineBuildSpec) -> Iterator[tuple[str, str]]:
+    for field, part in _parts("spec.run", spec.run):
+        if isinstance(part, Resources):
+            yield from ((field, name) for name in part.requests | part.limits)
+
+
+def _parts(field: str, value: object) -> Iterator[tuple[str, BaseModel]]:
+    """Every object within the value, so that a field of a later release cannot escape the policy."""
+    if isinstance(value, BaseModel):
+        yield field, value
+        for name, child in value:
+            yield from _parts(f"{field}.{to_camel(name)}", child)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _parts(f"{field}[{index}]", item)

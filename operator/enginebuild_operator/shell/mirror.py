@@ -1,0 +1,80 @@
+"""Keeps the controllers' caches in step with the cluster: by watches, and by listings for whatever those missed."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Collection, Sequence
+from http import HTTPStatus
+from typing import Protocol
+
+from enginebuild_operator.children import Body
+from enginebuild_operator.shell.kube import RESOURCES, ApiError, Kube
+
+logger = logging.getLogger(__name__)
+
+
+class Sink(Protocol):
+    """A controller's cache."""
+
+    def put(self, kind: str, body: Body) -> None: ...
+
+    def drop(self, kind: str, body: Body) -> None: ...
+
+    def keep_only(self, kind: str, uids: Collection[str], version: int) -> None: ...
+
+
+class Mirror:
+    def __init__(self, kube: Kube, namespaces: Sequence[str]) -> None:
+        self._kube, self._wanted = kube, namespaces
+        self.sinks: dict[str, list[Sink]] = {}
+        # Those of the wanted namespaces that could be listed last time.
+        self.namespaces = list(namespaces)
+        # Set by whoever has reason to think that the watches missed something.
+        self.stale = asyncio.Event()
+        # The kinds that are known to have objects. A watch that has shown none of them is not running.
+        self.populated: set[str] = set()
+
+    @property
+    def whole(self) -> bool:
+        return self.namespaces == list(self._wanted)
+
+    def subscribe(self, sink: Sink, kinds: Sequence[str]) -> None:
+        """Kinds are listed in the order of their first subscription."""
+        for kind in kinds:
+            self.sinks.setdefault(kind, []).append(sink)
+
+    def deliver(self, kind: str, body: Body, *, deleted: bool = False) -> None:
+        """One object that cannot be read must not keep the others from being."""
+        for sink in self.sinks[kind]:
+            try:
+                (sink.drop if deleted else sink.put)(kind, body)
+            except Exception as error:
+                logger.error("Cannot read %s %s: %r", kind, body["metadata"].get("name"), error)
+
+    async def resync(self) -> None:
+        lost: set[str | None] = set()
+        for kind, sinks in self.sinks.items():
+            uids: set[str] = set()
+            version = sys.maxsize
+            for namespace in self._wanted or (None,):
+                try:
+                    version = min(version, await self._list(kind, namespace, uids))
+                except ApiError as error:
+                    if namespace and error.status == HTTPStatus.FORBIDDEN:
+                        # A namespace that is deleted takes our Role with it.
+                        lost.add(namespace)
+                    elif not (error.status == HTTPStatus.NOT_FOUND and RESOURCES[kind].optional):
+                        raise
+            for sink in sinks:
+                sink.keep_only(kind, uids, version)
+            (self.populated.add if uids else self.populated.discard)(kind)
+        if lost:
+            logger.warning("No access to the namespaces %s; serving the others", sorted(filter(None, lost)))
+        self.namespaces = [namespace for namespace in self._wanted if namespace not in lost]
+
+    async def _list(self, kind: str, namespace: str | None, uids: set[str]) -> int:
+        async for page in self._kube.pages(kind, namespace, RESOURCES[kind].selector):
+            for body in page["items"]:
+                uids.add(body["metadata"]["uid"])
+                self.deliver(kind, body)
+        return int(page["metadata"]["resourceVersion"])

@@ -1,0 +1,50 @@
+"""The steps from one status to the next."""
+
+from datetime import datetime
+
+from enginebuild_api.conditions import MAX_MESSAGE, derive_conditions
+from enginebuild_api.reasons import Reason
+from enginebuild_api.report import Report
+from enginebuild_api.results import Metrics, Progress, Resolved
+from enginebuild_api.status import Attempt, EngineBuildStatus
+from enginebuild_operator import retries
+from enginebuild_operator.naming import LAUNCHER
+
+
+def with_attempt(status: EngineBuildStatus, attempt: Attempt) -> EngineBuildStatus:
+    return status.replace(attempts=[*status.attempts[:-1], attempt])
+
+
+def ended(status: EngineBuildStatus, reason: str, message: str, now: datetime) -> EngineBuildStatus:
+    attempt, gpus = (
+        retries.with_queue_clock(status.attempts[-1], now, queued=False),
+        status.resolved and status.resolved.gpus,
+    )
+    if gpus and attempt.job and attempt.job.role == LAUNCHER and attempt.job.running_at:
+        attempt = attempt.replace(gpu_seconds=gpus * int((now - attempt.job.running_at).total_seconds()))
+    return with_attempt(status, attempt.replace(finished_at=now, reason=reason, message=message[:MAX_MESSAGE]))
+
+
+def with_report(status: EngineBuildStatus, report: Report) -> EngineBuildStatus:
+    """Adds to what is known, because a report that was cut to fit may lack some of it."""
+    known = [record.dump() for record in (status.resolved, report.resolved) if record]
+    return status.replace(
+        resolved=Resolved.model_validate({name: value for record in known for name, value in record.items()}),
+        warnings=report.warnings if len(report.warnings) >= len(status.warnings) else status.warnings,
+        metrics=(status.metrics or Metrics()).merged(report.metrics),
+        validation=report.validation,
+    )
+
+
+def in_state(
+    status: EngineBuildStatus,
+    generation: int,
+    reason: Reason,
+    message: str,
+    now: datetime,
+    progress: Progress | None = None,
+) -> EngineBuildStatus:
+    conditions = derive_conditions(
+        reason, message, artifact=status.artifact, generation=generation, now=now, previous=status.conditions
+    )
+    return status.replace(conditions=conditions, observed_generation=generation, progress=progress)
