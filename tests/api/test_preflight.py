@@ -148,6 +148,7 @@ CASES = [
         LLAMA,
         build(contextFmha={"paged": False}) | {"validation": {"runtime": {"kvCacheReuse": True}}},
     ),
+    ("!validation-adapters", LLAMA, build(plugins={"lora": "auto"})),
     ("", LLAMA, lora()),
     ("!lora-rank", LLAMA, lora(maxRank=64)),
     ("!lora-modules", LLAMA, lora(targetModules=["attn_k"])),

@@ -9,9 +9,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from enginebuild_api.layout import Layout
+from enginebuild_builder.companions import add_companions
 from tests.support.adapters import QKV, lora_spec, write_adapter
 from tests.support.models import model_config, write_model
-from tests.support.tasks import checkpoint_job
+from tests.support.tasks import checkpoint_job, prepare_in
 from tests.support.validation import checks_of, validate_all
 
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_key_value_heads": 2}
@@ -98,6 +99,12 @@ def results(tmp_path_factory):
     add("random", random)
     add("random with NaN", random, edit_tensors("rank0.safetensors", lambda array: array * np.nan, "ln_f"))
 
+    write_model(root / "granite", **SMALL, architectures=["GraniteForCausalLM"], model_type="granite")
+    other = {"model": volume("granite"), "output": "PyTorchCheckpoint", "validation": SHORT | {"beams": 2}}
+    _, job = prepare_in(root, lora=lora_spec("real"), **other)
+    jobs["other architecture"] = job.replace(artifact_dir=str(shutil.copytree(root / "granite", root / "copy")))
+    add_companions(jobs["other architecture"])
+
     write_model(root / "internlm2", "internlm2", bias=True, **SMALL)
     for layout in INTERNLM2_LAYOUTS:
         add(f"InternLM2 {layout}", "internlm2", parallelism=vars(layout))
@@ -168,6 +175,11 @@ def test_a_missing_adapter_fails(results):
     checks = checks_of(results["missing adapter"])
     assert (checks["adapters-alone"].result, checks["adapters-mixed"].result) == ("Failed", "NotRun")
     assert "lora/0 lacks" in checks["adapters-alone"].message
+
+
+def test_what_the_runtime_lacks_is_not_run(results):
+    checks = checks_of(results["other architecture"])
+    assert (checks["beams"].result, checks["adapters-alone"].result) == ("Passed", "NotRun"), checks
 
 
 def test_random_weights_must_give_finite_logits(results):

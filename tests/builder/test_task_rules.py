@@ -6,18 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
+from enginebuild_api.layout import Layout
 from enginebuild_api.spec.validation import Sampling
 from enginebuild_builder.runtime.runner import Generation, Request
 from enginebuild_builder.runtime.search import Search
-from enginebuild_builder.runtime.serving import Capacity
+from enginebuild_builder.runtime.serving import Capacity, model_windows
+from enginebuild_builder.validate.form import malformed
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.degenerate import loop_start
-from enginebuild_builder.validate.tasks.form import malformed
+from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tasks.rouge import rouge1
 from enginebuild_builder.validate.tasks.samples import Sample
+from enginebuild_builder.validate.tolerances import Tolerances
 from tests.stand_in import GPU_PRODUCT
 from tests.support.models import write_model
 from tests.support.tasks import prepare_in
+from tests.support.validation import job_for
 
 tokens = st.lists(st.integers(0, 99), unique=True, max_size=12)
 sizes = st.integers(1, 300)
@@ -84,7 +88,7 @@ def test_beams_must_differ():
 def test_sampled_tokens_are_held_to_the_settings(drawn, result):
     (generation,) = decode(Request([[0]], 64, sampling=drawn))
     sample = Sample(Request([[0]], 64, sampling=Sampling(top_k=4, top_p=0.9)), 0, generation)
-    assert Judge(TableOracle(), 0.01, 0.95).compare("sampling", [sample], "").result == result
+    assert Judge(TableOracle(), Tolerances(0.01, 0.95, 1.1, 0.1)).compare("sampling", [sample], "").result == result
 
 
 @pytest.mark.parametrize(
@@ -95,3 +99,34 @@ def test_a_task_that_could_not_run_is_refused_in_prepare(tmp_path, validation, f
     write_model(tmp_path / "model", num_hidden_layers=1)
     report, _ = prepare_in(tmp_path, output="TensorRTEngine", gpu={"product": GPU_PRODUCT}, validation=validation)
     assert report.failure.message.startswith(f"{field}: ")
+
+
+@pytest.mark.parametrize(("beams", "window"), [(1, None), (3, None), (2, 5), (2, 20)])
+def test_the_source_writes_what_transformers_generates(tmp_path, monkeypatch, beams, window):
+    import transformers
+
+    monkeypatch.setattr("enginebuild_builder.validate.tasks.oracle._STEP_TOKENS", 16)
+    model = write_model(tmp_path, "mistral", hidden_size=64, num_hidden_layers=2, sliding_window=10, eos_token_id=None)
+
+    def load(**config):
+        return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, **config)
+
+    prompts, own = [list(range(30, 60)), list(range(70, 83))], load(sliding_window=window or 10)
+    expected = [own.generate(torch.tensor([prompt]), max_new_tokens=6, num_beams=beams)[0, -6:] for prompt in prompts]
+    oracle = Oracle(job_for(model, model / "artifact", Layout()), load, torch.device("cpu"))
+    assert oracle.generate(prompts, 6, beams, None, window) == [tokens.tolist() for tokens in expected]
+
+
+@pytest.mark.parametrize(
+    ("config", "windows"),
+    [
+        ({"architectures": ["MistralForCausalLM"]}, [16]),
+        ({"architectures": ["Gemma2ForCausalLM"]}, [16, 99]),
+        ({"architectures": ["Gemma3ForCausalLM"], "sliding_window_pattern": 3}, [16, 16, 99]),
+        ({"architectures": ["Gemma3ForCausalLM"], "layer_types": ["full_attention", "sliding_attention"]}, [99, 16]),
+        ({"architectures": ["Qwen3ForCausalLM"], "use_sliding_window": True, "max_window_layers": 1}, [99, 16]),
+    ],
+)
+def test_each_layer_keeps_its_own_window(tmp_path, config, windows):
+    model = write_model(tmp_path, hidden_size=64, num_hidden_layers=2, sliding_window=16, **config)
+    assert model_windows(job_for(model, model / "artifact", Layout()), 99) == windows

@@ -14,6 +14,12 @@ PAGED = Rule(
     "advice",
     "Chunked context and KV cache reuse are asked only of an engine that can have paged context FMHA.",
 )
+ADAPTERS = Rule(
+    "validation-adapters",
+    "spec.build.plugins.lora",
+    "certain",
+    "An engine with the LoRA plugin has an adapter to be validated with.",
+)
 
 
 def check_tasks(spec: EngineBuildSpec) -> Iterator[Finding]:
@@ -23,6 +29,9 @@ def check_tasks(spec: EngineBuildSpec) -> Iterator[Finding]:
     if asked.beams and asked.beams > built:
         fixes = [setting("limits.maxBeamWidth", asked.beams), setting("validation.beams", None)]
         yield BEAMS.finding(f"The engine is built for {built}, not {asked.beams}.", fixes=fixes)
+    if build.plugins.lora not in (None, "disable") and not spec.lora:
+        fixes = [setting("build.plugins.lora", None), setting("validation.skip", True)]
+        yield ADAPTERS.finding("TensorRT-LLM's runner cannot load such an engine without spec.lora.", fixes=fixes)
     fused = build.has_attention_plugin and build.packs_input and build.context_fmha.enabled
     paged = spec.parallelism.context == 1 if build.context_fmha.paged is None else build.context_fmha.paged
     if not (fused and paged and build.kv_cache == "paged" and spec.quantization.kv_cache != "int8"):

@@ -49,6 +49,10 @@ class Serving:
     adapters: Sequence[Path] = ()
 
 
+class CannotRunError(Exception):
+    """The runner lacks what a request needs. That is no fault of the artifact's."""
+
+
 class Runner(Protocol):
     """Every rank makes the same calls."""
 

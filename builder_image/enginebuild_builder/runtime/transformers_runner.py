@@ -19,7 +19,7 @@ from enginebuild_builder.pretrained import Pretrained
 from enginebuild_builder.runtime.checkpoint import ArtifactError
 from enginebuild_builder.runtime.hf_files import KEY_SCALE, VALUE_SCALE
 from enginebuild_builder.runtime.quantized import ACTIVATIONS, HUGGING_FACE, Matrix, Quantization, read_matrix
-from enginebuild_builder.runtime.runner import Generation, Request
+from enginebuild_builder.runtime.runner import CannotRunError, Generation, Request
 from enginebuild_builder.runtime.search import Search
 from enginebuild_builder.runtime.streamed import last_logits, linear_layers, stream
 
@@ -48,7 +48,8 @@ class TransformersRunner:
 
     def generate(self, request: Request) -> list[Generation]:
         """Each step reads the sequences whole: architectures have little in common in how they cache."""
-        assert not request.adapters, "preflight allows adapters only for the native families"
+        if request.adapters or request.window:
+            raise CannotRunError("for this architecture, only an engine takes adapters or an attention window")
         search, sequences = Search(request), [list(prompt) for prompt in request.prompts]
         rows = [min(request.scored_positions, len(tokens)) for tokens in sequences]
         on_cache = self._as_cached if self._cache_algorithm else None

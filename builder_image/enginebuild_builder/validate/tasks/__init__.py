@@ -7,7 +7,7 @@ import torch
 
 from enginebuild_api.job import Job
 from enginebuild_api.results import Check
-from enginebuild_builder.runtime.runner import Generation, Request, Runner
+from enginebuild_builder.runtime.runner import CannotRunError, Generation, Request, Runner
 from enginebuild_builder.runtime.serving import serving_of
 from enginebuild_builder.validate.form import check_form, malformed
 from enginebuild_builder.validate.tasks import names
@@ -42,9 +42,12 @@ class Tasks:
         for name, requests in world.broadcast(planned):
             if isinstance(requests, Check):
                 self._results[name] = requests
-            else:
-                progress(f"Generating for {name}")
+                continue
+            progress(f"Generating for {name}")
+            try:
                 self._results[name] = [(request, runner.generate(request)) for request in requests]
+            except CannotRunError as error:
+                self._results[name] = not_run(name, str(error))
 
     def judge(
         self, generations: Sequence[Generation], load_source: Callable[[], Any], device: torch.device
@@ -69,7 +72,7 @@ class Tasks:
             # Sampled tokens need not be near the source's best, and malformed ones fail their own check.
             if not request.sampling and all(0 <= token < self._job.shape.vocab_size for token in sample.tokens)
         ]
-        return check_degenerate(samples, self._text, judge.oracle)
+        return check_degenerate(samples, self._text, judge)
 
     def _verdict(self, name: str, answers: list[Answer], judge: Judge) -> Check:
         if problems := [problem for answer in answers for problem in malformed(*answer, self._job.shape.vocab_size)]:

@@ -36,19 +36,12 @@ class Judge:
         expected = source_logits(self.oracle, samples)
         count, least = sum(len(sample.tokens) for sample in samples), self.tolerances.min_top1_agreement
         least = max(least - _STANDARD_ERRORS * math.sqrt(least * (1 - least) / count), least / 2)
-        checks = [
-            at_least(
-                name, "token agreement", _share(samples, expected, self.tolerances.near_tie), round(least, 3), detail
-            )
-        ]
+        share = _share(samples, expected, self.tolerances.near_tie)
+        checks = [at_least(name, "token agreement", share, round(least, 3), detail)]
         if found := [sample.generation.logits for sample in samples if sample.generation.logits is not None]:
             divergence = mean_divergence(torch.cat(expected), torch.cat(found))
-            checks.insert(
-                0,
-                at_most(
-                    name, "mean KL divergence", divergence, _KL_ALLOWANCE * self.tolerances.max_kl_divergence, detail
-                ),
-            )
+            most = _KL_ALLOWANCE * self.tolerances.max_kl_divergence
+            checks.insert(0, at_most(name, "mean KL divergence", divergence, most, detail))
             if samples[0].adapter is not None and self._nearer_without_adapter(samples, torch.cat(found), divergence):
                 checks.append(without_problems(name, [f"{detail} is nearer to the model without it"]))
         if (sampling := samples[0].request.sampling) and _is_greedy(samples, expected, sampling):

@@ -7,14 +7,14 @@ import torch
 
 from enginebuild_api.results import Check
 from enginebuild_builder.validate.tasks import names
-from enginebuild_builder.validate.tasks.oracle import Oracle
+from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.samples import Sample, source_logits
 from enginebuild_builder.validate.tasks.text import Text
 from enginebuild_builder.validate.verdicts import without_problems
 
 _LEAST_REPEATS = 3
 _SHORTEST_LOOP = 8
-# The source might well write a token this close to its best, in standard deviations of that position's logits.
+# The source might well write a token this much beyond a near-tie, in standard deviations of that position's logits.
 _PLAUSIBLE = 1.0
 
 
@@ -35,14 +35,15 @@ def loop_start(tokens: Sequence[int]) -> int | None:
     return None
 
 
-def check_degenerate(samples: Sequence[Sample], text: Text, oracle: Oracle) -> Check:
+def check_degenerate(samples: Sequence[Sample], text: Text, judge: Judge) -> Check:
     """The source runs only for output that looks wrong."""
+    oracle, plausible = judge.oracle, _PLAUSIBLE + judge.tolerances.near_tie
     silent = [sample for sample in samples if not sample.tokens]
     flawed = [(sample, flaw) for sample in samples if sample.tokens and (flaw := _flaw(sample.tokens, text))]
     problems = [f"a prompt of {len(sample.prompt)} tokens got no token at all" for sample in silent]
     for (sample, flaw), logits in zip(flawed, source_logits(oracle, [sample for sample, _ in flawed]), strict=True):
         rows, tokens = logits[-len(sample.tokens) :][flaw.span], torch.tensor(sample.tokens[flaw.span])
-        if (rows.amax(-1) - rows.gather(-1, tokens[:, None])[:, 0] <= _PLAUSIBLE * rows.std(-1)).all():
+        if (rows.amax(-1) - rows.gather(-1, tokens[:, None])[:, 0] <= plausible * rows.std(-1)).all():
             continue
         request = sample.request
         (own,) = oracle.generate([sample.prompt], len(sample.tokens), request.beams, sample.adapter, request.window)

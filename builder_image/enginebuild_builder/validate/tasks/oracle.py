@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from enginebuild_api.job import Job
+from enginebuild_builder.runtime.runner import Request
+from enginebuild_builder.runtime.search import Search
 
 Tokens = Sequence[int]
 
@@ -32,50 +35,60 @@ class Oracle:
         self, sequences: Sequence[Tokens], rows: Sequence[int], adapter: int | None, window: int | None
     ) -> list[Tensor]:
         """The logits of the last `rows[i]` positions of each sequence."""
-        from transformers import DynamicCache
-
         found: list[list[Tensor]] = [[] for _ in sequences]
-        with self._running(adapter, window) as model:
+        with self._running(adapter, window) as new_cache:
             for batch in _batches(sequences, copies=1):
                 # Attention is causal, so padding on the right needs no mask.
                 ids = pad_sequence([torch.tensor(sequences[index]) for index in batch], batch_first=True)
-                cache, step = DynamicCache(), max(_STEP_TOKENS // len(batch), 1)
-                for start in range(0, ids.shape[1], step):
-                    piece = ids[:, start : start + step].to(self._device)
-                    logits = model(input_ids=piece, past_key_values=cache, use_cache=True).logits
-                    for index, own in zip(batch, logits, strict=True):
+                for start, output in self._feed(ids, None, new_cache()):
+                    for index, own in zip(batch, output.logits, strict=True):
                         end = len(sequences[index]) - start
                         found[index].append(own[max(end - rows[index], 0) : max(end, 0)].to("cpu", copy=True))
         return [torch.cat(parts) for parts in found]
 
+    @torch.no_grad()
     def generate(
         self, prompts: Sequence[Tokens], new_tokens: int, beams: int, adapter: int | None, window: int | None
     ) -> list[list[int]]:
-        """Like a runner, it decodes past any end token."""
-        from transformers import DynamicCache, GenerationConfig
-
+        """transformers' own generate() reads a prompt whole, and moves its inputs to the weights on the host."""
         found = []
-        with self._running(adapter, window) as model:
-            # The model's own settings may ask for sampling or penalties.
-            model.generation_config = GenerationConfig(max_new_tokens=new_tokens, num_beams=beams, pad_token_id=0)
+        with self._running(adapter, window) as new_cache:
             for batch in _batches(prompts, copies=beams):
-                rows = [torch.tensor(prompts[index], device=self._device) for index in batch]
-                ids, mask = (
-                    pad_sequence(each, batch_first=True, padding_side="left")
-                    for each in (rows, [torch.ones_like(row) for row in rows])
-                )
-                output = model.generate(
-                    ids, attention_mask=mask, past_key_values=DynamicCache(), eos_token_id=None, do_sample=False
-                )
-                found += output[:, ids.shape[1] :].tolist()
+                rows = [torch.tensor(prompts[index]) for index in batch]
+                ids = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
+                ids, mask, cache = ids.clamp(min=0), (ids >= 0).long(), new_cache()
+                search = Search(Request(prompts[batch.start : batch.stop], new_tokens, beams=beams))
+                for _ in range(new_tokens):
+                    for _, output in self._feed(ids, mask, cache):
+                        cache, last = output.past_key_values, output.logits[:, -1:].to("cpu", copy=True)
+                    parents, tokens = torch.tensor(search.advance(list(last))).T
+                    if beams > 1:
+                        cache.reorder_cache(parents)
+                    ids, mask = tokens[:, None], pad(mask[parents], (0, 1), value=1)
+                found += [generation.tokens for generation in search.generations()]
         return found
+
+    def _feed(self, ids: Tensor, mask: Tensor | None, cache: Any) -> Iterator[tuple[int, Any]]:
+        """The model's output for each run of columns, and where the run starts. `mask` covers the cache too."""
+        step = max(_STEP_TOKENS // len(ids), 1)
+        for start in range(0, ids.shape[1], step):
+            inputs = {"input_ids": ids[:, start : start + step]}
+            if mask is not None:
+                seen = mask[:, : mask.shape[1] - ids.shape[1] + start + step]
+                positions = (seen.cumsum(1) - 1).clamp(min=0)[:, -inputs["input_ids"].shape[1] :]
+                inputs |= {"attention_mask": seen, "position_ids": positions}
+            inputs = {name: tensor.to(self._device) for name, tensor in inputs.items()}
+            output = self._model(**inputs, past_key_values=cache, use_cache=True)
+            cache = output.past_key_values
+            yield start, output
 
     @cached_property
     def _model(self) -> Any:
         return self._load()
 
     @contextmanager
-    def _running(self, adapter: int | None, window: int | None) -> Iterator[Any]:
+    def _running(self, adapter: int | None, window: int | None) -> Iterator[Callable[[], Any]]:
+        """Sets the model up for a while, and gives what makes an empty cache for it."""
         with ExitStack() as undo:
             if adapter is not None:
                 from peft import PeftModel
@@ -86,9 +99,14 @@ class Oracle:
                     if ".lora_" in name:
                         parameter.data = parameter.to(self._device, torch.float32)
             if window and window != self._own_window:
+                from transformers import DynamicCache
+
                 hook = self._model.register_forward_pre_hook(partial(_limit_attention, window), with_kwargs=True)
                 undo.callback(hook.remove)
-            yield self._model
+                # The model's own cache would drop what is beyond its own window.
+                yield DynamicCache
+            else:
+                yield lambda: None
 
 
 def _batches(sequences: Sequence[Tokens], copies: int) -> Iterator[range]:
