@@ -39,5 +39,9 @@ RUN mkdir -p /opt/enginebuild/enginebuild.dist-info && \
 
 COPY api/enginebuild_api /opt/enginebuild/enginebuild_api
 COPY builder_image/enginebuild_builder /opt/enginebuild/enginebuild_builder
-RUN chmod -R a+rX /opt/enginebuild && python3 -m compileall -q /opt/enginebuild
+# The command line is here for `enginebuild pull` in an init container, and for pruning.
+COPY cli/enginebuild_cli /opt/enginebuild/enginebuild_cli
+RUN printf '#!/opt/conda/bin/python3\nfrom enginebuild_cli.main import main\nmain()\n' >/opt/conda/bin/enginebuild && \
+    chmod 755 /opt/conda/bin/enginebuild && \
+    chmod -R a+rX /opt/enginebuild && python3 -m compileall -q /opt/enginebuild
 USER 1000:1000

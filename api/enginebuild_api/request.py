@@ -1,6 +1,6 @@
 """What the operator, or `enginebuild run`, asks of the builder.
 
-The prepare pod runs PREPARE_COMMAND and the MPIJob's launcher LAUNCH_COMMAND. Both read the request from REQUEST_ENV,
+The prepare pod, the MPIJob's launcher and the publish pod each run their command, read the request from REQUEST_ENV,
 log progress lines, and end by writing a report to their termination message.
 """
 
@@ -17,12 +17,14 @@ from enginebuild_api.spec import MODEL, EngineBuildSpec
 REQUEST_ENV = "ENGINEBUILD_REQUEST"
 PREPARE_COMMAND = ("python3", "-m", "enginebuild_builder", "prepare")
 LAUNCH_COMMAND = ("python3", "-m", "enginebuild_builder", "launch")
+PUBLISH_COMMAND = ("python3", "-m", "enginebuild_builder", "publish")
 
 WORKSPACE_MOUNT = "/workspace"
 # The workspace's folder of downloads. Prepare creates it; MPIJob pods mount it read-only.
 SOURCES_FOLDER = workspace.SOURCES
 # In the prepare pod, each pull Secret is a folder under this one.
 PULL_SECRETS_MOUNT = "/var/run/enginebuild/pull-secrets"
+CREDENTIALS_MOUNT = "/var/run/enginebuild/credentials"
 # Names a PEM file of certificates that prepare trusts beside the usual ones.
 EXTRA_CA_ENV = "ENGINEBUILD_EXTRA_CA"
 
@@ -61,7 +63,16 @@ class BuildRequest(Record):
 
 def hub_token_env(field: str) -> str:
     """The variable of the prepare pod that holds a source's token. The model's also serves sources with none."""
-    return "HF_TOKEN" if field == MODEL else "HF_TOKEN_" + re.sub(r"\W+", "_", field).strip("_").upper()
+    return "HF_TOKEN" if field == MODEL else f"HF_TOKEN_{_slug(field).upper()}"
+
+
+def credentials_folder(field: str) -> str:
+    """Where the Secret of an S3 source, or of spec.publish, is mounted."""
+    return f"{CREDENTIALS_MOUNT}/{_slug(field)}"
+
+
+def _slug(field: str) -> str:
+    return re.sub(r"\W+", "_", field).strip("_")
 
 
 def known_before_prepare(spec: EngineBuildSpec) -> Resolved:

@@ -37,3 +37,8 @@ def sha256_of(path: Path) -> str:
 def files_under(folder: Path) -> list[str]:
     """Every file below a folder, by relative name, sorted."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether a relative name from elsewhere is safe to make a path of."""
+    return not {"", ".", ".."} & set(name.split("/")) and "\0" not in name

@@ -18,6 +18,7 @@ from enginebuild_builder.machine import visible_gpus
 from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.prepare import prepare
 from enginebuild_builder.progress import Show
+from enginebuild_builder.remote.publish import publish
 from enginebuild_builder.run_folder import RunFolder
 
 
@@ -43,6 +44,8 @@ def run_locally(build: EngineBuild, workspace: Path, volumes: Mapping[str, Path]
         report, job = prepare(request, show)
         if job:
             report = drive(job, Launcher(job.spec.ranks), show)
+        if report.artifact and build.spec.publish:
+            report = publish(request, report, show)
     report = RunFolder(request).write_report(report).without_details()
     return build.replace(status=_status(report, build.metadata.generation, started))
 

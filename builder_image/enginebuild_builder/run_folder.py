@@ -37,6 +37,9 @@ class RunFolder:
         paths = sorted(self._rank_files(stage, "failure"), key=lambda path: path.stat().st_mtime_ns)
         return Failure.model_validate_json(paths[0].read_bytes()) if paths else None
 
+    def read_report(self) -> Report:
+        return Report.model_validate_json((self.path / "report.json").read_bytes())
+
     def write_report(self, report: Report) -> Report:
         """Stores the whole report, and returns it with a pointer to that file. Every report leaves through here."""
         report = report.redacted(known_secrets())

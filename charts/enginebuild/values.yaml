@@ -117,3 +117,9 @@ serviceMonitor:
 prometheusRule:
   enabled: auto
   labels: {}
+
+# Runs `enginebuild cache prune` on each workspace listed here. Each needs olderThan, maxSize or both.
+#   - {namespace: team-a, claimName: enginebuild-workspace, olderThan: 30d, maxSize: 2Ti, imagePullSecrets: []}
+prune:
+  schedule: "17 3 * * *"
+  workspaces: []

@@ -8,7 +8,7 @@ import typer
 from enginebuild_cli.errors import UnreadableInputError
 from enginebuild_cli.kubectl import BUILDS, Kubectl
 
-_UNITS = {"h": 3600, "m": 60, "s": 1, "": 1}
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 
 
 def _build_names(ctx: typer.Context, incomplete: str) -> list[str]:
@@ -30,8 +30,8 @@ NamespaceOption = Annotated[
 ]
 
 
-def parse_duration(text: str) -> float:
+def parse_duration(text: str, option: str = "--timeout") -> float:
     """In seconds."""
-    if not re.fullmatch(r"\d{1,6}|(?:\d{1,6}(?:\.\d+)?[hms]){1,3}", text):
-        raise UnreadableInputError(f"--timeout {text}: write it as 90s, 10m or 1h30m")
-    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)([hms]?)", text))
+    if not re.fullmatch(r"\d{1,6}|(?:\d{1,6}(?:\.\d+)?[dhms]){1,4}", text):
+        raise UnreadableInputError(f"{option} {text}: write it as 90s, 1h30m or 7d")
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)([dhms]?)", text))

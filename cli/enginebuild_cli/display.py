@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from enginebuild_api.conditions import FAILED
@@ -21,6 +21,11 @@ def print_json(value: object) -> None:
 def printable(text: str) -> str:
     """Without the control characters that a terminal would obey."""
     return "".join(char if char.isprintable() or char == "\n" else "\N{REPLACEMENT CHARACTER}" for char in text)
+
+
+def table_text(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return printable("\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
 def size_text(count: float) -> str:

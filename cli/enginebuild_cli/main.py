@@ -5,7 +5,21 @@ import sys
 import typer
 
 from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, NamespaceOption
-from enginebuild_cli.commands import check, control, diagnose, init, logs, plan, report, run, status, validate, verify
+from enginebuild_cli.commands import (
+    cache,
+    check,
+    control,
+    diagnose,
+    init,
+    logs,
+    plan,
+    pull,
+    report,
+    run,
+    status,
+    validate,
+    verify,
+)
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 
 app = typer.Typer(
@@ -23,12 +37,14 @@ for command in (
     run.run,
     validate.validate,
     verify.verify,
+    pull.pull,
     diagnose.diagnose,
     report.report,
 ):
     app.command()(command)
 for cluster_command in (status.status, logs.logs, status.wait, control.retry, control.suspend, control.resume):
     app.command()(cluster_command)
+app.add_typer(cache.app, name="cache")
 
 
 def _print_version(asked: bool) -> None:

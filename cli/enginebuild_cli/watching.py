@@ -2,7 +2,7 @@
 
 from enginebuild_api.results import Progress
 from enginebuild_cli.cluster_builds import ClusterBuild, changes
-from enginebuild_cli.display import print_json, printable, progress_display, progress_text, status_text
+from enginebuild_cli.display import print_json, progress_display, progress_text, status_text, table_text
 from enginebuild_cli.kubectl import Kubectl
 from enginebuild_cli.options import Format
 
@@ -32,9 +32,7 @@ def builds_table(builds: list[ClusterBuild]) -> str:
         detail = " ".join((progress_text(progress) if ready and build.status.progress else progress.message).split())
         detail = detail if len(detail) <= _MAX_DETAIL else detail[: _MAX_DETAIL - 3] + "..."
         rows.append((build.metadata.name, *((ready.status, ready.reason) if ready else ("Unknown", "-")), detail))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return printable("\n".join(lines)) if builds else "This namespace has no builds."
+    return table_text(rows) if builds else "This namespace has no builds."
 
 
 def _progress(build: ClusterBuild) -> Progress:

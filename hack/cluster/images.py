@@ -54,6 +54,7 @@ CPU_BUILDER = Image(
         "api/enginebuild_api",
         "builder_image/enginebuild_builder",
         "builder_image/ssh",
+        "cli/enginebuild_cli",
         "hack/env/builder.conda.txt",
         "hack/env/builder.txt",
         "pyproject.toml",

@@ -16,7 +16,7 @@ _HTPASSWD = "tester:$2b$04$CKWmhO8uRu5g9LeXrc1Bfezixl3FQR7Ln37OqnDthuoxP5mtt/4Ru
 
 @contextmanager
 def registry_server(folder):
-    """Yields an object with the server's `host` and `process`."""
+    """Yields an object with the server's `host`, `port`, `process` and `log`."""
     (port,) = free_ports(1)
     (folder / "htpasswd").write_text(_HTPASSWD)
     config = {
@@ -31,7 +31,7 @@ def registry_server(folder):
         while not _listening(port):
             assert process.poll() is None, (folder / "registry.log").read_text()
             time.sleep(0.05)
-        yield SimpleNamespace(host=f"127.0.0.1:{port}", process=process)
+        yield SimpleNamespace(host=f"127.0.0.1:{port}", port=port, process=process, log=folder / "registry.log")
 
 
 def _listening(port):

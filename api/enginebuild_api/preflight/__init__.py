@@ -20,7 +20,6 @@ from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
 from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
-from enginebuild_api.preflight.support import check_features
 from enginebuild_api.preflight.tasks import check_tasks
 from enginebuild_api.preflight.waivers import apply_waivers, check_waivers
 from enginebuild_api.preflight.widths import check_widths
@@ -32,7 +31,6 @@ ModelCheck = Callable[[EngineBuildSpec, Facts], Iterable[Finding]]
 
 # These need nothing from the model.
 SPEC_CHECKS: list[SpecCheck] = [
-    check_features,
     check_diffusion,
     check_engine_args,
     check_declared_release,

@@ -13,6 +13,7 @@ from enginebuild_api.spec.hardware import Gpu, Parallelism
 from enginebuild_api.spec.limits import Limits
 from enginebuild_api.spec.lora import Adapter, Lora
 from enginebuild_api.spec.preflight import Preflight
+from enginebuild_api.spec.publish import Publish
 from enginebuild_api.spec.quantization import Quantization
 from enginebuild_api.spec.run import Run, Workspace
 from enginebuild_api.spec.sources import ModelSource, Source
@@ -59,6 +60,7 @@ class EngineBuildSpec(Input):
     preflight: Preflight = Field(default_factory=Preflight, description="Exceptions to the rules that refuse a build.")
     validation: Validation = Field(default_factory=Validation, description="The checks that gate Ready.")
     cache: Cache = Field(default_factory=Cache, description="How stored results are reused.")
+    publish: Publish | None = Field(None, description="Where the artifact is copied to once it is stored.")
     workspace: Workspace = Field(default_factory=Workspace, description="Where results are stored.")
     run: Run = Field(default_factory=Run, description="How the pods run.")
     suspend: bool = Field(False, description="Stop the running attempt and start no other until this is unset.")

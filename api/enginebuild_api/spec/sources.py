@@ -49,7 +49,15 @@ class VolumeSource(Input):
 
 class S3Source(Input):
     uri: str = Field(max_length=1024, pattern=r"^s3://[^/]+(/.*)?$", description="s3://BUCKET/PREFIX.")
-    secret_ref: SecretRef | None = Field(None, description="Credentials. Only the prepare pod sees them.")
+    endpoint: str | None = Field(
+        None, max_length=253, pattern=r"^https?://[^/@ ]+/?$", description="The server's URL, when it is not Amazon's."
+    )
+    region: str | None = Field(None, max_length=63, pattern=r"^[-a-z0-9]+$", description="The bucket's region.")
+    secret_ref: SecretRef | None = Field(
+        None,
+        description="A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the pod's workload identity is "
+        "used, if it has one. Only the prepare or publish pod sees either.",
+    )
 
 
 class Source(Input):

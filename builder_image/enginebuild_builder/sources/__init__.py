@@ -38,6 +38,11 @@ class Sources:
 
             client = HubClient(f"{field}.huggingFace", source.hugging_face, hub_token_env(field), is_data)
             return HubFiles(client, self._downloads, self._digests, self.show)
+        if source.s3:
+            from enginebuild_builder.s3 import S3Folder
+            from enginebuild_builder.sources.bucket import BucketFiles
+
+            return BucketFiles(S3Folder(field, source.s3), self._downloads, self._digests, self.show, nested=is_data)
         if source.volume:
             claim = source.volume.claim_name
             if claim not in self.request.volumes:
@@ -45,4 +50,6 @@ class Sources:
                 raise BuildError(Reason.SOURCE_NOT_FOUND, message)
             mount = self.request.volumes[claim]
             return VolumeFiles(f"{field}.volume", source.volume, mount, self._digests, self.show, nested=is_data)
-        raise BuildError(Reason.INVALID_SPEC, f"{field}: this kind of source has no files. Use huggingFace or volume.")
+        raise BuildError(
+            Reason.INVALID_SPEC, f"{field}: this kind of source has no files. Use huggingFace, s3 or volume."
+        )

@@ -1,32 +1,26 @@
 """A Hugging Face repository, downloaded into the workspace."""
 
 import hashlib
-import threading
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-from filelock import FileLock
 
 from enginebuild_api.keys import key_of
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.files import fsync
 from enginebuild_builder.progress import ByteCounter, Show
-from enginebuild_builder.sources.base import OpenSource
+from enginebuild_builder.sources.download import DownloadedSource
 from enginebuild_builder.sources.hub_client import HubClient, RemoteFile
 
-_THREADS = 4
 
-
-class HubFiles(OpenSource):
+class HubFiles(DownloadedSource):
     def __init__(self, client: HubClient, downloads: Path, digests: Digests, show: Show) -> None:
-        self.field, self._client = client.field, client
-        self._downloads, self._digests, self._show = downloads, digests, show
+        super().__init__(client.field, downloads, digests, show)
+        self._client = client
         self.revision = self._commit = self._client.commit()
         self._files = self._client.files(self._commit)
-        self._stopping = threading.Event()
 
     def names(self) -> Collection[str]:
         return self._files.keys()
@@ -50,36 +44,18 @@ class HubFiles(OpenSource):
         self._download_all(folder, [name for name in names if not self._files[name].sha256])
         return {name: self._files[name].sha256 or self._digests.of(folder / name) for name in names}
 
-    def fetch(self, names: Sequence[str]) -> None:
-        self._download_all(self.folder(names), names)
-
-    def _download_all(self, folder: Path, names: Sequence[str]) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.touch()  # Pruning goes by this time.
-        with FileLock(folder / ".lock"):
-            files = [self._files[name] for name in names if not self._is_whole(folder / name, self._files[name])]
-            counter = ByteCounter(self._show, "prepare", "Downloading", sum(file.size for file in files))
-            with ThreadPoolExecutor(_THREADS) as pool:
-                try:
-                    self.downloaded_bytes += sum(pool.map(lambda file: self._download(folder, file, counter), files))
-                except BaseException:
-                    self._stopping.set()
-                    raise
-            fsync(folder)
-
-    def _is_whole(self, path: Path, file: RemoteFile) -> bool:
-        if not path.is_file() or path.stat().st_size != file.size:
-            return False
+    def _is_whole(self, path: Path, name: str) -> bool:
+        file = self._files[name]
         if file.sha256:
             return self._digests.of(path) == file.sha256
         with path.open("rb") as stream:
             return hashlib.file_digest(stream, lambda: _hasher(file)).hexdigest() == file.git_id
 
-    def _download(self, folder: Path, file: RemoteFile, counter: ByteCounter) -> int:
-        """Returns how many bytes came over the network."""
-        target = folder / file.name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        part = _Part(target.with_name(f".{target.name}.part"), file, counter)
+    def _download(self, name: str, part: Path, target: Path, counter: ByteCounter) -> int:
+        file = self._files[name]
+        return self._complete(_Part(part, file, counter), file, target)
+
+    def _complete(self, part: "_Part", file: RemoteFile, target: Path) -> int:
         resumed = part.size > 0
         self._client.patiently(lambda: self._continue(part, file), headway=lambda: part.size)
         if resumed and not part.matches():

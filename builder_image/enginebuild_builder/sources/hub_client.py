@@ -18,6 +18,7 @@ from huggingface_hub import get_token
 
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.spec.sources import HuggingFaceSource
+from enginebuild_builder.files import is_plain_name
 from enginebuild_builder.http_client import http_client
 
 T = TypeVar("T")
@@ -59,8 +60,7 @@ class HubClient:
             entries, url = self._json(url)
             for entry in entries:
                 name = entry["path"]
-                # A name becomes a path in the workspace.
-                if entry["type"] == "file" and not {"", ".", ".."} & set(name.split("/")):
+                if entry["type"] == "file" and is_plain_name(name):
                     files[name] = RemoteFile(name, entry["size"], entry["oid"], (entry.get("lfs") or {}).get("oid"))
         return files
 

@@ -113,6 +113,16 @@ spec:
                         maxLength: 1024
                         pattern: ^s3://[^/]+(/.*)?$
                         type: string
+                      endpoint:
+                        maxLength: 253
+                        pattern: ^https?://[^/@ ]+/?$
+                        type: string
+                        description: The server's URL, when it is not Amazon's.
+                      region:
+                        maxLength: 63
+                        pattern: ^[-a-z0-9]+$
+                        type: string
+                        description: The bucket's region.
                       secretRef:
                         properties:
                           name:
@@ -123,7 +133,8 @@ spec:
                         required:
                         - name
                         type: object
-                        description: Credentials. Only the prepare pod sees them.
+                        description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the pod's workload
+                          identity is used, if it has one. Only the prepare or publish pod sees either.
                     required:
                     - uri
                     type: object
@@ -275,6 +286,16 @@ spec:
                                 maxLength: 1024
                                 pattern: ^s3://[^/]+(/.*)?$
                                 type: string
+                              endpoint:
+                                maxLength: 253
+                                pattern: ^https?://[^/@ ]+/?$
+                                type: string
+                                description: The server's URL, when it is not Amazon's.
+                              region:
+                                maxLength: 63
+                                pattern: ^[-a-z0-9]+$
+                                type: string
+                                description: The bucket's region.
                               secretRef:
                                 properties:
                                   name:
@@ -285,7 +306,8 @@ spec:
                                 required:
                                 - name
                                 type: object
-                                description: Credentials. Only the prepare pod sees them.
+                                description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the pod's workload
+                                  identity is used, if it has one. Only the prepare or publish pod sees either.
                             required:
                             - uri
                             type: object
@@ -676,6 +698,16 @@ spec:
                               maxLength: 1024
                               pattern: ^s3://[^/]+(/.*)?$
                               type: string
+                            endpoint:
+                              maxLength: 253
+                              pattern: ^https?://[^/@ ]+/?$
+                              type: string
+                              description: The server's URL, when it is not Amazon's.
+                            region:
+                              maxLength: 63
+                              pattern: ^[-a-z0-9]+$
+                              type: string
+                              description: The bucket's region.
                             secretRef:
                               properties:
                                 name:
@@ -686,7 +718,8 @@ spec:
                               required:
                               - name
                               type: object
-                              description: Credentials. Only the prepare pod sees them.
+                              description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the pod's workload
+                                identity is used, if it has one. Only the prepare or publish pod sees either.
                           required:
                           - uri
                           type: object
@@ -845,6 +878,16 @@ spec:
                             maxLength: 1024
                             pattern: ^s3://[^/]+(/.*)?$
                             type: string
+                          endpoint:
+                            maxLength: 253
+                            pattern: ^https?://[^/@ ]+/?$
+                            type: string
+                            description: The server's URL, when it is not Amazon's.
+                          region:
+                            maxLength: 63
+                            pattern: ^[-a-z0-9]+$
+                            type: string
+                            description: The bucket's region.
                           secretRef:
                             properties:
                               name:
@@ -855,7 +898,8 @@ spec:
                             required:
                             - name
                             type: object
-                            description: Credentials. Only the prepare pod sees them.
+                            description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the pod's workload
+                              identity is used, if it has one. Only the prepare or publish pod sees either.
                         required:
                         - uri
                         type: object
@@ -971,6 +1015,16 @@ spec:
                             maxLength: 1024
                             pattern: ^s3://[^/]+(/.*)?$
                             type: string
+                          endpoint:
+                            maxLength: 253
+                            pattern: ^https?://[^/@ ]+/?$
+                            type: string
+                            description: The server's URL, when it is not Amazon's.
+                          region:
+                            maxLength: 63
+                            pattern: ^[-a-z0-9]+$
+                            type: string
+                            description: The bucket's region.
                           secretRef:
                             properties:
                               name:
@@ -981,7 +1035,8 @@ spec:
                             required:
                             - name
                             type: object
-                            description: Credentials. Only the prepare pod sees them.
+                            description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the pod's workload
+                              identity is used, if it has one. Only the prepare or publish pod sees either.
                         required:
                         - uri
                         type: object
@@ -1198,6 +1253,77 @@ spec:
                     type: boolean
                 type: object
                 description: How stored results are reused.
+              publish:
+                properties:
+                  s3:
+                    properties:
+                      uri:
+                        description: s3://BUCKET/PREFIX.
+                        maxLength: 1024
+                        pattern: ^s3://[^/]+(/.*)?$
+                        type: string
+                      endpoint:
+                        maxLength: 253
+                        pattern: ^https?://[^/@ ]+/?$
+                        type: string
+                        description: The server's URL, when it is not Amazon's.
+                      region:
+                        maxLength: 63
+                        pattern: ^[-a-z0-9]+$
+                        type: string
+                        description: The bucket's region.
+                      secretRef:
+                        properties:
+                          name:
+                            description: Name of a Secret in the build's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the pod's workload
+                          identity is used, if it has one. Only the prepare or publish pod sees either.
+                    required:
+                    - uri
+                    type: object
+                    description: A bucket. Each artifact gets a folder under the prefix.
+                  oci:
+                    properties:
+                      repository:
+                        description: REGISTRY/NAME, without a tag.
+                        maxLength: 255
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+$
+                        type: string
+                      tag:
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                        type: string
+                        description: Unset, it is the artifact's key.
+                      secretRef:
+                        properties:
+                          name:
+                            description: Name of a Secret in the build's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: A Secret of type kubernetes.io/dockerconfigjson. Only the publish pod sees it.
+                      plainHttp:
+                        default: false
+                        description: Speak to the registry without TLS.
+                        type: boolean
+                    required:
+                    - repository
+                    type: object
+                    description: An OCI registry.
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of s3, oci
+                  rule: '(has(self.s3) ? 1 : 0) + (has(self.oci) ? 1 : 0) == 1'
+                description: Where the artifact is copied to once it is stored.
               workspace:
                 properties:
                   claimName:

@@ -1,0 +1,132 @@
+"""An artifact in an OCI registry, through the `oras` program.
+
+Each file is a layer, named by its title annotation, so `oras pull` gives the same folder as `enginebuild pull`. The
+Python SDK is not used because it reads a whole blob into memory, and an engine can be larger than that.
+"""
+
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_builder.certificates import ca_bundle
+from enginebuild_builder.files import sha256_of
+from enginebuild_builder.machine import find_program
+
+ARTIFACT_TYPE = "application/vnd.enginebuild.artifact.v1"
+_MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+_TITLE = "org.opencontainers.image.title"
+_THREADS = 4
+_REFUSED = re.compile(r"unauthorized|denied|forbidden|credential|status code 40[13]", re.IGNORECASE)
+_LASTING = re.compile(r"not found|invalid|certificate|HTTP response to HTTPS|status code 4(?!08|29)", re.IGNORECASE)
+
+
+class Repository:
+    """Failures are BuildErrors with a source's reasons."""
+
+    def __init__(self, field: str, name: str, *, plain_http: bool, docker_config: Path | None = None) -> None:
+        """Without `docker_config`, oras uses the logins and credential helpers of Docker's own file."""
+        self._field, self._name = field, name
+        self._flags = [f"--plain-http={str(plain_http).lower()}"]
+        if docker_config:
+            self._flags += ["--registry-config", str(docker_config)]
+        if bundle := ca_bundle():
+            self._flags += ["--ca-file", bundle]
+
+    def push(self, folder: Path, manifest: Manifest, tag: str, on_bytes: Callable[[int], None]) -> str:
+        """Returns the URI, by digest. The tag moves last, and oras skips a blob that the registry has."""
+        own = folder / MANIFEST_NAME
+        files = [*manifest.files, FileEntry(path=MANIFEST_NAME, size=own.stat().st_size, sha256=sha256_of(own))]
+
+        def push_file(file: FileEntry) -> None:
+            self._push_blob(folder / file.path, file.sha256)
+            on_bytes(file.size)
+
+        with ThreadPoolExecutor(_THREADS) as pool, tempfile.TemporaryDirectory() as scratch:
+            list(pool.map(push_file, files))
+            config, index = Path(scratch, "config"), Path(scratch, "manifest")
+            config.write_text("{}")
+            self._push_blob(config, sha256_of(config))
+            index.write_text(json.dumps(_oci_manifest(manifest, files, sha256_of(config))))
+            self._run("manifest", "push", f"{self._name}:{tag}", str(index))
+            return f"oci://{self._name}@sha256:{sha256_of(index)}"
+
+    def read_manifest(self, version: str) -> bytes:
+        """The artifact's manifest.json. `version` is `:TAG` or `@DIGEST`."""
+        index = json.loads(self._run("manifest", "fetch", self._name + version))
+        titles = {layer.get("annotations", {}).get(_TITLE): layer["digest"] for layer in index.get("layers", ())}
+        if index.get("artifactType") != ARTIFACT_TYPE or MANIFEST_NAME not in titles:
+            raise BuildError(
+                Reason.SOURCE_CORRUPT, f"{self._field}: {self._name}{version} is not an enginebuild artifact."
+            )
+        return b"".join(self.read_blob(titles[MANIFEST_NAME]))
+
+    def read_blob(self, digest: str) -> Iterator[bytes]:
+        return self._stream("blob", "fetch", "--output", "-", f"{self._name}@{digest}")
+
+    def _push_blob(self, path: Path, sha256: str) -> None:
+        self._run("blob", "push", "--size", str(path.stat().st_size), f"{self._name}@sha256:{sha256}", str(path))
+
+    def _run(self, *words: str) -> bytes:
+        return b"".join(self._stream(*words))
+
+    def _stream(self, *words: str) -> Iterator[bytes]:
+        if not (program := find_program("oras")):
+            raise BuildError(
+                Reason.SOURCE_NOT_FOUND, f"{self._field}: an OCI registry needs `oras` on PATH. Install it."
+            )
+        with (
+            tempfile.TemporaryFile() as errors,
+            subprocess.Popen([program, *words, *self._flags], stdout=subprocess.PIPE, stderr=errors) as process,
+        ):
+            assert process.stdout
+            while chunk := process.stdout.read(1 << 20):
+                yield chunk
+            if process.wait():
+                errors.seek(0)
+                raise self._explain(errors.read().decode(errors="replace"))
+
+    def _explain(self, output: str) -> BuildError:
+        # An upload's address is long, and its query may be signed.
+        cause = re.sub(r'"https?://[^"]*"', "", " ".join(output.split()))[:400].rstrip(".")
+        if _REFUSED.search(cause):
+            return BuildError(
+                Reason.SOURCE_ACCESS_DENIED, f"{self._field}: {self._name}: {cause}. Check the credentials."
+            )
+        message = f"{self._field}: {self._name}: {cause}. Check the name, and the proxy and CA settings."
+        return BuildError(Reason.SOURCE_NOT_FOUND, message, retryable=not _LASTING.search(cause))
+
+
+def _oci_manifest(manifest: Manifest, files: list[FileEntry], config_sha256: str) -> dict[str, object]:
+    resolved = manifest.resolved
+    annotations = {
+        "org.opencontainers.image.created": manifest.created_at.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "dev.enginebuild.digest": manifest.digest,
+        "dev.enginebuild.model": resolved.model,
+        "dev.enginebuild.revision": resolved.revision,
+        "dev.enginebuild.output": manifest.output.value,
+        "dev.enginebuild.gpu": resolved.gpu_product,
+        "dev.enginebuild.tensorrt-llm": resolved.tensorrt_llm_version,
+        "dev.enginebuild.validation": manifest.validation.result,
+    }
+    return {
+        "schemaVersion": 2,
+        "mediaType": _MANIFEST_TYPE,
+        "artifactType": ARTIFACT_TYPE,
+        "config": {"mediaType": "application/vnd.oci.empty.v1+json", "digest": f"sha256:{config_sha256}", "size": 2},
+        "layers": [
+            {
+                "mediaType": "application/octet-stream",
+                "digest": f"sha256:{file.sha256}",
+                "size": file.size,
+                "annotations": {_TITLE: file.path},
+            }
+            for file in files
+        ],
+        "annotations": {name: value for name, value in annotations.items() if value},
+    }

@@ -1,0 +1,83 @@
+"""Copies a stored artifact to where spec.publish says."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from enginebuild_api.manifest import MANIFEST_NAME, Manifest
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.report import Report
+from enginebuild_api.request import BuildRequest, credentials_folder
+from enginebuild_api.results import Metrics, Progress
+from enginebuild_api.spec.publish import PUBLISH, OciTarget, Publish
+from enginebuild_api.spec.sources import S3Source
+from enginebuild_builder.digests import Digests
+from enginebuild_builder.failures import failure_of
+from enginebuild_builder.locks import holding
+from enginebuild_builder.progress import ByteCounter, Show
+from enginebuild_builder.remote.oci import Repository
+from enginebuild_builder.verify import find_problems, read_manifest
+
+_THREADS = 4
+
+
+def publish(request: BuildRequest, built: Report, show: Show) -> Report:
+    """The report of a success, with the artifact's URI changed. After a failure it still names the stored artifact."""
+    started = time.monotonic()
+    try:
+        assert request.spec.publish
+        if not built.artifact:
+            raise BuildError(Reason.PUBLISH_FAILED, f"{PUBLISH}: the attempt's report names no artifact.")
+        uri = _publish(request, request.spec.publish, Path(request.workspace, built.artifact.path), show)
+        outcome = built.outcome if built.outcome == "Built" else "CacheHit"
+        report = built.replace(outcome=outcome, failure=None, artifact=built.artifact.replace(uri=uri))
+    except Exception as error:
+        report = built.replace(
+            outcome="Failed", failure=failure_of(error, "publish").replace(reason=Reason.PUBLISH_FAILED)
+        )
+    seconds = round(time.monotonic() - started, 2)
+    return report.replace(metrics=built.metrics.merged(Metrics(stage_seconds={"publish": seconds})))
+
+
+def _publish(request: BuildRequest, target: Publish, folder: Path, show: Show) -> str:
+    show(Progress(stage="publish", message="Hashing the artifact"))
+    with holding(Path(request.workspace), folder.name):
+        manifest = read_manifest(folder)
+        if problems := find_problems(folder, manifest):
+            # So that the next attempt does not take the damage for a cache hit.
+            for file in folder.rglob("*"):
+                Digests.for_request(request).forget(file)
+            message = f"{PUBLISH}: the stored artifact is damaged ({problems[0]}). The next attempt rebuilds it."
+            raise BuildError(Reason.PUBLISH_FAILED, message, retryable=True)
+        size = sum(file.size for file in manifest.files) + (folder / MANIFEST_NAME).stat().st_size
+        counter = ByteCounter(show, "publish", "Uploading", size)
+        if target.s3:
+            return _to_s3(target.s3, folder, manifest, counter)
+        assert target.oci
+        return _to_registry(target.oci, folder, manifest, counter)
+
+
+def _to_s3(target: S3Source, folder: Path, manifest: Manifest, counter: ByteCounter) -> str:
+    """The folder is named by the artifact's digest, so an object that is already there has the right contents."""
+    from enginebuild_builder.s3 import S3Folder
+
+    name = manifest.digest.removeprefix("sha256:")[:32]
+    bucket = S3Folder(PUBLISH, target.replace(uri=f"{target.uri.rstrip('/')}/{name}"))
+    sizes = {name: entry.size for name, entry in bucket.objects(nested=True).items()}
+    missing = [file for file in manifest.files if sizes.get(file.path) != file.size]
+    counter.add(sum(file.size for file in manifest.files if file not in missing))
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(lambda file: bucket.upload(folder / file.path, file.path, counter.add), missing))
+    bucket.upload(folder / MANIFEST_NAME, MANIFEST_NAME, counter.add)
+    return bucket.uri
+
+
+def _to_registry(target: OciTarget, folder: Path, manifest: Manifest, counter: ByteCounter) -> str:
+    login = Path(credentials_folder(PUBLISH), ".dockerconfigjson")
+    repository = Repository(
+        f"{PUBLISH}.oci",
+        target.repository,
+        plain_http=target.plain_http,
+        docker_config=login if login.exists() else None,
+    )
+    return repository.push(folder, manifest, target.tag or folder.name, counter.add)

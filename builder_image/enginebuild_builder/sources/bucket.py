@@ -1,0 +1,62 @@
+"""Objects in S3, downloaded into the workspace."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from enginebuild_api.keys import key_of
+from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_builder.digests import Digests
+from enginebuild_builder.files import fsync, is_plain_name, sha256_of, write_atomically
+from enginebuild_builder.progress import ByteCounter, Show
+from enginebuild_builder.s3 import S3Folder
+from enginebuild_builder.sources.download import DownloadedSource
+
+
+class BucketFiles(DownloadedSource):
+    """S3 states no SHA-256, so the files are downloaded before their digests are known. That happens once."""
+
+    def __init__(self, bucket: S3Folder, downloads: Path, digests: Digests, show: Show, nested: bool) -> None:
+        super().__init__(bucket.field, downloads, digests, show)
+        self._bucket = bucket
+        self._objects = {name: entry for name, entry in bucket.objects(nested=nested).items() if is_plain_name(name)}
+
+    def names(self) -> Collection[str]:
+        return self._objects.keys()
+
+    def size(self, name: str) -> int:
+        return self._objects[name].size
+
+    def read(self, name: str) -> bytes:
+        return b"".join(self._bucket.read(name))
+
+    def folder(self, names: Sequence[str]) -> Path:
+        # An ETag need not be a hash of the contents, so it identifies them only together with the object's address.
+        return self._downloads / key_of([self._bucket.uri, {name: self._objects[name].etag for name in names}])
+
+    def digests(self, names: Sequence[str]) -> dict[str, str]:
+        self.fetch(names)
+        return self._digests.of_all(self.folder(names), names)
+
+    def _is_whole(self, path: Path, name: str) -> bool:
+        return _note(path).is_file() and _note(path).read_text() == self._digests.of(path)
+
+    def _download(self, name: str, part: Path, target: Path, counter: ByteCounter) -> int:
+        def count(size: int) -> None:
+            if self._stopping.is_set():
+                raise InterruptedError("the download was stopped")
+            counter.add(size)
+
+        self._bucket.download(name, part, count)
+        if self._bucket.etag(name) != self._objects[name].etag:
+            raise BuildError(Reason.SOURCE_CORRUPT, f"{self.field}: {name} changed while it was read.", retryable=True)
+        digest = sha256_of(part)
+        fsync(part)
+        write_atomically(_note(target), digest)
+        part.replace(target)
+        self._digests.remember(target, digest)
+        return self.size(name)
+
+
+def _note(path: Path) -> Path:
+    """Holds the digest that the file had when it arrived."""
+    return path.with_name(f".{path.name}.sha256")

@@ -1,0 +1,57 @@
+"""What the sources that download into the workspace share."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+
+from enginebuild_builder.digests import Digests
+from enginebuild_builder.files import fsync
+from enginebuild_builder.progress import ByteCounter, Show
+from enginebuild_builder.sources.base import OpenSource
+
+_THREADS = 4
+
+
+class DownloadedSource(OpenSource):
+    def __init__(self, field: str, downloads: Path, digests: Digests, show: Show) -> None:
+        self.field, self._downloads, self._digests, self._show = field, downloads, digests, show
+        # Set when one download has failed, so that the others need not finish.
+        self._stopping = threading.Event()
+
+    @abstractmethod
+    def _is_whole(self, path: Path, name: str) -> bool:
+        """Whether an earlier download, which has the right size, is undamaged."""
+
+    @abstractmethod
+    def _download(self, name: str, part: Path, target: Path, counter: ByteCounter) -> int:
+        """Writes `part`, checks it and renames it to `target`. Returns how many bytes came over the network."""
+
+    def fetch(self, names: Sequence[str]) -> None:
+        self._download_all(self.folder(names), names)
+
+    def _download_all(self, folder: Path, names: Sequence[str]) -> None:
+        def is_here(name: str) -> bool:
+            path = folder / name
+            return path.is_file() and path.stat().st_size == self.size(name) and self._is_whole(path, name)
+
+        def download(name: str) -> int:
+            target = folder / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            return self._download(name, target.with_name(f".{target.name}.part"), target, counter)
+
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.touch()  # Pruning goes by this time.
+        with FileLock(folder / ".lock"):
+            missing = [name for name in names if not is_here(name)]
+            counter = ByteCounter(self._show, "prepare", "Downloading", sum(map(self.size, missing)))
+            with ThreadPoolExecutor(_THREADS) as pool:
+                try:
+                    self.downloaded_bytes += sum(pool.map(download, missing))
+                except BaseException:
+                    self._stopping.set()
+                    raise
+            fsync(folder)
