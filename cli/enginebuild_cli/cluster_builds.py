@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 
 from enginebuild_api.base import Record
 from enginebuild_api.conditions import FAILED
-from enginebuild_api.resource import Metadata
+from enginebuild_api.resource import RETRY_ANNOTATION, Metadata
 from enginebuild_api.status import Condition, EngineBuildStatus
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 from enginebuild_cli.kubectl import Kubectl
@@ -22,9 +22,15 @@ class ClusterBuild(Record):
 
     @property
     def ready(self) -> Condition | None:
-        """None until the operator has seen the latest edit."""
+        """None until the operator has seen the latest edit, and the latest request to retry a failure."""
         current = (each for each in self.status.conditions if each.observed_generation == self.metadata.generation)
-        return next((condition for condition in current if condition.type == "Ready"), None)
+        ready = next((condition for condition in current if condition.type == "Ready"), None)
+        return None if ready and ready.reason in FAILED and self.retry_pending else ready
+
+    @property
+    def retry_pending(self) -> bool:
+        handled = self.status.last_handled_retry
+        return (self.metadata.annotations or {}).get(RETRY_ANNOTATION, handled) != handled
 
     @property
     def settled(self) -> bool:

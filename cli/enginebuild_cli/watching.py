@@ -37,7 +37,6 @@ def builds_table(builds: list[ClusterBuild]) -> str:
 
 def _progress(build: ClusterBuild) -> Progress:
     if not build.ready:
-        return Progress(
-            stage="pending", message=f"The operator has not yet seen generation {build.metadata.generation}."
-        )
+        unseen = "the retry" if build.retry_pending else f"generation {build.metadata.generation}"
+        return Progress(stage="pending", message=f"The operator has not yet seen {unseen}.")
     return build.status.progress or Progress(stage=build.ready.reason.lower(), message=build.ready.message)

@@ -17,7 +17,7 @@ from enginebuild_operator import naming
 from tests.support.apiserver import api_server
 from tests.support.children import build_document, pod_running
 from tests.support.cli import enginebuild
-from tests.support.nodeless import NODE, Namespace, eventually, stand_in_kubelet
+from tests.support.nodeless import NODE, Namespace, stand_in_kubelet
 
 NUMBERS = itertools.count()
 NOW = datetime.now(UTC)
@@ -107,19 +107,15 @@ def test_wait_ends_at_its_timeout_and_on_deletion(build):
     assert (process.returncode, errors.split()[-1]) in ((1, "deleted"), (2, "found"))
 
 
-def test_retry_returns_once_the_operator_has_started_an_attempt(build):
-    def token():
-        return build.now()["metadata"].get("annotations", {}).get(RETRY_ANNOTATION)
-
+def test_after_a_retry_wait_does_not_find_the_old_failure(build):
     build.becomes("Built")
-    assert (build.run("retry", "b").returncode, token()) == (1, None)
+    assert (build.run("retry", "b").returncode, build.now()["metadata"].get("annotations")) == (1, None)
     build.becomes("BuildFailed", attempts=[ENDED])
-    assert "no attempt started" in build.run("retry", "b", "--timeout", "0s").stderr
-    first = token()
-    with build.start("retry", "b", "--timeout", "5m") as process:
-        eventually(lambda: token() != first)
-        build.becomes("Preparing", attempts=[ENDED, ATTEMPT | {"number": 2}])
-        assert process.wait() == 0
+    assert build.run("retry", "b").returncode == 0
+    with build.start("wait", "b") as process:
+        assert "not yet seen the retry" in process.stderr.readline()
+        build.becomes("BuildFailed", lastHandledRetry=build.now()["metadata"]["annotations"][RETRY_ANNOTATION])
+        assert process.wait() == 1
 
 
 def test_suspend_and_resume_as_a_kubectl_plugin(build):
