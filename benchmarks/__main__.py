@@ -3,6 +3,7 @@
 import typer
 
 from benchmarks.convert import convert
+from benchmarks.gate import gate
 from benchmarks.quantize import quantize
 
 BENCHMARKS = (
