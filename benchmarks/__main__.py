@@ -4,11 +4,13 @@ import typer
 
 from benchmarks.convert import convert
 from benchmarks.gate import gate
+from benchmarks.memory import memory
 from benchmarks.quantize import quantize
 
 BENCHMARKS = (
     convert,
     gate,
+    memory,
     quantize,
 )
 

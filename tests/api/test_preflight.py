@@ -8,11 +8,10 @@ from enginebuild_api.preflight import check_model, check_spec, enforce
 from enginebuild_api.preflight.findings import RULES
 from enginebuild_api.preflight.suggest import patched
 from enginebuild_api.reasons import BuildError, Reason
-from tests.support.preflight import checked, config_of, errors_in, facts_of, spec_of
+from tests.support.preflight import SMOL, checked, config_of, errors_in, facts_of, spec_of
 
 LLAMA, MIXTRAL = "Llama-3.1-8B", "Mixtral-8x7B"
 A100, B200, L4 = "NVIDIA-A100-SXM4-80GB", "NVIDIA-B200", "NVIDIA-L4"
-SMOL = config_of("Llama-3.2-1B", num_attention_heads=9, num_key_value_heads=3, hidden_size=576, intermediate_size=1536)
 RANK_FILES, PYTORCH = {"output": "TensorRTCheckpoint"}, {"output": "PyTorchCheckpoint"}
 LOOKAHEAD = {"speculative": {"lookahead": {}}}
 LONG = {"maxBatchSize": 1, "maxInputLen": 32000, "maxSeqLen": 32768, "maxNumTokens": 8192}

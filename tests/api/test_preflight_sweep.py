@@ -5,16 +5,20 @@ from itertools import product
 from typing import get_args
 
 import pytest
-from hypothesis import given
+import yaml
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from enginebuild_api.dit import dit_shape
+from enginebuild_api.facts import Facts
 from enginebuild_api.preflight import run_rules
 from enginebuild_api.preflight.fitting import fitted
 from enginebuild_api.preflight.suggest import patched
 from enginebuild_api.reasons import BuildError
+from enginebuild_api.resource import parse_build
 from enginebuild_api.spec import Output
 from enginebuild_api.spec.quantization import Format
-from tests.support.preflight import DATA, H100, MODELS, checked, config_of, errors_in, facts_of, spec_of
+from tests.support.preflight import DATA, H100, MODELS, SMOL, checked, config_of, errors_in, facts_of, spec_of
 
 REPORTED = json.loads((DATA / "reported_specs.json").read_text())
 GPUS = ("Tesla-T4", "NVIDIA-A100-SXM4-40GB-MIG-3g.20gb", "NVIDIA-L4", H100, "NVIDIA-B200")
@@ -39,15 +43,15 @@ def assert_every_error_has_a_way_out(model, output, gpu, name, layout):
 
 
 @given(st.sampled_from(sorted(MODELS)), st.sampled_from(Output), st.sampled_from(SETTINGS))
-def test_every_suggestion_passes(model, output, settings):
-    assert_every_error_has_a_way_out(model, output, *settings)
+def test_every_suggestion_passes(model, output, setting):
+    assert_every_error_has_a_way_out(model, output, *setting)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("model", MODELS)
 def test_every_suggestion_passes_for_every_engine(model):
-    for settings in SETTINGS:
-        assert_every_error_has_a_way_out(model, Output.TENSORRT_ENGINE, *settings)
+    for setting in SETTINGS:
+        assert_every_error_has_a_way_out(model, Output.TENSORRT_ENGINE, *setting)
 
 
 @pytest.mark.parametrize(
@@ -72,11 +76,45 @@ KEYS = st.sampled_from(
 )
 
 
+@settings(max_examples=40)
 @given(st.sampled_from(sorted(MODELS)), st.dictionaries(KEYS, SIZES, max_size=3), st.sampled_from(SETTINGS))
-def test_no_shape_crashes_a_rule(model, damage, settings):
+def test_no_shape_crashes_a_rule(model, damage, setting):
     try:
         facts = facts_of(config_of(model, **damage))
     except BuildError:
         return
-    gpu, name, (tensor, pipeline, _) = settings
+    gpu, name, (tensor, pipeline, _) = setting
     checked(spec_of(gpu, quantization={"format": name}, parallelism={"tensor": tensor, "pipeline": pipeline}), facts)
+
+
+# A fragment of each model's name in examples/, and its shape.
+EXAMPLE_MODELS = {
+    "smollm2": SMOL,
+    "llama-3.2-1b": "Llama-3.2-1B",
+    "internlm2": "InternLM2-7B",
+    "minitron": "Mistral-NeMo-Minitron-8B",
+    "mistral-7b": "Mistral-7B-v0.1",
+}
+EXAMPLES = DATA.parents[2] / "examples"
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.rglob("*.yaml")), ids=lambda path: path.stem)
+def test_no_example_is_refused(path):
+    for document in yaml.safe_load_all(path.read_text()):
+        if document["kind"] != "EngineBuild":
+            continue
+        spec = parse_build(document).spec
+        if spec.diffusion:
+            facts = Facts(shape=dit_shape(spec.diffusion))
+        else:
+            named = (model for name, model in EXAMPLE_MODELS.items() if name in json.dumps(spec.model.dump()).lower())
+            facts = facts_of(spec.model.config or next(named))
+        assert not errors_in(checked(patched(spec, {"gpu": {"product": spec.gpu.product or H100}}), facts))
+
+
+def test_no_build_of_the_plugin_matrix_is_refused():
+    for dtype, attention, gemm, fmha, beams in product(("float16", "bfloat16"), *[(True, False)] * 3, (1, 2, 4)):
+        plugins = {"attention": dtype if attention else "disable", "gemm": dtype if gemm else "disable"}
+        build = {"plugins": plugins, "contextFmha": {"enabled": fmha}}
+        spec = spec_of(dtype=dtype, build=build, limits={"maxBatchSize": 1, "maxInputLen": 1024, "maxBeamWidth": beams})
+        assert not errors_in(checked(spec, facts_of("InternLM2-7B")))

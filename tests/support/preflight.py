@@ -19,6 +19,9 @@ def config_of(model, **overrides):
     return (MODELS[model]["config"] if isinstance(model, str) else model) | overrides
 
 
+SMOL = config_of("Llama-3.2-1B", num_attention_heads=9, num_key_value_heads=3, hidden_size=576, intermediate_size=1536)
+
+
 def spec_of(gpu=H100, **fields):
     """A validated engine, unless the fields say otherwise."""
     defaults = {"output": "TensorRTEngine", "validation": {}, "gpu": {"product": gpu} if isinstance(gpu, str) else gpu}

@@ -80,11 +80,12 @@ def _check_calibration(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) 
     if (limit := spec.gpu.memory_limit_gib) and limit * GIB < room:
         room, has = limit * GIB, f"gpu.memoryLimitGiB is {limit}"
     if (needed := calibration_bytes(spec, shape, on_gpu=True)) > _USABLE * room:
+        on_cpu = [] if spec.output is Output.TENSORRT_ENGINE else [_ON_CPU]
         held = f"a mixture of experts whole, over the {pod} GPU(s) of one pod" if shape.experts else "a layer at a time"
         yield CALIBRATION_MEMORY.finding(
             f"Quantizing loads {held}. That takes about {size_text(needed)} on a GPU, and {has}.",
             "Use a GPU with more memory, or remove gpu.product to make a checkpoint on CPU.",
-            fixes=chain([setting("gpu.memoryLimitGiB", None)], larger_layouts(spec, shape), other_gpus(), [_ON_CPU]),
+            fixes=chain([setting("gpu.memoryLimitGiB", None)], larger_layouts(spec, shape), other_gpus(), on_cpu),
             warn=not (shape.experts and is_known(shape.architecture) and needed > room),
         )
 
