@@ -1,14 +1,14 @@
 """Preflight's estimates beside the measured peaks of whole builds on CPU."""
 
 import json
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
+import psutil
 import typer
 from rich.console import Console
 from rich.table import Table
@@ -20,12 +20,12 @@ from enginebuild_api.resource import API_VERSION, KIND
 
 _INTERVAL_SECONDS = 0.2
 _FP8 = {"format": "fp8", "calibration": {"samples": 4, "maxLength": 64}}
+# The weights, not the tokens, decide the peak.
+_SHORT = {"prompts": ["The sky is"], "newTokens": 2, "maxKlDivergence": 1000, "minTop1Agreement": 0}
 _BUILDS: dict[str, dict[str, Any]] = {
     "PP2, unvalidated": {"parallelism": {"pipeline": 2}, "validation": {"skip": True}},
-    "TP1": {},
     "PP2": {"parallelism": {"pipeline": 2}},
     "FP8, unvalidated": {"quantization": _FP8, "validation": {"skip": True}},
-    "FP8 PyTorchCheckpoint": {"quantization": _FP8, "output": "PyTorchCheckpoint"},
 }
 
 
@@ -38,7 +38,7 @@ def memory(
     folder: FolderOption = harness.DEFAULT_FOLDER,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Compare the estimates of host memory and disk with five builds on CPU."""
+    """Compare the estimates of host memory and disk with three builds on CPU."""
     with tempfile.TemporaryDirectory(prefix="enginebuild-bench-", dir=folder.resolve()) as temporary:
         source = model or write_llama(Path(temporary, "source"), 2, tiny=tiny)
         builds = list(_BUILDS.items())[: 1 if tiny else None]
@@ -58,7 +58,11 @@ def _cells(estimated: int, measured: int) -> tuple[str, str, str]:
 
 
 def _measure(source: Path, settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    spec = {"model": {"volume": {"claimName": "models"}}, "output": "TensorRTCheckpoint", **settings}
+    spec = {
+        "model": {"volume": {"claimName": "models"}},
+        "output": "TensorRTCheckpoint",
+        "validation": _SHORT,
+    } | settings
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         manifest, printed, workspace = (Path(temporary, name) for name in ("build.json", "status.json", "workspace"))
         manifest.write_text(
@@ -66,7 +70,7 @@ def _measure(source: Path, settings: dict[str, Any], folder: Path) -> dict[str, 
         )
         options = ["-f", str(manifest), "--workspace", str(workspace), "--volume", f"models={source}", "-o", "json"]
         with printed.open("w") as stream:
-            peak = _peak_of(subprocess.Popen([sys.executable, "-m", "enginebuild_cli", "run", *options], stdout=stream))
+            peak = _peak_of(psutil.Popen([sys.executable, "-m", "enginebuild_cli", "run", *options], stdout=stream))
         status = json.loads(printed.read_text())["status"]
     if "artifact" not in status:
         raise RuntimeError(f"The build failed: {status['conditions'][0]['message']}")
@@ -77,21 +81,12 @@ def _measure(source: Path, settings: dict[str, Any], folder: Path) -> dict[str, 
     }
 
 
-def _peak_of(process: "subprocess.Popen[bytes]") -> int:
+def _peak_of(process: Any) -> int:
+    """Pss counts a page that the processes share once, as a pod's cgroup does."""
     peak = 0
     while process.poll() is None:
-        peak = max(peak, sum(_resident_bytes(process.pid)))
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_INTERVAL_SECONDS)
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
+        time.sleep(_INTERVAL_SECONDS)
     return peak
-
-
-def _resident_bytes(pid: int) -> Iterator[int]:
-    """Of a process and each of its descendants. Pss counts a page that they share once, as a pod's cgroup does."""
-    with suppress(OSError):  # It has just ended.
-        for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines():
-            if line.startswith("Pss:"):
-                yield int(line.split()[1]) << 10
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in children.read_text().split():
-                yield from _resident_bytes(int(child))

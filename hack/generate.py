@@ -8,6 +8,7 @@ import yaml
 
 from enginebuild_api.crd import Schema, engine_build_crd
 from hack.reasons_table import with_reasons
+from hack.rules_table import with_rules
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Generated from api/enginebuild_api by ./dev generate. Do not edit."
@@ -26,6 +27,7 @@ def generated_files() -> dict[Path, str]:
         ROOT / "crds" / crd_name: crd_text,
         ROOT / "charts/enginebuild/crds" / crd_name: crd_text,
         ROOT / "docs/api.md": _api_page(crd),
+        ROOT / "docs/preflight.md": with_rules((ROOT / "docs/preflight.md").read_text(), NOTICE),
         ROOT / "docs/troubleshooting.md": with_reasons((ROOT / "docs/troubleshooting.md").read_text(), NOTICE),
     }
 

@@ -5,10 +5,11 @@ import math
 from enginebuild_api.dit import vae_bytes, working_bytes
 from enginebuild_api.gpus import GIB
 from enginebuild_api.parameters import count_parameters
-from enginebuild_api.quantized import INT4_FORMATS, group_size
+from enginebuild_api.quantized import INT4_FORMATS, group_size, rounded_at_build
 from enginebuild_api.results import MemoryEstimate
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.spec.quantization import Quantization
 
 MIB = 1 << 20
 
@@ -104,8 +105,11 @@ def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
 def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     """The checkpoint, and the engines. Context-parallel ranks share a shard, but each has an engine."""
     layout = spec.parallelism.layout
-    checkpoint = sum(shard_bytes(spec, shape)) * (1 if spec.output is Output.PYTORCH_CHECKPOINT else layout.tensor)
-    return checkpoint * (not spec.weightless), checkpoint * layout.context * (spec.output is Output.TENSORRT_ENGINE)
+    copies = 1 if spec.output is Output.PYTORCH_CHECKPOINT else layout.tensor
+    stored = spec.replace(quantization=Quantization()) if rounded_at_build(spec) else spec
+    checkpoint = 0 if spec.weightless else copies * sum(shard_bytes(stored, shape))
+    engines = copies * layout.context * sum(shard_bytes(spec, shape))
+    return checkpoint, engines if spec.output is Output.TENSORRT_ENGINE else 0
 
 
 def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape, *, on_gpu: bool) -> int:

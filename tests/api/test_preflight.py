@@ -113,6 +113,10 @@ CASES = [
     ("", "Llama-3.1-70B", {"gpu": L4} | quantized("fp8") | PYTORCH),
     ("!calibration-memory", MIXTRAL, quantized("fp8") | PYTORCH),
     ("!quantized-output", MIXTRAL, quantized("fp8") | split(2)),
+    ("!host-memory", LLAMA, {"run": {"resources": {"limits": {"memory": "8G"}}}}),
+    ("host-memory", LLAMA, {"run": {"resources": {"limits": {"memory": "16.5Gi"}}}}),
+    ("", LLAMA, {"run": {"resources": {"limits": {"memory": "68719476736"}}, "sharedMemory": "1Gi"}}),
+    ("shared-memory", LLAMA, split(2) | {"run": {"sharedMemory": "64Mi"}}),
     ("!head-size", config_of(LLAMA, head_dim=100), {}),
     ("", config_of(LLAMA, head_dim=100), RANK_FILES),
     # NVIDIA/TensorRT-LLM#1077

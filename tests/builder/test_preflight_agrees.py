@@ -1,7 +1,9 @@
 """Preflight beside the code whose success it predicts."""
 
+import json
 import math
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -68,7 +70,8 @@ def test_prepare_refuses_before_downloading_what_the_workspace_cannot_hold(tmp_p
     with hub_server({"org/tiny": model}) as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         refused = prepare_with(1.5)
-        assert (refused.failure.reason, refused.metrics.downloaded_bytes) == (Reason.STORAGE_FULL, 0)
+        assert refused.failure.reason is Reason.STORAGE_FULL
+        assert not list((tmp_path / "workspace").rglob("*.safetensors*"))
         assert "Enlarge the volume by" in refused.failure.message
         waived = prepare_with(1.5, preflight={"waive": ["disk"]})
         assert (waived.outcome, len(waived.warnings)) == ("Prepared", 1)
@@ -76,3 +79,11 @@ def test_prepare_refuses_before_downloading_what_the_workspace_cannot_hold(tmp_p
         assert prepare_with(1.5).warnings == []
         close = prepare_with(1)
         assert (close.outcome, len(close.warnings)) == ("Prepared", 1)
+
+
+@pytest.mark.full
+def test_the_memory_benchmark_runs_at_a_tiny_size(tmp_path, pytestconfig):
+    command = [pytestconfig.rootpath / "dev", "bench", "memory", "--tiny", "--folder", tmp_path, "-o", "json"]
+    (result,) = json.loads(subprocess.check_output(command))["results"]
+    assert 0 < result["memory"]["measured"] < 2 * result["memory"]["estimated"]
+    assert result["disk"]["estimated"] == pytest.approx(result["disk"]["measured"], rel=0.05)

@@ -18,6 +18,7 @@ from enginebuild_api.preflight.lora import check_adapters
 from enginebuild_api.preflight.model import check_architecture, check_engine_only, check_source
 from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
+from enginebuild_api.preflight.pod_memory import check_pod_memory
 from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
 from enginebuild_api.preflight.tasks import check_tasks
@@ -42,6 +43,7 @@ SPEC_CHECKS: list[SpecCheck] = [
 MODEL_CHECKS: list[ModelCheck] = [
     check_source,
     check_gpu,
+    check_pod_memory,
     check_diffusion_memory,
 ]
 # These run for text models, and not for diffusion.

@@ -1,0 +1,32 @@
+"""The tables of architectures and rules, which end the preflight page."""
+
+from enginebuild_api.architectures import NATIVE_FAMILIES, TENSORRT_LLM_CLASSES
+from enginebuild_api.preflight.findings import RULES
+
+_HEADING = "\n## Architectures\n"
+
+
+def with_rules(page: str, notice: str) -> str:
+    rules = [
+        f"| `{rule.id}`{'' if rule.waivable else ' (fixed)'} | `{rule.field.removeprefix('spec.')}` | {rule.grade} | "
+        f"{rule.reason if rule.severity == 'error' else ''} | {rule.description} |"
+        for rule in sorted(RULES.values(), key=lambda rule: (rule.field, rule.id))
+    ]
+    lines = [
+        f"<!-- The rest of this page: {notice} -->",
+        "",
+        "| Converted by | Architectures |",
+        "|---|---|",
+        f"| enginebuild | {', '.join(NATIVE_FAMILIES)} |",
+        f"| TensorRT-LLM 1.2.1 | {', '.join(sorted(TENSORRT_LLM_CLASSES.keys() - NATIVE_FAMILIES.keys()))} |",
+        "| transformers, for a `PyTorchCheckpoint` only | Any other `*ForCausalLM` or `*LMHeadModel` |",
+        "",
+        "## Rules",
+        "",
+        "A rule marked (fixed) cannot be waived.",
+        "",
+        "| Rule | Field | Grade | Refuses with | What must hold |",
+        "|---|---|---|---|---|",
+        *rules,
+    ]
+    return page.partition(_HEADING)[0] + _HEADING + "\n" + "\n".join(lines) + "\n"
