@@ -176,7 +176,7 @@ def test_s3_killed_during_an_upload(tmp_path):
     (data := tmp_path / "data").mkdir()
     target = {"s3": {"uri": f"s3://{BUCKET}/out"}}
     with s3_server(data) as server, killing_relay(server.process, httpx.URL(server.url).port, 20 << 20) as port:
-        env = server.environment | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        env = server.environment | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_MAX_ATTEMPTS": "2"}
         failed = run_build(tmp_path, env=env, publish=target)
     assert (ready(failed)["reason"], failed["diagnosis"]["retryable"]) == ("PublishFailed", True)
     with s3_server(data) as server:

@@ -20,7 +20,8 @@ class S3Server:
             "AWS_ACCESS_KEY_ID": ACCESS_KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
             "AWS_ENDPOINT_URL": self.url,
-            "AWS_MAX_ATTEMPTS": "2",
+            # SeaweedFS answers 500 now and then.
+            "AWS_MAX_ATTEMPTS": "5",
         }
 
     def rclone(self, *arguments, check=True):
@@ -28,8 +29,13 @@ class S3Server:
         settings = {"TYPE": "s3", "PROVIDER": "SeaweedFS", "ENDPOINT": self.url}
         settings |= {"ACCESS_KEY_ID": ACCESS_KEY, "SECRET_ACCESS_KEY": SECRET_KEY}
         env = {"PATH": os.environ["PATH"]} | {f"RCLONE_CONFIG_S3_{name}": value for name, value in settings.items()}
-        command = [conda_prefix("s3") / "bin/rclone", "--config=", "--retries=1", "--low-level-retries=1", *arguments]
-        result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        command = [
+            conda_prefix("s3") / "bin/rclone",
+            "--config=",
+            "--retries=1",
+            f"--low-level-retries={5 if check else 1}",
+        ]
+        result = subprocess.run([*command, *arguments], env=env, capture_output=True, text=True, check=False)
         assert not (check and result.returncode), result.stderr
         return result
 
