@@ -49,7 +49,9 @@ def check_gpu_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         return
     if spec.output is not Output.PYTORCH_CHECKPOINT:
         yield from _check_rank(spec, facts, gpu)
-    yield from _check_calibration(spec, shape, gpu)
+    # Experts are quantized only into a PyTorchCheckpoint, as the rule quantized-output says.
+    if spec.output is Output.PYTORCH_CHECKPOINT or not shape.experts:
+        yield from _check_calibration(spec, shape, gpu)
 
 
 def _check_rank(spec: EngineBuildSpec, facts: Facts, gpu: GpuModel) -> Iterator[Finding]:
