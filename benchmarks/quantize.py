@@ -61,7 +61,7 @@ def quantize(
         work = Path(temporary)
         calibration = _calibration(work, samples)
         for each in case or Case:
-            name, _, capped = each.partition("-")
+            (name, _, capped), shown = each.partition("-"), len(results)
             spec = {
                 "model": {"config": config},
                 "output": "PyTorchCheckpoint",
@@ -72,8 +72,11 @@ def quantize(
                 spec |= _trained(work, 1 if tiny else _TRAINING_STEPS, "cuda" if gpus else "cpu")
             result, job, artifact = _build(work, spec)
             results.append({"name": each.value, **result})
-            if modelopt and each is Case.FP8 and artifact:
+            if modelopt and name == "fp8" and artifact:
                 results.append(_peer(work, job, artifact))
+                modelopt = False
+            # A long run that is cut short still leaves its figures.
+            print(json.dumps(results[shown:]), file=sys.stderr)
             for stored in (workspace.ARTIFACTS, workspace.STAGING, workspace.REFERENCES, workspace.RUNS):
                 shutil.rmtree(work / "workspace" / stored, ignore_errors=True)
     settings = {"layers": layers, "samples": samples, "tiny": tiny, "capGiB": cap, "gpu": gpu.get("product")}
@@ -122,7 +125,6 @@ def _build(work: Path, spec: dict[str, Any]) -> tuple[dict[str, Any], Job, Path 
         "estimates": estimate_memory(job.spec, job.shape).dump(),
         "checks": status.get("validation", {}).get("checks", []),
     }
-    print(json.dumps(result), file=sys.stderr)
     return result, job, work / "workspace" / status["artifact"]["path"] if result["ready"] else None
 
 
