@@ -84,6 +84,7 @@ class Cluster:
             "operator.image": self.images[images.OPERATOR],
             "builder.cpuImage": self.images[images.CPU_BUILDER],
             "workspace.claimName": WORKSPACE_CLAIM,
+            "builder.retryBackoffSeconds": 2,
             **(values or {}),
         }
         options = [f"--set-json={key}={json.dumps(value)}" for key, value in settings.items()]
