@@ -3,15 +3,19 @@
 import typer
 
 from benchmarks.convert import convert
+from benchmarks.failover import failover
 from benchmarks.gate import gate
 from benchmarks.memory import memory
 from benchmarks.quantize import quantize
+from benchmarks.soak import soak
 
 BENCHMARKS = (
     convert,
     gate,
     memory,
     quantize,
+    failover,
+    soak,
 )
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

@@ -9,35 +9,11 @@ from enginebuild_api.conditions import SUCCEEDED, WORKING
 from enginebuild_operator.children import read_child
 from tests.support.children import (
     TWO_PODS,
-    built,
-    condition,
     failed,
     pod_ended,
     pod_evicted,
-    pod_from,
-    pod_running,
-    prepared,
 )
-from tests.support.world import World
-
-
-def advance(world):
-    """The newest job takes its next step on the way to success."""
-    jobs = [child for child in world.children if child["kind"] != "Pod"]
-    if not jobs:
-        return
-    job, pods = jobs[-1], world.pods_of(jobs[-1])
-    is_prepare = job["kind"] == "Job"
-    if not pods:
-        for role in ["prepare"] if is_prepare else ["launcher", "worker"]:
-            world.add(pod_from(job, role), pod_running())
-    elif pods[0]["status"]["phase"] == "Running":
-        run_id = job["metadata"]["name"].removesuffix("-prepare")
-        pods[0]["status"] = pod_ended((prepared if is_prepare else built)(run_id), world.now)
-    else:
-        job["status"] = condition("Succeeded" if pods[0]["status"]["phase"] == "Succeeded" else "Failed")
-        for worker in pods[1:]:
-            world.children.remove(worker)
+from tests.support.world import World, advance
 
 
 def strike(world, status):

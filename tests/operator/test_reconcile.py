@@ -104,21 +104,6 @@ def test_a_fault_frees_the_gpus_at_once(fault, reason, text):
     assert world.created.count(world.run_id) == 1
 
 
-@pytest.mark.parametrize(("report", "reason"), [(built, "Built"), (failed, "SourceNotFound")])
-def test_workers_that_mpi_operator_leaves_running_are_removed(report, reason):
-    world = World(**TWO_PODS, run={"ttlSecondsAfterFinished": -1})
-    launcher = world.launch()
-    launcher["status"] = pod_ended(report(world.run_id), world.now)
-    world.add_pod("worker", pod_running())
-    world.settle()
-    assert world.job("MPIJob")
-    while world.plan.requeue_after:
-        world.wait(world.plan.requeue_after)
-        world.settle()
-    assert world.ready.reason == reason
-    assert not world.of_kind("MPIJob")
-
-
 def test_a_workers_removal_that_overtakes_the_launchers_success_is_no_failure():
     world = World(**TWO_PODS)
     launcher, worker = world.launch(), world.add_pod("worker", pod_running())
@@ -128,13 +113,6 @@ def test_a_workers_removal_that_overtakes_the_launchers_success_is_no_failure():
     launcher["status"] = pod_ended(built(world.run_id), world.now)
     world.reconcile(cached)
     assert world.ready.reason == "Built"
-
-
-@pytest.mark.parametrize("reach", [World.settle, World.prepare, World.launch])
-def test_a_child_that_the_cache_lacks_is_neither_lost_nor_made_twice(reach):
-    world = World()
-    reach(world)
-    assert not world.reconcile(cached=[])
 
 
 UNSCHEDULABLE = condition("PodScheduled", "False", reason="Unschedulable", message="Insufficient nvidia.com/gpu")

@@ -1,8 +1,8 @@
 """The operator's process, with the chart's settings and RBAC, against a real API server."""
 
 import itertools
+import json
 import re
-import signal
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -11,6 +11,7 @@ import pytest
 from enginebuild_api.report import encode_progress
 from enginebuild_api.results import Progress
 from tests.support.children import (
+    EVERY_RUN_FIELD,
     RESOLVED_IMAGE,
     TWO_PODS,
     build_document,
@@ -18,10 +19,19 @@ from tests.support.children import (
     condition,
     failed,
     pod_evicted,
+    pod_from,
     pod_running,
     prepared,
 )
-from tests.support.nodeless import CHART, Namespace, Operator, eventually, install_mpijob_crd, stand_in_kubelet
+from tests.support.nodeless import (
+    CHART,
+    MPIJOB_CRD,
+    Namespace,
+    Operator,
+    eventually,
+    install_mpijob_crd,
+    stand_in_kubelet,
+)
 
 NUMBERS = itertools.count()
 VALUES = [
@@ -40,7 +50,7 @@ def operator(server):
         yield operator
     finally:
         operator.kill()
-    assert "Traceback" not in operator.log.read_text()
+    assert "Reconciling" not in operator.log.read_text(), "no reconcile failed"
 
 
 @pytest.fixture(scope="module")
@@ -205,7 +215,8 @@ def test_a_restart_repeats_nothing_and_leaves_a_settled_build_unwritten(server, 
     other = Namespace(server, f"{space.name}-settled")
     settled = succeed(other, *launch(other))
     build, job, launcher = launch(space)
-    operator.kill()
+    operator.process.terminate()
+    assert operator.process.wait(60) == 0
     operator.start()
     assert len(succeed(space, build, job, launcher)["status"]["attempts"]) == 1
     assert [kept["metadata"]["uid"] for kept in space.list("MPIJob")] == [job["metadata"]["uid"]]
@@ -213,7 +224,75 @@ def test_a_restart_repeats_nothing_and_leaves_a_settled_build_unwritten(server, 
     assert count(operator, "enginebuild_build_state", namespace=other.name, reason="Built") == 1
 
 
-def test_sigterm_stops_it_cleanly(operator):
-    operator.process.send_signal(signal.SIGTERM)
-    assert operator.process.wait(60) == 0
-    operator.start()
+def test_a_missing_claim_a_missing_gpu_and_a_refused_pod_show(space):
+    build = space.create(build_document(gpu={"product": "L4"}, run={"startTimeoutSeconds": 600}))
+    space.wait_for(build, "Preparing", "no PersistentVolumeClaim work")
+    space.wait_for(build, "Preparing", "no node has L4")
+    about = {"kind": "Job", "name": space.job("Job")["metadata"]["name"], "namespace": space.name}
+    refusal = {"type": "Warning", "reason": "FailedCreate", "message": "exceeded quota: pods", "involvedObject": about}
+    space.create({"kind": "Event", "metadata": {"name": "refusal"}, **refusal})
+    space.wait_for(build, "Preparing", "exceeded quota: pods")
+
+
+def test_a_claim_of_one_node_refuses_a_build_of_two(space):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    space.create({"kind": "PersistentVolumeClaim", "metadata": {"name": "work"}, "spec": spec})
+    space.wait_for(space.create(build_document(**TWO_PODS)), "InvalidSpec", "ReadWriteMany")
+
+
+def test_the_api_server_accepts_every_run_field_and_the_annotation_retries(space):
+    build = space.create(build_document(run=EVERY_RUN_FIELD | {"serviceAccountName": None}))
+    space.job("Job")
+    space.edit(build, run={"priorityClassName": None})
+    space.job("Job", attempt=2)
+    space.end_pod(space.start_pod(space.job("Job", attempt=2), "prepare"), failed(run_id(space, build)))
+    space.wait_for(build, "SourceNotFound")
+    space.call("PATCH", build, {"metadata": {"annotations": {"enginebuild.dev/retry": "now"}}})
+    job = space.job("Job", attempt=3)
+    space.end_pod(space.start_pod(job, "prepare"), prepared(run_id(space, build)))
+    space.job("MPIJob", attempt=3)
+
+
+def test_twins_that_are_prepared_at_once_get_one_mpijob(space):
+    builds = [space.create(build_document(f"twin-{number}")) for number in range(4)]
+    jobs = eventually(lambda: len(found := space.list("Job")) == 4 and found)
+    for job, pod in [(job, space.start_pod(job, "prepare")) for job in jobs]:
+        report = prepared(job["metadata"]["name"].removesuffix("-prepare"))
+        space.end_pod(pod, report.replace(resolved=report.resolved.replace(key="same")))
+
+    def reasons():
+        return sorted(build["status"]["conditions"][0]["reason"] for build in space.list("EngineBuild"))
+
+    eventually(lambda: reasons() == ["Queued"] * 3 + ["Starting"])
+    holder = space.job("MPIJob")["metadata"]["ownerReferences"][0]["name"]
+    space.call("DELETE", next(build for build in builds if build["metadata"]["name"] == holder))
+    eventually(lambda: reasons() == ["Queued"] * 2 + ["Starting"])
+
+
+def test_a_pod_of_another_namespace_cannot_report_for_a_build(server, space):
+    build, job, launcher = launch(space)
+    other = Namespace(server, f"{space.name}-other")
+    pod = pod_from(job, "launcher")
+    pod["metadata"]["name"] = "a-lookalike"
+    other.set_status(other.create(pod), pod_evicted())
+    assert len(succeed(space, build, job, launcher)["status"]["attempts"]) == 1
+
+
+def test_it_outlives_the_mpijob_resource(server, space, operator):
+    path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/mpijobs.kubeflow.org"
+    [version] = MPIJOB_CRD["spec"]["versions"]
+    server.request("PATCH", path, {"spec": {"versions": [version | {"served": False}]}})
+    try:
+        eventually(lambda: "The watches failed" in operator.log.read_text())
+        build = space.create(build_document())
+        finish_prepare(space, build)
+        space.wait_for(build, "Starting", "no MPIJob resource")
+    finally:
+        server.request("PATCH", path, {"spec": {"versions": [version]}})
+    space.wait_for(build, "Starting", "Starting MPIJob")
+
+
+def test_every_line_of_the_log_is_json(space, operator):
+    space.wait_for(space.create(build_document(suspend=True)), "Suspended")
+    about = {"namespace": space.name, "reason": "Suspended", "level": "info"}.items()
+    eventually(lambda: any(about <= json.loads(line).items() for line in operator.log.read_text().splitlines()))

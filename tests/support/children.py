@@ -6,6 +6,20 @@ from enginebuild_api.results import Artifact, Check, Metrics, Resolved, Validati
 
 CPU_SPEC = {"model": {"huggingFace": {"repo": "org/model"}}, "output": "TensorRTCheckpoint"}
 TWO_PODS = {"parallelism": {"tensor": 2}, "gpu": {"perNode": 1}}
+EVERY_RUN_FIELD = {
+    "resources": {"limits": {"cpu": "100m", "memory": "1Gi", "rdma/hca": 1}},
+    "prepareResources": {"requests": {"cpu": 2}},
+    "sharedMemory": "1Gi",
+    "env": [{"name": "NCCL_DEBUG", "value": "$(HOME)"}],
+    "nodeSelector": {"zone": "a"},
+    "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack"}]}},
+    "runtimeClassName": "nvidia",
+    "tolerations": [{"key": "spot", "operator": "Exists"}],
+    "priorityClassName": "batch",
+    "labels": {"team": "a"},
+    "annotations": {"note": "b"},
+    "serviceAccountName": "reader",
+}
 RESOLVED_IMAGE = f"registry.test/builder@sha256:{'a' * 64}"
 
 

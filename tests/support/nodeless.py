@@ -1,5 +1,6 @@
 """The real operator process on an API server without nodes. The test stands in for the kubelet and the controllers."""
 
+import copy
 import json
 import os
 import ssl
@@ -26,6 +27,7 @@ _PATHS = {
     "MPIJob": "/apis/kubeflow.org/v2beta1/namespaces/{}/mpijobs",
     "Pod": "/api/v1/namespaces/{}/pods",
     "Event": "/api/v1/namespaces/{}/events",
+    "PersistentVolumeClaim": "/api/v1/namespaces/{}/persistentvolumeclaims",
     "ResourceQuota": "/api/v1/namespaces/{}/resourcequotas",
 }
 # Accepts any MPIJob. The cluster's tests hold ours to mpi-operator's own schema.
@@ -126,6 +128,17 @@ class Operator:
         path = f"/api/v1/namespaces/enginebuild-system/serviceaccounts/{self.pod['serviceAccountName']}/token"
         token = server.request("POST", path, {"spec": {"expirationSeconds": 7200}})["status"]["token"]
         self.kubeconfig = server.write_kubeconfig("operator", token)
+
+    def replica(self, name, url):
+        """Another process of the same Deployment, which reaches the API server at that address."""
+        other = copy.copy(self)
+        other._stack, other.log = ExitStack(), self.log.with_stem(name)
+        other.kubeconfig = self.kubeconfig.with_stem(name)
+        other.kubeconfig.write_text(self.kubeconfig.read_text().replace(self.server.url, url))
+        return other
+
+    def leads(self):
+        return self.samples("enginebuild_leader")[0].value == 1
 
     def start(self):
         [self.port], [container] = free_ports(1), self.pod["containers"]

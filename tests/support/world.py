@@ -64,7 +64,7 @@ class World:
         self.document = build_document(**spec)
         self.document["metadata"] |= {"namespace": "team", "uid": uid, "generation": 1}
         self.status = EngineBuildStatus()
-        self.children, self.created = [], []
+        self.children, self.created, self.writes = [], [], 0
         self.refusal = self.progress = self.plan = None
         self._uids = itertools.count()
 
@@ -132,6 +132,7 @@ class World:
         steps += [lambda: self._create(plan.create)] * bool(plan.create and not self.refusal)
         for step in steps[:writes]:
             step()
+            self.writes += 1
         self.plan = plan
         return bool(steps)
 
@@ -182,6 +183,26 @@ class World:
         assert manifest["kind"] == "Job" or not self.of_kind("MPIJob"), "a second GPU job"
         self.created.append(name)
         self.add(manifest)
+
+
+def advance(world, key=None):
+    """The newest job takes its next step on the way to success."""
+    jobs = [child for child in world.children if child["kind"] != "Pod"]
+    if not jobs:
+        return
+    job, pods = jobs[-1], world.pods_of(jobs[-1])
+    is_prepare = job["kind"] == "Job"
+    if not pods:
+        for role in ["prepare"] if is_prepare else map(str.lower, job["spec"]["mpiReplicaSpecs"]):
+            world.add(pod_from(job, role), pod_running())
+    elif pods[0]["status"]["phase"] == "Running":
+        run_id = job["metadata"]["name"].removesuffix("-prepare")
+        report = (prepared if is_prepare else built)(run_id)
+        pods[0]["status"] = pod_ended(report.replace(resolved=report.resolved.replace(key=key)), world.now)
+    else:
+        job["status"] = condition("Succeeded" if pods[0]["status"]["phase"] == "Succeeded" else "Failed")
+        for worker in pods[1:]:
+            world.children.remove(worker)
 
 
 def _belongs(pod, job):
