@@ -28,9 +28,13 @@ def files_digest(digests: Mapping[str, str]) -> str:
 
 def spec_key(spec: EngineBuildSpec) -> str:
     """Changes when an edit makes the running attempt's result the wrong one."""
-    settings = _settings(spec, "suspend")
+    settings = _settings(spec, "suspend", "publish")
     settings["run"] = [spec.run.image, spec.run.tensorrt_llm_version]
     return key_of(settings)
+
+
+def publish_key(spec: EngineBuildSpec) -> str | None:
+    return key_of(_settings(spec.publish))[:12] if spec.publish else None
 
 
 def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[str, str]) -> dict[str, Any]:

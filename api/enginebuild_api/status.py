@@ -33,7 +33,7 @@ class AttemptInputs(Record):
 
 
 class AttemptJob(Record):
-    role: str = Field(description="prepare for the prepare Job, launcher for the MPIJob.")
+    role: str = Field(description="prepare or publish for a Job, launcher for the MPIJob.")
     name: str = Field(description="Name of the Job or MPIJob.")
     state: Literal["Held", "Requested", "Created", "Running"] = Field(
         description="The furthest that it was seen to get. Held: it waits for other builds, and does not exist yet."
@@ -42,6 +42,7 @@ class AttemptJob(Record):
     running_at: datetime | None = Field(None, description="When it was first seen running.")
     queue_name: str | None = Field(None, description="The Kueue LocalQueue that admits it.")
     pods_key: str | None = Field(None, description="Hash of spec.run. An edit of it replaces pods that wait.")
+    publish_key: str | None = Field(None, description="For the publish Job, a hash of spec.publish.")
 
 
 class Attempt(Record):

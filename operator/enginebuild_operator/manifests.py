@@ -1,4 +1,4 @@
-"""The prepare Job and the MPIJob of an attempt."""
+"""The Jobs and the MPIJob of an attempt."""
 
 from datetime import UTC, datetime
 
@@ -8,8 +8,8 @@ from enginebuild_api.results import MemoryEstimate
 from enginebuild_api.status import Attempt
 from enginebuild_operator import naming
 from enginebuild_operator.attempts import build_request, freeze_inputs, next_attempt
-from enginebuild_operator.naming import LAUNCHER, PREPARE, WORKER
-from enginebuild_operator.pods import Manifest, launcher_pod, prepare_pod, with_memory_request, worker_pod
+from enginebuild_operator.naming import LAUNCHER, PREPARE, PUBLISH, WORKER
+from enginebuild_operator.pods import Manifest, launcher_pod, prepare_pod, publish_pod, with_memory_request, worker_pod
 from enginebuild_operator.settings import Settings
 
 
@@ -22,18 +22,20 @@ def planned_manifests(
 ) -> list[Manifest]:
     """What the build's next attempt would create. The build need not exist on a cluster."""
     attempt = _planned_attempt(build, settings)
-    return [prepare_job(build, attempt, settings), mpi_job(build, attempt, settings, estimates=estimates)]
+    jobs = [cpu_job(build, attempt, settings, PREPARE), mpi_job(build, attempt, settings, estimates=estimates)]
+    return [*jobs, cpu_job(build, attempt, settings, PUBLISH)] if build.spec.publish else jobs
 
 
-def prepare_job(build: EngineBuild, attempt: Attempt, settings: Settings) -> Manifest:
+def cpu_job(build: EngineBuild, attempt: Attempt, settings: Settings, role: str) -> Manifest:
     assert attempt.inputs
     request = build_request(build.spec, attempt.run_id, attempt.inputs).replace(namespace=build.metadata.namespace)
-    pod = prepare_pod(request, attempt.inputs.prepare_image, settings) | {"restartPolicy": "Never"}
+    make_pod = prepare_pod if role == PREPARE else publish_pod
+    pod = make_pod(request, attempt.inputs.prepare_image, settings) | {"restartPolicy": "Never"}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": _metadata(build, attempt, PREPARE),
-        "spec": {"backoffLimit": 0, "template": _template(build, attempt, PREPARE, pod)},
+        "metadata": _metadata(build, attempt, role),
+        "spec": {"backoffLimit": 0, "template": _template(build, attempt, role, pod)},
     }
 
 

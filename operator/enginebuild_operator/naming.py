@@ -9,7 +9,7 @@ ATTEMPT_LABEL = f"{GROUP}/attempt"
 ROLE_LABEL = f"{GROUP}/role"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
-PREPARE, LAUNCHER, WORKER = "prepare", "launcher", "worker"
+PREPARE, LAUNCHER, WORKER, PUBLISH = "prepare", "launcher", "worker", "publish"
 CONTAINER = "builder"
 
 # mpi-operator needs NAME-worker-N to be a DNS label, and accepts but never starts an MPIJob for which it is not.

@@ -1,21 +1,26 @@
-"""The pod specs of a build. All pass PodSecurity `restricted`, and only prepare's holds credentials."""
+"""The pod specs of a build. All pass PodSecurity `restricted`, and only prepare's and publish's hold credentials."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from enginebuild_api.request import (
     EXTRA_CA_ENV,
     LAUNCH_COMMAND,
     PREPARE_COMMAND,
+    PUBLISH_COMMAND,
     PULL_SECRETS_MOUNT,
     REQUEST_ENV,
     SOURCES_FOLDER,
     BuildRequest,
+    credentials_folder,
     hub_token_env,
 )
 from enginebuild_api.results import MemoryEstimate
 from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.spec.publish import PUBLISH_FIELD
 from enginebuild_api.spec.run import Resources
+from enginebuild_api.spec.sources import SecretRef
 from enginebuild_operator.naming import CONTAINER
 from enginebuild_operator.settings import Settings
 
@@ -28,11 +33,38 @@ _CA_MOUNT = "/var/run/enginebuild/ca"
 
 
 def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
+    pod = _cpu_pod(request, image, settings, PREPARE_COMMAND)
+    container = pod["containers"][0]
+    for field, origin in request.spec.sources().items():
+        if origin.hugging_face and (token := origin.hugging_face.token_secret_ref):
+            container["env"].append({"name": hub_token_env(field), "valueFrom": {"secretKeyRef": token.dump()}})
+        _mount_credentials(pod, field, origin.s3.secret_ref if origin.s3 else None)
+    for index, secret in enumerate(request.spec.run.image_pull_secrets):
+        # Optional, because the kubelet too pulls without a Secret that it cannot find.
+        source = {"secretName": secret.name, "optional": True}
+        _mount(pod, f"pull-secret-{index}", f"{PULL_SECRETS_MOUNT}/{index}", secret=source)
+    return pod
+
+
+def publish_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
+    assert request.spec.publish
+    pod = _cpu_pod(request.replace(volumes={}), image, settings, PUBLISH_COMMAND)
+    _mount_credentials(pod, PUBLISH_FIELD, request.spec.publish.secret_ref)
+    return pod
+
+
+def _mount_credentials(pod: Manifest, field: str, secret: SecretRef | None) -> None:
+    if secret:
+        _mount(pod, f"credentials-{len(pod['volumes'])}", credentials_folder(field), secret={"secretName": secret.name})
+
+
+def _cpu_pod(request: BuildRequest, image: str, settings: Settings, command: Sequence[str]) -> Manifest:
+    """One that may reach the network outside the cluster."""
     pod = _pod(request, image, settings)
     container = pod["containers"][0]
     run = request.spec.run
     resources = _resources(settings.builder.resources.prepare, run.prepare_resources)
-    container.update(command=list(PREPARE_COMMAND), resources=resources)
+    container.update(command=list(command), resources=resources)
     pod |= _given(serviceAccountName=run.service_account_name)
     variables = {
         REQUEST_ENV: request.as_env_value(),
@@ -46,13 +78,6 @@ def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manife
         _mount(pod, "extra-ca", _CA_MOUNT, configMap={"name": settings.extra_ca.config_map_name, "items": items})
         variables[EXTRA_CA_ENV] = f"{_CA_MOUNT}/ca.crt"
     container["env"] += [{"name": name, "value": value} for name, value in variables.items() if value]
-    for field, origin in request.spec.sources().items():
-        if origin.hugging_face and (token := origin.hugging_face.token_secret_ref):
-            container["env"].append({"name": hub_token_env(field), "valueFrom": {"secretKeyRef": token.dump()}})
-    for index, secret in enumerate(request.spec.run.image_pull_secrets):
-        # Optional, because the kubelet too pulls without a Secret that it cannot find.
-        source = {"secretName": secret.name, "optional": True}
-        _mount(pod, f"pull-secret-{index}", f"{PULL_SECRETS_MOUNT}/{index}", secret=source)
     return pod
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from enginebuild_api.conditions import FAILED, SUCCEEDED
-from enginebuild_api.keys import spec_key
+from enginebuild_api.keys import publish_key, spec_key
 from enginebuild_api.reasons import Reason
+from enginebuild_api.report import Report
 from enginebuild_api.request import known_before_prepare
 from enginebuild_api.resource import RETRY_ANNOTATION, EngineBuild
 from enginebuild_api.status import Attempt, EngineBuildStatus, Retries
@@ -13,11 +14,11 @@ from enginebuild_operator import attempts, manifests, policy, retries, surroundi
 from enginebuild_operator.admission import seat_of
 from enginebuild_operator.children import Observed
 from enginebuild_operator.cleanup import jobs_to_delete
-from enginebuild_operator.naming import LAUNCHER, PREPARE
+from enginebuild_operator.naming import LAUNCHER, PUBLISH
 from enginebuild_operator.outcomes import Ending, Prepared
 from enginebuild_operator.plan import Plan
 from enginebuild_operator.settings import Settings
-from enginebuild_operator.statuses import ended, in_state, with_attempt, with_report
+from enginebuild_operator.statuses import ended, in_state, with_attempt, with_gpu_time, with_report
 from enginebuild_operator.tracking import (
     CONTROLLER_GRACE_SECONDS,
     QUEUE_INTERVAL_SECONDS,
@@ -71,6 +72,8 @@ def _reason_to_stop(build: EngineBuild, attempt: Attempt, settings: Settings) ->
         return edit
     if attempt.generation == build.metadata.generation:
         return None
+    if attempt.job.role == PUBLISH and attempt.job.publish_key != publish_key(build.spec):
+        return edit
     # A pod keeps the settings that it was made with, so an edit that would let it start needs a new one.
     waiting = attempt.job.state != "Running" and attempt.job.pods_key != attempts.pods_key(build.spec.run)
     return edit if waiting or policy.violations(build.spec, settings) else None
@@ -108,9 +111,10 @@ def _idle(build: EngineBuild, settings: Settings, now: datetime) -> Plan:
 
 
 def _still_stands(build: EngineBuild, attempt: Attempt) -> bool:
-    """A success stands until the artifact would differ, a failure until any edit or a retry."""
+    """A success stands until the artifact or its place would differ, a failure until any edit or a retry."""
     if attempt.reason in SUCCEEDED:
-        return _same_artifact(build, attempt)
+        published = attempt.job and attempt.job.publish_key
+        return _same_artifact(build, attempt) and published == publish_key(build.spec)
     return attempt.reason in FAILED and not attempt.retry_at and _untouched(build, attempt)
 
 
@@ -153,6 +157,10 @@ def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: 
             attempt = attempt.replace(job=job.replace(state="Held", queue_name=queue))
             status = with_attempt(with_report(build.status, report), attempt).replace(progress=None)
             return _admit(build.replace(status=status), attempt, observed, settings, now)
+        case Ending(reason, _, Report() as stored) if (
+            reason in SUCCEEDED and build.spec.publish and attempt.job.role != PUBLISH
+        ):
+            return _publish(build, stored, settings, now)
         case Ending() as ending:
             return _end(build, ending, settings, now)
 
@@ -198,6 +206,16 @@ def _admit(build: EngineBuild, attempt: Attempt, observed: Observed, settings: S
     return _working(build, attempt, working, settings, now)
 
 
+def _publish(build: EngineBuild, stored: Report, settings: Settings, now: datetime) -> Plan:
+    attempt = with_gpu_time(build.status, now)
+    job = attempts.requested_job(attempt.run_id, PUBLISH, build.spec.run, now).replace(
+        publish_key=publish_key(build.spec)
+    )
+    status = with_report(build.status, stored).replace(artifact=stored.artifact)
+    working = starting(job, CONTROLLER_GRACE_SECONDS, create=True)
+    return _working(build.replace(status=status), attempt, working, settings, now)
+
+
 def _end(build: EngineBuild, ending: Ending, settings: Settings, now: datetime) -> Plan:
     status, generation = build.status, build.metadata.generation
     if ending.report:
@@ -223,8 +241,8 @@ def _working(build: EngineBuild, attempt: Attempt, working: Working, settings: S
     status = in_state(status, build.metadata.generation, working.reason, working.message, now, working.progress)
     if not working.create:
         manifest = None
-    elif working.job.role == PREPARE:
-        manifest = manifests.prepare_job(build, attempt, settings)
+    elif working.job.role != LAUNCHER:
+        manifest = manifests.cpu_job(build, attempt, settings, working.job.role)
     else:
         manifest = manifests.mpi_job(
             build,

@@ -16,13 +16,16 @@ def with_attempt(status: EngineBuildStatus, attempt: Attempt) -> EngineBuildStat
 
 
 def ended(status: EngineBuildStatus, reason: str, message: str, now: datetime) -> EngineBuildStatus:
-    attempt, gpus = (
-        retries.with_queue_clock(status.attempts[-1], now, queued=False),
-        status.resolved and status.resolved.gpus,
-    )
-    if gpus and attempt.job and attempt.job.role == LAUNCHER and attempt.job.running_at:
-        attempt = attempt.replace(gpu_seconds=gpus * int((now - attempt.job.running_at).total_seconds()))
+    attempt = retries.with_queue_clock(with_gpu_time(status, now), now, queued=False)
     return with_attempt(status, attempt.replace(finished_at=now, reason=reason, message=message[:MAX_MESSAGE]))
+
+
+def with_gpu_time(status: EngineBuildStatus, now: datetime) -> Attempt:
+    """The latest attempt, as its job ends."""
+    attempt, gpus = status.attempts[-1], status.resolved and status.resolved.gpus
+    if gpus and attempt.job and attempt.job.role == LAUNCHER and attempt.job.running_at:
+        return attempt.replace(gpu_seconds=gpus * int((now - attempt.job.running_at).total_seconds()))
+    return attempt
 
 
 def with_report(status: EngineBuildStatus, report: Report) -> EngineBuildStatus:

@@ -8,7 +8,7 @@ from enginebuild_api.reasons import STAGE_REASONS, Reason
 from enginebuild_api.results import Progress
 from enginebuild_api.status import Attempt, AttemptJob
 from enginebuild_operator.children import Job, Observed, Pod
-from enginebuild_operator.naming import LAUNCHER, PREPARE, WORKER
+from enginebuild_operator.naming import LAUNCHER, WORKER
 from enginebuild_operator.outcomes import Ending, Prepared, ended_without_pod, interrupted, outcome_of_pods
 from enginebuild_operator.plan import NeedsFreshRead
 from enginebuild_operator.settings import Builder
@@ -35,8 +35,17 @@ class Working:
 
 
 def starting(record: AttemptJob, requeue_after: float, message: str | None = None, *, create: bool = False) -> Working:
-    reason, kind = (Reason.PREPARING, "Job") if record.role == PREPARE else (Reason.STARTING, "MPIJob")
-    return Working(record, reason, message or f"Starting {kind} {record.name}.", requeue_after, create=create)
+    message = message or f"Starting {_kind(record)} {record.name}."
+    return Working(record, _first_reason(record), message, requeue_after, create=create)
+
+
+def _kind(record: AttemptJob) -> str:
+    return "MPIJob" if record.role == LAUNCHER else "Job"
+
+
+def _first_reason(record: AttemptJob) -> Reason:
+    """A Job's role is its one stage. An MPIJob's stage is known only from its progress."""
+    return STAGE_REASONS.get(record.role, Reason.STARTING)
 
 
 def pods_of(observed: Observed, attempt: int, role: str) -> list[Pod]:
@@ -64,15 +73,15 @@ def track(attempt: Attempt, observed: Observed, rules: Builder, now: datetime) -
     if not job or job.deleting:
         _require_fresh(observed)
         if job or pods or record.state != "Requested":
-            return interrupted(f"The {'Job' if record.role == PREPARE else 'MPIJob'} {record.name} was deleted")
+            return interrupted(f"The {_kind(record)} {record.name} was deleted")
         return _not_created(record, observed, start_timeout, now)
     if job.finished or (record.state == "Running" and not main):
         _require_fresh(observed)
         return ended_without_pod(job)
     if record.state == "Running" or (main and main.state == "Running"):
         return _running(record.replace(state="Running", running_at=record.running_at or now), observed, rules, now)
-    # To create a prepare Job again costs no GPU, so that it was seen is not worth a write.
-    record = record if record.role == PREPARE else record.replace(state="Created")
+    # To create a Job again costs no GPU, so that it was seen is not worth a write.
+    record = record.replace(state="Created") if record.role == LAUNCHER else record
     if job.suspended:
         return _queued(record, job, observed, now)
     if attempt.queued_at:
@@ -167,7 +176,7 @@ def _running(record: AttemptJob, observed: Observed, rules: Builder, now: dateti
             Reason.DEADLINE_EXCEEDED, f"{what} logged nothing for {longest} s (spec.run.silenceTimeoutSeconds)."
         )
     delay = _interval((now - record.requested_at).total_seconds(), longest=15)
-    reason = Reason.PREPARING if record.role == PREPARE else Reason.STARTING
+    reason = _first_reason(record)
     if not progress:
         return Working(record, reason, f"The {record.role} pod is running.", delay)
     message = progress.message or f"Running the {progress.stage} stage."

@@ -63,7 +63,7 @@ def failed(run_id, reason="SourceNotFound", message="spec.model: no such reposit
 def pod_from(job, role):
     """The pod that the Job controller or mpi-operator would make."""
     spec, name = job["spec"], job["metadata"]["name"]
-    template = spec["template"] if role == "prepare" else spec["mpiReplicaSpecs"][role.capitalize()]["template"]
+    template = spec["template"] if job["kind"] == "Job" else spec["mpiReplicaSpecs"][role.capitalize()]["template"]
     return {
         "apiVersion": "v1",
         "kind": "Pod",

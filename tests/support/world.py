@@ -16,6 +16,7 @@ from enginebuild_operator.settings import Settings
 from tests.support.children import build_document, built, condition, pod_ended, pod_from, pod_running, prepared
 
 SETTINGS = Settings.model_validate({"workspace": {"claimName": "work"}})
+_JOB_ROLES = {"worker": "launcher"}
 
 
 def check_invariants(build, observed, plan):
@@ -46,7 +47,8 @@ def check_invariants(build, observed, plan):
         assert new.artifact.path == f"artifacts/{new.attempts[-1].run_id}"
         assert new.validation.result in ("Passed", "Skipped")
     else:
-        assert new.artifact == old.artifact
+        stored = running and running.job.role == "publish" and new.artifact.path == f"artifacts/{running.run_id}"
+        assert stored or new.artifact == old.artifact
     assert bool(new.artifact) == any(c.type == "ArtifactAvailable" for c in new.conditions)
 
     assert not any(running and job.attempt == running.number for job in plan.delete)
@@ -110,7 +112,8 @@ class World:
         return body
 
     def add_pod(self, role, status=None):
-        return self.add(pod_from(self.job("Job" if role == "prepare" else "MPIJob"), role), status)
+        [job] = [job for job in self.children if job["kind"] != "Pod" and _job_role(job) == _JOB_ROLES.get(role, role)]
+        return self.add(pod_from(job, role), status)
 
     def remove(self, body):
         """With its pods, as the garbage collector would."""
@@ -208,6 +211,9 @@ def advance(world, key=None):
 def _belongs(pod, job):
     mine, its = pod["metadata"]["labels"], job["metadata"]["labels"]
     same_attempt = mine["enginebuild.dev/attempt"] == its["enginebuild.dev/attempt"]
-    return (
-        pod["kind"] == "Pod" and same_attempt and (mine["enginebuild.dev/role"] == "prepare") == (job["kind"] == "Job")
-    )
+    return pod["kind"] == "Pod" and same_attempt and _job_role(pod) == _job_role(job)
+
+
+def _job_role(body):
+    role = body["metadata"]["labels"]["enginebuild.dev/role"]
+    return _JOB_ROLES.get(role, role)

@@ -7,7 +7,7 @@ from pydantic import Field
 from enginebuild_api.base import Input, exactly_one_of
 from enginebuild_api.spec.sources import S3Source, SecretRef
 
-PUBLISH = "spec.publish"
+PUBLISH_FIELD = "spec.publish"
 
 
 class OciTarget(Input):

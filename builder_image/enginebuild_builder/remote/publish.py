@@ -9,7 +9,7 @@ from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Report
 from enginebuild_api.request import BuildRequest, credentials_folder
 from enginebuild_api.results import Metrics, Progress
-from enginebuild_api.spec.publish import PUBLISH, OciTarget, Publish
+from enginebuild_api.spec.publish import PUBLISH_FIELD, OciTarget, Publish
 from enginebuild_api.spec.sources import S3Source
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.failures import failure_of
@@ -27,7 +27,7 @@ def publish(request: BuildRequest, built: Report, show: Show) -> Report:
     try:
         assert request.spec.publish
         if not built.artifact:
-            raise BuildError(Reason.PUBLISH_FAILED, f"{PUBLISH}: the attempt's report names no artifact.")
+            raise BuildError(Reason.PUBLISH_FAILED, f"{PUBLISH_FIELD}: the attempt's report names no artifact.")
         uri = _publish(request, request.spec.publish, Path(request.workspace, built.artifact.path), show)
         outcome = built.outcome if built.outcome == "Built" else "CacheHit"
         report = built.replace(outcome=outcome, failure=None, artifact=built.artifact.replace(uri=uri))
@@ -47,7 +47,7 @@ def _publish(request: BuildRequest, target: Publish, folder: Path, show: Show) -
             # So that the next attempt does not take the damage for a cache hit.
             for file in folder.rglob("*"):
                 Digests.for_request(request).forget(file)
-            message = f"{PUBLISH}: the stored artifact is damaged ({problems[0]}). The next attempt rebuilds it."
+            message = f"{PUBLISH_FIELD}: the stored artifact is damaged ({problems[0]}). The next attempt rebuilds it."
             raise BuildError(Reason.PUBLISH_FAILED, message, retryable=True)
         size = sum(file.size for file in manifest.files) + (folder / MANIFEST_NAME).stat().st_size
         counter = ByteCounter(show, "publish", "Uploading", size)
@@ -62,7 +62,7 @@ def _to_s3(target: S3Source, folder: Path, manifest: Manifest, counter: ByteCoun
     from enginebuild_builder.s3 import S3Folder
 
     name = manifest.digest.removeprefix("sha256:")[:32]
-    bucket = S3Folder(PUBLISH, target.replace(uri=f"{target.uri.rstrip('/')}/{name}"))
+    bucket = S3Folder(PUBLISH_FIELD, target.replace(uri=f"{target.uri.rstrip('/')}/{name}"))
     sizes = {name: entry.size for name, entry in bucket.objects(nested=True).items()}
     missing = [file for file in manifest.files if sizes.get(file.path) != file.size]
     counter.add(sum(file.size for file in manifest.files if file not in missing))
@@ -73,9 +73,9 @@ def _to_s3(target: S3Source, folder: Path, manifest: Manifest, counter: ByteCoun
 
 
 def _to_registry(target: OciTarget, folder: Path, manifest: Manifest, counter: ByteCounter) -> str:
-    login = Path(credentials_folder(PUBLISH), ".dockerconfigjson")
+    login = Path(credentials_folder(PUBLISH_FIELD), ".dockerconfigjson")
     repository = Repository(
-        f"{PUBLISH}.oci",
+        f"{PUBLISH_FIELD}.oci",
         target.repository,
         plain_http=target.plain_http,
         docker_config=login if login.exists() else None,

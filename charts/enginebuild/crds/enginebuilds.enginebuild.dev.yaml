@@ -1772,7 +1772,7 @@ spec:
                     job:
                       properties:
                         role:
-                          description: prepare for the prepare Job, launcher for the MPIJob.
+                          description: prepare or publish for a Job, launcher for the MPIJob.
                           type: string
                         name:
                           description: Name of the Job or MPIJob.
@@ -1800,6 +1800,9 @@ spec:
                         podsKey:
                           type: string
                           description: Hash of spec.run. An edit of it replaces pods that wait.
+                        publishKey:
+                          type: string
+                          description: For the publish Job, a hash of spec.publish.
                       required:
                       - role
                       - name
