@@ -12,6 +12,8 @@ from tests.support.cli import artifact_folder, ready, run_arguments, run_build
 from tests.support.models import write_model
 from tests.support.validation import ROOT
 
+pytestmark = pytest.mark.full
+
 SMALL = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
 ADAPTER_CHECKS = {"adapters-alone", "adapters-mixed"}
 
@@ -42,7 +44,6 @@ def test_two_adapters_on_fp8_weights(tmp_path):
     assert len(list(artifact_folder(tmp_path, status).glob("lora/*/adapter_model.safetensors"))) == 2
 
 
-@pytest.mark.full
 def test_sampling_through_an_adapter_with_the_versions_of_the_tensorrt_llm_image(tmp_path):
     model, adapters, spec = small_version("mistral-7b-korean-fp8-lora.yaml", tmp_path)
     write_adapter(adapters[0], model)
