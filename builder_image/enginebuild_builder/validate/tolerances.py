@@ -32,7 +32,7 @@ _WEIGHTS: dict[Format, _Cost] = {
     "int8_sq": _Cost(0.4, 0.4, 0.5),
     "int4_awq": _Cost(0.7, 0.6, 1.0),
     "w4a8_awq": _Cost(0.7, 0.6, 1.0),
-    "int4_wo": _Cost(1.0, 0.65, 1.0),
+    "int4_wo": _Cost(1.5, 0.7, 1.0),
     "nvfp4": _Cost(1.0, 0.65, 1.0),
 }
 _CACHE: dict[KvCacheFormat, _Cost] = {
