@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from modelopt.torch.export import export_hf_checkpoint
 
 from benchmarks.corruptions import edit_tensor
+from benchmarks.modelopt_quantize import quantized_model
 from enginebuild_api.layout import Layout
 from enginebuild_builder.validate.source import SourceModel
 from tests.support.gate import HF, RANKS, build, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import model_config, write_model
-from tests.support.quantize import export_with_modelopt
 from tests.support.validation import checks_of, validate_all
 
 SMALL = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4, "num_hidden_layers": 2}
@@ -32,7 +33,7 @@ def built(source):
     )
 
 
-@pytest.mark.parametrize("output", [HF, RANKS])
+@pytest.mark.parametrize("output", [HF, pytest.param(RANKS, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_good_build_passes_every_check(built, name, output):
     found = checks(built(name, output))
@@ -117,7 +118,7 @@ def test_excluded_modules_must_be_the_sources(source, output):
 )
 def test_modelopts_own_export_passes(built, tmp_path, name):
     job = built(name, HF)
-    export_with_modelopt(job, tmp_path)
+    export_hf_checkpoint(quantized_model(job, "cpu"), export_dir=tmp_path)
     assert not failures(checks(job.replace(artifact_dir=str(tmp_path))))
 
 

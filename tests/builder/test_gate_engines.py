@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from enginebuild_api.spec import Output
+from enginebuild_api.spec.hardware import Gpu
 from tests.stand_in import GPU_PRODUCT
 from tests.support.gate import QUICK, failures, times
 from tests.support.models import write_model
@@ -35,7 +37,8 @@ def results(tmp_path_factory):
             validation=QUICK,
         )
         assert job, report.failure
-        quantize_here(job)
+        on_cpu = job.spec.replace(output=Output.TENSORRT_CHECKPOINT, gpu=Gpu())
+        quantize_here(job.replace(request=job.request.replace(spec=on_cpu), artifact_dir=job.checkpoint_dir))
         cases[name] = job.replace(artifact_dir=str(root / name)), fault
     times(SCALE, 3)(Path(cases["wrong scale"][0].checkpoint_dir))
     return {name: checks_of(result) for name, (result, _) in validate_engines(cases, root).items()}

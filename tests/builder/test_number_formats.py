@@ -31,7 +31,7 @@ def test_nvfp4_is_read_and_rounded_as_modelopt_does(seed):
 @given(seeds, st.sampled_from([torch.uint8, torch.int8]))
 def test_int4_is_read_as_modelopt_packs_it(seed, dtype):
     scale = weight(seed).unflatten(1, (2, 32)).abs().amax(-1) / 7
-    matrix = Matrix("W4A16_AWQ", pack_int4_in_uint8(weight(seed), scale).view(dtype), scale, None, None, None)
+    matrix = Matrix("W4A16_AWQ", pack_int4_in_uint8(weight(seed), scale, 32).view(dtype), scale, None, None, None)
     torch.testing.assert_close(matrix.values(), matrix.nearest(weight(seed)))
 
 

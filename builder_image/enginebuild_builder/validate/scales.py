@@ -5,7 +5,7 @@ A wrong one hardly moves the logits of a few rows, and clips or flushes values o
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from enginebuild_builder.validate.pairing import Feed, Pairing, cached_ranges
 from enginebuild_builder.validate.verdicts import SCALES, at_most
 from enginebuild_builder.validate.weights import matrix_of, smoothing_of
 
-# ModelOpt raises FP8 KV cache scales to this.
+# Most of ModelOpt's exporters raise FP8 KV cache scales to this.
 _FP8_CACHE_FLOOR = 1.0
 # ModelOpt's exporter averages the smoothing of W4A8 layers that share an input, and gives them the largest of the
 # scales that they had before.
@@ -36,6 +36,8 @@ class Scale(NamedTuple):
     group: str
     # How far above that the scale may be, if it is the same in the whole group.
     room: float = 1.0
+    # What the exporter may have raised it to.
+    floor: float = 0.0
 
 
 def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.device) -> Iterator[Scale]:
@@ -43,20 +45,30 @@ def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.de
     for name in pairing.mine():
         module, _, kind = name.rpartition(".")
         if cached := cached_ranges(pairing, name):
-            label = pairing.label(name)
-            yield Scale(label, float(pairing.tensors[name]), _cache_scale(pairing, cached, ranges), label, label)
+            label, wanted = pairing.label(name), _cache_scale(pairing, cached, ranges)
+            floor = _FP8_CACHE_FLOOR if pairing.quantization.kv_cache_quant_algo == "FP8" else 0.0
+            yield Scale(label, float(pairing.tensors[name]), wanted, label, label, floor=floor)
         elif kind == pairing.names.input_scale and (matrix := matrix_of(pairing, module, device)):
             yield from _layer_scales(pairing, module, matrix, ranges)
 
 
-def judge_scales(scales: Iterable[Scale], bound: float, note: str = "") -> Check:
+def judge_scales(scales: Sequence[Scale], bound: float, note: str = "") -> Check:
+    """An exporter applies its floor to all scales or to none, so the reading that more of them fit is taken."""
+    floored = [
+        scale if scale.wanted is None else scale._replace(wanted=max(scale.wanted, scale.floor)) for scale in scales
+    ]
+    factors = min(_factors(floored), _factors(scales), key=lambda found: sum(factor > bound for factor, _ in found))
+    factor, worst = max(factors, default=(1.0, ""))
+    unknown = sum(scale.wanted is None for scale in scales)
+    details = (worst, note, f"{unknown} scales have no range in the source" if unknown else "")
+    return at_most(SCALES, "off by a factor of", factor, bound, "; ".join(filter(None, details)))
+
+
+def _factors(scales: Sequence[Scale]) -> list[tuple[float, str]]:
     groups: dict[str, list[Scale]] = defaultdict(list)
     for scale in scales:
         groups[scale.group].append(scale)
-    factor, worst = max((_factor(scale, group) for group in groups.values() for scale in group), default=(1.0, ""))
-    unknown = sum(scale.wanted is None for group in groups.values() for scale in group)
-    details = (worst, note, f"{unknown} scales have no range in the source" if unknown else "")
-    return at_most(SCALES, "off by a factor of", factor, bound, "; ".join(filter(None, details)))
+    return [_factor(scale, groups[scale.group]) for scale in scales]
 
 
 def _factor(scale: Scale, group: list[Scale]) -> tuple[float, str]:
@@ -79,8 +91,7 @@ def _cache_scale(pairing: Pairing, cached: list[str], ranges: Mapping[str, Tenso
     algorithm = pairing.quantization.kv_cache_quant_algo
     if not algorithm or not all(name in ranges for name in cached):
         return None
-    scale = max(float(ranges[name]) for name in cached) / ACTIVATIONS[algorithm][1]
-    return max(scale, _FP8_CACHE_FLOOR) if algorithm == "FP8" else scale
+    return max(float(ranges[name]) for name in cached) / ACTIVATIONS[algorithm][1]
 
 
 def _layer_scales(pairing: Pairing, module: str, matrix: Matrix, ranges: Mapping[str, Tensor]) -> Iterator[Scale]:

@@ -29,7 +29,7 @@ _WEIGHTS: dict[Format, _Cost] = {
     "none": _Cost(0.01, 0.05, NEAR_TIE),
     "int8_wo": _Cost(0.03, 0.15, 0.2),
     "fp8": _Cost(0.15, 0.3, 0.5),
-    "int8_sq": _Cost(0.4, 0.4, 0.5),
+    "int8_sq": _Cost(0.7, 0.5, 1.0),
     "int4_awq": _Cost(0.7, 0.6, 1.0),
     "w4a8_awq": _Cost(0.7, 0.6, 1.0),
     "int4_wo": _Cost(1.5, 0.7, 1.0),
