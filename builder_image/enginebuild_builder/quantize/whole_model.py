@@ -18,7 +18,10 @@ from enginebuild_builder.quantize.layerwise import Progress
 from enginebuild_builder.quantize.recipes import modelopt_config
 
 # The output layer, embeddings, the routers of experts, and what reads images.
-_NEVER = ("*lm_head", "output", "*embed*", "*router*", "*.gate", "*shared_expert_gate", "*vision*", "*visual*")
+_NEVER = (
+    *("*lm_head", "output", "*embed*", "*.wte", "*.wpe"),
+    *("*router*", "*.gate", "*shared_expert_gate", "*vision*", "*visual*"),
+)
 # Of each GPU's memory. The rest is for activations.
 _WEIGHTS_SHARE = 0.8
 
