@@ -85,17 +85,22 @@ def install_host_programs(programs: Mapping[str, str] = HOST_PROGRAMS) -> None:
         )
 
 
-def _unpack_servers(folder: Path) -> None:
-    _update_apt()
-    run("apt-get", "download", *SERVERS, cwd=folder)
-    for package in list(folder.glob("*.deb")):
-        run("dpkg-deb", "--extract", package, folder)
-        package.unlink()
+def unpacked(*packages: str) -> Path:
+    """A folder with the files of these Debian packages."""
+
+    def unpack(folder: Path) -> None:
+        _update_apt()
+        run("apt-get", "download", *packages, cwd=folder)
+        for package in list(folder.glob("*.deb")):
+            run("dpkg-deb", "--extract", package, folder)
+            package.unlink()
+
+    return cached_folder("+".join(packages), unpack)
 
 
 def search_path() -> str:
     """A PATH with the cluster's programs first."""
-    servers = cached_folder("+".join(SERVERS), _unpack_servers)
+    servers = unpacked(*SERVERS)
     return f"{conda_prefix('cluster')}/bin:{servers}/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
