@@ -65,7 +65,7 @@ class TensorRTLLMRunner:
             return
         self.close()
         spec = self._job.spec
-        options = {
+        options: dict[str, Any] = {
             "rank": self._rank,
             "lora_dir": [str(folder) for folder in self._serving.adapters] or None,
             "multi_block_mode": spec.validation.runtime.multi_block,
