@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from enginebuild_api.crd import Schema, engine_build_crd
+from enginebuild_api.crd import Schema, engine_build_crd, engine_build_set_crd
 from hack.reasons_table import with_reasons
 from hack.rules_table import with_rules
 
@@ -20,27 +20,30 @@ class _Dumper(yaml.SafeDumper):
 
 
 def generated_files() -> dict[Path, str]:
-    crd = engine_build_crd()
-    crd_text = f"# {NOTICE}\n" + yaml.dump(crd, Dumper=_Dumper, sort_keys=False, width=120)
-    crd_name = f"{crd['metadata']['name']}.yaml"
+    build, build_set = engine_build_crd(), engine_build_set_crd()
+    crds = {
+        f"{crd['metadata']['name']}.yaml": f"# {NOTICE}\n" + yaml.dump(crd, Dumper=_Dumper, sort_keys=False, width=120)
+        for crd in (build, build_set)
+    }
     return {
-        ROOT / "crds" / crd_name: crd_text,
-        ROOT / "charts/enginebuild/crds" / crd_name: crd_text,
-        ROOT / "docs/api.md": _api_page(crd),
         ROOT / "docs/preflight.md": with_rules((ROOT / "docs/preflight.md").read_text(), NOTICE),
+        **{ROOT / folder / name: text for folder in ("crds", "charts/enginebuild/crds") for name, text in crds.items()},
+        ROOT / "docs/api.md": _api_page(build, "API reference"),
+        ROOT / "docs/api-sets.md": _api_page(build_set, "API reference for sets"),
         ROOT / "docs/troubleshooting.md": with_reasons((ROOT / "docs/troubleshooting.md").read_text(), NOTICE),
     }
 
 
-def _api_page(crd: Schema) -> str:
+def _api_page(crd: Schema, title: str) -> str:
     version = crd["spec"]["versions"][0]
     fields = version["schema"]["openAPIV3Schema"]["properties"]
+    (short_name,) = crd["spec"]["names"]["shortNames"]
     lines = [
         f"<!-- {NOTICE} -->",
-        "# API reference",
+        f"# {title}",
         "",
-        f"`{crd['spec']['names']['kind']}` in `{crd['spec']['group']}/{version['name']}`, short name `eb`. "
-        "`kubectl explain eb.spec` shows the same text.",
+        f"`{crd['spec']['names']['kind']}` in `{crd['spec']['group']}/{version['name']}`, short name `{short_name}`. "
+        f"`kubectl explain {short_name}.spec` shows the same text.",
     ]
     for part in ("spec", "status"):
         lines += ["", f"## {part}", "", "| Field | Type | Default | Meaning |", "|---|---|---|---|"]
@@ -50,7 +53,9 @@ def _api_page(crd: Schema) -> str:
 
 def _rows(prefix: str, parent: Schema, seen: dict[str, str]) -> Iterator[str]:
     """`seen` maps each object's fields to where they were first listed, so that a repeated type is listed once."""
-    for name, field in parent.get("properties", {}).items():
+    # The fields of a spec within a set have no descriptions, and are on the other page.
+    described = {name: field for name, field in parent.get("properties", {}).items() if "description" in field}
+    for name, field in described.items():
         path, inner = prefix + name, field.get("items", field)
         default = "required" if name in parent.get("required", ()) else _literal(field.get("default"))
         notes = [field.get("description", "")]

@@ -1,45 +1,71 @@
-"""Turns the models into a CustomResourceDefinition, whose schema must be structural as pydantic's is not."""
+"""Turns the models into CustomResourceDefinitions, whose schemas must be structural as pydantic's is not."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
-from enginebuild_api.base import CrossFieldRule
-from enginebuild_api.resource import GROUP, KIND, PLURAL, VERSION, EngineBuild
+from enginebuild_api.base import CrossFieldRule, Input
+from enginebuild_api.resource import GROUP, PLURAL, VERSION, EngineBuild
+from enginebuild_api.sets import PARTIAL_SPEC, SET_PLURAL, EngineBuildSet
 
 Schema = dict[str, Any]
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _COLUMNS = [
-    {"name": "Model", "type": "string", "jsonPath": ".status.resolved.model"},
-    {"name": "GPUs", "type": "integer", "jsonPath": ".status.resolved.gpus"},
     {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
     {"name": "Reason", "type": "string", "jsonPath": f"{_READY}.reason"},
     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     {"name": "Message", "type": "string", "jsonPath": f"{_READY}.message", "priority": 1},
 ]
+# What holds of a whole spec and not of a part. A default in a part would override the template's value.
+_OF_A_WHOLE = ("default", "required", "x-kubernetes-validations", "x-kubernetes-list-type", "x-kubernetes-list-map-keys")
 
 
 def engine_build_crd() -> Schema:
-    schema = structural_schema(EngineBuild)
+    columns = [
+        {"name": "Model", "type": "string", "jsonPath": ".status.resolved.model"},
+        {"name": "GPUs", "type": "integer", "jsonPath": ".status.resolved.gpus"},
+    ]
+    return _crd(EngineBuild.__name__, PLURAL, "eb", columns, structural_schema(EngineBuild))
+
+
+def engine_build_set_crd() -> Schema:
+    """The parts of specs have no descriptions, or the CRD would near what client-side apply can hold."""
+    part = structural_schema(EngineBuild)["properties"]["spec"]
+    for node in _nodes(part):
+        for key in (*_OF_A_WHOLE, "description"):
+            node.pop(key, None)
+    schema = structural_schema(EngineBuildSet)
+    for node in _nodes(schema):
+        if node.pop(PARTIAL_SPEC, False):
+            node |= part
+    columns = [
+        {"name": count.title(), "type": "integer", "jsonPath": f".status.{count}"}
+        for count in ("total", "running", "succeeded", "failed")
+    ]
+    return _crd(EngineBuildSet.__name__, SET_PLURAL, "ebs", columns, schema)
+
+
+def _crd(kind: str, plural: str, short_name: str, columns: list[Schema], schema: Schema) -> Schema:
     # The default gives a new resource observedGeneration -1, which tells Flux and kstatus that it is still in progress.
     schema["properties"]["status"]["default"] = {"observedGeneration": -1}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "metadata": {"name": f"{plural}.{GROUP}"},
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
-            "names": {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["eb"]},
+            "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "shortNames": [short_name]},
             "versions": [
                 {
                     "name": VERSION,
                     "served": True,
                     "storage": True,
                     "subresources": {"status": {}},
-                    "additionalPrinterColumns": _COLUMNS,
+                    "additionalPrinterColumns": columns + _COLUMNS,
                     "schema": {"openAPIV3Schema": schema},
                 }
             ],
@@ -47,7 +73,7 @@ def engine_build_crd() -> Schema:
     }
 
 
-def structural_schema(resource: type[EngineBuild]) -> Schema:
+def structural_schema(resource: type[Input]) -> Schema:
     source = resource.model_json_schema(schema_generator=_WithRules)
     schema = _flatten(source, source["$defs"])
     schema["properties"] |= {
@@ -57,7 +83,8 @@ def structural_schema(resource: type[EngineBuild]) -> Schema:
     }
     schema["required"] = ["spec"]
     # The operator compares the status that it reads with the one that it would write, so nothing may be added to it.
-    _drop_defaults(schema["properties"]["status"])
+    for node in _nodes(schema["properties"]["status"]):
+        node.pop("default", None)
     return schema
 
 
@@ -113,8 +140,8 @@ def _respell(node: Schema) -> None:
         node["x-kubernetes-preserve-unknown-fields"] = True
 
 
-def _drop_defaults(node: Schema) -> None:
-    node.pop("default", None)
+def _nodes(node: Schema) -> Iterator[Schema]:
+    yield node
     for child in [*node.get("properties", {}).values(), node.get("items"), node.get("additionalProperties")]:
         if child:
-            _drop_defaults(child)
+            yield from _nodes(child)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -22,6 +22,8 @@ PLURAL = "enginebuilds"
 RETRY_ANNOTATION = f"{GROUP}/retry"
 
 _MAX_HINTS = 20
+
+_Resource = TypeVar("_Resource", bound=Input)
 
 
 class Metadata(Record):
@@ -52,27 +54,31 @@ class InvalidResourceError(ValueError):
 
 
 def parse_build(document: Mapping[str, Any]) -> EngineBuild:
+    return parse_resource(EngineBuild, document)
+
+
+def parse_resource(model: type[_Resource], document: Mapping[str, Any]) -> _Resource:
     """Reads a resource as strictly as the API server does: no snake_case, and no "2" for 2."""
     try:
         text = json.dumps(_without_nulls(document), default=str)
-        return EngineBuild.model_validate_json(text, strict=True, by_name=False)
+        return model.model_validate_json(text, strict=True, by_name=False)
     except ValidationError as error:
-        problems = [_describe(details, index < _MAX_HINTS) for index, details in enumerate(error.errors())]
+        problems = [_describe(model, details, index < _MAX_HINTS) for index, details in enumerate(error.errors())]
         raise InvalidResourceError(problems) from None
 
 
 def _without_nulls(value: Any, path: tuple[str, ...] = ()) -> Any:
     """The API server drops a null field, except inside free-form objects."""
-    if isinstance(value, Mapping) and path != ("spec", "model", "config"):
+    if isinstance(value, Mapping) and path[-3:] != ("spec", "model", "config"):
         return {str(key): _without_nulls(item, (*path, key)) for key, item in value.items() if item is not None}
     if isinstance(value, list):
         return [_without_nulls(item, path) for item in value]
     return value
 
 
-def _describe(details: ErrorDetails, with_hint: bool) -> str:
+def _describe(model: type[Input], details: ErrorDetails, with_hint: bool) -> str:
     parts = [*details["loc"], details.get("ctx", {}).get("field")]
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts if part not in (None, ""))
     problem = {"extra_forbidden": "unknown field", "missing": "required"}.get(details["type"], details["msg"])
-    hint = hint_for(EngineBuild, details) if with_hint else ""
+    hint = hint_for(model, details) if with_hint else ""
     return f"{field.lstrip('.')}: {problem}{hint}"

@@ -1,5 +1,6 @@
 """The status of an EngineBuild."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
@@ -17,6 +18,10 @@ class Condition(Record):
     message: str = Field("", description="Why, for people.")
     last_transition_time: datetime = Field(description="When the status last changed.")
     observed_generation: int = Field(description="The generation that this describes.")
+
+
+def ready_of(conditions: Iterable[Condition]) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == "Ready"), None)
 
 
 class AttemptInputs(Record):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from enginebuild_api.conditions import FAILED
 from enginebuild_api.resource import EngineBuild
 from enginebuild_api.results import Check, Diagnosis, Progress
+from enginebuild_api.status import ready_of
 from enginebuild_cli.cluster_builds import ClusterBuild
 
 _PLAIN_INTERVAL_SECONDS = 5
@@ -70,7 +71,7 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
 
 def status_text(build: EngineBuild | ClusterBuild) -> str:
     status = build.status
-    ready = next((condition for condition in status.conditions if condition.type == "Ready"), None)
+    ready = ready_of(status.conditions)
     if ready is None:
         return f"{build.metadata.name}: no status yet"
     state = {"True": "Ready", "False": "Not ready", "Unknown": "Working"}[ready.status]

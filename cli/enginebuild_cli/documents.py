@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from enginebuild_api.resource import GROUP, KIND, EngineBuild, InvalidResourceError, parse_build
+from enginebuild_api.resource import GROUP, KIND, EngineBuild, InvalidResourceError, parse_resource
+from enginebuild_api.sets import SET_KIND, EngineBuildSet
+from enginebuild_api.sets.expansion import expand
 from enginebuild_api.typos import did_you_mean, nearest
 from enginebuild_cli.errors import UnreadableInputError, opened
 from enginebuild_cli.parsing import ParseError, parse_documents
 
 MAX_FILE_BYTES = 8 << 20
-KINDS = (KIND,)
+KINDS = (KIND, SET_KIND)
 
 _MAX_PROBLEMS = 20
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -22,14 +25,37 @@ _METADATA = (
     *("ownerReferences", "finalizers", "managedFields"),
 )
 
+_Resource = TypeVar("_Resource", EngineBuild, EngineBuildSet)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The builds that one document stands for."""
+
+    builds: list[EngineBuild]
+    build_set: EngineBuildSet | None = None
+
 
 def read_builds(filenames: str | Sequence[str]) -> list[EngineBuild]:
-    """Every EngineBuild in some files or folders. Other kinds are passed over, and so is a status."""
+    """Every EngineBuild in some files or folders, and every member of a set."""
+    return [build for group in read_groups(filenames) for build in group.builds]
+
+
+def read_groups(filenames: str | Sequence[str]) -> list[Group]:
+    """A status is passed over."""
+    return [
+        _members(source, document) if document["kind"] == SET_KIND else Group([_parsed(EngineBuild, source, document)])
+        for source, document in read_documents(filenames)
+    ]
+
+
+def read_documents(filenames: str | Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+    """Those of our kinds, each with the words that say where it is."""
     names = [filenames] if isinstance(filenames, str) else filenames
-    builds = [_build(source, document) for name in names for source, document in _our_documents(name)]
-    if not builds:
+    documents = [found for name in names for found in _our_documents(name)]
+    if not documents:
         raise UnreadableInputError(f"{', '.join(map(_shown, names))} holds no document with `kind: {KIND}`")
-    return builds
+    return documents
 
 
 def read_model_config(path: Path) -> dict[str, Any]:
@@ -43,7 +69,6 @@ def read_model_config(path: Path) -> dict[str, Any]:
 
 
 def _our_documents(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each with the words that say where it is."""
     is_folder = name != "-" and Path(name).is_dir()
     files = sorted(str(path) for path in Path(name).glob("*") if path.suffix in _SUFFIXES) if is_folder else [name]
     for file in files:
@@ -86,7 +111,26 @@ def _is_ours(source: str, document: dict[str, Any]) -> bool:
     return False
 
 
-def _build(source: str, document: dict[str, Any]) -> EngineBuild:
+def _members(source: str, document: dict[str, Any]) -> Group:
+    build_set = _parsed(EngineBuildSet, source, document)
+    try:
+        members = expand(build_set)
+    except InvalidResourceError as error:
+        raise _invalid(source, SET_KIND, error.problems) from None
+    # A fault of the template is in every member, and is told once.
+    affected: dict[str, list[str]] = {}
+    for member in members:
+        for problem in member.problems:
+            affected.setdefault(problem, []).append(member.name)
+    problems = [
+        f"{first}{f' and {len(rest)} more' if rest else ''}: {problem}" for problem, (first, *rest) in affected.items()
+    ]
+    if problems:
+        raise _invalid(source, SET_KIND, problems)
+    return Group([member.build() for member in members], build_set)
+
+
+def _parsed(model: type[_Resource], source: str, document: dict[str, Any]) -> _Resource:
     metadata = document.get("metadata")
     problems = [
         f"metadata.{key}: unknown field{did_you_mean(nearest(key, _METADATA))}"
@@ -94,12 +138,16 @@ def _build(source: str, document: dict[str, Any]) -> EngineBuild:
         if key not in _METADATA
     ]
     try:
-        build = parse_build(document | {"status": None})
+        resource = parse_resource(model, document | {"status": None})
         if not problems:
-            return build
+            return resource
     except InvalidResourceError as error:
         problems += error.problems
-    raise UnreadableInputError("\n  ".join([f"{source} is not a valid {KIND}:", *problems[:_MAX_PROBLEMS]]))
+    raise _invalid(source, model.__name__, problems)
+
+
+def _invalid(source: str, kind: str, problems: list[str]) -> UnreadableInputError:
+    return UnreadableInputError("\n  ".join([f"{source} is not a valid {kind}:", *problems[:_MAX_PROBLEMS]]))
 
 
 def _shown(filename: str) -> str:

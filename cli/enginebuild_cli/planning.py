@@ -18,6 +18,7 @@ from enginebuild_api.resource import EngineBuild
 from enginebuild_api.results import Resolved
 from enginebuild_cli.display import printable
 from enginebuild_cli.model_facts import facts_of
+from enginebuild_cli.sharing import Work, work_of
 from enginebuild_operator.manifests import planned_manifests, planned_request
 from enginebuild_operator.settings import Settings
 
@@ -32,6 +33,7 @@ class Plan(Record):
     warnings: list[str] = Field(default_factory=list)
     # Why nothing would run.
     failure: Failure | None = None
+    work: Work | None = Field(None, exclude=True)
 
 
 def plan_build(build: EngineBuild, model_config: Path | None, volumes: Mapping[str, Path]) -> Plan:
@@ -49,6 +51,7 @@ def plan_build(build: EngineBuild, model_config: Path | None, volumes: Mapping[s
         stages=plan_stages(job),
         manifests=planned_manifests(build, settings, job.resolved.estimates),
         warnings=warnings,
+        work=work_of(build.metadata.name, job),
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from enginebuild_api.conditions import FAILED
 from enginebuild_api.reasons import Reason
-from enginebuild_api.status import Attempt, Condition, EngineBuildStatus
+from enginebuild_api.status import Attempt, Condition, EngineBuildStatus, ready_of
 from enginebuild_operator.reconcile import SUPERSEDED
 
 
@@ -16,7 +16,7 @@ class Event:
 
 
 def ready_condition(status: EngineBuildStatus) -> Condition | None:
-    return next((condition for condition in status.conditions if condition.type == "Ready"), None)
+    return ready_of(status.conditions)
 
 
 def events(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Event]:

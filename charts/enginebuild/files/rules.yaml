@@ -1,9 +1,11 @@
 # What the operator may do in each namespace that it serves.
 operator:
-  - {apiGroups: [enginebuild.dev], resources: [enginebuilds], verbs: [get, list, watch]}
-  - {apiGroups: [enginebuild.dev], resources: [enginebuilds/status], verbs: [patch]}
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds, enginebuildsets], verbs: [get, list, watch]}
+  # The members of sets.
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds], verbs: [create, update, delete]}
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds/status, enginebuildsets/status], verbs: [patch]}
   # Some clusters ask this of whoever sets blockOwnerDeletion on a child. The operator adds no finalizer.
-  - {apiGroups: [enginebuild.dev], resources: [enginebuilds/finalizers], verbs: [update]}
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds/finalizers, enginebuildsets/finalizers], verbs: [update]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
   - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [list, watch, create, delete]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
@@ -16,8 +18,8 @@ clusterWide:
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
 # For people. Neither may write a status.
 view:
-  - {apiGroups: [enginebuild.dev], resources: [enginebuilds], verbs: [get, list, watch]}
+  - {apiGroups: [enginebuild.dev], resources: [enginebuilds, enginebuildsets], verbs: [get, list, watch]}
 edit:
   - apiGroups: [enginebuild.dev]
-    resources: [enginebuilds]
+    resources: [enginebuilds, enginebuildsets]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]

@@ -9,15 +9,21 @@ def plan(
     volume: VolumeOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Show the stages and Kubernetes objects of a build, without running it."""
+    """Show the stages and Kubernetes objects of a build, and the work that a set's members share."""
     from enginebuild_cli.display import print_json
-    from enginebuild_cli.documents import read_builds
+    from enginebuild_cli.documents import read_groups
     from enginebuild_cli.planning import plan_build, plan_text
+    from enginebuild_cli.sharing import sharing_of, sharing_text
 
-    builds, volumes = read_builds(filename), parse_volumes(volume)
-    results = [plan_build(build, model_config, volumes) for build in builds]
+    groups, volumes = read_groups(filename), parse_volumes(volume)
+    results, sets = [], []
+    for group in groups:
+        plans = [plan_build(build, model_config, volumes) for build in group.builds]
+        results += plans
+        if group.build_set:
+            sets.append(sharing_of(group.build_set.metadata.name, [each.work for each in plans if each.work]))
     if output is Format.JSON:
-        print_json({"results": [result.dump() for result in results]})
+        print_json({"results": [result.dump() for result in results], "sets": [each.dump() for each in sets]})
     else:
-        print("\n\n".join(map(plan_text, results)))
+        print("\n\n".join([*map(plan_text, results), *map(sharing_text, sets)]))
     raise typer.Exit(1 if any(result.failure for result in results) else 0)

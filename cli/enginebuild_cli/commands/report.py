@@ -3,30 +3,62 @@ from typing import Annotated
 
 import typer
 
+from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, NamespaceOption
 from enginebuild_cli.errors import UnreadableInputError
+from enginebuild_cli.kubectl import Kubectl
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An artifact's folder, or runs/RUNID of a workspace.")],
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="DIR", help="An artifact's folder, or runs/RUNID of a workspace.")
+    ] = None,
+    *,
+    filename: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="Builds to compare, from `run -o json` or kubectl."),
+    ] = None,
+    set_name: Annotated[
+        str | None, typer.Option("--set", metavar="NAME", help="Compare the members of this set on the cluster.")
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it, or - for standard output.")] = Path(
         "report.html"
     ),
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+    namespace: NamespaceOption = None,
 ) -> None:
-    """Write one self-contained HTML page about a build, also a failed one."""
+    """Write one self-contained HTML page about a build, also a failed one, or one that compares a set's members."""
+    from enginebuild_cli.page.compared import builds_in, members_of
+    from enginebuild_cli.page.comparison import comparison_page
+
+    if sum(map(bool, (folder, filename, set_name))) != 1:
+        raise UnreadableInputError("give exactly one of DIR, -f FILE and --set NAME")
+    if folder:
+        _write(_folder_page(folder, out), out)
+    elif set_name:
+        _write(comparison_page(members_of(Kubectl(kubeconfig, context, namespace), set_name)), out)
+    elif filename:
+        _write(comparison_page(builds_in(filename)), out)
+
+
+def _folder_page(folder: Path, out: Path) -> str:
     from enginebuild_cli.page.sections import build_page
     from enginebuild_cli.page.subject import read_subject
 
     subject = read_subject(folder)
-    page = build_page(subject).encode()
-    if str(out) == "-":
-        typer.echo(page, nl=False)
-        return
-    if not subject.run_id and out.resolve().is_relative_to(folder.resolve()):
+    if str(out) != "-" and not subject.run_id and out.resolve().is_relative_to(folder.resolve()):
         raise UnreadableInputError(
             f"--out: {out} is in the artifact, which would no longer verify. Write it elsewhere."
         )
+    return build_page(subject)
+
+
+def _write(page: str, out: Path) -> None:
+    if str(out) == "-":
+        typer.echo(page.encode(), nl=False)
+        return
     try:
-        out.write_bytes(page)
+        out.write_bytes(page.encode())
     except OSError as error:
         raise UnreadableInputError(f"--out: cannot write {out}: {error.strerror}") from None
     print(f"Wrote {out}")

@@ -8,24 +8,32 @@ def run(
     filename: FileOption, workspace: WorkspaceOption, volume: VolumeOption = None, output: FormatOption = Format.TEXT
 ) -> None:
     """Build and validate on this machine, with no cluster."""
-    from enginebuild_api.conditions import SUCCEEDED
+    from enginebuild_api.resource import EngineBuild
+    from enginebuild_api.sets import EngineBuildSet
+    from enginebuild_api.status import ready_of
     from enginebuild_cli.display import print_json, progress_display, status_text
-    from enginebuild_cli.documents import read_builds
+    from enginebuild_cli.documents import read_groups
+    from enginebuild_cli.running import run_group, set_text
 
-    builds, volumes = read_builds(filename), parse_volumes(volume)
+    groups, volumes = read_groups(filename), parse_volumes(volume)
     require_extra("local", "filelock", "mpi4py", "numpy", "torch", "transformers")
 
     from enginebuild_builder.local import run_locally
     from enginebuild_builder.signals import exit_on_sigterm
 
-    exit_on_sigterm()
-    finished = []
-    for build in builds:
+    def run_one(build: EngineBuild) -> EngineBuild:
         with progress_display() as show:
-            finished.append(run_locally(build, workspace, volumes, show))
+            build = run_locally(build, workspace, volumes, show)
         if output is Format.TEXT:
-            print(status_text(finished[-1]), flush=True)
+            print(status_text(build), flush=True)
+        return build
+
+    exit_on_sigterm()
+    finished = [resource for group in groups for resource in run_group(group, run_one)]
     if output is Format.JSON:
-        items = [build.dump() for build in finished]
+        items = [resource.dump() for resource in finished]
         print_json(items[0] if len(items) == 1 else {"apiVersion": "v1", "kind": "List", "items": items})
-    raise typer.Exit(0 if all(build.status.attempts[-1].reason in SUCCEEDED for build in finished) else 1)
+    elif sets := [resource for resource in finished if isinstance(resource, EngineBuildSet)]:
+        print("\n".join(map(set_text, sets)))
+    verdicts = [ready_of(resource.status.conditions) for resource in finished]
+    raise typer.Exit(0 if all(ready and ready.status == "True" for ready in verdicts) else 1)

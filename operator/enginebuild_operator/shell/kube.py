@@ -14,6 +14,7 @@ from aiohttp import ClientError
 from kubernetes.aio import client, config
 
 from enginebuild_api.resource import API_VERSION, KIND, PLURAL
+from enginebuild_api.sets import SET_KIND, SET_PLURAL
 from enginebuild_operator import naming
 from enginebuild_operator.changes import Event
 from enginebuild_operator.children import Body
@@ -34,6 +35,7 @@ class Resource:
 # A controller names the kinds that it watches. The chart's roles must allow what is done with each.
 RESOURCES = {
     KIND: Resource(API_VERSION, PLURAL),
+    SET_KIND: Resource(API_VERSION, SET_PLURAL, optional=True),
     "Job": Resource("batch/v1", "jobs", naming.UID_LABEL),
     "MPIJob": Resource("kubeflow.org/v2beta1", "mpijobs", naming.UID_LABEL, optional=True),
     "Pod": Resource("v1", "pods", naming.UID_LABEL),

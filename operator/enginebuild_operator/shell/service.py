@@ -15,6 +15,7 @@ from enginebuild_operator.shell.controller import Controller
 from enginebuild_operator.shell.kube import REQUEST_ERRORS, Kube, NotLeaderError, connect
 from enginebuild_operator.shell.lease import Lease
 from enginebuild_operator.shell.mirror import Mirror
+from enginebuild_operator.shell.set_controller import SetController
 from enginebuild_operator.shell.watches import watch
 from enginebuild_operator.work_queue import WorkQueue
 
@@ -63,7 +64,7 @@ class _Service:
     def __init__(self, kube: Kube, lease: Lease, settings: Settings) -> None:
         self._lease, self._mirror = lease, Mirror(kube, settings.watch_namespaces)
         builds = Controller(kube, self._mirror, settings)
-        self._controllers: list[Reconciler] = [builds]
+        self._controllers: list[Reconciler] = [builds, SetController(kube, self._mirror)]
         self._metrics = builds.metrics
         leader = Gauge("enginebuild_leader", "1 on the replica that holds the Lease.", registry=self._metrics.registry)
         leader.set_function(lease.held)

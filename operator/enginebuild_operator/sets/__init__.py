@@ -1,0 +1,1 @@
+"""The controller of EngineBuildSets, without its I/O."""

@@ -1,0 +1,104 @@
+"""Feeds reconcile_set from its cache, and carries out its plans."""
+
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from enginebuild_api.conditions import FAILED
+from enginebuild_api.reasons import Reason
+from enginebuild_api.resource import KIND, InvalidResourceError, Metadata
+from enginebuild_api.sets import SET_KIND, EngineBuildSetStatus
+from enginebuild_api.sets.expansion import Member
+from enginebuild_api.sets.summary import in_state
+from enginebuild_api.status import ready_of
+from enginebuild_operator.changes import Event
+from enginebuild_operator.children import Body
+from enginebuild_operator.sets.cache import SetCache, StoredSet
+from enginebuild_operator.sets.children import Child, manifest, owner_of
+from enginebuild_operator.sets.reconcile import Refusal, SetPlan, reconcile_set
+from enginebuild_operator.shell.kube import ApiError, Kube
+from enginebuild_operator.shell.mirror import Mirror
+from enginebuild_operator.work_queue import WorkQueue
+
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+# A write that succeeds wakes the set at once, through the cache. This is for one that did not.
+_AFTER_WRITES_SECONDS = 1
+
+
+class SetController:
+    def __init__(self, kube: Kube, mirror: Mirror) -> None:
+        self._kube = kube
+        self._refusals: dict[str, dict[str, Refusal]] = {}
+        self.queue = WorkQueue()
+        self._cache = SetCache(self.queue.add)
+        mirror.subscribe(self._cache, (KIND, SET_KIND))
+
+    def all_keys(self) -> list[str]:
+        return list(self._cache.sets)
+
+    async def handle(self, key: str) -> float | None:
+        stored = self._cache.sets.get(key)
+        if not stored or "deletionTimestamp" in stored.body["metadata"]:
+            self._refusals.pop(key, None)
+            return None
+        metadata, status = stored.body["metadata"], EngineBuildSetStatus.model_validate(stored.body.get("status") or {})
+        plan = self._plan(key, stored, status)
+        # This comes first because it fails for a set that was edited or deleted meanwhile.
+        if plan.status != status and not await self._write_status(metadata, status, plan.status):
+            return 0
+        for child in plan.delete:
+            await self._kube.delete(KIND, child.namespace, child.name, child.uid)
+            self._cache.remove(child.uid)
+        for member, present in plan.write:
+            await self._write(key, Metadata.model_validate(metadata), member, present)
+        return _AFTER_WRITES_SECONDS if plan.write else plan.requeue_after
+
+    def _plan(self, key: str, stored: StoredSet, status: EngineBuildSetStatus) -> SetPlan:
+        now = datetime.now(UTC)
+        try:
+            build_set, members = stored.expanded()
+        except InvalidResourceError as error:
+            generation = stored.body["metadata"]["generation"]
+            return SetPlan(in_state(status, generation, Reason.INVALID_SPEC, str(error), now))
+        children, refusals = self._cache.children(key), self._refusals.get(key, {})
+        return reconcile_set(build_set.replace(status=status), members, children, refusals, now)
+
+    async def _write_status(self, metadata: Body, old: EngineBuildSetStatus, new: EngineBuildSetStatus) -> bool:
+        """False if the set changed or went meanwhile."""
+        try:
+            self._cache.put(SET_KIND, await self._kube.write_status(metadata, new.dump(), SET_KIND))
+        except ApiError as error:
+            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+            await self._refresh(SET_KIND, metadata["namespace"], metadata["name"], metadata["uid"])
+            return False
+        before, after = ready_of(old.conditions), ready_of(new.conditions)
+        if after and not (before and before.reason == after.reason):
+            event = Event(after.reason, after.message, warning=after.reason in FAILED)
+            await self._kube.post_event(metadata, event, datetime.now(UTC), SET_KIND)
+        return True
+
+    async def _write(self, key: str, owner: Metadata, member: Member, child: Child | None) -> None:
+        present = await self._refresh(KIND, child.namespace, child.name, child.uid) if child else None
+        if child and not (present and owner_of(present) == key):
+            return
+        try:
+            send = self._kube.replace if child else self._kube.create
+            self._cache.put(KIND, await send(manifest(owner, member, present)))
+        except ApiError as error:
+            # An update that lost a race is planned again.
+            if child and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                return
+            if error.status not in _REFUSALS:
+                raise
+            message = f"The API server refuses it: {error.message}"
+            self._refusals.setdefault(key, {})[member.name] = Refusal(member.digest, message, datetime.now(UTC))
+        else:
+            self._refusals.get(key, {}).pop(member.name, None)
+
+    async def _refresh(self, kind: str, namespace: str, name: str, uid: str) -> Body | None:
+        body = await self._kube.get(kind, namespace, name)
+        if body and body["metadata"]["uid"] == uid:
+            self._cache.put(kind, body)
+            return body
+        self._cache.remove(uid)
+        return None
