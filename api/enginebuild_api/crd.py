@@ -20,7 +20,13 @@ _COLUMNS = [
     {"name": "Message", "type": "string", "jsonPath": f"{_READY}.message", "priority": 1},
 ]
 # What holds of a whole spec and not of a part. A default in a part would override the template's value.
-_OF_A_WHOLE = ("default", "required", "x-kubernetes-validations", "x-kubernetes-list-type", "x-kubernetes-list-map-keys")
+_OF_A_WHOLE = (
+    "default",
+    "required",
+    "x-kubernetes-validations",
+    "x-kubernetes-list-type",
+    "x-kubernetes-list-map-keys",
+)
 
 
 def engine_build_crd() -> Schema:

@@ -11,6 +11,8 @@ from enginebuild_cli.documents import read_builds
 from tests.support.engines import WORKLOADS
 from tests.support.sets import DTYPES, SPLITS, axis, set_document
 
+NAMES = st.lists(st.text("abc", min_size=1, max_size=30), min_size=1, max_size=2).map(".".join)
+
 
 def members(*matrix, **fields):
     return {member.name: member for member in expand(parse_resource(EngineBuildSet, set_document(*matrix, **fields)))}
@@ -70,11 +72,11 @@ def test_a_fault_of_the_matrix_names_its_field(matrix, fields, words):
 
 
 @settings(max_examples=30)
-@given(st.lists(st.from_regex(r"[a-c]{1,30}(\.[a-c]{1,30})?", fullmatch=True), min_size=3, max_size=5, unique=True))
+@given(st.lists(NAMES, min_size=3, max_size=5, unique=True))
 def test_names_are_valid_and_members_do_not_depend_on_the_other_values(names):
     name, *values = names
-    before = members(axis("x", **dict.fromkeys(values[1:], {})), DTYPES, name=name)
-    after = members(axis("x", **dict.fromkeys(reversed(values), {})), DTYPES, name=name)
+    before = members(axis("x", **{value: {} for value in values[1:]}), DTYPES, name=name)
+    after = members(axis("x", **{value: {} for value in reversed(values)}), DTYPES, name=name)
     assert before.items() <= after.items()
     assert len(after) == len(before) + 2
     assert all(len(member.name) <= 63 and not member.problems for member in after.values())

@@ -1,16 +1,20 @@
 import itertools
 import json
 import secrets
+from pathlib import Path
 
 import pytest
 
 from hack.cluster.choose import borrowed, chosen_cluster
 from hack.cluster.components import NODES
 from hack.cluster.local import LocalCluster
-from hack.cluster.volumes import volumes
+from hack.cluster.volumes import builder_pod, volumes
 from tests.stand_in import GPU_PRODUCT
-from tests.support.cluster import Builds, on_volume
+from tests.support import hub
+from tests.support.cluster import REPO, TOKEN, Builds, on_volume
 from tests.support.models import write_model
+
+HUB_PORT = 8000
 
 
 def pytest_collection_modifyitems(config, items):
@@ -78,3 +82,16 @@ def new_model(files, tmp_path_factory):
         return on_volume(f"model-{seed}")
 
     return new_model
+
+
+@pytest.fixture
+def hub_as_endpoint(cluster, builds, files, new_model):
+    """A Hub in the namespace. Yields the folder of its model."""
+    files.run("tee", "/models/hub.py", stdin=Path(hub.__file__).read_text())
+    folder = f"/models/{new_model(files=2)['volume']['path']}"
+    command = ["python3", "/models/hub.py", "0.0.0.0", str(HUB_PORT), f"{REPO}={folder}", f"--token={TOKEN}"]
+    with builder_pod(cluster, builds.namespace, "hub", command):
+        address = builds.kubectl("get", "pod/hub", "--output=jsonpath={.status.podIP}")
+        cluster.install_chart({"huggingFace.endpoint": f"http://{address}:{HUB_PORT}"})
+        yield folder
+        cluster.install_chart()

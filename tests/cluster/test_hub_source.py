@@ -1,29 +1,12 @@
 """A model from a Hub that runs in the test's namespace, and wants a token."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from hack.cluster.volumes import builder_pod
-from tests.support import hub
-from tests.support.cluster import message, ready
+from tests.support.cluster import REPO, TOKEN, message, ready
 
 pytestmark = pytest.mark.cluster
-
-REPO, TOKEN, PORT = "tests/gated", "hf_only_for_this_test", 8000
-
-
-@pytest.fixture
-def hub_as_endpoint(cluster, builds, files, new_model):
-    files.run("tee", "/models/hub.py", stdin=Path(hub.__file__).read_text())
-    repo = f"{REPO}=/models/{new_model(files=2)['volume']['path']}"
-    command = ["python3", "/models/hub.py", "0.0.0.0", str(PORT), repo, f"--token={TOKEN}"]
-    with builder_pod(cluster, builds.namespace, "hub", command):
-        address = builds.kubectl("get", "pod/hub", "--output=jsonpath={.status.podIP}")
-        cluster.install_chart({"huggingFace.endpoint": f"http://{address}:{PORT}"})
-        yield
-        cluster.install_chart()
 
 
 @pytest.mark.usefixtures("hub_as_endpoint")

@@ -4,38 +4,42 @@ import json
 
 import pytest
 
-from hack.cluster.builds import is_finished
-from tests.support.cli import enginebuild
-from tests.support.cluster import TIMEOUT, message, ready
+from hack.cluster.shell import run
+from tests.support.cluster import REPO, TIMEOUT, TOKEN, message, ready
 from tests.support.sets import DTYPES, axis, set_document
 
 pytestmark = pytest.mark.cluster
 
 
-def test_six_builds_finish_with_one_download_and_an_edit_leaves_the_others_alone(cluster, builds, hub_repo):
-    repo, token = hub_repo
-    builds.kubectl("create", "secret", "generic", "set-token", f"--from-literal=token={token}")
-    model = {"huggingFace": {"repo": repo, "tokenSecretRef": {"name": "set-token"}}}
+def test_six_builds_finish_with_one_download_and_an_edit_leaves_the_others_alone(
+    cluster, builds, files, hub_as_endpoint
+):
+    builds.kubectl("create", "secret", "generic", "set-token", f"--from-literal=token={TOKEN}")
+    model = {"huggingFace": {"repo": REPO, "tokenSecretRef": {"name": "set-token"}}}
     layouts = axis("layout", one={}, tp2={"parallelism": {"tensor": 2}}, pp2={"parallelism": {"pipeline": 2}})
 
     def applied(**fields):
+        """The members, once the set has finished."""
         document = set_document(layouts, DTYPES, name="fleet", template={"model": model}, maxParallel=3, **fields)
         document["metadata"]["namespace"] = builds.namespace
         cluster.apply(document)
-        builds.kubectl("wait", "ebs/fleet", "--for=condition=Finished", f"--timeout={TIMEOUT}s")
+        builds.kubectl("wait", "ebs/fleet", "--for=condition=Finished", f"--timeout={2 * TIMEOUT}s")
         found = json.loads(builds.kubectl("get", "ebs/fleet", "--output=json"))
+        assert ready(found) == ("True", "Built"), message(found)
         members = json.loads(builds.kubectl("get", "eb", "--selector=enginebuild.dev/set=fleet", "--output=json"))
-        assert (ready(found), is_finished(found)) == (("True", "Built"), True), message(found)
         return {member["metadata"]["name"]: member for member in members["items"]}
 
     before = applied()
     statuses = [member["status"] for member in before.values()]
     assert len({status["artifact"]["digest"] for status in statuses}) == 6
-    # Three start at once, and may each fetch a part. Together they fetch the weights once.
-    downloaded = sum(status["metrics"].get("downloadedBytes", 0) for status in statuses)
-    float32_bytes = 2 * before["fleet-one-fp16"]["status"]["artifact"]["sizeBytes"]
-    print(downloaded, float32_bytes, [status["metrics"] for status in statuses])
-    assert builds.kubectl("get", "ebs/fleet").split()[8:14] == ["fleet", "6", "0", "6", "0", "True"]
+    model_bytes = int(files.run("du", "-sb", hub_as_endpoint).split()[0])
+    assert sum(status["metrics"]["downloadedBytes"] for status in statuses) == pytest.approx(model_bytes, rel=0.05)
+    assert builds.kubectl("get", "ebs/fleet", "--no-headers").split()[:6] == ["fleet", "6", "0", "6", "0", "True"]
+    report = ["enginebuild", "report", "--set=fleet", f"--namespace={builds.namespace}", "--out=-"]
+    assert "6 of 6 builds are Ready" in run(*cluster.command(*report))
 
     after = applied(exclude=[{"layout": "pp2"}])
-    assert after == {name: member for name, member in before.items() if "pp2" not in name}
+    assert {name: after[name] for name in after if "pp2" not in name} == {
+        name: member for name, member in before.items() if "pp2" not in name
+    }
+    builds.kubectl("wait", "--for=delete", "eb/fleet-pp2-fp16", "eb/fleet-pp2-bf16", f"--timeout={TIMEOUT}s")

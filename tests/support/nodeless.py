@@ -23,6 +23,7 @@ CHART = ROOT / "charts" / "enginebuild"
 NODE = "stand-in"
 _PATHS = {
     "EngineBuild": "/apis/enginebuild.dev/v1alpha1/namespaces/{}/enginebuilds",
+    "EngineBuildSet": "/apis/enginebuild.dev/v1alpha1/namespaces/{}/enginebuildsets",
     "Job": "/apis/batch/v1/namespaces/{}/jobs",
     "MPIJob": "/apis/kubeflow.org/v2beta1/namespaces/{}/mpijobs",
     "Pod": "/api/v1/namespaces/{}/pods",

@@ -83,6 +83,9 @@ def _state(metadata: Mapping[str, Any], status: Mapping[str, Any]) -> State:
     ready = next((item for item in status.get("conditions") or () if item["type"] == "Ready"), None)
     if not ready or ready["observedGeneration"] != metadata["generation"]:
         return RUNNING
-    state, handled = ended_in(ready["status"], ready["reason"], ready.get("message", "")), status.get("lastHandledRetry")
+    state, handled = (
+        ended_in(ready["status"], ready["reason"], ready.get("message", "")),
+        status.get("lastHandledRetry"),
+    )
     retried = (metadata.get("annotations") or {}).get(RETRY_ANNOTATION, handled) != handled
     return RUNNING if state.phase == "failed" and retried else state
