@@ -12,6 +12,8 @@ from enginebuild_operator.naming import ATTEMPT_LABEL, CONTAINER, ROLE_LABEL
 Body = Mapping[str, Any]
 
 _ORDINARY_WAITS = (None, "ContainerCreating", "PodInitializing")
+# How a kubelet reports a container that it no longer finds, as after a reboot.
+_LOST = ("ContainerStatusUnknown", "Unknown")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 
 
@@ -142,6 +144,8 @@ def _read_pod(common: dict[str, Any], status: Body, conditions: Body) -> Pod:
         disruption = _explain(conditions["DisruptionTarget"])
     elif status.get("phase") == "Failed" and status.get("reason"):
         disruption = _explain(status)
+    elif state.get("terminated", {}).get("reason") in _LOST:
+        disruption = f"its node lost the container ({state['terminated']['reason']})"
     if "terminated" in state or status.get("phase") in ("Succeeded", "Failed"):
         end = state.get("terminated", {})
         return Pod(

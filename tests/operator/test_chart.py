@@ -94,4 +94,4 @@ def test_no_role_grants_anything_dangerous(values):
 def test_a_namespaced_operator_has_no_right_outside_its_namespaces():
     bindings = [document for document in documents(values=FULL) if document["kind"].endswith("Binding")]
     assert {binding["roleRef"]["kind"] for binding in bindings} == {"Role"}
-    assert sorted(binding["metadata"]["namespace"] for binding in bindings) == ["default", "team-a", "team-b"]
+    assert {binding["metadata"]["namespace"] for binding in bindings} == {"default", "team-a", "team-b"}

@@ -41,9 +41,9 @@ def operator(release, proxy):
         operator.kill()
 
 
-def is_served(space, name, seconds=45):
+def is_served(space, name):
     build = space.create(build_document(name, suspend=True))
-    return eventually(lambda: space.call("GET", build).get("status", {}).get("conditions"), seconds)
+    return eventually(lambda: space.call("GET", build).get("status", {}).get("conditions"))
 
 
 def call(server, proxy, work, **options):
@@ -108,8 +108,10 @@ def test_a_leader_that_cannot_renew_stands_down_and_a_standby_takes_over(release
 @pytest.mark.full
 def test_kopf_watch_stall_and_kopf_restart_needed(operator, proxy, spaces):
     """Half-open connections, the watches' among them, heal without a restart."""
+    since = len(proxy.requests)
     proxy.go_half_open()
-    assert is_served(spaces["served"], "unseen", seconds=200)
+    eventually(lambda: any("served/enginebuilds?watch=true" in line for _, line in proxy.requests[since:]), 200)
+    assert is_served(spaces["served"], "seen-again")
     assert (operator.process.poll(), operator.get("/healthz")) == (None, "ok\n")
 
 

@@ -72,6 +72,11 @@ def test_only_a_validated_artifact_is_a_success(report, end, reason, text):
 FAULTS = {
     "worker evicted": (lambda w, _, worker: worker.update(status=pod_evicted()), "RetryBackoff", "Evicted"),
     "launcher evicted": (lambda w, launcher, _: launcher.update(status=pod_evicted()), "RetryBackoff", "Evicted"),
+    "node rebooted": (
+        lambda w, launcher, _: launcher.update(status=pod_ended("", w.now, 137, "ContainerStatusUnknown")),
+        "RetryBackoff",
+        "Interrupted",
+    ),
     "worker deleted": (lambda w, _, worker: worker["metadata"].update(deletionTimestamp=""), "RetryBackoff", "deleted"),
     "launcher gone": (lambda w, launcher, _: w.children.remove(launcher), "RetryBackoff", "removed"),
     "MPIJob deleted": (lambda w, *_: w.remove(w.job("MPIJob")), "RetryBackoff", "was deleted"),

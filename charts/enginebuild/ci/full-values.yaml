@@ -84,3 +84,7 @@ serviceMonitor:
 prometheusRule:
   enabled: true
   labels: {release: prometheus}
+prune:
+  schedule: "0 4 * * 0"
+  workspaces:
+    - {namespace: team-a, claimName: enginebuild-workspace, olderThan: 30d, maxSize: 2Ti, imagePullSecrets: [{name: registry}]}
