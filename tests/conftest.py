@@ -1,11 +1,14 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Tests run side by side, and their models are too small to gain from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
@@ -13,7 +16,11 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="add the whole matrices and the kill sweeps")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    # A module's tests share its fixtures, and there is one cluster, so each of those groups goes to one worker.
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("cluster" if item.get_closest_marker("cluster") else item.path.stem))
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
