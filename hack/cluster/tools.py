@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
+from filelock import FileLock
+
 from hack.cluster import cgroups
 from hack.cluster.shell import CACHE, ROOT, run, say
 
@@ -47,14 +49,14 @@ def _succeeds(*argv: str) -> bool:
 def cached_folder(name: str, fill: Callable[[Path], object]) -> Path:
     """A folder that appears only when complete, so an interrupted install starts again."""
     folder = CACHE / name
-    if not folder.exists():
-        say(f"installing {name}")
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            partial = Path(scratch, name)
-            partial.mkdir()
-            fill(partial)
-            partial.rename(folder)
+    with FileLock(CACHE / f"{name}.lock"):
+        if not folder.exists():
+            say(f"installing {name}")
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                partial = Path(scratch, name)
+                partial.mkdir()
+                fill(partial)
+                partial.rename(folder)
     return folder
 
 
@@ -63,6 +65,13 @@ def conda_prefix(name: str) -> Path:
     """The environment of hack/env/NAME.conda.txt."""
     script = 'set -e; root=$1; source "$root/hack/env/install.sh"; ensure_base "$2"; base_of "$2"'
     return Path(run("bash", "-c", script, "bash", ROOT, name).strip())
+
+
+def _apt(*arguments: str, cwd: Path | None = None) -> None:
+    """apt fails rather than wait for another apt, and tests run side by side."""
+    with FileLock(CACHE / "apt.lock"):
+        _update_apt()
+        run("apt-get", *arguments, cwd=cwd, env={"DEBIAN_FRONTEND": "noninteractive"})
 
 
 @cache
@@ -74,23 +83,14 @@ def _update_apt() -> None:
 def install_host_programs(programs: Mapping[str, str] = HOST_PROGRAMS) -> None:
     if missing := [package for program, package in programs.items() if not shutil.which(program)]:
         say(f"installing Debian's {', '.join(missing)}")
-        _update_apt()
-        run(
-            "apt-get",
-            "install",
-            "--yes",
-            "--no-install-recommends",
-            *missing,
-            env={"DEBIAN_FRONTEND": "noninteractive"},
-        )
+        _apt("install", "--yes", "--no-install-recommends", *missing)
 
 
 def unpacked(*packages: str) -> Path:
     """A folder with the files of these Debian packages."""
 
     def unpack(folder: Path) -> None:
-        _update_apt()
-        run("apt-get", "download", *packages, cwd=folder)
+        _apt("download", *packages, cwd=folder)
         for package in list(folder.glob("*.deb")):
             run("dpkg-deb", "--extract", package, folder)
             package.unlink()
