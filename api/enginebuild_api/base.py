@@ -54,6 +54,11 @@ class Input(Record):
         return self
 
 
+def keyed_by(field: str) -> dict[str, Any]:
+    """For the schema of a list whose items the API server merges, and keeps unique, by that field."""
+    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [field]}
+
+
 def exactly_one_of(*names: str) -> CrossFieldRule:
     aliases = [to_camel(name) for name in names]
     return CrossFieldRule(

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from enginebuild_api.base import Record
+from enginebuild_api.base import Record, keyed_by
 from enginebuild_api.gpus import GpuModel
 from enginebuild_api.results import Artifact, Diagnosis, Metrics, Progress, Resolved, ValidationResult
 
@@ -76,9 +76,7 @@ class Retries(Record):
 
 class EngineBuildStatus(Record):
     conditions: list[Condition] = Field(
-        default_factory=list,
-        description="The state of the build.",
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+        default_factory=list, description="The state of the build.", json_schema_extra=keyed_by("type")
     )
     observed_generation: int = Field(-1, description="The generation that the status describes.")
     resolved: Resolved | None = Field(None, description="The inputs of the latest attempt, frozen.")

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, WithJsonSchema
 
-from enginebuild_api.base import Input, Record
+from enginebuild_api.base import Input, Record, keyed_by
 from enginebuild_api.resource import GROUP, Metadata
 from enginebuild_api.spec.sources import ObjectName
 from enginebuild_api.status import Condition
@@ -22,7 +22,7 @@ PARTIAL_SPEC = "x-partial-spec"
 PartialSpec = Annotated[dict[str, Any], WithJsonSchema({"type": "object", PARTIAL_SPEC: True})]
 
 _Name = Annotated[ObjectName, Field(max_length=63)]
-_BY_NAME: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
+_BY_NAME = keyed_by("name")
 
 
 class Variant(Input):
@@ -87,9 +87,7 @@ class MemberFailure(Record):
 
 class EngineBuildSetStatus(Record):
     conditions: list[Condition] = Field(
-        default_factory=list,
-        description="The state of the set.",
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+        default_factory=list, description="The state of the set.", json_schema_extra=keyed_by("type")
     )
     observed_generation: int = Field(-1, description="The generation that the status describes.")
     total: int | None = Field(None, description="Members. The counts are absent while the matrix is invalid.")
