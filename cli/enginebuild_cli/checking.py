@@ -14,7 +14,7 @@ from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.resource import EngineBuild
 from enginebuild_api.results import MemoryEstimate
 from enginebuild_cli.display import printable
-from enginebuild_cli.model_facts import VolumeNotGivenError, facts_of
+from enginebuild_cli.model_facts import Configs, VolumeNotGivenError, facts_of
 
 
 class Verdict(Record):
@@ -24,10 +24,12 @@ class Verdict(Record):
     estimates: MemoryEstimate | None = Field(None, exclude=True)
 
 
-def check_build(build: EngineBuild, model_config: Path | None, volumes: Mapping[str, Path]) -> Verdict:
+def check_build(
+    build: EngineBuild, model_config: Path | None, volumes: Mapping[str, Path], known: Configs | None = None
+) -> Verdict:
     spec, estimates = build.spec, None
     try:
-        facts = facts_of(spec, model_config, volumes)
+        facts = facts_of(spec, model_config, volumes, known)
         findings, estimates = check_all(spec, facts), estimate_memory(spec, facts.shape)
     except VolumeNotGivenError as error:
         findings = [unreadable(BuildError(Reason.SOURCE_NOT_FOUND, f"spec.model: {error}.")), *check_spec(spec)]

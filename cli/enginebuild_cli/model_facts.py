@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from enginebuild_api.dit import dit_shape
 from enginebuild_api.facts import Facts
@@ -11,12 +12,17 @@ from enginebuild_api.spec import MODEL, EngineBuildSpec
 from enginebuild_cli.documents import read_model_config
 from enginebuild_cli.errors import UnreadableInputError, require_extra
 
+# The config.json of each source that a command has read, so that a set's members ask for it once.
+Configs = dict[str, dict[str, Any]]
+
 
 class VolumeNotGivenError(UnreadableInputError):
     pass
 
 
-def facts_of(spec: EngineBuildSpec, model_config: Path | None, volumes: Mapping[str, Path]) -> Facts:
+def facts_of(
+    spec: EngineBuildSpec, model_config: Path | None, volumes: Mapping[str, Path], known: Configs | None = None
+) -> Facts:
     """With `model_config` nothing is contacted, and only adapters on the given volumes are read."""
     if spec.diffusion:
         return Facts(shape=dit_shape(spec.diffusion))
@@ -24,7 +30,8 @@ def facts_of(spec: EngineBuildSpec, model_config: Path | None, volumes: Mapping[
         raise VolumeNotGivenError(
             f"the model is on the volume {claim}. Pass --volume {claim}=DIR or --model-config FILE"
         )
-    config = read_model_config(model_config) if model_config else spec.model.config
+    address, known = spec.model.model_dump_json(), {} if known is None else known
+    config = read_model_config(model_config) if model_config else known.get(address, spec.model.config)
     adapters = [
         field
         for field, source in spec.adapters().items()
@@ -39,5 +46,7 @@ def facts_of(spec: EngineBuildSpec, model_config: Path | None, volumes: Mapping[
 
     mounts = {claim: str(folder) for claim, folder in volumes.items()}
     sources = Sources(BuildRequest(run_id="check", spec=spec, workspace_uri="", volumes=mounts), lambda _: None)
-    shape = read_shape(sources.open(MODEL).read_json("config.json") if config is None else config)
+    if config is None:
+        config = known[address] = sources.open(MODEL).read_json("config.json")
+    shape = read_shape(config)
     return Facts(shape=shape, adapters=[open_adapter(field, sources.open(field), shape)[0] for field in adapters])

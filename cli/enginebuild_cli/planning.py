@@ -17,7 +17,7 @@ from enginebuild_api.resolve import resolve_job
 from enginebuild_api.resource import EngineBuild
 from enginebuild_api.results import Resolved
 from enginebuild_cli.display import printable
-from enginebuild_cli.model_facts import facts_of
+from enginebuild_cli.model_facts import Configs, facts_of
 from enginebuild_cli.sharing import Work, work_of
 from enginebuild_operator.manifests import planned_manifests, planned_request
 from enginebuild_operator.settings import Settings
@@ -36,11 +36,13 @@ class Plan(Record):
     work: Work | None = Field(None, exclude=True)
 
 
-def plan_build(build: EngineBuild, model_config: Path | None, volumes: Mapping[str, Path]) -> Plan:
+def plan_build(
+    build: EngineBuild, model_config: Path | None, volumes: Mapping[str, Path], known: Configs | None = None
+) -> Plan:
     settings = Settings()
     try:
         warnings = enforce(check_spec(build.spec))
-        facts = facts_of(build.spec, model_config, volumes)
+        facts = facts_of(build.spec, model_config, volumes, known)
         warnings += enforce(check_model(build.spec, facts))
     except BuildError as error:
         return Plan(name=build.metadata.name, failure=Failure(reason=error.reason, message=error.message))

@@ -6,6 +6,7 @@ import yaml
 from tests.support.browser import evaluate
 from tests.support.cli import enginebuild, ready, resource
 from tests.support.engines import WORKLOADS
+from tests.support.hub import hub_server
 from tests.support.models import write_model
 from tests.support.preflight import MODELS
 from tests.support.sets import DTYPES, SPLITS, axis, set_document
@@ -33,6 +34,16 @@ def test_a_bad_combination_is_named_with_its_field_and_a_fault_of_the_template_i
         "  demo-fp16-tp1 and 2 more: spec.dtpe: unknown field; did you mean dtype?",
         "  demo-bf16-big: spec.parallelism: tensor x pipeline x context must be at most 1024",
     ]
+
+
+def test_check_gives_each_member_a_verdict_and_asks_the_hub_once(tmp_path):
+    splits = axis("tp", tp1={}, tp7={"parallelism": {"tensor": 7}})
+    text = yaml.safe_dump(set_document(DTYPES, splits, template={"model": {"huggingFace": {"repo": "a/b"}}}))
+    with hub_server({"a/b": write_model(tmp_path / "model")}) as hub:
+        result = enginebuild("check", "-f", "-", "-o", "json", stdin=text, env={"HF_ENDPOINT": hub.url})
+    results = json.loads(result.stdout)["results"]
+    assert [each["name"] for each in results if not each["ok"]] == ["demo-fp16-tp7", "demo-bf16-tp7"]
+    assert (result.returncode, len(results), hub.downloads) == (1, 4, [("config.json", 0)])
 
 
 def test_run_goes_on_after_a_failure_unless_asked_to_stop(tmp_path):

@@ -13,9 +13,11 @@ def check(
     from enginebuild_cli.checking import check_build, verdict_text
     from enginebuild_cli.display import print_json
     from enginebuild_cli.documents import read_builds
+    from enginebuild_cli.model_facts import Configs
 
     builds, volumes = read_builds(filename), parse_volumes(volume)
-    results = [check_build(build, model_config, volumes) for build in builds]
+    known: Configs = {}
+    results = [check_build(build, model_config, volumes, known) for build in builds]
     if output is Format.JSON:
         print_json({"results": [result.dump() for result in results]})
     else:
