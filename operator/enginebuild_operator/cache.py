@@ -42,7 +42,7 @@ class Cache:
         return entry.value if entry and isinstance(entry.value, StoredBuild) else None
 
     def builds(self) -> Iterator[StoredBuild]:
-        return filter(None, map(self.build, self._families))
+        return filter(None, map(self.build, self.all_keys()))
 
     def all_keys(self) -> list[str]:
         return list(self._families)

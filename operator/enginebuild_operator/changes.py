@@ -20,7 +20,7 @@ def ready_condition(status: EngineBuildStatus) -> Condition | None:
 
 
 def events(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Event]:
-    found = [Event(SUPERSEDED, a.message or "") for a in _newly_ended(old, new) if a.reason == SUPERSEDED]
+    found = [Event(SUPERSEDED, a.message or "") for a in newly_ended(old, new) if a.reason == SUPERSEDED]
     if new.warnings and not old.warnings:
         found += [Event("BuildWarning", warning, warning=True) for warning in new.warnings]
     if ready := _new_ready(old, new):
@@ -30,7 +30,7 @@ def events(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Event]:
 
 def endings(old: EngineBuildStatus, new: EngineBuildStatus) -> list[str]:
     """The reason of each attempt that no retry follows, and of a spec that was refused before one could begin."""
-    reasons = [attempt.reason for attempt in _newly_ended(old, new) if attempt.reason and not attempt.retry_at]
+    reasons = [attempt.reason for attempt in newly_ended(old, new) if attempt.reason and not attempt.retry_at]
     ready = _new_ready(old, new)
     if ready and ready.reason == Reason.INVALID_SPEC and ready.reason not in reasons:
         reasons.append(ready.reason)
@@ -44,7 +44,7 @@ def finished_stages(old: EngineBuildStatus, new: EngineBuildStatus) -> dict[str,
     )
 
 
-def _newly_ended(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Attempt]:
+def newly_ended(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Attempt]:
     known = {attempt.number for attempt in old.attempts if attempt.finished_at}
     return [attempt for attempt in new.attempts if attempt.finished_at and attempt.number not in known]
 

@@ -71,6 +71,7 @@ class _Service:
         # The Lease's term in which the last whole listing began.
         self._synced_term: int | None = None
         self._listing_began = time.monotonic()
+        self._metrics.report_builds_while(lambda: lease.held() and self._synced_term is not None)
 
     def start(self) -> list[asyncio.Task[None]]:
         # All made before kopf starts, which at its end cancels every task that is younger than itself.
@@ -109,9 +110,9 @@ class _Service:
 
     def application(self) -> web.Application:
         async def metrics(_: web.Request) -> web.Response:
-            return web.Response(
-                body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
-            )
+            # Thousands of builds take seconds, which must not delay the Lease's renewal.
+            body = await asyncio.to_thread(generate_latest, self._metrics.registry)
+            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
         async def live(_: web.Request) -> web.Response:
             busy = [controller.queue.longest_busy_seconds() for controller in self._controllers]

@@ -1,0 +1,113 @@
+"""The figures that the metrics give for statuses that reconcile produces."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from enginebuild_api.resource import KIND
+from enginebuild_api.results import Check
+from enginebuild_api.status import EngineBuildStatus
+from enginebuild_operator.build_metrics import MAX_CHECKS
+from enginebuild_operator.cache import Cache
+from enginebuild_operator.metrics import OperatorMetrics
+from tests.support.apiserver import ROOT
+from tests.support.children import pod_evicted, pod_running
+from tests.support.world import World
+
+TWO_GPUS = {"parallelism": {"tensor": 2}, "gpu": {"product": "NVIDIA-H100-80GB-HBM3"}}
+
+
+def started_with(*statuses, in_charge=True):
+    """A new process that has listed builds named 0, 1, ... with these statuses."""
+    cache = Cache(lambda _: None)
+    for name, status in enumerate(statuses):
+        metadata = {"namespace": "team", "name": str(name), "uid": str(name), "resourceVersion": "1", "generation": 1}
+        cache.put(KIND, {"metadata": metadata, "status": status})
+    metrics = OperatorMetrics(cache, [])
+    metrics.report_builds_while(lambda: in_charge)
+    return metrics
+
+
+def figures(metrics, name):
+    """By the last label's value."""
+    samples = [sample for family in metrics.registry.collect() for sample in family.samples]
+    return {[None, *s.labels.values()][-1]: s.value for s in samples if s.name == f"enginebuild_{name}"}
+
+
+def queued(world, seconds):
+    world.prepare()
+    policy = world.job("MPIJob")["spec"]["runPolicy"]
+    policy["suspend"] = True
+    assert world.settle() == "Queued"
+    world.wait(seconds)
+    return policy
+
+
+def test_queue_and_gpu_time_add_up_over_attempts():
+    world = World(**TWO_GPUS)
+    queued(world, 30)["suspend"] = False
+    launcher = world.add_pod("launcher", pod_running())
+    world.settle()
+    world.wait(100)
+    launcher["status"] = pod_evicted()
+    world.back_off()
+    launcher = world.launch()
+    world.wait(20)
+    world.succeed(launcher)
+
+    metrics = started_with(world.status.dump())
+    assert figures(metrics, "build_queue_seconds") == {"0": 30}
+    assert figures(metrics, "build_gpu_seconds") == {"0": 240}
+    assert figures(metrics, "build_retries") == {"failure": 0, "interruption": 1}
+    assert figures(metrics, "build_stage_seconds") == {"prepare": 2, "convert": 3.5, "validate": 7.25}
+    assert figures(metrics, "build_check_value") == {"logits": 0.01}
+    assert figures(metrics, "gpu_seconds_total") == {None: 0}
+
+    for old in (EngineBuildStatus(), world.status):
+        metrics.record(old, world.status)
+    assert figures(metrics, "gpu_seconds_total") == {None: 240}
+    assert figures(metrics, "queue_duration_seconds_sum") == {None: 30}
+    assert figures(metrics, "retries_total") == {"failure": 0, "interruption": 1}
+
+
+def test_a_running_attempt_counts_up_to_now():
+    running, waiting = World(**TWO_GPUS), World(**TWO_GPUS)
+    running.now = waiting.now = datetime.now(UTC) - timedelta(days=1)
+    running.launch()
+    queued(waiting, 0)
+    metrics = started_with(running.status.dump(), waiting.status.dump())
+    in_days = {
+        kind: {name: round(seconds / 86400) for name, seconds in figures(metrics, f"build_{kind}_seconds").items()}
+        for kind in ("gpu", "queue")
+    }
+    assert in_days == {"gpu": {"0": 2, "1": 0}, "queue": {"0": 0, "1": 1}}
+
+
+def test_names_from_an_image_make_few_series_and_no_duplicates():
+    status = World().succeed().status
+    names = ['Bad"\n', "x" * 41, "check-0", *(f"check-{index}" for index in range(100))]
+    checks = [Check(name="unrun", result="NotRun"), *(Check(name=name, result="Failed") for name in names)]
+    status = status.replace(
+        validation=status.validation.replace(checks=checks), metrics=status.metrics.replace(stage_seconds={"own": 1})
+    )
+    metrics = started_with(status.dump())
+    [family] = [family for family in metrics.registry.collect() if family.name == "enginebuild_build_check_passed"]
+    assert [(s.labels["check"], s.value) for s in family.samples] == [(f"check-{i}", 0) for i in range(MAX_CHECKS)]
+    assert figures(metrics, "build_stage_seconds") == {}
+
+
+def test_a_new_or_unreadable_status_spoils_no_other():
+    good = World().succeed().status.dump()
+    metrics = started_with({"observedGeneration": -1}, good | {"artifact": {}}, good)
+    assert figures(metrics, "build_artifact_bytes") == {"2": 1}
+    assert figures(metrics, "resources") == {"working": 1, "succeeded": 2, "failed": 0, "suspended": 0}
+
+
+def test_a_standby_reports_no_build():
+    metrics = started_with(World().succeed().status.dump(), in_charge=False)
+    assert figures(metrics, "build_state") == figures(metrics, "resources") == {}
+
+
+def test_every_metric_is_documented():
+    documented = set(re.findall(r"`(enginebuild_\w+?)(?:_total)?`", (ROOT / "docs/monitoring.md").read_text()))
+    served = {family.name for family in started_with().registry.collect() if family.name.startswith("enginebuild")}
+    assert documented == served | {"enginebuild_leader"}
