@@ -114,9 +114,23 @@ serviceMonitor:
   enabled: auto
   labels: {}
   interval: 30s
+  metricRelabelings: []
 prometheusRule:
   enabled: auto
   labels: {}
+  # Where your copy of the runbooks is. Each alert adds its own anchor.
+  runbookUrl: docs/monitoring.md
+  # Changes to single alerts.
+  #   EngineBuildQueuedTooLong: {for: 12h, labels: {severity: info}}
+  #   EngineBuildStuck: {enabled: false}
+  alerts: {}
+# A ConfigMap with the dashboard, for Grafana's sidecar.
+grafanaDashboard:
+  enabled: false
+  # Empty, the release's.
+  namespace: ""
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
 
 # Runs `enginebuild cache prune` on each workspace listed here. Each needs olderThan, maxSize or both.
 #   - {namespace: team-a, claimName: enginebuild-workspace, olderThan: 30d, maxSize: 2Ti, imagePullSecrets: []}

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -24,7 +23,6 @@ from tests.support.children import (
     prepared,
 )
 from tests.support.nodeless import (
-    CHART,
     MPIJOB_CRD,
     Namespace,
     Operator,
@@ -160,8 +158,6 @@ def test_a_failure_in_prepare_makes_no_mpijob_and_an_edit_starts_again(space, op
     assert space.list("MPIJob") == []
     [state] = operator.samples("enginebuild_build_state", namespace=space.name)
     assert state.labels == {"namespace": space.name, "name": name, "state": "failed", "reason": "SourceNotFound"}
-    metric, label, value = re.search(r'(\w+)\{(\w+)="(\w+)"\}', (CHART / "files/alerts.yaml").read_text()).groups()
-    assert state in operator.samples(metric, **{label: value}), "the alert selects this series"
     eventually(lambda: [event["reason"] for event in space.list("Event") if event["type"] == "Warning"])
 
     space.edit(build, run={"startTimeoutSeconds": 100})

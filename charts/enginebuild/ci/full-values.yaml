@@ -81,9 +81,19 @@ serviceMonitor:
   enabled: true
   labels: {release: prometheus}
   interval: 15s
+  metricRelabelings:
+    - {sourceLabels: [__name__], regex: enginebuild_build_check_threshold, action: drop}
 prometheusRule:
   enabled: true
   labels: {release: prometheus}
+  runbookUrl: https://wiki.example.com/enginebuild
+  alerts:
+    EngineBuildQueuedTooLong: {enabled: true, for: 12h, labels: {severity: info}}
+grafanaDashboard:
+  enabled: true
+  namespace: monitoring
+  labels: {grafana_dashboard: "1"}
+  annotations: {grafana_folder: Builds}
 prune:
   schedule: "0 4 * * 0"
   workspaces:

@@ -15,4 +15,7 @@ spec:
       interval: {{ .Values.serviceMonitor.interval }}
       # Keeps a build's namespace from being replaced by the operator's.
       honorLabels: true
+      {{- with .Values.serviceMonitor.metricRelabelings }}
+      metricRelabelings: {{ toJson . }}
+      {{- end }}
 {{- end }}
