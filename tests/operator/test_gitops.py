@@ -2,14 +2,20 @@
 
 import copy
 import subprocess
+from datetime import UTC, datetime
 
+import pytest
 import yaml
 
 from enginebuild_api.conditions import FAILED
 from enginebuild_api.crd import engine_build_crd
+from enginebuild_api.resource import RETRY_ANNOTATION, parse_resource
+from enginebuild_api.sets import EngineBuildSet
+from enginebuild_api.sets.summary import State, summarize
 from hack.cluster.tools import unpacked
 from tests.support.children import failed, pod_ended, pod_evicted
 from tests.support.nodeless import CHART
+from tests.support.sets import DTYPES, set_document
 from tests.support.world import World
 
 CHECKS = yaml.safe_load((CHART / "files/argocd-cm.yaml").read_text())["data"]
@@ -105,3 +111,22 @@ def test_argo_cd_waits_for_a_retry_that_was_asked_for():
     world.retry("1")
     assert argo_cd(stored(world))[0] == "Progressing"
     assert verdicts(stored(fail(world))) == DEGRADED
+
+
+@pytest.mark.parametrize(
+    ("phases", "expected"),
+    [
+        (("succeeded", "running"), WORKING),
+        (("failed", "running"), WORKING),
+        (("succeeded", "succeeded"), HEALTHY),
+        (("succeeded", "failed"), DEGRADED),
+        (("succeeded", "suspended"), SUSPENDED),
+    ],
+)
+def test_a_set_by_its_members(phases, expected):
+    document = set_document(DTYPES)
+    # A set's status does not record this annotation, so it must not be waited for.
+    document["metadata"] |= {"generation": 1, "annotations": {RETRY_ANNOTATION: "1"}}
+    states = {str(index): State(phase) for index, phase in enumerate(phases)}
+    status = summarize(parse_resource(EngineBuildSet, document), states, datetime.now(UTC))
+    assert verdicts(document | {"status": status.dump()}) == expected

@@ -1,7 +1,6 @@
 """Two replicas of the operator, scraped by a real Prometheus that has the chart's rules and a real Alertmanager."""
 
 import json
-import math
 import re
 import signal
 from datetime import UTC, datetime
@@ -49,7 +48,7 @@ def prometheus(server, chart, replicas):
         "static_configs": [targets],
     }
     with monitoring(server.folder, scrape, chart["PrometheusRule"]["spec"]) as prometheus:
-        eventually(lambda: prometheus.values("count(enginebuild_leader)") == [2])
+        prometheus.wait_for("count(enginebuild_leader) == 2")
         yield prometheus
 
 
@@ -93,7 +92,7 @@ def builds(server, prometheus):
         runs["hit"] = begin(server, "hit", lambda run_id: built(run_id, "CacheHit"))
         reasons = {"good": "Built", "bad": "ValidationFailed", "evicted": "RetryBackoff", "hit": "CacheHit"}
         for name, reason in (reasons | {"working": "Converting"}).items():
-            eventually(lambda: prometheus.values(f'enginebuild_build_state{{name="{name}", reason="{reason}"}}'))  # noqa: B023
+            prometheus.wait_for(f'enginebuild_build_state{{name="{name}", reason="{reason}"}}')
         yield runs
 
 
@@ -109,7 +108,8 @@ def test_sums_over_both_replicas_count_everything_once(prometheus, builds):
         "enginebuild_queue_duration_seconds_count": 3,
         "enginebuild_build_progress_ratio": 0.25,
     }
-    eventually(lambda: all(prometheus.values(f"sum({query})") == [value] for query, value in expected.items()))
+    for query, value in expected.items():
+        prometheus.wait_for(f"sum({query}) == {value}")
 
 
 def test_every_query_of_the_dashboard_finds_series(chart, prometheus, builds):
@@ -126,14 +126,17 @@ def test_every_query_of_the_dashboard_finds_series(chart, prometheus, builds):
 
     queries = [filled(target["expr"]) for panel in dashboard["panels"] for target in panel.get("targets", [])]
     assert queries
-    assert [query for query in queries if not any(map(math.isfinite, prometheus.values(query)))] == []
+    for query in queries:
+        prometheus.wait_for(query)
 
 
 def test_every_series_that_a_rule_selects_exists(chart, prometheus, builds):
     rules = " ".join(rule["expr"] for rule in chart["PrometheusRule"]["spec"]["groups"][0]["rules"])
     # No build here is queued.
     selectors = set(re.findall(r"enginebuild_\w+(?:\{.*?\})?", rules.replace(', reason="Queued"', "")))
-    assert [selector for selector in selectors if not prometheus.values(selector)] == []
+    assert selectors
+    for selector in selectors:
+        prometheus.wait_for(selector)
 
 
 def test_a_failure_is_delivered_once_outlasts_a_failover_and_resolves_when_fixed(prometheus, replicas, builds):
@@ -152,8 +155,8 @@ def test_a_failure_is_delivered_once_outlasts_a_failover_and_resolves_when_fixed
 
     leader, standby = sorted(replicas, key=lambda replica: not replica.leads())
     leader.process.send_signal(signal.SIGTERM)
-    eventually(lambda: prometheus.values(f'enginebuild_build_check_value{{name="bad", instance=~".*:{standby.port}"}}'))
-    eventually(lambda: prometheus.values("sum(enginebuild_build_state)") == [5])
+    prometheus.wait_for(f'enginebuild_build_check_value{{name="bad", instance=~".*:{standby.port}"}}')
+    prometheus.wait_for("sum(enginebuild_build_state) == 5")
     assert prometheus.delivered() == [alert]
 
     bad.space.edit(bad.build, dtype="float32")
@@ -165,6 +168,6 @@ def test_a_failure_is_delivered_once_outlasts_a_failover_and_resolves_when_fixed
 
 def test_a_deleted_build_leaves_no_series(prometheus, builds):
     good, query = builds["good"], '{__name__=~"enginebuild_.+", name="good"}'
-    assert prometheus.values(query)
+    prometheus.wait_for(query)
     good.space.call("DELETE", good.build)
-    eventually(lambda: not prometheus.values(query))
+    prometheus.wait_for(f"absent({query}) and on () enginebuild_resources")

@@ -1,6 +1,7 @@
 """Debian's Prometheus and Alertmanager on loopback, with a receiver that keeps what it is sent."""
 
 import json
+import math
 import threading
 import urllib.parse
 import urllib.request
@@ -33,8 +34,16 @@ class Prometheus:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as response:
             return json.load(response)["data"]
 
-    def values(self, query):
-        return [float(series["value"][1]) for series in self.api("query", query=query)["result"]]
+    def wait_for(self, query):
+        """Until it gives a number. On a busy machine any one scrape may time out."""
+
+        def answered():
+            return any(math.isfinite(float(row["value"][1])) for row in self.api("query", query=query)["result"])
+
+        try:
+            eventually(answered)
+        except AssertionError:
+            raise AssertionError(f"no result for {query}") from None
 
     def delivered(self, **labels):
         return [alert for alert in self._notifications if labels.items() <= alert["labels"].items()]
