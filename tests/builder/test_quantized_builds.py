@@ -62,7 +62,9 @@ def folder(tmp_path_factory):
 @pytest.mark.full
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_of_smollm2_as_a_pytorch_checkpoint(folder, name):
-    quantization = {"format": name, "calibration": {"samples": 4, "maxLength": 64}}
+    # INT8 activations clip whatever calibration has not seen, and validation refuses the result of fewer tokens.
+    calibration = {"samples": 16, "maxLength": 128} if name == "int8_sq" else {"samples": 4, "maxLength": 64}
+    quantization = {"format": name, "calibration": calibration}
     assert_validated(run_build(folder, model=SMOL, output=HF, quantization=quantization, validation={}))
 
 
