@@ -12,7 +12,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parents[2]
-HOME = Path(os.environ["ENGINEBUILD_DEV_HOME"]).resolve()
+# ./dev sets it. The default lets the benchmarks that need no cluster run without ./dev.
+HOME = Path(os.environ.get("ENGINEBUILD_DEV_HOME", "~/.cache/enginebuild")).expanduser().resolve()
 # Tools and image layers, which outlive any one cluster.
 CACHE = HOME / "cluster-cache"
 # All that belongs to the running cluster. `down` deletes it.
