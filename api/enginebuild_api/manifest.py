@@ -11,6 +11,8 @@ from enginebuild_api.results import EngineLimits, Metrics, Resolved, ValidationR
 from enginebuild_api.spec import Output
 
 MANIFEST_NAME = "manifest.json"
+# In an engine: the tokenizer with the model's Hugging Face config.json.
+TOKENIZER_FOLDER = "tokenizer"
 
 
 class FileEntry(Record):
@@ -29,6 +31,8 @@ class Manifest(Record):
     tools: dict[str, str]
     gpus: list[str] = Field(default_factory=list)
     limits: EngineLimits | None = None
+    # For each layer, as a pattern that repeats. An engine has to be told them when it is loaded.
+    attention_windows: list[int] | None = None
     files: list[FileEntry]
     warnings: list[str] = Field(default_factory=list)
     # Of the attempt that stored it.

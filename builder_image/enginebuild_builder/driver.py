@@ -9,7 +9,7 @@ from enginebuild_api.manifest import Manifest
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Report
 from enginebuild_api.results import Metrics, Progress
-from enginebuild_builder.engine_config import engine_limits
+from enginebuild_builder.engine_config import attention_windows, engine_limits
 from enginebuild_builder.failures import failure_of
 from enginebuild_builder.gpus import require_gpus, require_peers_gpus
 from enginebuild_builder.machine import tool_versions
@@ -65,6 +65,7 @@ def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manife
         tools=tool_versions(),
         gpus=gpus,
         limits=engine_limits(job),
+        attention_windows=attention_windows(job),
         files=stages.files,
         warnings=stages.warnings,
         metrics=job.metrics.merged(Metrics(stage_seconds=stages.seconds)),

@@ -62,6 +62,28 @@ def engine_limits(job: Job) -> EngineLimits | None:
     return _limits(_read(job)) if _is_text_engine(job) else None
 
 
+def attention_windows(job: Job) -> list[int] | None:
+    """None unless the model's own windows are shorter than a text engine's sequences."""
+    if not (limits := engine_limits(job)):
+        return None
+    windows = model_windows(job, limits.max_seq_len)
+    return windows if min(windows) < limits.max_seq_len else None
+
+
+def model_windows(job: Job, longest: int) -> list[int]:
+    """The model's own attention window for each layer, as a pattern that repeats."""
+    window = min(job.shape.sliding_window or longest, longest)
+    if not job.shape.mixed_windows:
+        return [window]
+    config = json.loads(Path(job.source_dir, "config.json").read_bytes())
+    if kinds := config.get("layer_types"):
+        return [window if kind == "sliding_attention" else longest for kind in kinds]
+    if job.shape.architecture.startswith("Qwen"):
+        return [longest if layer < config.get("max_window_layers", 28) else window for layer in range(job.shape.layers)]
+    period = config.get("sliding_window_pattern") or (6 if job.shape.architecture.startswith("Gemma3") else 2)
+    return [window] * (period - 1) + [longest]
+
+
 def _is_text_engine(job: Job) -> bool:
     return job.spec.output is Output.TENSORRT_ENGINE and not job.spec.diffusion
 

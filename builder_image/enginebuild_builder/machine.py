@@ -16,6 +16,12 @@ class SeenGpu:
     name: str
     compute_capability: str
 
+    @classmethod
+    def parse(cls, text: str) -> "SeenGpu":
+        """From its text, which is what a manifest holds."""
+        name, _, capability = text.partition(" (compute capability ")
+        return cls(name, capability.removesuffix(")"))
+
     @property
     def product(self) -> str:
         """The name as the nvidia.com/gpu.product label spells it."""

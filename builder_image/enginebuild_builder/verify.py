@@ -18,9 +18,14 @@ class NoManifestError(Exception):
 
 def read_manifest(folder: Path) -> Manifest:
     try:
-        return Manifest.model_validate_json((folder / MANIFEST_NAME).read_bytes())
+        return parse_manifest((folder / MANIFEST_NAME).read_bytes())
     except FileNotFoundError:
         raise NoManifestError(f"{MANIFEST_NAME}: missing, so this is not a complete artifact") from None
+
+
+def parse_manifest(data: bytes) -> Manifest:
+    try:
+        return Manifest.model_validate_json(data)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))

@@ -10,6 +10,7 @@ from enginebuild_cli.commands import (
     check,
     control,
     diagnose,
+    export,
     init,
     logs,
     plan,
@@ -45,6 +46,7 @@ for command in (
 for cluster_command in (status.status, logs.logs, status.wait, control.retry, control.suspend, control.resume):
     app.command()(cluster_command)
 app.add_typer(cache.app, name="cache")
+app.add_typer(export.app, name="export")
 
 
 def _print_version(asked: bool) -> None:

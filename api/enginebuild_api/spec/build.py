@@ -96,6 +96,11 @@ class Build(Input):
     def kv_cache(self) -> str:
         return self.kv_cache_type or ("paged" if self.has_attention_plugin else "continuous")
 
+    @property
+    def runs_in_executor(self) -> bool:
+        """Whether TensorRT-LLM's C++ executor, which the servers use, can load the engine."""
+        return self.has_attention_plugin and self.packs_input and self.kv_cache != "continuous"
+
 
 class Lookahead(Input):
     window_size: int = Field(5, ge=1, le=256, description="Positions that are guessed in each step.")

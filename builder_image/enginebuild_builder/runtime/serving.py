@@ -1,6 +1,5 @@
 """What an artifact can be asked, and the run-time options that validation runs it with."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,17 +53,3 @@ def capacity_of(job: Job) -> Capacity:
         sequence=sequence,
         new_tokens=1 if job.spec.build.kv_cache == "disabled" else sequence,
     )
-
-
-def model_windows(job: Job, longest: int) -> list[int]:
-    """The model's own attention window for each layer, as a pattern that repeats."""
-    window = min(job.shape.sliding_window or longest, longest)
-    if not job.shape.mixed_windows:
-        return [window]
-    config = json.loads(Path(job.source_dir, "config.json").read_bytes())
-    if kinds := config.get("layer_types"):
-        return [window if kind == "sliding_attention" else longest for kind in kinds]
-    if job.shape.architecture.startswith("Qwen"):
-        return [longest if layer < config.get("max_window_layers", 28) else window for layer in range(job.shape.layers)]
-    period = config.get("sliding_window_pattern") or (6 if job.shape.architecture.startswith("Gemma3") else 2)
-    return [window] * (period - 1) + [longest]

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from enginebuild_api.job import Job
-from enginebuild_builder.engine_config import engine_limits
+from enginebuild_builder.engine_config import engine_limits, model_windows
 from enginebuild_builder.runtime.runner import Generation, Request
-from enginebuild_builder.runtime.serving import capacity_of, model_windows, serving_of
+from enginebuild_builder.runtime.serving import capacity_of, serving_of
 
 # The library's default is 0.9. This leaves room for logits and adapters.
 _KV_CACHE_SHARE = 0.8
@@ -22,7 +22,7 @@ class TensorRTLLMRunner:
         limits, build, speculative = engine_limits(job), job.spec.build, job.spec.speculative
         assert limits
         self._job, self._rank, self._limits, self._serving = job, rank, limits, serving_of(job)
-        self._is_cpp = build.has_attention_plugin and build.packs_input and build.kv_cache != "continuous"
+        self._is_cpp = build.runs_in_executor
         lookahead = speculative and speculative.lookahead
         self._lookahead = lookahead and [lookahead.window_size, lookahead.ngram_size, lookahead.verification_set_size]
         wants_logits = build.logits.gather_context or build.logits.gather_generation or job.spec.weightless

@@ -9,9 +9,14 @@ from enginebuild_cli.options import Format, FormatOption
 
 def verify(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An artifact's folder.")],
+    loadable: Annotated[
+        bool, typer.Option("--loadable", help="Also check that this machine's GPUs and libraries can load an engine.")
+    ] = False,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Hash an artifact's files and compare them with its manifest."""
+    from enginebuild_api.spec import Output
+    from enginebuild_builder.loadable import machine_problems
     from enginebuild_builder.verify import NoManifestError, find_problems, read_manifest
     from enginebuild_cli.display import print_json, printable
 
@@ -24,11 +29,17 @@ def verify(
             problems = find_problems(folder, manifest)
     except NoManifestError as error:
         problems = [str(error)]
+    verdict = "does not match its manifest" if problems else "cannot be loaded on this machine"
+    if manifest and loadable:
+        problems += machine_problems(manifest)
     if output is Format.JSON:
         print_json({"ok": not problems, "problems": problems})
     elif manifest and not problems:
         validated = "validated" if manifest.validation.result == "Passed" else "unvalidated"
         print(f"OK: {len(manifest.files)} files match the manifest ({manifest.output}, {validated}, {manifest.digest})")
+        if loadable:
+            is_engine = manifest.output is Output.TENSORRT_ENGINE
+            print("The GPUs and libraries here fit it." if is_engine else "A checkpoint is tied to no GPU or library.")
     else:
-        print(printable("\n  ".join([f"{folder} does not match its manifest:", *problems])))
+        print(printable("\n  ".join([f"{folder} {verdict}:", *problems])))
     raise typer.Exit(1 if problems else 0)
