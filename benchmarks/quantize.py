@@ -56,7 +56,7 @@ def quantize(
         layers, samples = 2, 4
     config = _LLAMA | dict(zip(_SIZES, _TINY if tiny else _LLAMA_8B, strict=True)) | {"num_hidden_layers": layers}
     gpu = {"product": gpus[0].product} if gpus else {}
-    results = []
+    results: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory(prefix="enginebuild-bench-", dir=folder.resolve()) as temporary:
         work = Path(temporary)
         calibration = _calibration(work, samples)
@@ -110,7 +110,7 @@ def _trained(work: Path, steps: int, device: str) -> dict[str, Any]:
 def _build(work: Path, spec: dict[str, Any]) -> tuple[dict[str, Any], Job, Path | None]:
     resource = {"apiVersion": "enginebuild.dev/v1alpha1", "kind": "EngineBuild", "metadata": {"name": "bench"}}
     (work / "build.json").write_text(json.dumps(resource | {"spec": spec}))
-    options = ["-f", work / "build.json", "--workspace", work / "workspace", "--volume", f"work={work}", "-o", "json"]
+    options = ["-f", f"{work}/build.json", "--workspace", f"{work}/workspace", "--volume", f"work={work}", "-o", "json"]
     watched = watch([sys.executable, "-m", "enginebuild_cli", "run", *options], gpu="product" in spec["gpu"])
     status = json.loads(watched.printed)["status"]
     ready = next(condition for condition in status["conditions"] if condition["type"] == "Ready")
