@@ -88,10 +88,10 @@ def check_tensors(tensors: dict[str, StoredTensor], shape: ModelShape) -> None:
         raise _already_quantized(f"config.json says that the model is already quantized ({shape.quantized_with})")
     # GPT-2 and its kin call their attention mask a bias.
     checked = (".weight", ".bias") if shape.family else (".weight",)
-    for name, tensor in tensors.items():
-        if name.endswith(_QUANTIZED_ENDINGS) or (name.endswith(checked) and tensor.dtype not in FLOAT_TYPES):
+    for name, stored in tensors.items():
+        if name.endswith(_QUANTIZED_ENDINGS) or (name.endswith(checked) and stored.dtype not in FLOAT_TYPES):
             raise _already_quantized(
-                f"{name} in {tensor.path.name} is of type {tensor.dtype}, and shows that the model is already quantized"
+                f"{name} in {stored.path.name} is of type {stored.dtype}, and shows that the model is already quantized"
             )
     if shape.family is None:
         # Only the library that loads this architecture knows its tensors' names. The headers have been read.

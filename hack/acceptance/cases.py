@@ -56,7 +56,7 @@ def find_gpus(nodes: Sequence[Json], product: str | None, total: int | None) -> 
         if label and count and not node["spec"].get("unschedulable"):
             counts[label].append(count)
     product = product or max(counts, key=lambda label: sum(counts[label]), default=None)
-    if product in counts:
+    if product and product in counts:
         return Gpus(product, total or sum(counts[product]), max(counts[product]))
     if product and total:
         return Gpus(product, total)

@@ -144,7 +144,7 @@ def _begin(build: EngineBuild, settings: Settings, now: datetime, continuing: At
 def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: Settings, now: datetime) -> Plan:
     attempt = attempt.replace(generation=build.metadata.generation)
     assert attempt.job
-    build = build.replace(status=with_attempt(build.status, attempt))
+    build, role = build.replace(status=with_attempt(build.status, attempt)), attempt.job.role
     if attempt.job.state == "Held":
         return _admit(build, attempt, observed, settings, now)
     observed = replace(observed, progress=observed.progress or build.status.progress)
@@ -157,9 +157,7 @@ def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: 
             attempt = attempt.replace(job=job.replace(state="Held", queue_name=queue))
             status = with_attempt(with_report(build.status, report), attempt).replace(progress=None)
             return _admit(build.replace(status=status), attempt, observed, settings, now)
-        case Ending(reason, _, Report() as stored) if (
-            reason in SUCCEEDED and build.spec.publish and attempt.job.role != PUBLISH
-        ):
+        case Ending(reason, _, Report() as stored) if reason in SUCCEEDED and build.spec.publish and role != PUBLISH:
             return _publish(build, stored, settings, now)
         case Ending() as ending:
             return _end(build, ending, settings, now)

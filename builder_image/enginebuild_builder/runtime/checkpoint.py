@@ -139,7 +139,8 @@ def require_forms(file: str, tensors: Mapping[str, Tensor], forms: Mapping[str, 
 
 
 def _shard_forms(config: CheckpointConfig, rank: int) -> dict[str, Form]:
-    quantization, forms = config.quantization, {}
+    quantization = config.quantization
+    forms: dict[str, Form] = {}
     for name, shape in _shard_shapes(config, rank).items():
         module = name.rpartition(".")[0]
         algorithm = quantization.algorithm_of(module) if len(shape) == 2 and ".layers." in name else None

@@ -169,7 +169,8 @@ def read_matrix(
 
 
 def _scaled_by_group(values: Tensor, scales: Tensor) -> Tensor:
-    return values.unflatten(1, (scales.shape[1], -1)).mul_(scales[:, :, None]).flatten(1)
+    groups: Tensor = values.unflatten(1, (scales.shape[1], -1))
+    return groups.mul_(scales[:, :, None]).flatten(1)
 
 
 def _unpack_int4(packed: Tensor) -> Tensor:

@@ -32,7 +32,8 @@ def round_nvfp4(values: Tensor, scale: Tensor) -> Tensor:
     # E2M1 counts in halves up to 2, in ones up to 4, and then has only 6.
     size = scaled.abs()
     step = torch.where(size < 2, 0.5, torch.where(size < 4, 1.0, 2.0))
-    return scaled.div_(step).round_().mul_(step).mul_(scales).flatten(-2)
+    rounded: Tensor = scaled.div_(step).round_().mul_(step).mul_(scales)
+    return rounded.flatten(-2)
 
 
 def scale_for(values: Tensor, largest: float, axis: int | None = None) -> Tensor:
