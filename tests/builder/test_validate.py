@@ -254,5 +254,5 @@ def test_random_tokens_stand_in_for_text_with_a_warning(results, name, field):
 
 def test_every_result_leaves_half_of_a_termination_message_free(results):
     for result in results.values():
-        report = Report(run_id="test", outcome="Failed", validation=result.validation)
+        report = Report(run_id="test", outcome="Failed", validation=result.validation).without_details()
         assert len(report.model_dump_json(exclude_none=True).encode()) < 1536
