@@ -72,7 +72,8 @@ def _swap_shards(folder: Path, random: Random) -> str | None:
     if len(files) < 2:
         return None
     one, other = map(load_file, files)
-    name = random.choice(sorted(one.keys() & other.keys()))
+    # A single scale is no shard, and two of them may be all but equal. Other faults change those by a known factor.
+    name = random.choice(sorted(name for name in one.keys() & other.keys() if one[name].numel() > 1))
     first, second = one[name].clone(), other[name].clone()
     changed = edit_tensor(files[0], name, lambda _: second) and edit_tensor(files[1], name, lambda _: first)
     return f"{name}: swapped between two rank files" if changed else None

@@ -1,5 +1,6 @@
 """Reads a PyTorchCheckpoint: Hugging Face's names, and for a quantized one ModelOpt's scales beside them."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -131,6 +132,9 @@ def _piece(name: str, tensor: Tensor, axis: int | None, piece: int, pieces: int)
         axis = 0 if axis == int(name.endswith(HUGGING_FACE.smoothing)) else None
     if axis is None or tensor.dim() == 0 or tensor.shape == (1,):
         return tensor
+    if axis == 1 and name.endswith(".weight_scale") and tensor.shape[1] % pieces:
+        # A group of weights lies across two ranks. Smaller groups with its scale mean the same.
+        tensor = tensor.repeat_interleave(pieces // math.gcd(tensor.shape[1], pieces), dim=1)
     if tensor.shape[axis] % pieces:
         raise ArtifactError(f"{name}, of shape {list(tensor.shape)}, cannot be split over {pieces} ranks")
     return tensor.chunk(pieces, axis)[piece]
