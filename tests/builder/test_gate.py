@@ -129,7 +129,7 @@ def test_modelopts_own_export_passes(built, tmp_path, name):
 )
 def test_ranks_compute_what_one_process_does(source, built, tmp_path, layout):
     kinds = [("w4a8_awq", HF), ("nvfp4", HF), ("int8_sq", HF), ("fp8", RANKS)]
-    groups = {"w4a8_awq": {"quantization": {"groupSize": 64}}}
+    groups = {"w4a8_awq": {"quantization": {"groupSize": 128}}}  # A group then lies across ranks.
     jobs = {
         f"{name} {output} {ranks}": build(source, name, "fp8", output, parallelism=vars(ranks), **groups.get(name, {}))
         for name, output in kinds[layout.tensor > 2 :]

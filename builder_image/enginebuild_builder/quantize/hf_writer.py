@@ -34,7 +34,8 @@ class HuggingFaceWriter(Writer):
     def add(self, layer: CalibratedLayer) -> None:
         if layer.index == 0:
             self._add_the_rest()
-        plain, tensors = list(layer.module.state_dict()), {}
+        plain = list(layer.module.state_dict())
+        tensors: dict[str, Tensor] = {}
         if layer.inputs:
             recipes.calibrate(layer.inputs, self.format, self.group_size)
         for shared in layer.inputs:
@@ -61,7 +62,8 @@ class HuggingFaceWriter(Writer):
     def finish(self, unquantized: list[str]) -> list[FileEntry]:
         self._flush()
         self.wait()
-        count, files, places = len(self._parts), [], {}
+        count, files = len(self._parts), []
+        places: dict[str, str] = {}
         for number, names in enumerate(self._parts):
             name = weights_name(number, count)
             (self.folder / self._written[number].path).rename(self.folder / name)

@@ -85,7 +85,7 @@ class RankWriter(Writer):
         if not layer.inputs or rounded_at_build(self.job.spec):
             return {}
         recipes.calibrate(layer.inputs, self.format, self.group_size)
-        linears = {}
+        linears: dict[str, QuantizedLinear] = {}
         for shared in layer.inputs:
             if "self_attn.q_proj" in shared.linears or self.format in ("fp8", "nvfp4"):
                 recipes.share_scales(shared)

@@ -95,9 +95,10 @@ def export(shared: SharedInput, group_size: int | None) -> dict[str, QuantizedLi
     exported = {}
     for name, linear in shared.linears.items():
         smoothing = quant_utils.get_prequant_scaling_factor(linear)
-        if shared.sample is not None and shared.peaks is not None and linear.input_quantizer.is_enabled:
+        inputs: Any = linear.input_quantizer
+        if shared.sample is not None and shared.peaks is not None and inputs.is_enabled:
             # The input's range is that of all tokens, and not only of AWQ's sample.
-            linear.input_quantizer.amax = (shared.peaks * smoothing).amax()
+            inputs.amax = (shared.peaks * smoothing).amax()
         scale, scale_2 = quant_utils.get_weight_scaling_factor(linear), quant_utils.get_weight_scaling_factor_2(linear)
         kind = quant_utils.get_quantization_format(linear)
         weight = quant_utils.to_quantized_weight(linear.weight, scale, kind, scale_2, group_size)

@@ -95,7 +95,7 @@ def _pod(model: Model, server: Server, placement: Placement) -> Object:
             f"Build it with spec.gpu.perNode: {ranks}, or with fewer ranks."
         )
     probe = {"httpGet": {"path": server.ready_path, "port": "http"}, "periodSeconds": _PROBE_SECONDS}
-    container = _container("server", server.image, server.command) | {
+    container: Object = _container("server", server.image, server.command) | {
         "ports": [{"name": name, "containerPort": port} for name, port in server.ports.items()],
         "resources": {"limits": {"nvidia.com/gpu": str(ranks)}},
         "startupProbe": probe | {"failureThreshold": _START_SECONDS // _PROBE_SECONDS},

@@ -57,7 +57,7 @@ def retry_token(metadata: Metadata) -> str | None:
 
 def manifest(owner: Metadata, member: Member, present: Body | None = None) -> Body:
     """The build to create, or to put in the place of the one that is `present`."""
-    reference: Body = {"apiVersion": API_VERSION, "kind": SET_KIND, "name": owner.name, "uid": owner.uid}
+    reference: dict[str, object] = {"apiVersion": API_VERSION, "kind": SET_KIND, "name": owner.name, "uid": owner.uid}
     reference |= {"controller": True, "blockOwnerDeletion": True}
     document = member.document()
     metadata = dict(present["metadata"]) if present else document["metadata"] | {"ownerReferences": [reference]}
