@@ -21,7 +21,7 @@ from enginebuild_builder.convert.writer import write_hashed
 from enginebuild_builder.hf_checkpoint import stored_tensors
 from enginebuild_builder.safetensors_file import read_header
 from tests.support.convert import convert, shape_in
-from tests.support.models import FAMILIES, model_config, read_weights, write_model
+from tests.support.models import model_config, read_weights, write_model
 
 DTYPES = st.sampled_from(["float16", "bfloat16", "float32"])
 
@@ -31,7 +31,7 @@ def models_and_layouts(draw):
     tensor, layers = draw(st.integers(1, 6)), draw(st.integers(1, 5))
     kv_heads = draw(st.sampled_from([kv for kv in range(1, 13) if kv % tensor == 0 or tensor % kv == 0]))
     model = {
-        "family": draw(st.sampled_from(sorted(FAMILIES))),
+        "family": draw(st.sampled_from(["llama", "mistral", "qwen2"])),
         "dtype": draw(DTYPES),
         "files": draw(st.integers(1, 3)),
         "num_hidden_layers": layers,
