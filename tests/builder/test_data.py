@@ -133,7 +133,7 @@ def test_chosen_columns_and_conversations(tmp_path):
 
 @pytest.fixture
 def news(tmp_path):
-    """Laid out as cnn_dailymail is, under a name that does not say so."""
+    """Laid out as cnn_dailymail is, under a name that does not say so: the case calib-dataset-path."""
     (tmp_path / "news/3.0.0").mkdir(parents=True)
     (tmp_path / "news/README.txt").write_text("not data")
     for split in ("train", "test", "validation"):

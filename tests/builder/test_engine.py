@@ -91,6 +91,7 @@ def test_the_real_limits(built, spec, prompt, chunked, sequence):
         ({"lora": lora_spec("a")}, ["--lora_plugin", "disable"], {}, "number of adapters is 0, not 1"),
         ({"build": {"refit": True}}, [], {}, "use_refit is False, not True"),
         ({}, [], {"dtype": "float16"}, "dtype is float16, not bfloat16"),
+        # The case engine-tp1-run-on-8: an engine of another rank count than the spec's.
         ({}, [], {"mapping": {"world_size": 2, "tp_size": 2}}, "world_size is 2, not 1"),
     ],
 )
