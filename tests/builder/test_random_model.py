@@ -42,7 +42,8 @@ def test_the_tokenizer_fits_the_vocabulary(tmp_path, vocab_size):
 
 
 def test_a_checkpoint_from_a_config_is_validated_and_a_hit_writes_no_weights(tmp_path):
-    config = model_config(num_hidden_layers=1)
+    # The command line, like kubectl, reads 50000.0 as 50000.
+    config = model_config(num_hidden_layers=1, rope_theta=50000)
     del config["model_type"]
     status = run_build(tmp_path, model={"config": config}, validation={})
     assert ready(status)["reason"] == "Built", ready(status)
