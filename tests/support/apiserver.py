@@ -59,7 +59,14 @@ class ApiServer:
     def install_crds(self, *files):
         for file in files:
             self.kubectl("apply", "--server-side", "--filename", file)
-            self.kubectl("wait", "--for=condition=Established", "--filename", file)
+            # kubectl fails, rather than waits, while a new CRD's conditions are still null.
+            wait = ("wait", "--for=condition=Established", "--filename", file)
+            for _ in range(20):
+                if not self.kubectl(*wait, check=False).returncode:
+                    break
+                time.sleep(0.25)
+            else:
+                self.kubectl(*wait)
 
 
 @contextmanager
