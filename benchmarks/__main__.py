@@ -1,34 +1,38 @@
 """`./dev bench [NAME] [OPTIONS]`. Without a name, every benchmark runs with its defaults."""
 
+import importlib
+import sys
+from collections.abc import Callable
+
 import typer
 
-from benchmarks.convert import convert
-from benchmarks.failover import failover
-from benchmarks.gate import gate
-from benchmarks.memory import memory
-from benchmarks.quantize import quantize
-from benchmarks.soak import soak
-
+# Each is the function of that name in the module of that name.
 BENCHMARKS = (
-    convert,
-    gate,
-    memory,
-    quantize,
-    failover,
-    soak,
+    "convert",
+    "gate",
+    "memory",
+    "quantize",
+    "failover",
+    "soak",
 )
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for benchmark in BENCHMARKS:
-    app.command()(benchmark)
+
+
+def _load(name: str) -> Callable[[], None]:
+    benchmark: Callable[[], None] = getattr(importlib.import_module(f"benchmarks.{name}"), name)
+    return benchmark
 
 
 @app.callback(invoke_without_command=True)
 def run_all(context: typer.Context) -> None:
     """The benchmarks, each beside its peer. Without a name, all of them."""
     if context.invoked_subcommand is None:
-        for each in BENCHMARKS:
-            each()
+        for name in BENCHMARKS:
+            _load(name)()
 
 
+# A GPU machine need not have what the other benchmarks import.
+for each in [name for name in BENCHMARKS if [name] == sys.argv[1:2]] or BENCHMARKS:
+    app.command()(_load(each))
 app(prog_name="./dev bench")

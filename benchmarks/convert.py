@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,8 @@ from safetensors import safe_open
 
 from benchmarks import harness
 from benchmarks.convert_stage import write_job
-from benchmarks.harness import Contender, FolderOption, Format, FormatOption, RepeatsOption, TinyOption
+from benchmarks.figures import Format, FormatOption, Report, memory_target, time_target
+from benchmarks.harness import FolderOption, RepeatsOption, TinyOption, Trial
 from benchmarks.models import write_llama
 from enginebuild_api.job import Job
 from enginebuild_builder.convert.plan import plan_shard
@@ -33,27 +33,32 @@ def convert(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Convert a 3 GB bfloat16 Llama at TP2, beside cp."""
-    with tempfile.TemporaryDirectory(prefix="enginebuild-bench-", dir=folder.resolve()) as temporary:
-        work = Path(temporary)
-        source, copy, exported = write_llama(work / "source", layers, tiny=tiny), work / "copy", work / "exported"
+    with harness.scratch(folder) as work:
+        source, exported = write_llama(work / "source", layers, tiny=tiny), work / "exported"
         job = write_job(source, work, "float16" if cast else "bfloat16", parallelism={"tensor": tensor})
         ours = [sys.executable, "-m", "benchmarks.convert_stage", job.path]
-        contenders = [
-            Contender("enginebuild", [ours], Path(job.checkpoint_dir)),
-            Contender("cp", [["cp", "-r", "--reflink=never", source, copy], ["sync", copy / SINGLE_NAME]], copy),
-        ]
+        trials = {"enginebuild": harness.writing(Path(job.checkpoint_dir), ours), "cp": copying(source, work)}
         if modelopt:
-            contenders.append(_exporter(job, exported))
-        results = harness.compare(contenders, repeats, lambda: _check(job, exported if modelopt else None))
+            trials["modelopt"] = _exporter(job, exported)
+        results = harness.compare(trials, repeats, lambda: _check(job, exported if modelopt else None))
         settings = {"bytes": (source / SINGLE_NAME).stat().st_size, "tensor": tensor, "dtype": job.dtype}
-    harness.report("convert", settings | {"repeats": repeats}, results, output)
+    targets = [time_target("Convert, beside cp", results[1], 1.3)]
+    if modelopt:
+        targets.append(time_target("Convert, beside ModelOpt's exporter", results[2], 0.5))
+    targets.append(memory_target("Convert, largest process", results[0], 512))
+    Report(benchmark="convert", settings=settings | {"repeats": repeats}, results=results, targets=targets).show(output)
 
 
-def _exporter(job: Job, target: Path) -> Contender:
+def copying(source: Path, work: Path) -> Trial:
+    copy = work / "copy"
+    return harness.writing(copy, ["cp", "-r", "--reflink=never", source, copy], ["sync", copy / SINGLE_NAME])
+
+
+def _exporter(job: Job, target: Path) -> Trial:
     tensor = job.spec.parallelism.tensor
     case = {"source": job.source_dir, "target": str(target), "dtype": job.dtype, "tensor": tensor, "pipeline": 1}
     export = ["./dev", "exec-compat", "python", "benchmarks/modelopt_export.py", json.dumps(case)]
-    return Contender("modelopt", [export, ["sync", *(target / shard_name(shard) for shard in range(tensor))]], target)
+    return harness.writing(target, export, ["sync", *(target / shard_name(shard) for shard in range(tensor))])
 
 
 def _check(job: Job, exported: Path | None) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.harness import Format, FormatOption
+from benchmarks.figures import Format, FormatOption
 from benchmarks.on_cluster import engine_build, scratch_namespace, show
 from hack.cluster.builds import condition, watch
 from hack.cluster.cluster import OPERATOR_NAMESPACE

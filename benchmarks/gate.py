@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks.harness import Format
+from benchmarks.figures import Format
 from enginebuild_api.plan import Stage
 from enginebuild_builder.mpirun import Launcher
 

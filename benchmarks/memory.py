@@ -14,7 +14,8 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks import harness
-from benchmarks.harness import FolderOption, Format, FormatOption, TinyOption
+from benchmarks.figures import Format, FormatOption
+from benchmarks.harness import FolderOption, TinyOption
 from benchmarks.models import write_llama
 from enginebuild_api.resource import API_VERSION, KIND
 

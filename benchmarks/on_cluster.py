@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from benchmarks.harness import Format
+from benchmarks.figures import Format
 from enginebuild_api.resource import API_VERSION, KIND
 from hack.cluster.choose import borrowed
 from hack.cluster.cluster import Json

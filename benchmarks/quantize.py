@@ -5,7 +5,6 @@ import random
 import shutil
 import subprocess
 import sys
-import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +15,8 @@ from rich.table import Table
 from safetensors import safe_open
 
 from benchmarks import harness
-from benchmarks.harness import FolderOption, Format, FormatOption, TinyOption
+from benchmarks.figures import Format, FormatOption, this_machine
+from benchmarks.harness import FolderOption, TinyOption
 from benchmarks.peaks import Peaks, Watched, watch
 from enginebuild_api import workspace
 from enginebuild_api.job import JOB_NAME, Job
@@ -57,8 +57,7 @@ def quantize(
     config = _LLAMA | dict(zip(_SIZES, _TINY if tiny else _LLAMA_8B, strict=True)) | {"num_hidden_layers": layers}
     gpu = {"product": gpus[0].product} if gpus else {}
     results: list[dict[str, Any]] = []
-    with tempfile.TemporaryDirectory(prefix="enginebuild-bench-", dir=folder.resolve()) as temporary:
-        work = Path(temporary)
+    with harness.scratch(folder) as work:
         calibration = _calibration(work, samples)
         for each in case or Case:
             (name, _, capped), shown = each.partition("-"), len(results)
@@ -81,7 +80,8 @@ def quantize(
                 shutil.rmtree(work / "workspace" / stored, ignore_errors=True)
     settings = {"layers": layers, "samples": samples, "tiny": tiny, "capGiB": cap, "gpu": gpu.get("product")}
     if output is Format.JSON:
-        harness.report("quantize", settings, results, output)
+        report = {"benchmark": "quantize", "settings": settings, "machine": this_machine(), "results": results}
+        print(json.dumps(report, indent=2))
     else:
         _show(settings, results)
     if any(result.get("ready") is False for result in results):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.harness import Format, FormatOption
+from benchmarks.figures import Format, FormatOption
 from benchmarks.models import write_llama
 from benchmarks.on_cluster import engine_build, scratch_namespace, show
 from enginebuild_builder.verify import NoManifestError, find_problems, read_manifest
