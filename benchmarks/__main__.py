@@ -9,6 +9,13 @@ import typer
 # Each is the function of that name in the module of that name.
 BENCHMARKS = (
     "convert",
+    "run",
+    "linearity",
+    "validate",
+    "fp8",
+    "fleet",
+    "latency",
+    "transfer",
     "gate",
     "memory",
     "quantize",
