@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from enginebuild_api.resource import InvalidResourceError, parse_build
+from hack.apiserver import api_server
 from hack.generate import ROOT, generated_files
-from tests.support.apiserver import api_server
 from tests.support.cli import resource
 
 VOLUME = {"claimName": "models"}

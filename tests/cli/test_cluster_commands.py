@@ -14,7 +14,7 @@ from enginebuild_api.report import encode_progress
 from enginebuild_api.resource import RETRY_ANNOTATION, Metadata
 from enginebuild_api.results import Progress
 from enginebuild_operator import naming
-from tests.support.apiserver import api_server
+from hack.apiserver import api_server
 from tests.support.children import build_document, pod_running
 from tests.support.cli import enginebuild
 from tests.support.nodeless import NODE, Namespace, stand_in_kubelet

@@ -16,8 +16,8 @@ from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 from enginebuild_cli.main import app
 from enginebuild_cli.serving.model import read_model
 from enginebuild_cli.serving.triton import repository
+from hack.apiserver import api_server
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
-from tests.support.apiserver import api_server
 from tests.support.cli import artifact_folder, enginebuild, run_build
 from tests.support.engines import TINY, build_engine
 from tests.support.models import write_model

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.apiserver import api_server
+from hack.apiserver import api_server
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,10 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.apiserver import ROOT
+from hack.apiserver import ROOT
+from hack.operator_process import CHART
 from tests.support.chart import MONITORING, helm_template, render
 from tests.support.monitoring import installed, write_json
-from tests.support.nodeless import CHART
 
 CASES = ROOT / "tests/operator/alert_cases.yaml"
 

@@ -2,8 +2,8 @@ import pytest
 import yaml
 
 from enginebuild_operator.settings import Settings
+from hack.operator_process import CHART
 from tests.support.chart import MONITORING, documents, helm_template, render
-from tests.support.nodeless import CHART
 
 FULL = yaml.safe_load((CHART / "ci/full-values.yaml").read_text())
 

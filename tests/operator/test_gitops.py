@@ -13,8 +13,8 @@ from enginebuild_api.resource import RETRY_ANNOTATION, parse_resource
 from enginebuild_api.sets import EngineBuildSet
 from enginebuild_api.sets.summary import State, summarize
 from hack.cluster.tools import unpacked
+from hack.operator_process import CHART
 from tests.support.children import failed, pod_ended, pod_evicted
-from tests.support.nodeless import CHART
 from tests.support.sets import DTYPES, set_document
 from tests.support.world import World
 

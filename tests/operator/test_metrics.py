@@ -9,7 +9,7 @@ from enginebuild_api.status import EngineBuildStatus
 from enginebuild_operator.build_metrics import MAX_CHECKS
 from enginebuild_operator.cache import Cache
 from enginebuild_operator.metrics import OperatorMetrics
-from tests.support.apiserver import ROOT
+from hack.apiserver import ROOT
 from tests.support.children import pod_evicted, pod_running
 from tests.support.world import World
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.apiserver import ROOT
+from hack.apiserver import ROOT
 from tests.support.cli import resource
 from tests.support.nodeless import Namespace, Operator, eventually
 from tests.support.sets import DTYPES, axis, set_document

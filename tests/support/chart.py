@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from tests.support.nodeless import CHART
+from hack.operator_process import CHART
 
 MONITORING = [f"--api-versions=monitoring.coreos.com/v1/{kind}" for kind in ("ServiceMonitor", "PrometheusRule")]
 

@@ -8,8 +8,8 @@ import urllib.request
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from hack.apiserver import free_ports, running
 from hack.cluster.tools import unpacked
-from tests.support.apiserver import free_ports, running
 from tests.support.nodeless import eventually
 
 # Debian's Alertmanager reads its templates from /usr/share only. It alone sees the unpacked folder there.

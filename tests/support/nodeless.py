@@ -2,24 +2,18 @@
 
 import copy
 import json
-import os
 import ssl
-import subprocess
-import sys
 import threading
 import time
-import urllib.error
-import urllib.request
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.apiserver import ROOT, free_ports, running
+from hack.operator_process import NAMESPACE, OperatorProcess
 from tests.support.children import pod_ended, pod_from
 
-CHART = ROOT / "charts" / "enginebuild"
 NODE = "stand-in"
 _PATHS = {
     "EngineBuild": "/apis/enginebuild.dev/v1alpha1/namespaces/{}/enginebuilds",
@@ -115,20 +109,10 @@ class Namespace:
         return eventually(check)
 
 
-class Operator:
-    """Installs the chart, and runs its Deployment's command here, with its settings and its service account."""
-
+class Operator(OperatorProcess):
     def __init__(self, server, *values):
-        self.server, self._stack = server, ExitStack()
-        self.log = server.folder / "operator.log"
-        Namespace(server, "enginebuild-system")
-        helm = ["helm", "--kubeconfig", server.kubeconfig, "install", "enginebuild", CHART, "-n", "enginebuild-system"]
-        self.helm_output = subprocess.check_output([*helm, *values], text=True, stderr=subprocess.STDOUT)
-        path = "/apis/apps/v1/namespaces/enginebuild-system/deployments/enginebuild-operator"
-        self.pod = server.request("GET", path)["spec"]["template"]["spec"]
-        path = f"/api/v1/namespaces/enginebuild-system/serviceaccounts/{self.pod['serviceAccountName']}/token"
-        token = server.request("POST", path, {"spec": {"expirationSeconds": 7200}})["status"]["token"]
-        self.kubeconfig = server.write_kubeconfig("operator", token)
+        Namespace(server, NAMESPACE)
+        super().__init__(server, *values)
 
     def replica(self, name, url):
         """Another process of the same Deployment, which reaches the API server at that address."""
@@ -142,25 +126,9 @@ class Operator:
         return self.samples("enginebuild_leader")[0].value == 1
 
     def start(self):
-        [self.port], [container] = free_ports(1), self.pod["containers"]
-        command = [sys.executable, *container["command"][1:], "--host=127.0.0.1", f"--port={self.port}"]
-        # Only these, so that neither a proxy nor a surrounding cluster's settings can lead it elsewhere.
-        env = {"PATH": os.environ["PATH"], "KUBECONFIG": str(self.kubeconfig)}
-        env |= {variable["name"]: variable["value"] for variable in container["env"]}
-        self.process = self._stack.enter_context(running(command, self.log, env=env))
+        self.launch()
         eventually(lambda: self.process.poll() is not None or self.get("/readyz"), 120)
         assert self.process.poll() is None, self.log.read_text()
-
-    def kill(self):
-        self._stack.close()
-
-    def get(self, path):
-        try:
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
-                return response.read().decode()
-        except urllib.error.URLError:
-            return None
 
     def samples(self, metric, **labels):
         families = text_string_to_metric_families(self.get("/metrics"))

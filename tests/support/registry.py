@@ -7,8 +7,8 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from hack.apiserver import free_ports, running
 from hack.cluster.tools import search_path
-from tests.support.apiserver import free_ports, running
 
 CREDENTIALS = ("tester", "test-password")
 _HTPASSWD = "tester:$2b$04$CKWmhO8uRu5g9LeXrc1Bfezixl3FQR7Ln37OqnDthuoxP5mtt/4Ru"

@@ -6,8 +6,8 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+from hack.apiserver import free_ports, running
 from hack.cluster.tools import conda_prefix
-from tests.support.apiserver import free_ports, running
 
 ACCESS_KEY, SECRET_KEY = "tester", "test-secret-key"
 BUCKET = "bucket"

@@ -7,21 +7,23 @@ import ssl
 import subprocess
 import time
 import urllib.request
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 
 
 class ApiServer:
-    def __init__(self, folder, port):
+    def __init__(self, folder: Path, port: int) -> None:
         self.folder = folder
         self.url = f"https://127.0.0.1:{port}"
         self.ca_file = folder / "certs" / "apiserver.crt"
         self.token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
 
-    def write_kubeconfig(self, user, token):
+    def write_kubeconfig(self, user: str, token: str) -> Path:
         path = self.folder / f"{user}.kubeconfig"
         config = {
             "apiVersion": "v1",
@@ -35,15 +37,23 @@ class ApiServer:
         path.chmod(0o600)
         return path
 
-    def kubectl(self, *args, input=None, check=True):
-        """Returns the CompletedProcess, with text output."""
-        command = ["kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "cache", *args]
+    def kubectl(
+        self, *args: str | Path, input: str | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        command: list[str | Path] = [
+            "kubectl",
+            "--kubeconfig",
+            self.kubeconfig,
+            "--cache-dir",
+            self.folder / "cache",
+            *args,
+        ]
         result = subprocess.run(command, input=input, capture_output=True, text=True, timeout=120)
         if check and result.returncode:
-            raise AssertionError(f"kubectl {' '.join(map(str, args))}: {result.stderr}")
+            raise RuntimeError(f"kubectl {' '.join(map(str, args))}: {result.stderr}")
         return result
 
-    def request(self, method, path, body=None):
+    def request(self, method: str, path: str, body: Any = None) -> Any:
         """One call as the administrator, without kubectl's start-up time. PATCH is a merge patch."""
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         request = urllib.request.Request(
@@ -56,7 +66,7 @@ class ApiServer:
         with urllib.request.build_opener(urllib.request.ProxyHandler({}), https).open(request, timeout=30) as response:
             return json.load(response) if response.headers.get_content_subtype() == "json" else response.read().decode()
 
-    def install_crds(self, *files):
+    def install_crds(self, *files: Path) -> None:
         for file in files:
             self.kubectl("apply", "--server-side", "--filename", file)
             # kubectl fails, rather than waits, while a new CRD's conditions are still null.
@@ -70,7 +80,7 @@ class ApiServer:
 
 
 @contextmanager
-def api_server(tmp_dir):
+def api_server(tmp_dir: str | Path) -> Iterator[ApiServer]:
     """Yields an ApiServer with the project's CRDs installed."""
     folder = Path(tmp_dir)
     folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +91,7 @@ def api_server(tmp_dir):
     key = folder / "service-accounts.key"
     subprocess.run(["openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", key], check=True)
     etcd_url, peer_url = f"http://127.0.0.1:{client_port}", f"http://127.0.0.1:{peer_port}"
-    etcd = [
+    etcd: list[str | Path] = [
         programs / "etcd",
         f"--data-dir={folder / 'etcd'}",
         f"--listen-client-urls={etcd_url}",
@@ -89,7 +99,7 @@ def api_server(tmp_dir):
         f"--listen-peer-urls={peer_url}",
         "--unsafe-no-fsync",
     ]
-    apiserver = [
+    apiserver: list[str | Path] = [
         programs / "kube-apiserver",
         f"--etcd-servers={etcd_url}",
         f"--cert-dir={server.ca_file.parent}",
@@ -116,7 +126,7 @@ def api_server(tmp_dir):
 
 
 @contextmanager
-def running(command, log_path, **options):
+def running(command: Sequence[str | Path], log_path: Path, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     with log_path.open("a") as log:
         process = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT, **options)
     try:
@@ -126,18 +136,18 @@ def running(command, log_path, **options):
         process.wait()
 
 
-def free_ports(count):
+def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def _install_programs():
+def _install_programs() -> Path:
     script = 'root=$1; source "$root/hack/env/install.sh"; ensure_base apiserver; base_of apiserver'
     output = subprocess.check_output(["bash", "-euc", script, "bash", ROOT], text=True)
     return Path(output.strip(), "bin")
 
 
-def _wait_until_ready(server, process):
+def _wait_until_ready(server: ApiServer, process: subprocess.Popen[bytes]) -> None:
     deadline = time.monotonic() + 300
     while process.poll() is None and time.monotonic() < deadline:
         try:
@@ -146,4 +156,4 @@ def _wait_until_ready(server, process):
             return
         except OSError:
             time.sleep(0.25)
-    raise AssertionError(f"kube-apiserver did not start:\n{(server.folder / 'apiserver.log').read_text()[-3000:]}")
+    raise RuntimeError(f"kube-apiserver did not start:\n{(server.folder / 'apiserver.log').read_text()[-3000:]}")
