@@ -108,6 +108,7 @@ def layer_prefix(index: int) -> str:
 
 
 def shard_name(layout: Layout, rank: int) -> str:
+    """Not the converter's function, so that a file which it misnames is found missing."""
     return f"rank{layout.shard_of(rank)}.safetensors"
 
 

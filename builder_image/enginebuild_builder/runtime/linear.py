@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from enginebuild_builder.runtime.checkpoint import CACHE_SCALES, HEAD, CheckpointConfig
+from enginebuild_builder.runtime.checkpoint import CACHE_SCALES, EMBEDDING, HEAD, CheckpointConfig
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.quantized import ACTIVATIONS, RANK_FILES, ROUNDED_AT_LOAD, Matrix, read_matrix
 from enginebuild_builder.runtime.rounding import as_fp8, round_integer, scale_for
@@ -35,10 +35,11 @@ class Weights:
         self._quantization, self._device = config.quantization, device
         self._stored_quantized = any(tensor.element_size() == 1 for tensor in tensors.values())
         self.dtype = config.torch_dtype
-        self.tensors = {
-            name: tensor.to(device, torch.float32 if self._small and tensor.element_size() > 1 else tensor.dtype)
-            for name, tensor in tensors.items()
-        }
+        self.tensors = {}
+        for name, tensor in tensors.items():
+            # Only a few rows of the embedding are ever read.
+            widened = self._small and tensor.element_size() > 1 and name != EMBEDDING
+            self.tensors[name] = tensor.to(device, torch.float32 if widened else tensor.dtype)
 
     def product(self, module: str) -> Product:
         """From inputs to outputs, without the bias."""

@@ -1,5 +1,7 @@
 """The validate stage: `python3 -m enginebuild_builder.stages.validate JOB`, on every rank of the artifact."""
 
+import gc
+
 import torch
 
 from enginebuild_api.job import StageResult
@@ -12,6 +14,8 @@ from enginebuild_builder.validate.gate import validate
 def work(rank: Rank) -> StageResult:
     # TensorRT-LLM's threads use the world communicator, so ours is a copy.
     world = Group(rank.comm.Dup())
+    if world.rank == 0 and not (rank.job.spec.diffusion or rank.job.spec.weightless):
+        _import_transformers()
     try:
         result = validate(rank.job, world, rank.progress)
     except torch.OutOfMemoryError:
@@ -20,6 +24,15 @@ def work(rank: Rank) -> StageResult:
     # The other ranks sleep here, rather than spin in MPI's exit, while rank 0 runs the source.
     world.collect(None)
     return result
+
+
+def _import_transformers() -> None:
+    """Its modules last as long as the process, and searching them for garbage, now and at exit, takes seconds."""
+    gc.disable()
+    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
 
 
 if __name__ == "__main__":
