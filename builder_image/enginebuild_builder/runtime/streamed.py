@@ -1,7 +1,7 @@
 """A transformers model whose weights stay on the host. Each is on the device only while it is in use."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -18,8 +18,18 @@ def stream(model: Any, device: torch.device, dtype: torch.dtype = torch.float32)
         buffer.data = buffer.to(device)
     for module in model.modules():
         if list(module.parameters(recurse=False)):
-            _lend_while_running(module, device, dtype)
+            module.loan = _Loan(module, device, dtype)
     return model
+
+
+@contextmanager
+def resident(part: torch.nn.Module) -> Iterator[None]:
+    """Keeps the weights of a part of a streamed model on the device from one call to the next."""
+    with ExitStack() as stack:
+        for module in part.modules():
+            if isinstance(loan := getattr(module, "loan", None), _Loan):
+                stack.enter_context(loan.extended())
+        yield
 
 
 def padded(sequences: Sequence[Sequence[int]]) -> Tensor:
@@ -41,10 +51,14 @@ def last_logits(
     for index, (tokens, count) in enumerate(zip(sequences, rows, strict=True)):
         wanted[index, len(tokens) - count : len(tokens)] = True
     ids, wanted = ids.to(device), wanted.to(device)
-    cache = {"use_cache": True, "past_key_values": _Tap(on_cache)} if on_cache else {"use_cache": False}
     with model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][wanted][None]):
-        logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), **cache).logits
+        logits = model(**model_inputs(ids, on_cache)).logits
     return list(logits[0].cpu().split(list(rows)))
+
+
+def model_inputs(ids: Tensor, on_cache: CacheHook | None) -> dict[str, Any]:
+    cache = {"use_cache": True, "past_key_values": _Tap(on_cache)} if on_cache else {"use_cache": False}
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids), **cache}
 
 
 def linear_layers(model: Any) -> dict[str, torch.nn.Module]:
@@ -79,16 +93,31 @@ class _Tap(transformers.DynamicCache):  # type: ignore[misc]
         return self._hook(layer_idx, keys, values)
 
 
-def _lend_while_running(module: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-    stored = [(parameter, parameter.data) for parameter in module.parameters(recurse=False)]
+class _Loan:
+    """Lends a module's own weights to the device while it runs."""
 
-    def lend(*_: object) -> None:
-        for parameter, data in stored:
-            parameter.data = data.to(device).to(dtype)
+    def __init__(self, module: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+        self._stored = [(parameter, parameter.data) for parameter in module.parameters(recurse=False)]
+        self._device, self._dtype, self._extended = device, dtype, False
+        module.register_forward_pre_hook(self._lend)
+        module.register_forward_hook(self._restore)
 
-    def restore(*_: object) -> None:
-        for parameter, data in stored:
-            parameter.data = data
+    @contextmanager
+    def extended(self) -> Iterator[None]:
+        try:
+            self._lend()
+            self._extended = True
+            yield
+        finally:
+            self._extended = False
+            self._restore()
 
-    module.register_forward_pre_hook(lend)
-    module.register_forward_hook(restore)
+    def _lend(self, *_: object) -> None:
+        if not self._extended:
+            for parameter, data in self._stored:
+                parameter.data = data.to(self._device).to(self._dtype)
+
+    def _restore(self, *_: object) -> None:
+        if not self._extended:
+            for parameter, data in self._stored:
+                parameter.data = data

@@ -134,8 +134,10 @@ class Inspection:
         feeds = llama_feeds(job.shape.layers)
         if not self.native and quantization.quant_algo:
             feeds = self._on_rank_0(lambda: self.source.feeds())
-        source, turn = hf_files.map_tensors(Path(job.source_dir)), slice(world.rank, None, world.size)
-        self._compare(HuggingFacePairing(tensors, source, quantization, feeds, turn))
+        source, turn = Path(job.source_dir), slice(world.rank, None, world.size)
+        self._compare(
+            lambda: HuggingFacePairing(tensors, hf_files.map_tensors(source), quantization, feeds, turn), quantization
+        )
         return open_runner
 
     def _reference_runner(self, config: CheckpointConfig, shard: dict[str, Tensor], window: int | None) -> OpenRunner:
@@ -163,20 +165,25 @@ class Inspection:
         return self._step(CONFIG, read)
 
     def _compare_shard(self, config: CheckpointConfig, shard: dict[str, Tensor], note: str = "") -> None:
-        source, tied = map_source(Path(self._job.source_dir)), self._job.shape.tied_embeddings
-        self._compare(RankFilePairing(shard, source, config, self._world.rank, tied), note)
+        source, tied = Path(self._job.source_dir), self._job.shape.tied_embeddings
+        self._compare(
+            lambda: RankFilePairing(shard, map_source(source), config, self._world.rank, tied),
+            config.quantization,
+            note,
+        )
 
-    def _compare(self, pairing: Pairing, note: str = "") -> None:
-        settings, quantization = self._job.spec.validation, pairing.quantization
+    def _compare(self, pair: Callable[[], Pairing], quantization: Quantization, note: str = "") -> None:
+        """`pair` maps the source. Each check has its own mapping, so that none is left while transformers has one."""
+        settings = self._job.spec.validation
         self._progress("Comparing weights with the source")
-        errors = self._from_all_ranks(list(weight_errors(pairing, self._device)))
+        errors = self._from_all_ranks(list(weight_errors(pair(), self._device)))
         self.checks.append(judge_weights(errors, settings.max_weight_error, note))
         self.details = self.details.replace(layers=layer_errors(errors))
         has_scales = quantization.quant_algo in ACTIVATIONS or quantization.kv_cache_quant_algo
         if has_scales and self._job.spec.quantization.calibrated:
             self._progress("Measuring the source's ranges")
             ranges = self._on_rank_0(lambda: self.source.ranges())
-            scales = self._from_all_ranks(list(read_scales(pairing, ranges, self._device)))
+            scales = self._from_all_ranks(list(read_scales(pair(), ranges, self._device)))
             self.checks.append(judge_scales(scales, settings.max_scale_factor, note))
 
     def _step(self, check: str, work: Callable[[list[str]], _Result]) -> _Result:

@@ -6,11 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from enginebuild_builder.runtime.streamed import last_logits, linear_layers, padded, watching
+from enginebuild_builder.runtime.by_layer import OnBatch, run_by_layer, runs_by_layer
+from enginebuild_builder.runtime.streamed import CacheHook, last_logits, linear_layers, padded, watching
 from enginebuild_builder.validate.pairing import Feed
 
 # A pass sends every weight to the GPU, so there it takes as many tokens as a few gigabytes hold.
 _TOKENS_IN_A_PASS = {"cpu": 2048, "cuda": 32768}
+# A layer at a time, a pass holds the hidden states of all its batches, and the far larger activations of only one.
+# With batches this many times smaller, it takes this many times more tokens in about the same memory.
+_SMALLER, _MORE = 4, 8
 
 
 def measure_ranges(model: Any, sequences: Sequence[list[int]], device: torch.device, cache: bool) -> dict[str, Tensor]:
@@ -33,10 +37,12 @@ def measure_ranges(model: Any, sequences: Sequence[list[int]], device: torch.dev
             keep(f"{kind}.{layer}", states.abs().masked_fill_(padding[:, None, :, None], 0).amax())
         return keys, values
 
+    def on_batch(mask: Tensor) -> None:
+        nonlocal padding
+        padding = mask
+
     with watching(layers, see_input):
-        for batch in _passes(sequences, _TOKENS_IN_A_PASS[device.type]):
-            padding = (padded([[1] * len(tokens) for tokens in batch]) == 0).to(device)
-            last_logits(model, batch, [1] * len(batch), device, see_cache if cache else None)
+        _run(model, sequences, device, see_cache if cache else None, on_batch)
     return {name: peaks.float().cpu() for name, peaks in ranges.items()}
 
 
@@ -72,7 +78,26 @@ def _offset(norm: torch.nn.Module, sample: Tensor) -> float:
     return float(torch.func.functional_call(norm, zeros, signal).any())
 
 
-def _passes(sequences: Sequence[list[int]], tokens: int) -> Iterator[list[list[int]]]:
+def _run(
+    model: Any, sequences: Sequence[list[int]], device: torch.device, on_cache: CacheHook | None, on_batch: OnBatch
+) -> None:
+    tokens, longest = _TOKENS_IN_A_PASS[device.type], max(map(len, sequences), default=1)
+    if not runs_by_layer(model, longest):
+        for batch in _batches(sequences, tokens):
+            on_batch(_padding(batch, device))
+            last_logits(model, batch, [1] * len(batch), device, on_cache)
+        return
+    batches = [(padded(each).to(device), _padding(each, device)) for each in _batches(sequences, tokens // _SMALLER)]
+    count = max(_MORE * tokens // max(tokens // _SMALLER, longest), 1)
+    for start in range(0, len(batches), count):
+        run_by_layer(model, batches[start : start + count], on_cache, on_batch)
+
+
+def _padding(batch: Sequence[list[int]], device: torch.device) -> Tensor:
+    return (padded([[1] * len(tokens) for tokens in batch]) == 0).to(device)
+
+
+def _batches(sequences: Sequence[list[int]], tokens: int) -> Iterator[list[list[int]]]:
     remaining = sorted(sequences, key=len, reverse=True)
     while remaining:
         count = max(tokens // len(remaining[0]), 1)

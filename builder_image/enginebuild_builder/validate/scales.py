@@ -42,6 +42,8 @@ class Scale(NamedTuple):
 
 def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.device) -> Iterator[Scale]:
     """For this rank's share of the tensors."""
+    # Only W4A8's scales depend on the weights, so no other format's are sent to the device.
+    device = device if pairing.quantization.quant_algo == "W4A8_AWQ" else torch.device("cpu")
     for name in pairing.mine():
         module, _, kind = name.rpartition(".")
         if cached := cached_ranges(pairing, name):
