@@ -3,27 +3,25 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 import typer
-from safetensors import safe_open
 
 from benchmarks import harness
+from benchmarks.convert_check import check_shards, check_stage
 from benchmarks.convert_stage import write_job
 from benchmarks.figures import Format, FormatOption, Report, memory_target, time_target
 from benchmarks.harness import FolderOption, RepeatsOption, TinyOption, Trial
 from benchmarks.models import write_llama
 from enginebuild_api.job import Job
-from enginebuild_builder.convert.plan import plan_shard
 from enginebuild_builder.convert.shard import shard_name
-from enginebuild_builder.files import sha256_of
 from enginebuild_builder.hf_checkpoint import SINGLE_NAME
-from enginebuild_builder.run_folder import RunFolder
+
+LayersOption = Annotated[int, typer.Option(min=1, help="The model has 1.05 GB, and 0.12 GB for each layer.")]
 
 
 def convert(
-    layers: Annotated[int, typer.Option(min=1, help="The model has 1.05 GB, and 0.12 GB for each layer.")] = 16,
+    layers: LayersOption = 16,
     tensor: Annotated[int, typer.Option(min=1, help="Tensor-parallel ranks.")] = 2,
     cast: Annotated[bool, typer.Option("--cast", help="Write float16. The source is bfloat16.")] = False,
     modelopt: Annotated[bool, typer.Option("--modelopt", help="Add ModelOpt's exporter as a peer.")] = False,
@@ -36,8 +34,7 @@ def convert(
     with harness.scratch(folder) as work:
         source, exported = write_llama(work / "source", layers, tiny=tiny), work / "exported"
         job = write_job(source, work, "float16" if cast else "bfloat16", parallelism={"tensor": tensor})
-        ours = [sys.executable, "-m", "benchmarks.convert_stage", job.path]
-        trials = {"enginebuild": harness.writing(Path(job.checkpoint_dir), ours), "cp": copying(source, work)}
+        trials = {"enginebuild": converting(job), "cp": copying(source, work)}
         if modelopt:
             trials["modelopt"] = _exporter(job, exported)
         results = harness.compare(trials, repeats, lambda: _check(job, exported if modelopt else None))
@@ -47,6 +44,10 @@ def convert(
         targets.append(time_target("Convert, beside ModelOpt's exporter", results[2], 0.5))
     targets.append(memory_target("Convert, largest process", results[0], 512))
     Report(benchmark="convert", settings=settings | {"repeats": repeats}, results=results, targets=targets).show(output)
+
+
+def converting(job: Job) -> Trial:
+    return harness.writing(Path(job.checkpoint_dir), [sys.executable, "-m", "benchmarks.convert_stage", job.path])
 
 
 def copying(source: Path, work: Path) -> Trial:
@@ -62,20 +63,6 @@ def _exporter(job: Job, target: Path) -> Trial:
 
 
 def _check(job: Job, exported: Path | None) -> None:
-    """The digests are the files', and every tensor is its part of the source as the safetensors library reads it."""
-    checkpoint, layout = Path(job.checkpoint_dir), job.spec.parallelism.layout
-    for result in RunFolder(job.request).read_results("convert"):
-        for file in result.files:
-            if sha256_of(checkpoint / file.path) != file.sha256:
-                raise RuntimeError(f"The digest reported for {file.path} is wrong.")
-    source: Any = safe_open(Path(job.source_dir, SINGLE_NAME), "numpy")
-    for shard in range(layout.shards):
-        for path in (folder / shard_name(shard) for folder in (checkpoint, exported) if folder):
-            written: Any = safe_open(path, "numpy")
-            for plan in plan_shard(job.shape, layout, shard):
-                parts = (source.get_tensor(part.source)[part.rows.start : part.rows.stop] for part in plan.parts)
-                expected = np.concatenate(list(parts))
-                if plan.columns:
-                    expected = expected[:, plan.columns.start : plan.columns.stop]
-                if written.get_tensor(plan.name).tobytes() != expected.astype(job.dtype).tobytes():
-                    raise RuntimeError(f"{plan.name} in {path} is not the source's.")
+    check_stage(job)
+    if exported:
+        check_shards(job, exported)

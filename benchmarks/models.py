@@ -19,7 +19,7 @@ _FULL = {"hidden_size": 2048, "intermediate_size": 8192, "num_attention_heads": 
 _TINY = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 8, "vocab_size": 320}
 
 
-def write_llama(folder: Path, layers: int, *, tiny: bool) -> Path:
+def write_llama(folder: Path, layers: int, *, tiny: bool, **sizes: int) -> Path:
     config: dict[str, Any] = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -27,6 +27,7 @@ def write_llama(folder: Path, layers: int, *, tiny: bool) -> Path:
         "num_hidden_layers": layers,
         "num_key_value_heads": 8,
         **(_TINY if tiny else _FULL),
+        **sizes,
     }
     shapes, dtype = dict(expected_tensors(read_shape(config))), FLOAT_TYPES["BF16"]
     random = np.random.default_rng(0)
