@@ -1,6 +1,7 @@
 """The convert stage under a real mpirun."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from benchmarks.convert_stage import write_job
 from enginebuild_api.layout import Layout
+from enginebuild_api.plan import plan_stages
 from enginebuild_api.reasons import Reason
 from enginebuild_builder.files import files_under, sha256_of
 from enginebuild_builder.run_folder import RunFolder
@@ -70,6 +72,16 @@ def test_tensors_that_the_config_leaves_out_are_a_warning(tmp_path, launch):
     assert "9 of the tensors, such as model.layers.3." in result.warnings[0]
 
 
-def test_the_stage_does_not_import_torch():
-    program = "import sys, enginebuild_builder.stages.convert; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+def test_the_stage_loads_neither_torch_nor_mpi(tmp_path, launch, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = launch(write_job(write_model(tmp_path / "model"), tmp_path, "bfloat16"))
+    imported = set(re.findall(r"import time:.*\| +(\w+)", done.stdout))
+    assert done.returncode == 0
+    assert "numpy" in imported
+    assert not imported & {"torch", "mpi4py"}
+
+
+def test_the_stage_runs_without_mpirun_as_one_rank(tmp_path):
+    job = write_job(write_model(tmp_path / "model"), tmp_path, "bfloat16")
+    subprocess.run([sys.executable, *plan_stages(job)[0].argv[1:]], check=True)
+    assert files_under(Path(job.checkpoint_dir)) == ["config.json", "rank0.safetensors"]

@@ -11,7 +11,7 @@ from enginebuild_builder.stages.rank import Rank, run_stage
 def build_vae(rank: Rank) -> StageResult:
     job = rank.job
     assert job.spec.diffusion
-    if rank.comm.rank != 0:
+    if rank.number != 0:
         return StageResult()
 
     from enginebuild_builder.diffusion.engines import build_vae_plan

@@ -21,7 +21,7 @@ PROGRESS_SECONDS = 1.0
 def convert(rank: Rank) -> StageResult:
     job, layout = rank.job, rank.job.spec.parallelism.layout
     rank.require_world()
-    folder, shards = Path(job.checkpoint_dir), layout.shards_of(rank.comm.rank, rank.comm.size)
+    folder, shards = Path(job.checkpoint_dir), layout.shards_of(rank.number, rank.count)
     folder.mkdir(parents=True, exist_ok=True)
     files, warnings = [], []
     if shards and not job.spec.weightless:
@@ -57,4 +57,4 @@ def _reporter(rank: Rank, name: str) -> Callable[[int, int], None]:
 
 
 if __name__ == "__main__":
-    run_stage("convert", convert)
+    run_stage("convert", convert, uses_mpi=False)

@@ -16,7 +16,7 @@ from enginebuild_builder.stages.rank import Rank, run_stage
 
 def convert(rank: Rank) -> StageResult:
     job = rank.job
-    shards = job.spec.parallelism.layout.shards_of(rank.comm.rank, rank.comm.size)
+    shards = job.spec.parallelism.layout.shards_of(rank.number, rank.count)
     with _model_folder(job) as folder:
         for shard in shards:
             rank.progress(f"Converting shard {shard} with TensorRT-LLM")

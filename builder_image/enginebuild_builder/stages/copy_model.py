@@ -17,15 +17,15 @@ def copy(rank: Rank) -> StageResult:
     names = {path: weights_name(number, len(paths)) for number, path in enumerate(paths)}
     types = written_types(source, job.dtype)
     files = []
-    for number in range(rank.comm.rank, len(paths), rank.comm.size):
+    for number in range(rank.number, len(paths), rank.count):
         rank.progress("Writing the weights", number, len(paths), "files")
         tensors = {name: tensor for name, tensor in source.items() if tensor.path == paths[number]}
         files.append(copy_tensors(folder / names[paths[number]], tensors, types))
-    if rank.comm.rank == 0:
+    if rank.number == 0:
         size = sum(math.prod(tensor.shape) * types[name].itemsize for name, tensor in source.items())
         write_description(job, {name: names[tensor.path] for name, tensor in source.items()}, size)
     return StageResult(files=files)
 
 
 if __name__ == "__main__":
-    run_stage("convert", copy)
+    run_stage("convert", copy, uses_mpi=False)
