@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import resource
 import tempfile
 import tracemalloc
@@ -178,6 +179,13 @@ def test_an_error_in_the_writing_thread_reaches_the_caller(tmp_path):
             write_hashed(tmp_path / "shard", [memoryview(bytes(1 << 20))] * 10)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("expected_size", [0, 3, 6, 1 << 20])
+def test_a_file_holds_its_blocks_whatever_size_was_expected(tmp_path, expected_size):
+    entry = write_hashed(tmp_path / "file", [memoryview(b"abc"), memoryview(b"def")], expected_size)
+    assert (tmp_path / "file").read_bytes() == b"abcdef"
+    assert (entry.size, entry.sha256) == (6, hashlib.sha256(b"abcdef").hexdigest())
 
 
 @pytest.mark.parametrize(

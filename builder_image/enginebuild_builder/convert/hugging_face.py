@@ -41,7 +41,7 @@ def copy_tensors(path: Path, tensors: Mapping[str, StoredTensor], types: Mapping
             for block in read_blocks(plan, {name: flat}, types[name]):
                 yield block.view(np.uint8).data
 
-    return write_hashed(path, blocks())
+    return write_hashed(path, blocks(), sum(math.prod(tensors[name].shape) * types[name].itemsize for name in names))
 
 
 def write_description(

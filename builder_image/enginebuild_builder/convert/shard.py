@@ -38,4 +38,4 @@ def write_shard(
                 yield block.reshape(-1).view(np.uint8).data
             progress(done, total)
 
-    return write_hashed(path, blocks())
+    return write_hashed(path, blocks(), total)
