@@ -8,22 +8,25 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks.figures import Format
+from benchmarks.figures import Format, FormatOption
+from benchmarks.harness import ROOT, TinyOption
 from enginebuild_api.plan import Stage
 from enginebuild_builder.mpirun import Launcher
 
 _RANKS = 2
 _LEAST_SHARE = 0.98
+_TINY_CORRUPTIONS = 4
 _STATIC_CHECKS = {"config", "files", "weights", "scales"}
 
 
 def gate(
     corruptions: Annotated[int, typer.Option(min=1, help="How many faults to make.")] = 216,
     seed: Annotated[int, typer.Option(min=0, help="Decides the models, the calibration rows and the faults.")] = 0,
-    output: Annotated[Format, typer.Option("--output", "-o")] = Format.TEXT,
+    tiny: TinyOption = False,
+    output: FormatOption = Format.TEXT,
 ) -> None:
     """Validate good quantized builds, and copies with one fault each. Fails on a false alarm or under 98% caught."""
-    trials = _run(corruptions, seed)
+    trials = _run(min(corruptions, _TINY_CORRUPTIONS) if tiny else corruptions, seed, tiny)
     good, bad = [trial for trial in trials if "fault" not in trial], [trial for trial in trials if "fault" in trial]
     kinds = {kind: [trial for trial in bad if trial["kind"] == kind] for kind in (trial["kind"] for trial in bad)}
     counts = {kind: _counts(some) for kind, some in (kinds | {"all": bad}).items()}
@@ -40,11 +43,11 @@ def gate(
         raise typer.Exit(1)
 
 
-def _run(corruptions: int, seed: int) -> list[dict[str, Any]]:
+def _run(corruptions: int, seed: int, tiny: bool) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, root = Path(scratch), Path(__file__).parents[1]
-        program = [sys.executable, "-m", "mpi4py", "-m", "benchmarks.gate_trials", scratch, str(corruptions), str(seed)]
-        stage = Stage(name="gate", ranks=_RANKS, argv=["env", "-C", str(root), *program], writes=scratch)
+        folder, arguments = Path(scratch), [scratch, str(corruptions), str(seed), "tiny" if tiny else "full"]
+        program = [sys.executable, "-m", "mpi4py", "-m", "benchmarks.gate_trials", *arguments]
+        stage = Stage(name="gate", ranks=_RANKS, argv=["env", "-C", str(ROOT), *program], writes=scratch)
         if Launcher(_RANKS).run(stage, folder / "log", print) != 0:
             sys.exit((folder / "log").read_text()[-4000:])
         trials: list[dict[str, Any]] = json.loads((folder / "trials.json").read_text())

@@ -1,10 +1,10 @@
-"""The gate benchmark's MPI program, on two ranks: `python -m benchmarks.gate_trials FOLDER CORRUPTIONS SEED`."""
+"""The gate benchmark's MPI program, on two ranks: `python -m benchmarks.gate_trials FOLDER CORRUPTIONS SEED SIZE`."""
 
 import json
 import shutil
 import sys
 from collections.abc import Iterator
-from itertools import cycle, product
+from itertools import cycle, islice, product
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -27,11 +27,11 @@ _LAYOUTS = {"PyTorchCheckpoint": ({}, {}, {"tensor": 2}), "TensorRTCheckpoint": 
 Trial = tuple[Job, dict[str, Any]]
 
 
-def trials(folder: Path, corruptions: int, seed: int) -> Iterator[Trial]:
+def trials(folder: Path, corruptions: int, seed: int, tiny: bool) -> Iterator[Trial]:
     """For rank 0: each good build, and then copies of them with one fault each."""
     from benchmarks.corruptions import CORRUPTIONS
 
-    good = list(_good_builds(folder, seed))
+    good = list(islice(_good_builds(folder, seed), len(_LAYOUTS) if tiny else None))
     yield from good
     random, copy = Random(seed), folder / "damaged"
     for _, kind in zip(range(corruptions), cycle(CORRUPTIONS)):
@@ -59,9 +59,9 @@ def _good_builds(folder: Path, seed: int) -> Iterator[Trial]:
             yield job, {"build": f"{model}, {name}, KV {cache}, {output}, {job.spec.parallelism.layout}"}
 
 
-def main(folder: Path, corruptions: int, seed: int) -> None:
+def main(folder: Path, corruptions: int, seed: int, tiny: bool) -> None:
     world, alone, results = Group(MPI.COMM_WORLD.Dup()), Group(MPI.COMM_SELF), []
-    pending = trials(folder, corruptions, seed) if world.rank == 0 else iter(())
+    pending = trials(folder, corruptions, seed, tiny) if world.rank == 0 else iter(())
     while trial := world.broadcast(next(pending, ())):
         job, about = trial
         if world.rank < job.spec.ranks:
@@ -74,4 +74,4 @@ def main(folder: Path, corruptions: int, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), tiny=sys.argv[4] == "tiny")

@@ -113,6 +113,8 @@ class _Run:
                 done, moved_at = len(ended), time.monotonic()
                 print(f"{done} of {self._count} finished; faults: {dict(self.faults)}", file=sys.stderr)
             if done == self._count or time.monotonic() - moved_at > _STALL_SECONDS:
+                with suppress(ClusterError):
+                    self._sample_memory()
                 return ended
             if numbers := range(applied, min(done + _AT_ONCE, self._count)):
                 self._cluster.apply(*(engine_build(self._namespace, f"soak-{n}", _spec(n)) for n in numbers))
@@ -124,12 +126,15 @@ class _Run:
                 self._disturb(objects, done)
             time.sleep(_ROUND_SECONDS)
 
+    def _sample_memory(self) -> None:
+        families = text_string_to_metric_families(leader_metrics(self._cluster))
+        self.memory += [
+            round(f.samples[0].value / 2**20) for f in families if f.name == "process_resident_memory_bytes"
+        ]
+
     def _disturb(self, objects: list[Json], done: int) -> None:
         if not self._leader_kills and done >= self._count // 3:
-            families = text_string_to_metric_families(leader_metrics(self._cluster))
-            self.memory += [
-                round(f.samples[0].value / 2**20) for f in families if f.name == "process_resident_memory_bytes"
-            ]
+            self._sample_memory()
         elif self._leader_kills and done >= self._leader_kills[0]:
             kill_leader(self._cluster)
             self._leader_kills.pop(0)

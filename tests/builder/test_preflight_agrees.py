@@ -1,9 +1,7 @@
 """Preflight beside the code whose success it predicts."""
 
-import json
 import math
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from enginebuild_api.resource import parse_build
 from enginebuild_builder.local import local_request
 from enginebuild_builder.prepare import prepare
 from enginebuild_builder.safetensors_file import read_header
+from tests.support.bench import bench
 from tests.support.cli import resource
 from tests.support.convert import convert, shape_in
 from tests.support.hub import hub_server
@@ -81,9 +80,7 @@ def test_prepare_refuses_before_downloading_what_the_workspace_cannot_hold(tmp_p
         assert (close.outcome, len(close.warnings)) == ("Prepared", 1)
 
 
-@pytest.mark.full
-def test_the_memory_benchmark_runs_at_a_tiny_size(tmp_path, pytestconfig):
-    command = [pytestconfig.rootpath / "dev", "bench", "memory", "--tiny", "--folder", tmp_path, "-o", "json"]
-    (result,) = json.loads(subprocess.check_output(command))["results"]
+def test_the_memory_benchmark_runs_at_a_tiny_size(tmp_path):
+    (result,) = bench("memory", "--tiny", folder=tmp_path)["results"]
     assert 0 < result["memory"]["measured"] < 2 * result["memory"]["estimated"]
     assert result["disk"]["estimated"] == pytest.approx(result["disk"]["measured"], rel=0.05)
