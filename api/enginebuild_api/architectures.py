@@ -9,6 +9,8 @@ NATIVE_FAMILIES = {
     "Qwen2ForCausalLM": "qwen2",
     "InternLM2ForCausalLM": "internlm2",
 }
+# Validation splits a PyTorchCheckpoint of these over the ranks. Any other runs whole, in transformers.
+SLICED_FAMILIES = ("llama", "mistral", "qwen2")
 
 # The classes of tensorrt_llm.models 1.2.1 that have a from_hugging_face, and the text decoders that each loads.
 _LOADED_BY = {

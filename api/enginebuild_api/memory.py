@@ -2,6 +2,7 @@
 
 import math
 
+from enginebuild_api.architectures import SLICED_FAMILIES
 from enginebuild_api.dit import vae_bytes, working_bytes
 from enginebuild_api.gpus import GIB
 from enginebuild_api.parameters import count_parameters
@@ -82,12 +83,9 @@ def source_bytes(shape: ModelShape) -> int:
 
 def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     """The quantized weights of one rank in each pipeline stage. Modules that are left unquantized only add to it."""
-    count, plain, quantization = count_parameters(shape), _dtype_bytes(spec), spec.quantization
-    linear = _WEIGHT_BYTES.get(quantization.format, plain)
-    if quantization.format in INT4_FORMATS and (group := group_size(spec, shape)):
-        linear += 2 / group
-    if spec.output is Output.PYTORCH_CHECKPOINT:
-        return [int(count.linear * linear + (count.total - count.linear) * plain)]
+    if spec.output is Output.PYTORCH_CHECKPOINT and shape.family not in SLICED_FAMILIES:
+        return [_whole_bytes(spec, shape)]
+    count, plain, linear = count_parameters(shape), _dtype_bytes(spec), _linear_bytes(spec, shape)
     layout = spec.parallelism.layout
     split = (count.query_and_output + count.mlp) / layout.tensor
     split += count.key_and_value / min(layout.tensor, shape.kv_heads)
@@ -105,10 +103,11 @@ def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
 def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     """The checkpoint, and the engines. Context-parallel ranks share a shard, but each has an engine."""
     layout = spec.parallelism.layout
-    copies = 1 if spec.output is Output.PYTORCH_CHECKPOINT else layout.tensor
+    if spec.output is Output.PYTORCH_CHECKPOINT:
+        return 0 if spec.weightless else _whole_bytes(spec, shape), 0
     stored = spec.replace(quantization=Quantization()) if rounded_at_build(spec) else spec
-    checkpoint = 0 if spec.weightless else copies * sum(shard_bytes(stored, shape))
-    engines = copies * layout.context * sum(shard_bytes(spec, shape))
+    checkpoint = 0 if spec.weightless else layout.tensor * sum(shard_bytes(stored, shape))
+    engines = layout.tensor * layout.context * sum(shard_bytes(spec, shape))
     return checkpoint, engines if spec.output is Output.TENSORRT_ENGINE else 0
 
 
@@ -124,6 +123,17 @@ def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape, *, on_gpu: bool)
     tokens = calibration.samples * calibration.max_length // spec.ranks * spec.quantization.calibrated
     matrix = 4 * shape.hidden_size * shape.intermediate_size
     return count.linear // shape.layers * size + _MATRIX_COPIES * matrix + tokens * shape.hidden_size * size
+
+
+def _whole_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    count = count_parameters(shape)
+    return int(count.linear * _linear_bytes(spec, shape) + (count.total - count.linear) * _dtype_bytes(spec))
+
+
+def _linear_bytes(spec: EngineBuildSpec, shape: ModelShape) -> float:
+    size = _WEIGHT_BYTES.get(spec.quantization.format, _dtype_bytes(spec))
+    group = spec.quantization.format in INT4_FORMATS and group_size(spec, shape)
+    return size + 2 / group if group else size
 
 
 def _dtype_bytes(spec: EngineBuildSpec) -> int:

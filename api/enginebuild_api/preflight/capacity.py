@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from enginebuild_api.architectures import is_known
+from enginebuild_api.architectures import SLICED_FAMILIES, is_known
 from enginebuild_api.facts import Facts
 from enginebuild_api.gpus import GIB, GpuModel
 from enginebuild_api.memory import calibration_bytes, estimate_memory, size_text
@@ -47,7 +47,8 @@ def check_gpu_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     gpu, shape = facts.gpu(spec.gpu.product), facts.shape
     if gpu is None:
         return
-    if spec.output is not Output.PYTORCH_CHECKPOINT:
+    # Here, only validation loads a PyTorchCheckpoint.
+    if spec.output is not Output.PYTORCH_CHECKPOINT or (shape.family in SLICED_FAMILIES and not spec.validation.skip):
         yield from _check_rank(spec, facts, gpu)
     # Experts are quantized only into a PyTorchCheckpoint, as the rule quantized-output says.
     if spec.output is Output.PYTORCH_CHECKPOINT or not shape.experts:

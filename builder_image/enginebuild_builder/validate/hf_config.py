@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from enginebuild_api.architectures import SLICED_FAMILIES
 from enginebuild_api.job import Job
 from enginebuild_api.reasons import BuildError
 from enginebuild_api.shape import ROPE_NUMBERS, ModelShape, read_shape
@@ -46,7 +47,7 @@ def hf_config_problems(config: dict[str, Any], shape: ModelShape, quantization: 
 
 def has_reference_runtime(shape: ModelShape) -> bool:
     return (
-        shape.family in ("llama", "mistral", "qwen2")
+        shape.family in SLICED_FAMILIES
         and shape.activation in ACTIVATIONS
         and (shape.rope_scaling is None or shape.rope_scaling["rope_type"] in ROPE_NUMBERS)
         and shape.rotary_share == 1
