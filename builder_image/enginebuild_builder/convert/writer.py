@@ -1,16 +1,17 @@
 """Writes a stream of blocks to a file, hashing and flushing while later blocks are still being read."""
 
-import ctypes
 import hashlib
 import os
-import sys
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from io import BufferedWriter
 from pathlib import Path
 
 from enginebuild_api.manifest import FileEntry
+from enginebuild_builder.write_back import WriteBack
+from enginebuild_builder.write_back import reserve as reserve
 
 BLOCKS_IN_FLIGHT = 4
 FLUSH_BYTES = 16 << 20
@@ -20,25 +21,26 @@ def write_hashed(path: Path, blocks: Iterable[memoryview], expected_size: int = 
     """Returns once the file is on disk. A block must not change after it has been handed over."""
     digest = hashlib.sha256()
     # Each pool has one thread, which keeps its blocks in order. Hashing and writing release the GIL.
-    with path.open("wb") as file, ThreadPoolExecutor(1) as hasher, ThreadPoolExecutor(1) as writer:
+    with (
+        path.open("wb") as file,
+        closing(WriteBack(file.fileno())) as write_back,
+        ThreadPoolExecutor(1) as hasher,
+        ThreadPoolExecutor(1) as writer,
+    ):
+
+        def write(block: memoryview) -> None:
+            file.write(block)
+            write_back.up_to(file.tell())
+
         reserve(file.fileno(), expected_size)
         in_flight: deque[tuple[Future[None], ...]] = deque()
         for block in blocks:
-            in_flight.append((hasher.submit(digest.update, block), writer.submit(append, file, block)))
+            in_flight.append((hasher.submit(digest.update, block), writer.submit(write, block)))
             _wait(in_flight, leave=BLOCKS_IN_FLIGHT)
         _wait(in_flight, leave=0)
         file.truncate()
         os.fsync(file.fileno())
         return FileEntry(path=path.name, size=file.tell(), sha256=digest.hexdigest())
-
-
-def reserve(descriptor: int, size: int) -> None:
-    """Allocates a file at once, which makes writing it faster. A failure is left for the writes to report.
-
-    Where a file system cannot do this, os.posix_fallocate would write to every block instead.
-    """
-    if size and sys.platform == "linux":
-        ctypes.CDLL(None).fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size))
 
 
 def _wait(in_flight: deque[tuple[Future[None], ...]], leave: int) -> None:
