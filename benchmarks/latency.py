@@ -103,6 +103,8 @@ class _Namespace:
         weights = self._weights()
         for path in weights:
             page_cache.evict(path)
+            if page_cache.resident_bytes(path):
+                raise RuntimeError(f"{path} stays in memory. Set ENGINEBUILD_DEV_HOME to a folder on a disk.")
         sample = self.build(_spec("large"), Reason.CACHE_HIT)
         self.read_mib.append(sum(map(page_cache.resident_bytes, weights)) / 2**20)
         return sample

@@ -4,7 +4,7 @@ import shutil
 import statistics
 from pathlib import Path
 
-from benchmarks import harness
+from benchmarks import harness, page_cache
 from benchmarks.convert import converting, copying
 from benchmarks.convert_check import check_stage
 from benchmarks.convert_stage import write_job
@@ -40,8 +40,8 @@ def linearity(
         for size, source in sources.items():
             for case, (tensor, dtype) in _CASES.items():
                 job = write_job(source, work / f"{size} {case}", dtype, parallelism={"tensor": tensor})
-                trials[f"{case}, {size}"] = _checked_once(job)
-            trials[f"cp, {size}"] = _then_removing(copying(source, work), work / "copy")
+                trials[f"{case}, {size}"] = _cold(_checked_once(job), source, Path(job.checkpoint_dir))
+            trials[f"cp, {size}"] = _cold(copying(source, work), source, work / "copy")
         samples = harness.rounds(trials, repeats)
     by_case = {case: [samples[f"{case}, {size}"] for size in _SIZES] for case in (*_CASES, "cp")}
     growth = {case: _growth(*runs, sizes) for case, runs in by_case.items()}
@@ -70,7 +70,7 @@ def linearity(
 
 
 def _checked_once(job: Job) -> Trial:
-    """Its first run is checked, outside the timed part. At this size, a round only to warm up would take minutes."""
+    """Its first run is checked, outside the timed part. There is no cache for a round to warm up."""
     trial, unchecked = converting(job), [job]
 
     def checked() -> Sample:
@@ -79,18 +79,19 @@ def _checked_once(job: Job) -> Trial:
             check_stage(unchecked.pop())
         return sample
 
-    return _then_removing(checked, Path(job.checkpoint_dir))
+    return checked
 
 
-def _then_removing(trial: Trial, output: Path) -> Trial:
-    """So that one output at a time fills the disk and the page cache."""
+def _cold(trial: Trial, source: Path, output: Path) -> Trial:
+    """The source comes from the disk, or the page cache would favour the small model. The output is not kept."""
 
-    def tidy() -> Sample:
+    def cold() -> Sample:
+        page_cache.evict(source / SINGLE_NAME)
         sample = trial()
         shutil.rmtree(output)
         return sample
 
-    return tidy
+    return cold
 
 
 def _growth(start: list[Sample], small: list[Sample], large: list[Sample], sizes: dict[str, int]) -> Spread:
