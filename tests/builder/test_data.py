@@ -18,8 +18,8 @@ from enginebuild_builder.data.draw import draw_rows
 from enginebuild_builder.data.rows import ROWS
 from enginebuild_builder.local import local_request
 from enginebuild_builder.sources import Sources
+from hack.servers.hub import hub_server
 from tests.support.cli import resource
-from tests.support.hub import hub_server
 
 TEXTS = ["First, with a comma", 'Second; "quoted"', "Třetí\nline", "네 번째"]
 

@@ -13,8 +13,8 @@ from enginebuild_api.request import BuildRequest
 from enginebuild_api.resource import parse_build
 from enginebuild_builder import requirements
 from enginebuild_builder.image import Reference, parse_reference
+from hack.servers.registry import CREDENTIALS, registry_server
 from tests.support.cli import resource
-from tests.support.registry import CREDENTIALS, registry_server
 
 MANIFEST, INDEX = "application/vnd.oci.image.manifest.v1+json", "application/vnd.oci.image.index.v1+json"
 

@@ -18,10 +18,10 @@ from enginebuild_api.resource import parse_build
 from enginebuild_builder.local import local_request
 from enginebuild_builder.prepare import prepare
 from enginebuild_builder.safetensors_file import read_header
+from hack.servers.hub import hub_server
 from tests.support.bench import bench
 from tests.support.cli import resource
 from tests.support.convert import convert, shape_in
-from tests.support.hub import hub_server
 from tests.support.models import FAMILIES, write_model
 from tests.support.preflight import errors_in
 

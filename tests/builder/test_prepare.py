@@ -13,8 +13,8 @@ from enginebuild_api.resource import parse_build
 from enginebuild_builder.local import local_request
 from enginebuild_builder.prepare import prepare
 from enginebuild_builder.sources import hub_client
+from hack.servers.hub import hub_server
 from tests.support.cli import resource
-from tests.support.hub import hub_server
 from tests.support.models import write_model
 
 REPO = "org/tiny"

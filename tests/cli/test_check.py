@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
+from hack.servers.hub import hub_server
 from tests.support.cli import enginebuild, resource
-from tests.support.hub import hub_server
 from tests.support.models import write_model
 from tests.support.preflight import H100, config_of
 

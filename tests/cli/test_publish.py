@@ -1,6 +1,5 @@
 """Publishing to, pulling from and reading sources in real servers."""
 
-import base64
 import filecmp
 import hashlib
 import json
@@ -11,10 +10,10 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
+from hack.servers.registry import CREDENTIALS, login, registry_server
+from hack.servers.s3 import BUCKET, s3_server
 from tests.support.cli import artifact_folder, enginebuild, ready, run_build
 from tests.support.models import write_model
-from tests.support.registry import CREDENTIALS, registry_server
-from tests.support.s3 import BUCKET, s3_server
 
 # Its shard is uploaded in several parts.
 LARGE = {"vocab_size": 40_000}
@@ -30,12 +29,6 @@ def s3(tmp_path_factory):
 def registry(tmp_path_factory):
     with registry_server(tmp_path_factory.mktemp("registry")) as server:
         yield server
-
-
-def login(folder, host, password=CREDENTIALS[1]):
-    auth = base64.b64encode(f"{CREDENTIALS[0]}:{password}".encode()).decode()
-    (folder / "config.json").write_text(json.dumps({"auths": {host: {"auth": auth}}}))
-    return {"DOCKER_CONFIG": str(folder)}
 
 
 def to_registry(host, name="team/models"):

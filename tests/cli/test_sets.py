@@ -3,10 +3,10 @@ import json
 import pytest
 import yaml
 
+from hack.servers.hub import hub_server
 from tests.support.browser import evaluate
 from tests.support.cli import enginebuild, ready, resource
 from tests.support.engines import WORKLOADS
-from tests.support.hub import hub_server
 from tests.support.models import write_model
 from tests.support.preflight import MODELS
 from tests.support.sets import DTYPES, SPLITS, axis, set_document

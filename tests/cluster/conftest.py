@@ -9,8 +9,8 @@ from hack.cluster.choose import borrowed, chosen_cluster
 from hack.cluster.components import NODES
 from hack.cluster.local import LocalCluster
 from hack.cluster.volumes import builder_pod, volumes
+from hack.servers import hub
 from tests.stand_in import GPU_PRODUCT
-from tests.support import hub
 from tests.support.cluster import REPO, TOKEN, Builds, on_volume
 from tests.support.models import write_model
 
