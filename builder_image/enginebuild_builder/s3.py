@@ -1,24 +1,42 @@
 """A prefix in an S3 bucket, as both sources and publishing use it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import boto3
-from boto3.exceptions import Boto3Error
-from boto3.s3.transfer import TransferConfig
 from botocore import UNSIGNED
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, SSLError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    IncompleteReadError,
+    ReadTimeoutError,
+    ResponseStreamingError,
+    SSLError,
+)
 
+from enginebuild_api.manifest import FileEntry
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.request import credentials_folder
 from enginebuild_api.spec.sources import S3Source
 from enginebuild_builder.certificates import ca_bundle
+from enginebuild_builder.incoming import CHUNK_BYTES, IncomingFile
+from enginebuild_builder.verify import DamagedError, digest_problem
 
-PART_BYTES = 16 << 20
+T = TypeVar("T")
+R = TypeVar("R")
+
+# The parts of an upload are held in memory. Those of a download are not.
+UPLOAD_PART_BYTES, UPLOAD_THREADS = 8 << 20, 12
+DOWNLOAD_PART_BYTES, DOWNLOAD_THREADS = 16 << 20, 8
+_MAX_PARTS = 10_000
+_READ_ATTEMPTS = 5
 _SECRET_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
@@ -54,7 +72,6 @@ class S3Folder:
             )
             endpoint = location.endpoint or secret.get("AWS_ENDPOINT_URL")
             self._client: Any = session.client("s3", endpoint_url=endpoint, verify=ca_bundle(), config=config)
-        self._transfer = TransferConfig(multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES)
 
     def objects(self, *, nested: bool) -> dict[str, S3Object]:
         with self._explained():
@@ -66,28 +83,86 @@ class S3Folder:
                 found = self._single_object()
         return {name: entry for name, entry in found.items() if name and not name.endswith("/")}
 
-    def read(self, name: str) -> Iterator[bytes]:
+    def read(self, name: str) -> bytes:
         with self._explained():
-            yield from self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].iter_chunks(
-                1 << 20
-            )
+            return bytes(self._client.get_object(**self._address(name))["Body"].read())
 
     def etag(self, name: str) -> str:
         with self._explained():
-            return str(self._client.head_object(Bucket=self._bucket, Key=self._prefix + name)["ETag"])
+            return str(self._client.head_object(**self._address(name))["ETag"])
 
-    def download(self, name: str, path: Path, on_bytes: Callable[[int], None]) -> None:
-        with self._explained(), path.open("wb") as file:
-            self._client.download_fileobj(
-                self._bucket, self._prefix + name, file, Callback=on_bytes, Config=self._transfer
-            )
+    def download(self, name: str, size: int, path: Path, on_bytes: Callable[[int], None]) -> str:
+        """The object's first `size` bytes, in parallel parts. Returns their SHA-256, once they are on disk."""
 
-    def upload(self, path: Path, name: str, on_bytes: Callable[[int], None]) -> None:
-        """In parallel parts. The object appears only when all have arrived."""
+        def fetch(start: int) -> int:
+            offset, end = start, min(start + DOWNLOAD_PART_BYTES, size)
+            for chunk in self._read_range(name, start, end):
+                incoming.write_at(offset, chunk)
+                offset += len(chunk)
+            if offset < end:
+                message = (
+                    f"{self.field}: {name} in {self.uri} is shorter than {size} bytes. It is damaged, or has changed."
+                )
+                raise BuildError(Reason.SOURCE_CORRUPT, message, retryable=True)
+            return end
+
+        path.unlink(missing_ok=True)  # What a kill left may have holes.
+        with self._explained(), IncomingFile(path, on_bytes) as incoming:
+            incoming.reserve(size)
+            _in_parallel(DOWNLOAD_THREADS, fetch, range(0, size, DOWNLOAD_PART_BYTES), incoming.arrived)
+            return incoming.finish()
+
+    def upload(self, folder: Path, file: FileEntry, on_bytes: Callable[[int], None]) -> None:
+        """In parallel parts. The object appears only if the bytes that were sent have the file's digest."""
+        address, part_bytes = self._address(file.path), max(UPLOAD_PART_BYTES, -(-file.size // _MAX_PARTS))
+        parts = _checked_parts(folder, file, part_bytes)
+
+        def send(part: tuple[int, bytes]) -> dict[str, object]:
+            number, data = part
+            answer = self._client.upload_part(**address, PartNumber=number, Body=data)
+            on_bytes(len(data))
+            return {"PartNumber": number, "ETag": answer["ETag"]}
+
         with self._explained():
-            self._client.upload_file(
-                str(path), self._bucket, self._prefix + name, Callback=on_bytes, Config=self._transfer
-            )
+            if file.size <= part_bytes:
+                self._client.put_object(**address, Body=b"".join(parts))
+                on_bytes(file.size)
+                return
+            address["UploadId"] = self._client.create_multipart_upload(**address)["UploadId"]
+            try:
+                sent: list[dict[str, object]] = []
+                _in_parallel(UPLOAD_THREADS, send, enumerate(parts, 1), sent.append)
+                self._client.complete_multipart_upload(**address, MultipartUpload={"Parts": sent})
+            except BaseException:
+                with suppress(BotoCoreError, ClientError):
+                    self._client.abort_multipart_upload(**address)
+                raise
+
+    def _address(self, name: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + name}
+
+    def _read_range(self, name: str, start: int, end: int) -> Iterator[bytes]:
+        """Goes on after a broken connection, which boto3 does not. Ends early if the object does."""
+        failures = 0
+        while start < end:
+            try:
+                answer = self._client.get_object(**self._address(name), Range=f"bytes={start}-{end - 1}")
+                with closing(answer["Body"]) as body:
+                    if start and "ContentRange" not in answer:
+                        raise BuildError(
+                            Reason.SOURCE_CORRUPT, f"{self.field}: the server of {self.uri} ignores ranges."
+                        )
+                    while chunk := body.read(min(CHUNK_BYTES, end - start)):
+                        start += len(chunk)
+                        yield chunk
+                return
+            except ClientError as error:
+                if error.response["Error"].get("Code") == "InvalidRange":
+                    return
+                raise
+            except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError):
+                if (failures := failures + 1) == _READ_ATTEMPTS:
+                    raise
 
     def _single_object(self) -> dict[str, S3Object]:
         """For a URI that names an object and not a prefix."""
@@ -110,11 +185,10 @@ class S3Folder:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (Boto3Error, BotoCoreError, ClientError) as error:
-            # A transfer wraps the server's answer in an error of its own.
-            raise self._explain(error.__context__ if isinstance(error.__context__, ClientError) else error) from None
+        except (BotoCoreError, ClientError) as error:
+            raise self._explain(error) from None
 
-    def _explain(self, error: BaseException) -> BuildError:
+    def _explain(self, error: Exception) -> BuildError:
         if not isinstance(error, ClientError):
             message = f"{self.field}: cannot use {self.uri}: {error}. Check the endpoint, proxy and CA settings."
             return BuildError(Reason.SOURCE_NOT_FOUND, message, retryable=not isinstance(error, SSLError))
@@ -123,6 +197,28 @@ class S3Folder:
         if status in (401, 403):
             return BuildError(Reason.SOURCE_ACCESS_DENIED, f"{message} Check the credentials and the bucket's policy.")
         return BuildError(Reason.SOURCE_NOT_FOUND, f"{message} Check the uri and region.", retryable=status >= 500)
+
+
+def _in_parallel(threads: int, work: Callable[[T], R], items: Iterable[T], then: Callable[[R], None]) -> None:
+    """`then` gets the results in order. Only one item for each thread is taken ahead of it."""
+    with ThreadPoolExecutor(threads) as pool:
+        begun: deque[Future[R]] = deque()
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) == threads:
+                then(begun.popleft().result())
+        for future in begun:
+            then(future.result())
+
+
+def _checked_parts(folder: Path, file: FileEntry, part_bytes: int) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    with (folder / file.path).open("rb") as stream:
+        while part := stream.read(part_bytes):
+            digest.update(part)
+            yield part
+    if problem := digest_problem(file, digest.hexdigest()):
+        raise DamagedError(problem)
 
 
 def _read_secret(folder: Path) -> dict[str, str]:

@@ -16,6 +16,10 @@ class NoManifestError(Exception):
     pass
 
 
+class DamagedError(Exception):
+    """A file is not as the manifest says. The text is one of `find_problems`."""
+
+
 def read_manifest(folder: Path) -> Manifest:
     try:
         return parse_manifest((folder / MANIFEST_NAME).read_bytes())
@@ -32,7 +36,8 @@ def parse_manifest(data: bytes) -> Manifest:
         raise NoManifestError(f"{MANIFEST_NAME}: damaged, or from a later release ({where}: {first['msg']})") from None
 
 
-def find_problems(folder: Path, manifest: Manifest, digest_of: Callable[[Path], str] = sha256_of) -> list[str]:
+def find_problems(folder: Path, manifest: Manifest, digest_of: Callable[[Path], str] | None = sha256_of) -> list[str]:
+    """Without `digest_of`, only names and sizes are compared."""
     present = set(files_under(folder)) - {MANIFEST_NAME}
 
     def problem(file: FileEntry) -> str | None:
@@ -45,9 +50,13 @@ def find_problems(folder: Path, manifest: Manifest, digest_of: Callable[[Path], 
     return problems + [f"{name}: not in the manifest" for name in unlisted]
 
 
-def file_problem(folder: Path, file: FileEntry, digest_of: Callable[[Path], str]) -> str | None:
+def file_problem(folder: Path, file: FileEntry, digest_of: Callable[[Path], str] | None) -> str | None:
     if not (path := folder / file.path).is_file():
         return f"{file.path}: missing"
     if (size := path.stat().st_size) != file.size:
         return f"{file.path}: {size} bytes, where the manifest says {file.size}"
-    return None if digest_of(path) == file.sha256 else f"{file.path}: its SHA-256 is not the manifest's"
+    return digest_problem(file, digest_of(path)) if digest_of else None
+
+
+def digest_problem(file: FileEntry, sha256: str) -> str | None:
+    return None if sha256 == file.sha256 else f"{file.path}: its SHA-256 is not the manifest's"

@@ -10,6 +10,7 @@ import pytest
 from enginebuild_api.reasons import Reason
 from enginebuild_api.request import EXTRA_CA_ENV
 from enginebuild_api.resource import parse_build
+from enginebuild_builder import incoming
 from enginebuild_builder.local import local_request
 from enginebuild_builder.prepare import prepare
 from enginebuild_builder.sources import hub_client
@@ -44,6 +45,8 @@ def _no_token_and_no_waiting(monkeypatch):
 
 @pytest.fixture
 def hub(model, monkeypatch):
+    # So that these small files are hashed in several steps, as large ones are.
+    monkeypatch.setattr(incoming, "STEP_BYTES", 1 << 16)
     with hub_server({REPO: model}) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         yield server

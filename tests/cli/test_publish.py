@@ -3,9 +3,7 @@
 import filecmp
 import hashlib
 import json
-import socket
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -14,6 +12,7 @@ from hack.servers.registry import CREDENTIALS, login, registry_server
 from hack.servers.s3 import BUCKET, s3_server
 from tests.support.cli import artifact_folder, enginebuild, ready, run_build
 from tests.support.models import write_model
+from tests.support.relay import relay
 
 # Its shard is uploaded in several parts.
 LARGE = {"vocab_size": 40_000}
@@ -57,26 +56,13 @@ def killing_relay(process, port, after_bytes):
     """Passes connections on to a server, and kills the server once it has been sent that much. Yields its own port."""
     sent = [0]
 
-    def copy(source, target, counted):
-        with suppress(OSError), source, target:
-            while data := source.recv(1 << 16):
-                sent[0] += len(data) * counted
-                if sent[0] > after_bytes:
-                    process.kill()
-                target.sendall(data)
-            target.shutdown(socket.SHUT_RDWR)
+    def count(size):
+        sent[0] += size
+        if sent[0] > after_bytes:
+            process.kill()
 
-    def accept(listener):
-        with suppress(OSError), listener:
-            while True:
-                client = listener.accept()[0]
-                with client, socket.create_connection(("127.0.0.1", port)) as server:
-                    for ends in ((client.dup(), server.dup(), True), (server.dup(), client.dup(), False)):
-                        threading.Thread(target=copy, args=ends, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, args=[listener], daemon=True).start()
-        yield listener.getsockname()[1]
+    with relay(port, on_sent=count) as own_port:
+        yield own_port
     assert process.wait(10) < 0
 
 

@@ -5,23 +5,30 @@ Python SDK is not used because it reads a whole blob into memory, and an engine 
 """
 
 import json
+import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.certificates import ca_bundle
+from enginebuild_builder.convert.writer import reserve
 from enginebuild_builder.files import sha256_of
+from enginebuild_builder.incoming import STEP_BYTES, start_writing_out
 from enginebuild_builder.machine import find_program
 
 ARTIFACT_TYPE = "application/vnd.enginebuild.artifact.v1"
 _MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 _TITLE = "org.opencontainers.image.title"
 _THREADS = 4
+_WATCH_SECONDS = 0.02
+_MISMATCH = re.compile(r"mismatched digest|trailing data")
 _REFUSED = re.compile(r"unauthorized|denied|forbidden|credential|status code 40[13]", re.IGNORECASE)
 _LASTING = re.compile(r"not found|invalid|certificate|HTTP response to HTTPS|status code 4(?!08|29)", re.IGNORECASE)
 
@@ -38,17 +45,19 @@ class Repository:
         if bundle := ca_bundle():
             self._flags += ["--ca-file", bundle]
 
-    def push(self, folder: Path, manifest: Manifest, tag: str, on_bytes: Callable[[int], None]) -> str:
-        """Returns the URI, by digest. The tag moves last, and oras skips a blob that the registry has."""
-        own = folder / MANIFEST_NAME
-        files = [*manifest.files, FileEntry(path=MANIFEST_NAME, size=own.stat().st_size, sha256=sha256_of(own))]
+    def push_files(self, folder: Path, files: Sequence[FileEntry], on_bytes: Callable[[int], None]) -> None:
+        """oras skips a blob that the registry has."""
 
         def push_file(file: FileEntry) -> None:
             self._push_blob(folder / file.path, file.sha256)
             on_bytes(file.size)
 
-        with ThreadPoolExecutor(_THREADS) as pool, tempfile.TemporaryDirectory() as scratch:
+        with ThreadPoolExecutor(_THREADS) as pool:
             list(pool.map(push_file, files))
+
+    def tag(self, manifest: Manifest, files: Sequence[FileEntry], tag: str) -> str:
+        """Makes an artifact of the pushed files. Returns its URI, by digest."""
+        with tempfile.TemporaryDirectory() as scratch:
             config, index = Path(scratch, "config"), Path(scratch, "manifest")
             config.write_text("{}")
             self._push_blob(config, sha256_of(config))
@@ -64,36 +73,70 @@ class Repository:
             raise BuildError(
                 Reason.SOURCE_CORRUPT, f"{self._field}: {self._name}{version} is not an enginebuild artifact."
             )
-        return b"".join(self.read_blob(titles[MANIFEST_NAME]))
+        return self._run(*self._blob_fetch(titles[MANIFEST_NAME]))
 
-    def read_blob(self, digest: str) -> Iterator[bytes]:
-        return self._stream("blob", "fetch", "--output", "-", f"{self._name}@{digest}")
+    def fetch(self, file: FileEntry, path: Path, on_bytes: Callable[[int], None]) -> bool:
+        """Whether the file arrived whole. oras writes it and checks its digest; we only keep the disk busy."""
+        with path.open("wb") as output:
+            reserve(output.fileno(), file.size)
+            size = 0
+
+            def watch() -> None:
+                nonlocal size
+                # oras shares our position in the file.
+                before, size = size, os.lseek(output.fileno(), 0, os.SEEK_CUR)
+                if size > file.size:
+                    raise BuildError(Reason.SOURCE_CORRUPT, f"{self._field}: {file.path} is too long.")
+                on_bytes(size - before)
+                start_writing_out(output.fileno(), before - before % STEP_BYTES, size - size % STEP_BYTES)
+
+            try:
+                self._run_into(output, self._blob_fetch(f"sha256:{file.sha256}"), watch)
+            except BuildError as error:
+                if error.reason is Reason.SOURCE_CORRUPT:
+                    return False
+                raise
+            os.fsync(output.fileno())
+        return size == file.size
+
+    def _blob_fetch(self, digest: str) -> list[str]:
+        return ["blob", "fetch", "--output", "-", f"{self._name}@{digest}"]
 
     def _push_blob(self, path: Path, sha256: str) -> None:
         self._run("blob", "push", "--size", str(path.stat().st_size), f"{self._name}@sha256:{sha256}", str(path))
 
     def _run(self, *words: str) -> bytes:
-        return b"".join(self._stream(*words))
+        with tempfile.TemporaryFile() as output:
+            self._run_into(output, words)
+            output.seek(0)
+            return output.read()
 
-    def _stream(self, *words: str) -> Iterator[bytes]:
+    def _run_into(self, output: IO[bytes], words: Sequence[str], watch: Callable[[], None] = lambda: None) -> None:
+        """`watch` is called now and then, and when oras has ended. If it raises, oras is stopped."""
         if not (program := find_program("oras")):
             raise BuildError(
                 Reason.SOURCE_NOT_FOUND, f"{self._field}: an OCI registry needs `oras` on PATH. Install it."
             )
         with (
             tempfile.TemporaryFile() as errors,
-            subprocess.Popen([program, *words, *self._flags], stdout=subprocess.PIPE, stderr=errors) as process,
+            subprocess.Popen([program, *words, *self._flags], stdout=output, stderr=errors) as process,
         ):
-            assert process.stdout
-            while chunk := process.stdout.read(1 << 20):
-                yield chunk
-            if process.wait():
+            try:
+                while process.returncode is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(_WATCH_SECONDS)
+                    watch()
+            finally:
+                process.kill()
+            if process.returncode:
                 errors.seek(0)
                 raise self._explain(errors.read().decode(errors="replace"))
 
     def _explain(self, output: str) -> BuildError:
         # An upload's address is long, and its query may be signed.
         cause = re.sub(r'"https?://[^"]*"', "", " ".join(output.split()))[:400].rstrip(".")
+        if _MISMATCH.search(cause):
+            return BuildError(Reason.SOURCE_CORRUPT, f"{self._field}: {self._name}: {cause}.")
         if _REFUSED.search(cause):
             return BuildError(
                 Reason.SOURCE_ACCESS_DENIED, f"{self._field}: {self._name}: {cause}. Check the credentials."
@@ -102,7 +145,7 @@ class Repository:
         return BuildError(Reason.SOURCE_NOT_FOUND, message, retryable=not _LASTING.search(cause))
 
 
-def _oci_manifest(manifest: Manifest, files: list[FileEntry], config_sha256: str) -> dict[str, object]:
+def _oci_manifest(manifest: Manifest, files: Sequence[FileEntry], config_sha256: str) -> dict[str, object]:
     resolved = manifest.resolved
     annotations = {
         "org.opencontainers.image.created": manifest.created_at.strftime("%Y-%m-%dT%H:%M:%SZ"),

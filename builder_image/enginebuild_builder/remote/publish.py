@@ -1,10 +1,11 @@
 """Copies a stored artifact to where spec.publish says."""
 
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from enginebuild_api.manifest import MANIFEST_NAME, Manifest
+from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Report
 from enginebuild_api.request import BuildRequest, credentials_folder
@@ -13,12 +14,11 @@ from enginebuild_api.spec.publish import PUBLISH_FIELD, OciTarget, Publish
 from enginebuild_api.spec.sources import S3Source
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.failures import failure_of
+from enginebuild_builder.files import sha256_of
 from enginebuild_builder.locks import holding
 from enginebuild_builder.progress import ByteCounter, Show
 from enginebuild_builder.remote.oci import Repository
-from enginebuild_builder.verify import find_problems, read_manifest
-
-_THREADS = 4
+from enginebuild_builder.verify import DamagedError, file_problem, find_problems, read_manifest
 
 
 def publish(request: BuildRequest, built: Report, show: Show) -> Report:
@@ -40,39 +40,50 @@ def publish(request: BuildRequest, built: Report, show: Show) -> Report:
 
 
 def _publish(request: BuildRequest, target: Publish, folder: Path, show: Show) -> str:
-    show(Progress(stage="publish", message="Hashing the artifact"))
+    """The files are hashed while they are sent. What makes the copy complete is written only if all of them match."""
+    show(Progress(stage="publish", message="Checking the artifact"))
     with holding(Path(request.workspace), folder.name):
-        manifest = read_manifest(folder)
-        if problems := find_problems(folder, manifest):
+        manifest, path = read_manifest(folder), folder / MANIFEST_NAME
+        own = FileEntry(path=MANIFEST_NAME, size=path.stat().st_size, sha256=sha256_of(path))
+        counter = ByteCounter(show, "publish", "Uploading", sum(file.size for file in (*manifest.files, own)))
+        try:
+            _refuse(find_problems(folder, manifest, digest_of=None))
+            if target.s3:
+                return _to_s3(target.s3, folder, manifest, own, counter)
+            assert target.oci
+            return _to_registry(target.oci, folder, manifest, own, counter)
+        except DamagedError as problem:
             # So that the next attempt does not take the damage for a cache hit.
             for file in folder.rglob("*"):
                 Digests.for_request(request).forget(file)
-            message = f"{PUBLISH_FIELD}: the stored artifact is damaged ({problems[0]}). The next attempt rebuilds it."
-            raise BuildError(Reason.PUBLISH_FAILED, message, retryable=True)
-        size = sum(file.size for file in manifest.files) + (folder / MANIFEST_NAME).stat().st_size
-        counter = ByteCounter(show, "publish", "Uploading", size)
-        if target.s3:
-            return _to_s3(target.s3, folder, manifest, counter)
-        assert target.oci
-        return _to_registry(target.oci, folder, manifest, counter)
+            message = f"{PUBLISH_FIELD}: the stored artifact is damaged ({problem}). The next attempt rebuilds it."
+            raise BuildError(Reason.PUBLISH_FAILED, message, retryable=True) from None
 
 
-def _to_s3(target: S3Source, folder: Path, manifest: Manifest, counter: ByteCounter) -> str:
+def _refuse(problems: Iterable[str | None]) -> None:
+    if problem := next(filter(None, problems), None):
+        raise DamagedError(problem)
+
+
+def _to_s3(target: S3Source, folder: Path, manifest: Manifest, own: FileEntry, counter: ByteCounter) -> str:
     """The folder is named by the artifact's digest, so an object that is already there has the right contents."""
     from enginebuild_builder.s3 import S3Folder
 
     name = manifest.digest.removeprefix("sha256:")[:32]
     bucket = S3Folder(PUBLISH_FIELD, target.replace(uri=f"{target.uri.rstrip('/')}/{name}"))
     sizes = {name: entry.size for name, entry in bucket.objects(nested=True).items()}
-    missing = [file for file in manifest.files if sizes.get(file.path) != file.size]
-    counter.add(sum(file.size for file in manifest.files if file not in missing))
-    with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(lambda file: bucket.upload(folder / file.path, file.path, counter.add), missing))
-    bucket.upload(folder / MANIFEST_NAME, MANIFEST_NAME, counter.add)
+    # One at a time, because each has many parts in memory and under way.
+    for file in manifest.files:
+        if sizes.get(file.path) == file.size:
+            _refuse([file_problem(folder, file, sha256_of)])
+            counter.add(file.size)
+        else:
+            bucket.upload(folder, file, counter.add)
+    bucket.upload(folder, own, counter.add)
     return bucket.uri
 
 
-def _to_registry(target: OciTarget, folder: Path, manifest: Manifest, counter: ByteCounter) -> str:
+def _to_registry(target: OciTarget, folder: Path, manifest: Manifest, own: FileEntry, counter: ByteCounter) -> str:
     login = Path(credentials_folder(PUBLISH_FIELD), ".dockerconfigjson")
     repository = Repository(
         f"{PUBLISH_FIELD}.oci",
@@ -80,4 +91,12 @@ def _to_registry(target: OciTarget, folder: Path, manifest: Manifest, counter: B
         plain_http=target.plain_http,
         docker_config=login if login.exists() else None,
     )
-    return repository.push(folder, manifest, target.tag or folder.name, counter.add)
+    files = [*manifest.files, own]
+    with ThreadPoolExecutor(1) as pool:
+        problems = pool.submit(find_problems, folder, manifest)
+        try:
+            repository.push_files(folder, files, counter.add)
+        finally:
+            # A registry refuses a damaged file too, but does not say whose fault it is.
+            _refuse(problems.result())
+    return repository.tag(manifest, files, target.tag or folder.name)

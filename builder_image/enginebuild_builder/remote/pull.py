@@ -1,11 +1,11 @@
 """Fetches a published artifact into a folder, checking each file as it arrives."""
 
-import hashlib
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,6 +15,7 @@ from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.spec.sources import S3Source
 from enginebuild_builder.files import files_under, fsync, is_plain_name, sha256_of, write_atomically
+from enginebuild_builder.incoming import CHUNK_BYTES, IncomingFile
 from enginebuild_builder.progress import ByteCounter, Show
 from enginebuild_builder.remote.oci import Repository
 from enginebuild_builder.verify import file_problem
@@ -27,31 +28,36 @@ _OCI_URI = re.compile(r"oci://([A-Za-z0-9][-\w.:]*(?:/[-\w.]+)+)(:[-\w.]+|@sha25
 @dataclass(frozen=True)
 class Remote:
     read_manifest: Callable[[], bytes]
-    read_file: Callable[[FileEntry], Iterable[bytes]]
+    # Writes a file to a new path and syncs it, counting its bytes. Returns whether it is as the manifest says.
+    fetch: Callable[[FileEntry, Path, Callable[[int], None]], bool]
 
 
 def open_remote(uri: str, *, plain_http: bool) -> Remote:
     """Raises ValueError for a URI of no known form."""
     if match := _OCI_URI.fullmatch(uri):
         repository = Repository("URI", match[1], plain_http=plain_http)
-        return Remote(
-            lambda: repository.read_manifest(match[2]), lambda file: repository.read_blob(f"sha256:{file.sha256}")
-        )
+        return Remote(partial(repository.read_manifest, match[2]), repository.fetch)
     if re.match(r"s3://[^/]", uri):
         from enginebuild_builder.s3 import S3Folder
 
-        read = S3Folder("URI", S3Source(uri=uri)).read
-    elif uri.startswith("file:///"):
-
-        def read(name: str) -> Iterator[bytes]:
-            with Path(unquote(uri.removeprefix("file://")), name).open("rb") as file:
-                yield from iter(lambda: file.read(1 << 20), b"")
-
-    else:
-        raise ValueError(
-            f"{uri}: use s3://BUCKET/PREFIX, oci://REGISTRY/NAME:TAG, oci://REGISTRY/NAME@DIGEST or file:///DIR"
+        bucket = S3Folder("URI", S3Source(uri=uri))
+        return Remote(
+            partial(bucket.read, MANIFEST_NAME),
+            lambda file, path, on_bytes: bucket.download(file.path, file.size, path, on_bytes) == file.sha256,
         )
-    return Remote(lambda: b"".join(read(MANIFEST_NAME)), lambda file: read(file.path))
+    if uri.startswith("file:///"):
+        folder = Path(unquote(uri.removeprefix("file://")))
+        return Remote((folder / MANIFEST_NAME).read_bytes, partial(_copy, folder))
+    raise ValueError(
+        f"{uri}: use s3://BUCKET/PREFIX, oci://REGISTRY/NAME:TAG, oci://REGISTRY/NAME@DIGEST or file:///DIR"
+    )
+
+
+def _copy(folder: Path, file: FileEntry, path: Path, on_bytes: Callable[[int], None]) -> bool:
+    with (folder / file.path).open("rb") as source, IncomingFile(path, on_bytes) as incoming:
+        while incoming.size <= file.size and (chunk := source.read(CHUNK_BYTES)):
+            incoming.append(chunk)
+        return (incoming.finish(), incoming.size) == (file.sha256, file.size)
 
 
 def pull(remote: Remote, folder: Path, show: Show, digest: str | None = None) -> Manifest:
@@ -102,17 +108,9 @@ def _require_ours(folder: Path, manifest: Manifest) -> None:
 
 
 def _fetch(remote: Remote, file: FileEntry, part: Path, folder: Path, counter: ByteCounter) -> None:
-    hasher, size = hashlib.sha256(), 0
-    with part.open("wb") as output:
-        for chunk in remote.read_file(file):
-            if (size := size + len(chunk)) > file.size:
-                break
-            hasher.update(chunk)
-            output.write(chunk)
-            counter.add(len(chunk))
-    if (size, hasher.hexdigest()) != (file.size, file.sha256):
+    part.unlink(missing_ok=True)  # A killed pull leaves its parts.
+    if not remote.fetch(file, part, counter.add):
         raise _corrupt(f"{file.path} does not match the manifest")
-    fsync(part)
     (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
     fsync(part.replace(folder / file.path).parent)
 

@@ -1,13 +1,13 @@
 """Objects in S3, downloaded into the workspace."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from enginebuild_api.keys import key_of
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.digests import Digests
-from enginebuild_builder.files import fsync, is_plain_name, sha256_of, write_atomically
-from enginebuild_builder.progress import ByteCounter, Show
+from enginebuild_builder.files import is_plain_name, write_atomically
+from enginebuild_builder.progress import Show
 from enginebuild_builder.s3 import S3Folder
 from enginebuild_builder.sources.download import DownloadedSource
 
@@ -27,7 +27,7 @@ class BucketFiles(DownloadedSource):
         return self._objects[name].size
 
     def read(self, name: str) -> bytes:
-        return b"".join(self._bucket.read(name))
+        return self._bucket.read(name)
 
     def folder(self, names: Sequence[str]) -> Path:
         # An ETag need not be a hash of the contents, so it identifies them only together with the object's address.
@@ -40,17 +40,10 @@ class BucketFiles(DownloadedSource):
     def _is_whole(self, path: Path, name: str) -> bool:
         return _note(path).is_file() and _note(path).read_text() == self._digests.of(path)
 
-    def _download(self, name: str, part: Path, target: Path, counter: ByteCounter) -> int:
-        def count(size: int) -> None:
-            if self._stopping.is_set():
-                raise InterruptedError("the download was stopped")
-            counter.add(size)
-
-        self._bucket.download(name, part, count)
+    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
+        digest = self._bucket.download(name, self.size(name), part, on_bytes)
         if self._bucket.etag(name) != self._objects[name].etag:
             raise BuildError(Reason.SOURCE_CORRUPT, f"{self.field}: {name} changed while it was read.", retryable=True)
-        digest = sha256_of(part)
-        fsync(part)
         write_atomically(_note(target), digest)
         part.replace(target)
         self._digests.remember(target, digest)

@@ -2,7 +2,7 @@
 
 import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,15 +19,13 @@ _THREADS = 4
 class DownloadedSource(OpenSource):
     def __init__(self, field: str, downloads: Path, digests: Digests, show: Show) -> None:
         self.field, self._downloads, self._digests, self._show = field, downloads, digests, show
-        # Set when one download has failed, so that the others need not finish.
-        self._stopping = threading.Event()
 
     @abstractmethod
     def _is_whole(self, path: Path, name: str) -> bool:
         """Whether an earlier download, which has the right size, is undamaged."""
 
     @abstractmethod
-    def _download(self, name: str, part: Path, target: Path, counter: ByteCounter) -> int:
+    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
         """Writes `part`, checks it and renames it to `target`. Returns how many bytes came over the network."""
 
     def fetch(self, names: Sequence[str]) -> None:
@@ -38,10 +36,18 @@ class DownloadedSource(OpenSource):
             path = folder / name
             return path.is_file() and path.stat().st_size == self.size(name) and self._is_whole(path, name)
 
+        # Set when one download has failed, so that the others need not finish.
+        stopping = threading.Event()
+
+        def count(size: int) -> None:
+            if stopping.is_set():
+                raise InterruptedError("the download was stopped")
+            counter.add(size)
+
         def download(name: str) -> int:
             target = folder / name
             target.parent.mkdir(parents=True, exist_ok=True)
-            return self._download(name, target.with_name(f".{target.name}.part"), target, counter)
+            return self._download(name, target.with_name(f".{target.name}.part"), target, count)
 
         folder.mkdir(parents=True, exist_ok=True)
         folder.touch()  # Pruning goes by this time.
@@ -52,6 +58,6 @@ class DownloadedSource(OpenSource):
                 try:
                     self.downloaded_bytes += sum(pool.map(download, missing))
                 except BaseException:
-                    self._stopping.set()
+                    stopping.set()
                     raise
             fsync(folder)

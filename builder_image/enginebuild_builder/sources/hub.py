@@ -1,7 +1,7 @@
 """A Hugging Face repository, downloaded into the workspace."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import httpx
@@ -9,8 +9,8 @@ import httpx
 from enginebuild_api.keys import key_of
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.digests import Digests
-from enginebuild_builder.files import fsync
-from enginebuild_builder.progress import ByteCounter, Show
+from enginebuild_builder.incoming import IncomingFile
+from enginebuild_builder.progress import Show
 from enginebuild_builder.sources.download import DownloadedSource
 from enginebuild_builder.sources.hub_client import HubClient, RemoteFile
 
@@ -51,66 +51,40 @@ class HubFiles(DownloadedSource):
         with path.open("rb") as stream:
             return hashlib.file_digest(stream, lambda: _hasher(file)).hexdigest() == file.git_id
 
-    def _download(self, name: str, part: Path, target: Path, counter: ByteCounter) -> int:
-        file = self._files[name]
-        return self._complete(_Part(part, file, counter), file, target)
+    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
+        """`part` outlives a kill, to be resumed."""
+        file, received = self._files[name], 0
 
-    def _complete(self, part: "_Part", file: RemoteFile, target: Path) -> int:
-        resumed = part.size > 0
-        self._client.patiently(lambda: self._continue(part, file), headway=lambda: part.size)
-        if resumed and not part.matches():
-            part.start_over()
-            self._client.patiently(lambda: self._continue(part, file), headway=lambda: part.size)
-        if not part.matches():
-            part.path.unlink()
-            message = f"{self.field}: the downloaded {file.name} does not match its digest. Check the mirror or proxy."
-            raise BuildError(Reason.SOURCE_CORRUPT, message)
-        fsync(part.path)
-        part.path.replace(target)
-        if file.sha256:
-            self._digests.remember(target, file.sha256)
-        return part.received
-
-    def _continue(self, part: "_Part", file: RemoteFile) -> None:
-        if part.size >= file.size:
-            return
-        with self._client.download(self._commit, file.name, start=part.size) as response:
-            if response.status_code != httpx.codes.PARTIAL_CONTENT:
-                part.start_over()
-            with part.path.open("ab") as stream:
+        def go_on() -> None:
+            nonlocal received
+            if incoming.size >= file.size:
+                return
+            with self._client.download(self._commit, name, start=incoming.size) as response:
+                if response.status_code != httpx.codes.PARTIAL_CONTENT:
+                    incoming.start_over()
                 for chunk in response.iter_bytes():
-                    if self._stopping.is_set():
-                        raise InterruptedError("the download was stopped")
-                    stream.write(chunk)
-                    part.count(chunk)
-                    if part.size > file.size:
+                    incoming.append(chunk)
+                    received += len(chunk)
+                    if incoming.size > file.size:
                         return
 
+        def complete() -> bool:
+            self._client.patiently(go_on, headway=lambda: incoming.size)
+            return incoming.finish() == (file.sha256 or file.git_id)
 
-class _Part:
-    """A file being downloaded, with the running hash of what it holds. It outlives a kill, to be resumed."""
-
-    def __init__(self, path: Path, file: RemoteFile, counter: ByteCounter) -> None:
-        self.path, self._file, self._counter = path, file, counter
-        path.touch()
-        with path.open("rb") as stream:
-            self._hash = hashlib.file_digest(stream, lambda: _hasher(file))
-        self.size, self.received = path.stat().st_size, 0
-        counter.add(self.size)
-
-    def count(self, chunk: bytes) -> None:
-        self._hash.update(chunk)
-        self.size += len(chunk)
-        self.received += len(chunk)
-        self._counter.add(len(chunk))
-
-    def start_over(self) -> None:
-        self.path.write_bytes(b"")
-        self._counter.add(-self.size)
-        self._hash, self.size = _hasher(self._file), 0
-
-    def matches(self) -> bool:
-        return self._hash.hexdigest() == (self._file.sha256 or self._file.git_id)
+        with IncomingFile(part, on_bytes, lambda: _hasher(file)) as incoming:
+            on_bytes(resumed := incoming.size)
+            if not (matches := complete()) and resumed:
+                incoming.start_over()
+                matches = complete()
+        if not matches:
+            part.unlink()
+            message = f"{self.field}: the downloaded {name} does not match its digest. Check the mirror or proxy."
+            raise BuildError(Reason.SOURCE_CORRUPT, message)
+        part.replace(target)
+        if file.sha256:
+            self._digests.remember(target, file.sha256)
+        return received
 
 
 def _hasher(file: RemoteFile) -> "hashlib._Hash":
