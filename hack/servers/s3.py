@@ -53,7 +53,7 @@ def s3_server(folder: Path) -> Iterator[S3Server]:
     command = [
         *(str(conda_prefix("s3") / "bin/weed"), "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 's3.json'}"),
         *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"),
-        *("-master.raftHashicorp", "-master.raftBootstrap", "-master.volumeSizeLimitMB=4096", "-volume.max=32"),
+        *("-master.raftHashicorp", "-master.raftBootstrap", "-master.volumeSizeLimitMB=4096", "-volume.max=64"),
         *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
     ]
     with running(command, folder / "weed.log", cwd=folder) as process:

@@ -1,0 +1,79 @@
+"""Download, publish and pull on loopback, beside the Hub's client, rclone and oras."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks import harness
+from benchmarks.figures import Format, FormatOption, Report, Result, Target, time_target
+from benchmarks.harness import FolderOption, Sample, TinyOption, Trial
+from benchmarks.transfer_cases import RCLONE_DOWNLOAD, RCLONE_UPLOAD, Cases, Side
+from benchmarks.transfer_files import Files
+from enginebuild_builder.files import files_under
+
+
+class Case(StrEnum):
+    HUB_DOWNLOAD = "hub-download"
+    OCI_PUBLISH = "oci-publish"
+    OCI_PULL = "oci-pull"
+    S3_DOWNLOAD = "s3-download"
+    S3_PUBLISH = "s3-publish"
+    S3_PULL = "s3-pull"
+
+
+_CONTESTS = {
+    Case.HUB_DOWNLOAD: ("Hub download", "the Hub's client", Cases.hub_download),
+    Case.OCI_PUBLISH: ("OCI publish", "oras", Cases.oci_publish),
+    Case.OCI_PULL: ("OCI pull", "oras", Cases.oci_pull),
+    Case.S3_DOWNLOAD: ("S3 download", "rclone", Cases.s3_download),
+    Case.S3_PUBLISH: ("S3 publish", "rclone", Cases.s3_publish),
+    Case.S3_PULL: ("S3 pull", "rclone", Cases.s3_pull),
+}
+
+
+def transfer(
+    case: Annotated[list[Case] | None, typer.Option(help="Only this transfer. Repeat it for several.")] = None,
+    layers: Annotated[int, typer.Option(min=1, help="The model has 1.05 GB, and 0.12 GB for each layer.")] = 16,
+    repeats: Annotated[int, typer.Option(min=1, help="Timed rounds. The outputs of the first are checked.")] = 3,
+    tiny: TinyOption = False,
+    folder: FolderOption = harness.DEFAULT_FOLDER,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Download a 3 GB Llama, and publish and pull its TP2 checkpoint, beside the Hub's client, rclone and oras."""
+    results: list[Result] = []
+    targets: list[Target] = []
+    with harness.scratch(folder) as work, ExitStack() as stack:
+        files = Files(work, layers, tiny=tiny)
+        cases = Cases(files, work, stack)
+        for name, peer, set_up in (_CONTESTS[each] for each in case or Case):
+            contest = set_up(cases)
+            sides = {f"{name}, enginebuild": contest.ours, f"{name}, {peer}": contest.peer}
+            trials = {title: _checked_once(side, contest.original) for title, side in sides.items()}
+            results += harness.summarize(harness.rounds(trials, repeats))
+            targets.append(time_target(f"{name}, beside {peer}", results[-1], 1))
+        size = sum(path.stat().st_size for path in files.model.iterdir())
+    settings = {"bytes": size, "rclone": " ".join((*RCLONE_DOWNLOAD, *RCLONE_UPLOAD)), "repeats": repeats}
+    Report(benchmark="transfer", settings=settings, results=results, targets=targets).show(output)
+
+
+def _checked_once(side: Side, original: Path) -> Trial:
+    """No round is spent on warming up: what is moved has just been written, so it is in the page cache."""
+    check = cache(lambda: _require_same(original, side.copy()))
+
+    def trial() -> Sample:
+        sample = side.trial()
+        check()
+        return sample
+
+    return trial
+
+
+def _require_same(original: Path, copy: Path) -> None:
+    for name in files_under(original):
+        subprocess.run(["cmp", original / name, copy / name], stdout=sys.stderr, check=True)
