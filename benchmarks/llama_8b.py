@@ -1,0 +1,76 @@
+"""What the quantization benchmarks share: a build of Llama-3.1-8B's shape, and plain ModelOpt's FP8 to compare with."""
+
+import json
+import random
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from safetensors import safe_open
+
+from benchmarks.harness import Command
+from enginebuild_api.job import Job
+from enginebuild_builder.data.default_text import default_rows
+from enginebuild_builder.machine import visible_gpus
+
+LayersOption = Annotated[int, typer.Option(min=1, help="The model has 2.1 GB, and 0.44 GB for each layer.")]
+SamplesOption = Annotated[int, typer.Option(min=1, help="Calibration rows, each of 512 tokens.")]
+
+# The claim name under which a build sees the benchmark's folder.
+VOLUME = "work"
+
+_LLAMA = {"architectures": ["LlamaForCausalLM"], "torch_dtype": "bfloat16", "max_position_embeddings": 8192}
+_SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "vocab_size")
+_LLAMA_8B, _TINY = (4096, 14336, 32, 8, 128256), (256, 256, 8, 4, 320)
+# Scales from the same tokens differ only by the rounding of bfloat16.
+_SCALE_TOLERANCE = 0.02
+
+
+class Workload:
+    """Without a GPU, the size is always tiny."""
+
+    def __init__(self, work: Path, layers: int, samples: int, tiny: bool) -> None:
+        self.gpu = next((gpu.product for gpu in visible_gpus()), None)
+        self.tiny = tiny or not self.gpu
+        self.layers, self.samples = (2, 4) if self.tiny else (layers, samples)
+        _write_rows(work / "rows.jsonl", 2 * self.samples)
+
+    def settings(self) -> dict[str, Any]:
+        return {"layers": self.layers, "samples": self.samples, "tiny": self.tiny, "gpu": self.gpu}
+
+    def spec(self, format_name: str) -> dict[str, Any]:
+        sizes = dict(zip(_SIZES, _TINY if self.tiny else _LLAMA_8B, strict=True))
+        dataset = {"volume": {"claimName": VOLUME, "path": "rows.jsonl"}}
+        calibration = {"samples": self.samples, "maxLength": 512, "dataset": dataset}
+        return {
+            "model": {"config": _LLAMA | sizes | {"num_hidden_layers": self.layers}},
+            "output": "PyTorchCheckpoint",
+            "quantization": {"format": format_name, "calibration": calibration},
+            "gpu": {"product": self.gpu} if self.gpu else {},
+        }
+
+
+def modelopt_command(job: Job, target: Path) -> Command:
+    return [sys.executable, "-m", "benchmarks.modelopt_quantize", job.path, target]
+
+
+def largest_scale_difference(ours: Path, exported: Path) -> float:
+    """As a share of ModelOpt's scale. Raises if it is more than rounding."""
+    mine, theirs = _scales(ours), _scales(exported)
+    if mine.keys() != theirs.keys():
+        raise RuntimeError("ModelOpt's checkpoint has other scales than ours.")
+    if (worst := max(abs(mine[name] / theirs[name] - 1) for name in mine)) > _SCALE_TOLERANCE:
+        raise RuntimeError(f"A scale differs from ModelOpt's by {worst:.1%}.")
+    return worst
+
+
+def _scales(folder: Path) -> dict[str, float]:
+    files: list[Any] = [safe_open(path, "numpy") for path in folder.glob("*.safetensors")]
+    return {name: float(file.get_tensor(name)) for file in files for name in file.keys() if name.endswith("_scale")}  # noqa: SIM118
+
+
+def _write_rows(path: Path, count: int) -> None:
+    """The default text has too few rows, so these are its words in random order."""
+    words, generator = " ".join(row.text for row in default_rows()).split(), random.Random(0)
+    path.write_text("\n".join(json.dumps({"text": " ".join(generator.choices(words, k=200))}) for _ in range(count)))
