@@ -1,5 +1,6 @@
 """Quantization of what ModelOpt's exporters cannot do, of other architectures, and of bad input."""
 
+import errno
 import json
 
 import pytest
@@ -13,7 +14,7 @@ from transformers.models.gemma2.modeling_gemma2 import Gemma2RMSNorm
 from enginebuild_api.layout import Layout
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.hf_checkpoint import stored_tensors
-from enginebuild_builder.quantize import hf_writer, layerwise
+from enginebuild_builder.quantize import hf_writer, layerwise, tensor_file, writer
 from enginebuild_builder.quantize.batches import batched, calibration_tokens
 from enginebuild_builder.quantize.tensor_file import GrowingFile
 from tests.support.convert import convert
@@ -187,6 +188,23 @@ def test_what_outgrows_float16_is_refused(tmp_path, tensor, factor, said):
     edit(model, lambda tensors: [each.mul_(factor) for name, each in tensors.items() if tensor in name])
     with pytest.raises(BuildError, match=f"spec.dtype: .*{said}"):
         build(model, tmp_path, dtype="float16", quantization={"format": "fp8"})
+
+
+@pytest.mark.parametrize("output", [HF, "TensorRTCheckpoint"])
+@pytest.mark.parametrize("step", ["moved", "_bytes"])
+def test_a_failure_to_fetch_or_write_the_last_layer_fails_the_stage(model, tmp_path, monkeypatch, output, step):
+    module = writer if step == "moved" else tensor_file
+    works, last = getattr(module, step), by_name(model)["model.layers.2.input_layernorm.weight"]
+
+    def fails_at_the_end(tensor, *args):
+        if tensor.dtype == last.dtype and torch.equal(tensor, last):
+            raise OSError(errno.EIO, "broken")
+        return works(tensor, *args)
+
+    monkeypatch.setattr(module, step, fails_at_the_end)
+    with pytest.raises(OSError, match="broken"):
+        build(model, tmp_path, output=output, quantization={"format": "fp8"})
+    assert not (tmp_path / "checkpoint" / "config.json").exists()
 
 
 def test_without_a_tokenizer_the_tokens_are_random_and_seeded(model, tmp_path):

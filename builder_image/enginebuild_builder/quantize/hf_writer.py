@@ -23,17 +23,16 @@ _THREADS = 3
 
 
 class HuggingFaceWriter(Writer):
-    def __init__(self, job: Job, layers_path: str) -> None:
-        super().__init__(job, _THREADS)
+    def __init__(self, job: Job, device: torch.device, layers_path: str) -> None:
+        super().__init__(job, device, _THREADS)
         self._gathered: dict[str, Tensor] = {}
         self._parts: list[list[str]] = []
         self._written: dict[int, FileEntry] = {}
         self._bytes = 0
         self._inside = tuple(f"{layers_path}.{index}." for index in range(job.shape.layers))
+        self.conveyor.start(self._add_the_rest)
 
     def add(self, layer: CalibratedLayer) -> None:
-        if layer.index == 0:
-            self._add_the_rest()
         plain = list(layer.module.state_dict())
         tensors: dict[str, Tensor] = {}
         if layer.inputs:
@@ -57,9 +56,10 @@ class HuggingFaceWriter(Writer):
             tensors |= {f"{attention}.k_proj.k_scale": keys, f"{attention}.v_proj.v_scale": values}
         state = layer.module.state_dict()
         tensors = {name: state[name] for name in plain} | tensors
-        self._gather({f"{layer.path}.{name}": tensor.contiguous().cpu() for name, tensor in tensors.items()})
+        self.fetch({f"{layer.path}.{name}": tensor for name, tensor in tensors.items()}, self._gather)
 
     def finish(self, unquantized: list[str]) -> list[FileEntry]:
+        self.conveyor.wait()
         self._flush()
         self.wait()
         count, files = len(self._parts), []

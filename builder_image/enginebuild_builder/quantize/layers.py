@@ -1,16 +1,18 @@
 """Runs a transformers model one decoder layer at a time, so that the device never holds more than two."""
 
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
+
+from enginebuild_builder.quantize.conveyor import Conveyor, moved
+from enginebuild_builder.quantize.finite import require_finite
 
 _CACHE_ARGUMENTS = ("past_key_values", "past_key_value")
 
@@ -28,19 +30,14 @@ class Batch:
     calls: list[tuple[tuple[Any, ...], dict[str, Any]]]
 
     def to(self, device: torch.device) -> "Batch":
-        moved: dict[int, Tensor] = {}
+        # Tensors hash by identity, so one that all layers share is moved once.
+        move = cache(partial(moved, device=device))
+        return Batch(move(self.hidden), tree_map_only(Tensor, move, self.calls))
 
-        def move(tensor: Tensor) -> Tensor:
-            if id(tensor) not in moved:
-                moved[id(tensor)] = tensor.to(device)
-            return moved[id(tensor)]
-
-        return Batch(self.hidden.to(device), tree_map_only(Tensor, move, self.calls))
-
-    def advance(self, layer: nn.Module, index: int, device: torch.device, cache: object = None) -> None:
+    def advance(self, layer: nn.Module, index: int, device: torch.device, kv_cache: object = None) -> None:
         """Passes through layer `index`, which is on `device`. The batch itself stays where it is."""
         args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(device), self.calls[index])
-        kwargs |= {name: cache for name in _CACHE_ARGUMENTS if name in kwargs}
+        kwargs |= {name: kv_cache for name in _CACHE_ARGUMENTS if name in kwargs}
         output = layer(self.hidden.to(device), *args, **kwargs)
         self.hidden = (output if isinstance(output, Tensor) else output[0]).to(self.hidden.device)
 
@@ -94,24 +91,23 @@ class Layers:
 
     def on(self, device: torch.device) -> Iterator[tuple[int, nn.Module]]:
         """Each layer in turn, on the device. The next is read meanwhile, and the last is then gone for good."""
-        stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        with ThreadPoolExecutor(1) as loader:
-            loading = loader.submit(self._load, self._layers[0], device, stream)
-            for index, layer in enumerate(self._layers):
-                loading.result()
-                if index + 1 < len(self._layers):
-                    loading = loader.submit(self._load, self._layers[index + 1], device, stream)
-                yield index, layer
-                layer.to("meta")
+        conveyor = Conveyor(device)
+        conveyor.start(partial(self._load, 0, device))
+        for index, layer in enumerate(self._layers):
+            conveyor.wait()
+            if index + 1 < len(self._layers):
+                conveyor.start(partial(self._load, index + 1, device))
+            yield index, layer
+            layer.to("meta")
 
-    def _load(self, layer: nn.Module, device: torch.device, stream: torch.cuda.Stream | None) -> None:
-        with torch.cuda.stream(stream) if stream else nullcontext():
-            for parameter in layer.parameters():
-                # A copy on the host too, since ModelOpt changes weights in place.
-                parameter.data = parameter.data.to(device, copy=True).to(self._dtype)
-            layer.to(device)
-        if stream:
-            stream.synchronize()
+    def _load(self, index: int, device: torch.device) -> None:
+        layer = self._layers[index]
+        for parameter in layer.parameters():
+            # A copy on the host too, since ModelOpt changes weights in place.
+            parameter.data = moved(parameter.data, device).to(self._dtype, copy=device.type == "cpu")
+        layer.to(device)
+        require_finite(layer.state_dict(prefix=f"{self.path}.{index}."))
+        if device.type == "cuda":
             for tensor in (*layer.parameters(), *layer.buffers()):
                 tensor.record_stream(torch.cuda.default_stream(device))
 

@@ -1,6 +1,5 @@
 """Calibrates, quantizes and writes a model one decoder layer at a time. The ranks share the calibration batches."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,10 +12,11 @@ from enginebuild_api.spec import Output
 from enginebuild_builder.device import usable_memory
 from enginebuild_builder.quantize.hf_writer import HuggingFaceWriter
 from enginebuild_builder.quantize.layers import Layers
+from enginebuild_builder.quantize.progress import Progress
 from enginebuild_builder.quantize.ranges import Meter, SharedInput, shared_inputs
 from enginebuild_builder.quantize.rank_writer import RankWriter
 from enginebuild_builder.quantize.recipes import kv_scales
-from enginebuild_builder.quantize.writer import CalibratedLayer, Writer, require_finite
+from enginebuild_builder.quantize.writer import CalibratedLayer, Writer
 from enginebuild_builder.runtime.group import Group
 
 # AWQ tries eleven scalings of each linear module, on this many of the tokens.
@@ -24,21 +24,18 @@ AWQ_TOKENS = 8192
 # The batches stay on the GPU between layers if they take at most this share of its memory.
 _BATCHES_SHARE = 0.25
 
-Progress = Callable[[str, int, int, str], None]
-
 
 def quantize_layers(
     job: Job, model: Any, layers: Layers, tokens: list[Tensor], world: Group, device: torch.device, progress: Progress
 ) -> StageResult:
     settings = job.spec.quantization
-    writer = _writer(job, layers.path, world)
     meter = _meter(job, layers, tokens, world, device)
+    writer = _writer(job, layers.path, world, device)
     probe = layers.probe().to(device)
     unquantized = {name for name, module in model.named_modules() if isinstance(module, nn.Linear | nn.Embedding)}
     for index, module in layers.on(device):
         progress("Quantizing", index, job.shape.layers, "layers")
         path = f"{layers.path}.{index}"
-        require_finite(module.state_dict(prefix=f"{path}."))
         inputs = [each for each in shared_inputs(module, index, probe, device) if _is_quantized(job, path, each)]
         unquantized -= {f"{path}.{name}" for each in inputs for name in each.linears}
         scales = None
@@ -51,10 +48,10 @@ def quantize_layers(
     return StageResult(files=writer.finish(sorted(unquantized)) if writer else [])
 
 
-def _writer(job: Job, layers_path: str, world: Group) -> Writer | None:
+def _writer(job: Job, layers_path: str, world: Group, device: torch.device) -> Writer | None:
     if job.spec.output is Output.PYTORCH_CHECKPOINT:
-        return None if world.rank else HuggingFaceWriter(job, layers_path)
-    return RankWriter(job, job.spec.parallelism.layout.shards_of(world.rank, world.size))
+        return None if world.rank else HuggingFaceWriter(job, device, layers_path)
+    return RankWriter(job, device, job.spec.parallelism.layout.shards_of(world.rank, world.size))
 
 
 def _meter(job: Job, layers: Layers, tokens: list[Tensor], world: Group, device: torch.device) -> Meter:

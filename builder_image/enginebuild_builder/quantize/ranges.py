@@ -66,7 +66,7 @@ class Meter:
 
         def watch(position: int, number: int, _: nn.Module, args: tuple[Tensor, ...]) -> None:
             values = args[0].flatten(end_dim=-2)
-            peaks[position] = peaks[position].maximum(values.amax(0).maximum(-values.amin(0)))
+            peaks[position] = peaks[position].maximum(_magnitudes(values))
             if self._samples:
                 sampled[position][number] = values[self._samples[number]]
 
@@ -98,6 +98,14 @@ class Meter:
             shares = self._world.collect({number: part.cpu() for number, part in parts.items()})
             parts = {number: part for share in shares for number, part in share.items()}
         return torch.cat([parts[number] for number in sorted(parts)]).to(self._device)
+
+
+def _magnitudes(values: Tensor) -> Tensor:
+    """The largest in each column. A GPU finds them in one pass, and a CPU is several times faster with two."""
+    if values.is_cuda:
+        largest: Tensor = torch.linalg.vector_norm(values, torch.inf, dim=0)
+        return largest
+    return values.amax(0).maximum(-values.amin(0))
 
 
 class _PeakCache:

@@ -38,8 +38,8 @@ class _Shard:
 
 
 class RankWriter(Writer):
-    def __init__(self, job: Job, shards: list[int]) -> None:
-        super().__init__(job, threads=1)
+    def __init__(self, job: Job, device: torch.device, shards: list[int]) -> None:
+        super().__init__(job, device, threads=1)
         self._layout = job.spec.parallelism.layout
         self._shards: dict[int, _Shard] = {}
         for number in shards:
@@ -65,9 +65,10 @@ class RankWriter(Writer):
                 keys, values = layer.kv_scales.split(1)
                 scales = {"k": keys, "v": values, "kv": keys.maximum(values)}
                 tensors |= {f"{prefix}attention.{kind}_cache_scaling_factor": each for kind, each in scales.items()}
-            self.later(partial(shard.file.add, {name: tensor.cpu() for name, tensor in tensors.items()}))
+            self.fetch(tensors, partial(self._append, shard))
 
     def finish(self, unquantized: list[str]) -> list[FileEntry]:
+        self.conveyor.wait()
         self.wait()
         for shard in self._shards.values():
             shard.file.close()
@@ -79,6 +80,9 @@ class RankWriter(Writer):
             config = checkpoint_config(self.job.shape, self._layout, self.job.dtype, self.job.spec.gpus_per_node)
             write_json(self.folder / CONFIG_NAME, config | {"producer": producer(), "quantization": settings})
         return []
+
+    def _append(self, shard: _Shard, tensors: Mapping[str, Tensor]) -> None:
+        self.later(partial(shard.file.add, tensors))
 
     def _quantize(self, layer: CalibratedLayer) -> dict[str, QuantizedLinear]:
         """By the names of the source's weights."""

@@ -14,7 +14,7 @@ from enginebuild_api.spec import MODEL
 from enginebuild_builder.convert.hugging_face import copy_code
 from enginebuild_builder.device import limit_memory, usable_memory
 from enginebuild_builder.pretrained import Pretrained
-from enginebuild_builder.quantize.layerwise import Progress
+from enginebuild_builder.quantize.progress import Progress
 from enginebuild_builder.quantize.recipes import modelopt_config
 
 # The output layer, embeddings, the routers of experts, and what reads images.

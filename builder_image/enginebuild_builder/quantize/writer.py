@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from enginebuild_api.job import Job
 from enginebuild_api.manifest import FileEntry
 from enginebuild_api.quantized import AWQ_FORMATS, INT4_FORMATS, KV_ALGORITHMS, algorithm, group_size
-from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.hf_checkpoint import stored_tensors
 from enginebuild_builder.machine import library_version
+from enginebuild_builder.quantize.conveyor import Conveyor, moved
+from enginebuild_builder.quantize.finite import require_finite
 from enginebuild_builder.quantize.ranges import SharedInput
 
 
@@ -34,12 +35,13 @@ class CalibratedLayer:
 
 
 class Writer(ABC):
-    """Files are written by other threads, while the next layers are calibrated."""
+    """Other threads fetch tensors from the device and write files, while the next layers are calibrated."""
 
-    def __init__(self, job: Job, threads: int) -> None:
+    def __init__(self, job: Job, device: torch.device, threads: int) -> None:
         self.job, self.folder = job, Path(job.checkpoint_dir)
         self.format, self.group_size = job.spec.quantization.format, group_size(job.spec, job.shape)
         self.source = stored_tensors(Path(job.source_dir))
+        self.conveyor = Conveyor(device)
         self._pool, self._threads = ThreadPoolExecutor(threads), threads
         self._pending: deque[Future[None]] = deque()
 
@@ -49,6 +51,11 @@ class Writer(ABC):
     @abstractmethod
     def finish(self, unquantized: list[str]) -> list[FileEntry]:
         """`unquantized` names the linear modules and embeddings that stay as they are. Returns the hashed files."""
+
+    def fetch(self, tensors: Mapping[str, Tensor], take: Callable[[dict[str, Tensor]], None]) -> None:
+        """The conveyor brings them to the host, and there calls `take`."""
+        host = torch.device("cpu")
+        self.conveyor.start(lambda: take({name: moved(tensor, host) for name, tensor in tensors.items()}))
 
     def later(self, work: Callable[[], None]) -> None:
         self.wait(leave=self._threads)
@@ -86,13 +93,3 @@ class Writer(ABC):
 
 def producer() -> dict[str, str | None]:
     return {"name": "modelopt", "version": library_version("nvidia-modelopt")}
-
-
-def require_finite(tensors: Mapping[str, Tensor]) -> None:
-    for name, tensor in tensors.items():
-        if tensor.is_floating_point() and not torch.stack(tensor.aminmax()).isfinite().all():
-            raise BuildError(
-                Reason.INVALID_SPEC,
-                f"spec.dtype: {name} has infinite or undefined values. If the type is float16, set it to bfloat16. "
-                "Otherwise the model's weights are damaged.",
-            )

@@ -1,0 +1,50 @@
+"""Moves tensors between the host and a GPU while that GPU computes."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import torch
+from torch import Tensor
+
+# Pinned memory is slow to get, so tensors pass through a piece of this size, which PyTorch reuses.
+PIECE_BYTES = 32 << 20
+
+
+class Conveyor:
+    """A thread that does one piece of work at a time. On a GPU it has a stream of its own."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._thread = ThreadPoolExecutor(1, initializer=self._enter_stream)
+        self._running: Future[None] | None = None
+
+    def start(self, work: Callable[[], None]) -> None:
+        """Once the last work has ended. `work` sees what the caller has asked of the GPU so far."""
+        self.wait()
+        if self._stream:
+            self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
+        self._running = self._thread.submit(self._finish, work)
+
+    def wait(self) -> None:
+        """Raises what the work raised."""
+        if self._running:
+            self._running.result()
+
+    def _enter_stream(self) -> None:
+        if self._stream:
+            torch.cuda.set_stream(self._stream)
+
+    def _finish(self, work: Callable[[], None]) -> None:
+        work()
+        if self._stream:
+            self._stream.synchronize()
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """As `tensor.to(device)`, which from or to unpinned memory is slower and holds up other threads' use of the GPU."""
+    if tensor.device == device:
+        return tensor
+    target, size = torch.empty(tensor.shape, dtype=tensor.dtype, device=device), PIECE_BYTES // tensor.itemsize
+    for piece, place in zip(tensor.reshape(-1).split(size), target.view(-1).split(size), strict=True):
+        place.copy_(torch.empty_like(piece, device="cpu", pin_memory=True).copy_(piece))
+    return target

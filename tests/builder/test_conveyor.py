@@ -1,0 +1,56 @@
+"""The threads that work beside quantization."""
+
+import gc
+import time
+
+import pytest
+import torch
+
+from enginebuild_builder.quantize import conveyor
+from enginebuild_builder.quantize.conveyor import Conveyor, moved
+from enginebuild_builder.quantize.start import importing
+
+HOST, GPU = torch.device("cpu"), torch.device("cuda", 0)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def test_work_starts_only_once_the_last_has_ended():
+    belt, done = Conveyor(HOST), []
+    belt.start(lambda: (time.sleep(0.05), done.append("first")))
+    belt.start(lambda: None)
+    assert done == ["first"]
+
+
+def test_no_work_follows_a_failure():
+    belt, done = Conveyor(HOST), []
+    belt.start(lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        belt.start(lambda: done.append("second"))
+    with pytest.raises(ZeroDivisionError):
+        belt.wait()
+    assert not done
+
+
+def test_the_collector_runs_again_after_a_failed_import():
+    with pytest.raises(ImportError), importing(HOST, torch.float32):
+        raise ImportError
+    assert gc.isenabled()
+
+
+@needs_gpu
+@pytest.mark.parametrize("tensor", [torch.randn(()), torch.randn(0, 3), torch.randn(37, 11).bfloat16().T])
+def test_a_tensor_comes_back_from_the_gpu_the_same(tensor, monkeypatch):
+    monkeypatch.setattr(conveyor, "PIECE_BYTES", 64)
+    there = moved(tensor, GPU)
+    assert there.device == GPU
+    assert torch.equal(moved(there, HOST), tensor)
+
+
+@needs_gpu
+def test_work_waits_for_what_the_gpu_was_asked_before():
+    belt, values, fetched = Conveyor(GPU), torch.zeros(1 << 28, device=GPU), []
+    for _ in range(200):
+        values += 1
+    belt.start(lambda: fetched.append(moved(values[:4], HOST)))
+    belt.wait()
+    assert fetched[0].tolist() == [200] * 4
