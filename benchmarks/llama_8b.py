@@ -6,13 +6,16 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
-from safetensors import safe_open
+from numpy.typing import NDArray
 
 from benchmarks.harness import Command
 from enginebuild_api.job import Job
 from enginebuild_builder.data.default_text import default_rows
+from enginebuild_builder.hf_checkpoint import stored_tensors
 from enginebuild_builder.machine import visible_gpus
+from enginebuild_builder.safetensors_file import StoredTensor
 
 LayersOption = Annotated[int, typer.Option(min=1, help="The model has 2.1 GB, and 0.44 GB for each layer.")]
 SamplesOption = Annotated[int, typer.Option(min=1, help="Calibration rows, each of 512 tokens.")]
@@ -56,18 +59,24 @@ def modelopt_command(job: Job, target: Path) -> Command:
 
 
 def largest_scale_difference(ours: Path, exported: Path) -> float:
-    """As a share of ModelOpt's scale. Raises if it is more than rounding."""
-    mine, theirs = _scales(ours), _scales(exported)
+    """Of an input's scale, as a share of ModelOpt's. Raises if it is more than rounding, or if a weight differs."""
+    mine, theirs, worst = stored_tensors(ours), stored_tensors(exported), 0.0
     if mine.keys() != theirs.keys():
-        raise RuntimeError("ModelOpt's checkpoint has other scales than ours.")
-    if (worst := max(abs(mine[name] / theirs[name] - 1) for name in mine)) > _SCALE_TOLERANCE:
-        raise RuntimeError(f"A scale differs from ModelOpt's by {worst:.1%}.")
+        raise RuntimeError("ModelOpt's checkpoint has other tensors than ours.")
+    for name in mine:
+        our, their = _bytes(mine[name]), _bytes(theirs[name])
+        if name.endswith(".input_scale"):
+            difference = abs(our.view(np.float32).item() / their.view(np.float32).item() - 1)
+            if not difference <= _SCALE_TOLERANCE:
+                raise RuntimeError(f"{name} differs from ModelOpt's by {difference:.1%}.")
+            worst = max(worst, difference)
+        elif not np.array_equal(our, their):
+            raise RuntimeError(f"{name} is not ModelOpt's.")
     return worst
 
 
-def _scales(folder: Path) -> dict[str, float]:
-    files: list[Any] = [safe_open(path, "numpy") for path in folder.glob("*.safetensors")]
-    return {name: float(file.get_tensor(name)) for file in files for name in file.keys() if name.endswith("_scale")}  # noqa: SIM118
+def _bytes(tensor: StoredTensor) -> NDArray[np.uint8]:
+    return np.memmap(tensor.path, np.uint8, "r", tensor.offset, tensor.size)
 
 
 def _write_rows(path: Path, count: int) -> None:

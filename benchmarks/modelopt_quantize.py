@@ -15,6 +15,8 @@ from enginebuild_builder.files import fsync
 from enginebuild_builder.pretrained import Pretrained
 from enginebuild_builder.quantize.batches import calibration_tokens
 
+# The fastest on an H100, of 8 to 512.
+_BATCH_ROWS = 512
 _PRESETS = {
     "fp8": "FP8_DEFAULT_CFG",
     "int8_sq": "INT8_SMOOTHQUANT_CFG",
@@ -51,14 +53,14 @@ def _set_groups(config: object, size: int | None) -> None:
 
 
 @torch.no_grad()
-def quantized_model(job: Job, device: str, one_batch: bool = False) -> Any:
+def quantized_model(job: Job, device: str) -> Any:
     source = Pretrained(Path(job.source_dir), trust_remote_code=False)
     model = source.model(dtype=getattr(torch, job.dtype), device_map=device)
-    batches = calibration_tokens(job, source.tokenizer())
+    tokens = torch.cat(calibration_tokens(job, source.tokenizer())).to(device)
 
     def feed(_: object) -> None:
-        for batch in [torch.cat(batches)] if one_batch else batches:
-            model(batch.to(device), use_cache=False, logits_to_keep=1)
+        for batch in tokens.split(_BATCH_ROWS):
+            model.base_model(batch, use_cache=False)
 
     return mtq.quantize(model, preset(job), feed)
 

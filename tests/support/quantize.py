@@ -50,8 +50,8 @@ def quantize_here(job):
 
 @torch.no_grad()
 def export_with_modelopt(job, target):
-    # AWQ rounds its means once for each batch.
-    model, sizes = quantized_model(job, "cpu", one_batch=True), job.spec.parallelism
+    # AWQ rounds its means once for each batch, and these few rows are one.
+    model, sizes = quantized_model(job, "cpu"), job.spec.parallelism
     if job.spec.output is Output.PYTORCH_CHECKPOINT:
         export_hf_checkpoint(model, export_dir=target)
     else:
