@@ -8,7 +8,6 @@ from safetensors.numpy import save_file
 from benchmarks.llama_8b import largest_scale_difference
 
 
-@pytest.mark.full
 def test_the_benchmark_runs_at_a_tiny_size_and_leaves_nothing(tmp_path, pytestconfig):
     options = ["--tiny", "--repeats", "1", "--folder", tmp_path, "-o", "json"]
     report = json.loads(subprocess.check_output([pytestconfig.rootpath / "dev", "bench", "fp8", *options]))

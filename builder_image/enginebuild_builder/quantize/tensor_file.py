@@ -21,7 +21,8 @@ _WIDEST_TYPE_BYTES = 4
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> FileEntry:
     ordered = _widest_first(tensors)
     header = encode_header(_entries(ordered), metadata={"format": "pt"})
-    return write_hashed(path, [memoryview(header), *map(_bytes, ordered.values())])
+    blocks = [memoryview(header), *map(_bytes, ordered.values())]
+    return write_hashed(path, blocks, sum(block.nbytes for block in blocks))
 
 
 class GrowingFile:
