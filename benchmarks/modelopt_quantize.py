@@ -15,8 +15,8 @@ from enginebuild_builder.files import fsync
 from enginebuild_builder.pretrained import Pretrained
 from enginebuild_builder.quantize.batches import calibration_tokens
 
-# The fastest on an H100, of 8 to 512.
-_BATCH_ROWS = 512
+# On an H100, smaller batches are slower and larger ones no faster.
+_BATCH_ROWS = 128
 _PRESETS = {
     "fp8": "FP8_DEFAULT_CFG",
     "int8_sq": "INT8_SMOOTHQUANT_CFG",
