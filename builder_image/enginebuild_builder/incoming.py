@@ -1,20 +1,16 @@
 """A file that is hashed, and written out to the disk, while the rest of it is still arriving."""
 
-import ctypes
 import hashlib
 import os
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from enginebuild_builder.convert.writer import reserve
+from enginebuild_builder.write_back import STEP_BYTES, WriteBack, reserve
 
 CHUNK_BYTES = 1 << 20
-STEP_BYTES = 16 << 20
-_SYNC_FILE_RANGE_WRITE = 2
 
 
 class IncomingFile:
@@ -28,7 +24,7 @@ class IncomingFile:
     ) -> None:
         self._path, self._on_bytes, self._new_hash = path, on_bytes, new_hash
         self._hash, self._buffer = new_hash(), memoryview(bytearray(CHUNK_BYTES))
-        self._follower, self._flusher = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._follower = ThreadPoolExecutor(1)
         self._step: Future[None] | None = None
         # The kernel lets one thread write to a file at a time, and the others would spin there.
         self._writing = threading.Lock()
@@ -38,6 +34,7 @@ class IncomingFile:
     def __enter__(self) -> Self:
         self._path.touch()
         self._file = self._path.open("r+b", buffering=CHUNK_BYTES // 4)
+        self._write_back = WriteBack(self._file.fileno())
         self.arrived(self._file.seek(0, os.SEEK_END))
         # Now, and not while a connection is kept waiting.
         self._wait()
@@ -45,7 +42,7 @@ class IncomingFile:
 
     def __exit__(self, *_: object) -> None:
         self._follower.shutdown()
-        self._flusher.shutdown(cancel_futures=True)
+        self._write_back.close()
         self._file.close()
 
     def append(self, data: bytes) -> None:
@@ -88,7 +85,7 @@ class IncomingFile:
 
     def _follow(self, end: int) -> None:
         self._file.flush()
-        self._flusher.submit(start_writing_out, self._file.fileno(), self._followed, end)
+        self._write_back.up_to(end)
         self._wait()
         self._step = self._follower.submit(self._absorb, self._followed, end)
         self._followed = end
@@ -101,10 +98,3 @@ class IncomingFile:
         while count := os.preadv(self._file.fileno(), [self._buffer[: end - offset]], offset):
             self._hash.update(self._buffer[:count])
             offset += count
-
-
-def start_writing_out(descriptor: int, start: int, end: int) -> None:
-    """So that the disk works beside us, and the last sync is short. A failure is left for that sync to report."""
-    if end > start and sys.platform == "linux":
-        span = ctypes.c_int64(start), ctypes.c_int64(end - start)
-        ctypes.CDLL(None).sync_file_range(descriptor, *span, _SYNC_FILE_RANGE_WRITE)

@@ -11,17 +11,16 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
 from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.certificates import ca_bundle
-from enginebuild_builder.convert.writer import reserve
 from enginebuild_builder.files import sha256_of
-from enginebuild_builder.incoming import STEP_BYTES, start_writing_out
 from enginebuild_builder.machine import find_program
+from enginebuild_builder.write_back import WriteBack, reserve
 
 ARTIFACT_TYPE = "application/vnd.enginebuild.artifact.v1"
 _MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
@@ -77,7 +76,7 @@ class Repository:
 
     def fetch(self, file: FileEntry, path: Path, on_bytes: Callable[[int], None]) -> bool:
         """Whether the file arrived whole. oras writes it and checks its digest; we only keep the disk busy."""
-        with path.open("wb") as output:
+        with path.open("wb") as output, closing(WriteBack(output.fileno())) as write_back:
             reserve(output.fileno(), file.size)
             size = 0
 
@@ -88,7 +87,7 @@ class Repository:
                 if size > file.size:
                     raise BuildError(Reason.SOURCE_CORRUPT, f"{self._field}: {file.path} is too long.")
                 on_bytes(size - before)
-                start_writing_out(output.fileno(), before - before % STEP_BYTES, size - size % STEP_BYTES)
+                write_back.up_to(size)
 
             try:
                 self._run_into(output, self._blob_fetch(f"sha256:{file.sha256}"), watch)
