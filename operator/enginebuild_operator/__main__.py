@@ -1,5 +1,6 @@
 import argparse
 import asyncio
+import gc
 import os
 
 from prometheus_client import disable_created_metrics
@@ -31,6 +32,8 @@ def main() -> None:
     log_as_json()
     disable_created_metrics()  # type: ignore[no-untyped-call]
     namespace, _, name = arguments.lease.partition("/")
+    # The imported modules stay for good, so the collector need not go through them again and again.
+    gc.freeze()
     asyncio.run(serve(settings, arguments.host, arguments.port, namespace, name))
 
 

@@ -1,19 +1,22 @@
-"""Series that are read from the status at each scrape, so that they survive a restart and go with their build."""
+"""Series that are read from the status, so that they survive a restart and go with their build.
+
+Each status is turned into text once. prometheus_client would make an object of every sample at every scrape.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from weakref import WeakKeyDictionary
 
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
 from enginebuild_api.conditions import FAILED, SUCCEEDED, WORKING
 from enginebuild_api.reasons import STAGE_REASONS, Reason
 from enginebuild_api.results import ValidationResult
-from enginebuild_api.status import Attempt, EngineBuildStatus, Retries
+from enginebuild_api.status import EngineBuildStatus, Retries
 from enginebuild_operator import statuses
 from enginebuild_operator.cache import Cache, StoredBuild
 
@@ -23,9 +26,10 @@ STATES: dict[str, str] = {
     **dict.fromkeys(FAILED, "failed"),
     Reason.SUSPENDED: "suspended",
 }
-# Stages and checks are named by an image that the user may have chosen.
+# Stages and checks are named by an image that the user may have chosen. No label that is let through needs escaping.
 MAX_CHECKS = 32
 _CHECK_NAME = re.compile(r"[a-z0-9-]{1,40}")
+_BUILDS_AT_ONCE = 250
 
 # After enginebuild_build_: the help text, and the labels beside namespace and name.
 _GAUGES = {
@@ -45,45 +49,80 @@ _GAUGES = {
 _Sample = tuple[str, tuple[str, ...], float | None]
 
 
-class BuildMetrics(Collector):
-    def __init__(self, cache: Cache, in_charge: Callable[[], bool]) -> None:
-        self._cache, self._in_charge = cache, in_charge
+@dataclass(frozen=True, slots=True)
+class _Series:
+    # By the keys of _GAUGES, each line from its last labels on.
+    endings: dict[str, tuple[str, ...]]
+    # The figures that grow while an attempt runs: their value when they were read, and their rate.
+    clocks: dict[str, tuple[int, int]]
+    read_at: datetime
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        """A standby says nothing, so that a sum over replicas counts each build once. Safe in another thread."""
-        if not self._in_charge():
-            return
+    def text(self, key: str, build: StoredBuild, now: datetime) -> str:
+        if key not in self.endings and key not in self.clocks:
+            return ""
+        start = f'enginebuild_build_{key}{{namespace="{build.namespace}",name="{build.name}"'
+        if key in self.clocks:
+            value, rate = self.clocks[key]
+            return start + _ending(key, (), value + rate * (now - self.read_at).total_seconds())
+        return start + start.join(self.endings[key])
+
+
+class BuildMetrics:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._known: WeakKeyDictionary[StoredBuild, _Series] = WeakKeyDictionary()
+
+    def exposition(self) -> Iterator[str]:
+        """The cache may change between pieces."""
         builds, now = list(self._cache.builds()), datetime.now(UTC).replace(microsecond=0)
-        families = {
-            key: GaugeMetricFamily(f"enginebuild_build_{key}", text, labels=["namespace", "name", *labels])
-            for key, (text, *labels) in _GAUGES.items()
-        }
+        series = []
         for build in builds:
-            for key, labels, value in _samples(build, now):
-                if value is not None:
-                    families[key].add_metric([build.namespace, build.name, *labels], value)
-        yield from families.values()
+            series.append(self._known.get(build) or self._known.setdefault(build, _read(build, now)))
+            if not len(series) % _BUILDS_AT_ONCE:
+                yield ""
+        for key, (text, *_) in _GAUGES.items():
+            yield _header(f"enginebuild_build_{key}", text)
+            for first in range(0, len(builds), _BUILDS_AT_ONCE):
+                some = slice(first, first + _BUILDS_AT_ONCE)
+                yield "".join(its.text(key, build, now) for build, its in zip(builds[some], series[some], strict=True))
 
         # Present even at zero: by it the alerts tell "no build has failed" from "nobody reports".
-        totals = GaugeMetricFamily("enginebuild_resources", "EngineBuilds in each state.", labels=["state"])
+        yield _header("enginebuild_resources", "EngineBuilds in each state.")
         counts = Counter(STATES.get(build.ready_reason or "", "working") for build in builds)
         for state in sorted(set(STATES.values())):
-            totals.add_metric([state], counts[state])
-        yield totals
+            yield f'enginebuild_resources{{state="{state}"}} {float(counts[state])}\n'
 
 
-def _samples(build: StoredBuild, now: datetime) -> Iterator[_Sample]:
+def _header(name: str, text: str) -> str:
+    return f"# HELP {name} {text}\n# TYPE {name} gauge\n"
+
+
+def _ending(key: str, labels: tuple[str, ...], value: float) -> str:
+    pairs = "".join(f',{name}="{label}"' for name, label in zip(_GAUGES[key][1:], labels, strict=True))
+    return f"{pairs}}} {float(value)}\n"
+
+
+def _read(build: StoredBuild, now: datetime) -> _Series:
+    samples: list[_Sample] = []
+    clocks = {}
     if build.ready_reason and build.ready_reason in STATES:
-        yield "state", (STATES[build.ready_reason], build.ready_reason), 1
+        samples.append(("state", (STATES[build.ready_reason], build.ready_reason), 1))
         # One status that cannot be read must not fail the scrape.
         with suppress(ValidationError):
-            yield from _figures(EngineBuildStatus.model_validate(build.document()["status"]), now)
+            status = EngineBuildStatus.model_validate(build.document()["status"])
+            samples += _figures(status)
+            present, later = _times(status, now), _times(status, now + timedelta(seconds=1))
+            clocks = {key: (value, later[key] - value) for key, value in present.items() if later[key] != value}
+            samples += ((key, (), value) for key, value in present.items() if key not in clocks)
+    endings: dict[str, tuple[str, ...]] = {}
+    for key, labels, value in samples:
+        if value is not None:
+            endings[key] = *endings.get(key, ()), _ending(key, labels, value)
+    return _Series(endings, clocks, now)
 
 
-def _figures(status: EngineBuildStatus, now: datetime) -> Iterator[_Sample]:
-    attempts, counts = _as_if_ended(status, now), status.retries or Retries()
-    yield "queue_seconds", (), sum(attempt.queued_seconds or 0 for attempt in attempts)
-    yield "gpu_seconds", (), sum(attempt.gpu_seconds or 0 for attempt in attempts)
+def _figures(status: EngineBuildStatus) -> Iterator[_Sample]:
+    counts = status.retries or Retries()
     yield "retries", ("failure",), counts.failures
     yield "retries", ("interruption",), counts.interruptions
     if status.progress and status.progress.total:
@@ -96,10 +135,14 @@ def _figures(status: EngineBuildStatus, now: datetime) -> Iterator[_Sample]:
         yield from _checks(status.validation)
 
 
-def _as_if_ended(status: EngineBuildStatus, now: datetime) -> list[Attempt]:
+def _times(status: EngineBuildStatus, now: datetime) -> dict[str, int]:
     """A running attempt's times are written only when it ends."""
     running = status.attempts and not status.attempts[-1].finished_at
-    return (statuses.ended(status, "", "", now) if running else status).attempts
+    attempts = (statuses.ended(status, "", "", now) if running else status).attempts
+    return {
+        "queue_seconds": sum(attempt.queued_seconds or 0 for attempt in attempts),
+        "gpu_seconds": sum(attempt.gpu_seconds or 0 for attempt in attempts),
+    }
 
 
 def _checks(validation: ValidationResult) -> Iterator[_Sample]:

@@ -11,7 +11,7 @@ from enginebuild_operator.children import Body, Child, read_child
 from enginebuild_operator.naming import UID_LABEL
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class StoredBuild:
     namespace: str
     name: str

@@ -1,8 +1,8 @@
 """The operator's Prometheus metrics. Only the leader writes a status, so only it counts what a write tells."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Iterator, Sized
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from enginebuild_api.conditions import FAILED, SUCCEEDED
 from enginebuild_api.reasons import STAGE_REASONS, Reason
@@ -25,7 +25,7 @@ class OperatorMetrics:
     def __init__(self, cache: Cache, queue: Sized) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self._cache = cache
+        self._of_builds = BuildMetrics(cache)
         self._builds = Counter("enginebuild_builds", "Builds that ended.", ["result", "reason"], registry=registry)
         self._retries = Counter("enginebuild_retries", "Attempts that a retry follows.", ["cause"], registry=registry)
         self._gpu_seconds = Counter(
@@ -59,8 +59,11 @@ class OperatorMetrics:
         depth = Gauge("enginebuild_reconcile_queue_depth", "Builds that wait to be reconciled.", registry=registry)
         depth.set_function(lambda: len(queue))
 
-    def report_builds_while(self, in_charge: Callable[[], bool]) -> None:
-        self.registry.register(BuildMetrics(self._cache, in_charge))
+    def exposition(self, in_charge: bool) -> Iterator[bytes]:
+        """In small pieces. A standby says nothing of builds, so that a sum over replicas counts each once."""
+        yield generate_latest(self.registry)
+        if in_charge:
+            yield from (piece.encode() for piece in self._of_builds.exposition())
 
     def record(self, old: EngineBuildStatus, new: EngineBuildStatus) -> None:
         """Counts a change of status that has been written."""

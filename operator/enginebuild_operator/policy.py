@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
@@ -17,6 +18,8 @@ from enginebuild_operator.settings import Settings
 _GPU_RESOURCES = ("nvidia.com/gpu*", "nvidia.com/mig-*")
 _RESERVED_ENV = ("ENGINEBUILD_*", "NVIDIA_VISIBLE_DEVICES")
 _RESERVED_LABELS = (f"{GROUP}/*", "training.kubeflow.org/*", "batch.kubernetes.io/*", QUEUE_LABEL)
+
+_camel = cache(to_camel)
 
 
 def violations(spec: EngineBuildSpec, settings: Settings) -> str | None:
@@ -94,8 +97,9 @@ def _parts(field: str, value: object) -> Iterator[tuple[str, BaseModel]]:
     """Every object within the value, so that a field of a later release cannot escape the policy."""
     if isinstance(value, BaseModel):
         yield field, value
-        for name, child in value:
-            yield from _parts(f"{field}.{to_camel(name)}", child)
+        for name, child in vars(value).items():
+            if child and isinstance(child, BaseModel | list):
+                yield from _parts(f"{field}.{_camel(name)}", child)
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from _parts(f"{field}[{index}]", item)

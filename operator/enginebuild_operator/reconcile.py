@@ -176,15 +176,14 @@ def _step(
     if isinstance(step, Working) or (isinstance(step, Ending) and step.reason is Reason.START_TIMEOUT):
         step = replace(step, message=step.message + surroundings.what_is_missing(spec, observed.surroundings))
     main = main_pod(observed, attempt.number, attempt.job.role)
-    at_work = not (main and main.state == "Ended")
-    if (
-        isinstance(step, Working)
-        and at_work
-        and retries.spent_seconds(build.status.retries, attempt, now) >= rules.deadline_seconds
-    ):
+    if not isinstance(step, Working) or (main and main.state == "Ended"):
+        return step
+    left = rules.deadline_seconds - retries.spent_seconds(build.status.retries, attempt, now)
+    if left <= 0:
         limit = f"Not finished within {rules.deadline_seconds} s (spec.run.deadlineSeconds)."
         return Ending(Reason.DEADLINE_EXCEEDED, f"{limit} It was {step.reason}: {step.message}")
-    return step
+    # In a queue, the clock stands still.
+    return step if step.reason is Reason.QUEUED else replace(step, requeue_after=min(step.requeue_after, left))
 
 
 def _admit(build: EngineBuild, attempt: Attempt, observed: Observed, settings: Settings, now: datetime) -> Plan:

@@ -142,9 +142,8 @@ def _pending(
         _require_fresh(observed)
         return _timed_out(obstacle or _silent_obstacle(job, pods), start_timeout)
     if waited >= CONTROLLER_GRACE_SECONDS:
-        obstacle = obstacle or _silent_obstacle(job, pods)
-    # Events, claims and nodes are not watched.
-    return starting(record, min(max(waited / 2, 5), CONTROLLER_GRACE_SECONDS, start_timeout - waited), obstacle)
+        return starting(record, start_timeout - waited, obstacle or _silent_obstacle(job, pods))
+    return starting(record, min(CONTROLLER_GRACE_SECONDS, start_timeout) - waited, obstacle)
 
 
 def _silent_obstacle(job: Job, pods: list[Pod]) -> str:

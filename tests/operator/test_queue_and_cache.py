@@ -1,8 +1,13 @@
 import asyncio
+import itertools
 
+from enginebuild_api.resource import KIND
 from enginebuild_operator.cache import Cache
 from enginebuild_operator.naming import UID_LABEL
-from enginebuild_operator.work_queue import WorkQueue
+from enginebuild_operator.settings import Settings
+from enginebuild_operator.shell.controller import Controller
+from enginebuild_operator.shell.mirror import Mirror
+from enginebuild_operator.work_queue import SLOW_LANE_TURN, WorkQueue
 from tests.support.children import pod_running
 
 
@@ -59,6 +64,61 @@ def test_a_failing_key_is_retried_and_holds_up_no_other():
     queue.add("bad")
     queue.add("good")
     assert work_until_none(queue, [fail, rest, ask_again, rest])[::2] == ["bad", "good", "bad", "bad"]
+
+
+def order_of(queue):
+    return work_until_none(queue, [rest] * len(queue))[::2]
+
+
+def test_lanes_take_turns():
+    queue = WorkQueue(lambda key, _: key[0])
+    for key in ("a1", "a2", "a3", "b1", "c1", "b2"):
+        queue.add(key)
+    assert order_of(queue) == ["a1", "b1", "c1", "a2", "b2", "a3"]
+
+
+def test_routine_looks_yield_to_changes_but_are_not_starved():
+    queue = WorkQueue()
+    for key in ("routine", "changes-later", "last"):
+        queue.add_routine(key)
+    changed = ["changes-later", *map(str, range(SLOW_LANE_TURN))]
+    for key in changed:
+        queue.add(key)
+    queue.add_routine("0")
+    assert order_of(queue) == [*changed[: SLOW_LANE_TURN - 1], "routine", *changed[SLOW_LANE_TURN - 1 :], "last"]
+
+
+def test_a_burst_of_new_builds_holds_up_neither_another_namespace_nor_a_running_build():
+    controller = Controller(None, Mirror(None, []), Settings())
+
+    def put(name, namespace, **status):
+        metadata = {"name": name, "namespace": namespace, "uid": name, "resourceVersion": "1"}
+        controller.cache.put(KIND, {"metadata": metadata, "status": status})
+
+    for number in range(100):
+        put(f"new-{number}", "busy")
+    put("running", "busy", conditions=[{"type": "Ready", "reason": "Building"}])
+    put("elsewhere", "calm")
+    assert order_of(controller.queue)[:4] == ["new-0", "running", "elsewhere", "new-1"]
+
+
+def test_work_waits_for_a_backlog_of_events_but_not_for_an_endless_one(monkeypatch):
+    async def left_after_catching_up(events):
+        mirror = Mirror(None, [])
+        mirror.subscribe(Cache(lambda _: None), ["Pod"])
+
+        async def watch():
+            for version in events:
+                mirror.deliver("Pod", pod("a", version))
+                await asyncio.sleep(0)
+
+        watching = asyncio.create_task(watch())
+        await asyncio.wait_for(mirror.caught_up(), 30)
+        return not watching.done()
+
+    assert asyncio.run(left_after_catching_up(itertools.count()))
+    monkeypatch.setattr("enginebuild_operator.shell.mirror._LONGEST_CATCH_UP_SECONDS", 30)
+    assert not asyncio.run(left_after_catching_up(range(100)))
 
 
 def pod(uid, version, status=None):

@@ -111,6 +111,18 @@ def test_the_deadline_spans_retries_but_not_their_pauses():
     assert not world.of_kind("MPIJob")
 
 
+@pytest.mark.parametrize(
+    ("run", "pauses", "reason"),
+    [({}, [60, 1740], "StartTimeout"), ({"deadlineSeconds": 100}, [60, 40], "DeadlineExceeded")],
+)
+def test_a_job_that_waits_is_looked_at_only_when_a_time_is_up(run, pauses, reason):
+    world = World(run=run)
+    for pause in pauses:
+        assert (world.settle(), world.plan.requeue_after) == ("Preparing", pause)
+        world.wait(pause)
+    assert world.settle() == reason
+
+
 def test_a_silent_stage_is_stopped_but_not_for_a_log_that_cannot_be_read():
     world = World(run={"silenceTimeoutSeconds": 600})
     world.launch()

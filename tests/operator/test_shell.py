@@ -228,6 +228,9 @@ def test_a_missing_claim_a_missing_gpu_and_a_refused_pod_show(space):
     refusal = {"type": "Warning", "reason": "FailedCreate", "message": "exceeded quota: pods", "involvedObject": about}
     space.create({"kind": "Event", "metadata": {"name": "refusal"}, **refusal})
     space.wait_for(build, "Preparing", "exceeded quota: pods")
+    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    space.create({"kind": "PersistentVolumeClaim", "metadata": {"name": "work"}, "spec": spec})
+    eventually(lambda: "PersistentVolumeClaim" not in space.call("GET", build)["status"]["conditions"][0]["message"])
 
 
 def test_a_claim_of_one_node_refuses_a_build_of_two(space):

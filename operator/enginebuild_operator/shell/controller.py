@@ -1,5 +1,6 @@
 """Feeds reconcile from the cache, and carries out its plans."""
 
+import asyncio
 import logging
 import sys
 from datetime import UTC, datetime
@@ -19,6 +20,7 @@ from enginebuild_operator.settings import Settings
 from enginebuild_operator.shell.kube import CHILD_KINDS, RESOURCES, ApiError, Kube
 from enginebuild_operator.shell.lookups import Lookups
 from enginebuild_operator.shell.mirror import Mirror
+from enginebuild_operator.shell.survey import Survey
 from enginebuild_operator.work_queue import WorkQueue
 
 logger = logging.getLogger(__name__)
@@ -30,9 +32,10 @@ _TRANSIENT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
 class Controller:
     def __init__(self, kube: Kube, mirror: Mirror, settings: Settings) -> None:
         self._kube, self._mirror, self._settings = kube, mirror, settings
-        self._lookups = Lookups(kube, settings)
         self._refusals: dict[str, Refusal] = {}
-        self.queue = WorkQueue()
+        self.queue = WorkQueue(self._lane_of)
+        self.survey = Survey(self.queue.add_routine)
+        self._lookups = Lookups(kube, self.survey, settings)
         self.cache = Cache(self.queue.add, Ledger(settings.builder.max_concurrent_builds, self.queue.add))
         self.metrics = OperatorMetrics(self.cache, self.queue)
         mirror.subscribe(self.cache, (*CHILD_KINDS, KIND))
@@ -49,7 +52,15 @@ class Controller:
                 await self._refresh(key)
                 return await self._reconcile(key, fresh=True)
 
+    def _lane_of(self, key: str, changed: bool) -> str | None:
+        """A burst of new builds delays neither those under way, which may hold GPUs, nor another namespace."""
+        stored = self.cache.build(key)
+        if stored and not stored.ready_reason:
+            return f"{stored.namespace}/new"
+        return (stored.namespace if stored else "") if changed else None
+
     async def _reconcile(self, key: str, *, fresh: bool) -> float | None:
+        self.survey.forget(key)
         stored = self.cache.build(key)
         document = stored.document() if stored else {}
         if not stored or "deletionTimestamp" in document["metadata"]:
@@ -62,13 +73,13 @@ class Controller:
         if plan.create and (seat := seat_of(document["metadata"], plan.status.dump())):
             # Taken before the write is awaited, or another worker would give the same seat away meanwhile.
             self.cache.ledger.put(key, seat)
-        if plan.status != status and not await self._write_status(document["metadata"], status, plan.status, fresh):
+        if plan.status == status:
+            await self._change_jobs(key, plan)
+        elif await self._write_status(document["metadata"], status, plan.status, fresh):
+            # No job waits for an Event.
+            await asyncio.gather(self._change_jobs(key, plan), self._tell(document["metadata"], status, plan.status))
+        else:
             return 0
-        for job in plan.delete:
-            await self._kube.delete(job.kind, job.namespace, job.name, job.uid)
-            self.cache.remove(key, job.uid)
-        if plan.create:
-            await self._create(key, plan.create)
         return plan.requeue_after
 
     async def _plan(self, document: Body, status: EngineBuildStatus, observed: Observed) -> Plan:
@@ -77,7 +88,7 @@ class Controller:
         except InvalidResourceError as error:
             generation = document["metadata"]["generation"]
             return reconcile_unreadable(status, generation, str(error), observed, datetime.now(UTC))
-        observed = await self._lookups.added_to(observed, build)
+        observed = await self._lookups.added_to(observed, build, document["metadata"]["uid"])
         return reconcile(build, observed, self._settings, datetime.now(UTC))
 
     async def _write_status(self, metadata: Body, old: EngineBuildStatus, new: EngineBuildStatus, fresh: bool) -> bool:
@@ -91,11 +102,20 @@ class Controller:
                 return False
             raise NeedsFreshRead from None
         self.metrics.record(old, new)
+        return True
+
+    async def _tell(self, metadata: Body, old: EngineBuildStatus, new: EngineBuildStatus) -> None:
         for event in changes.events(old, new):
             about = {"namespace": metadata["namespace"], "name": metadata["name"], "reason": event.reason}
             logger.info("%s", event.message, extra={"about": about})
             await self._kube.post_event(metadata, event, datetime.now(UTC))
-        return True
+
+    async def _change_jobs(self, key: str, plan: Plan) -> None:
+        for job in plan.delete:
+            await self._kube.delete(job.kind, job.namespace, job.name, job.uid)
+            self.cache.remove(key, job.uid)
+        if plan.create:
+            await self._create(key, plan.create)
 
     async def _create(self, key: str, manifest: Body) -> None:
         try:

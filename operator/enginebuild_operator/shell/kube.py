@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
 from typing import Any
+from urllib.request import getproxies
 
 from aiohttp import ClientError
 from kubernetes.aio import client, config
@@ -80,6 +81,8 @@ async def connect() -> client.ApiClient:
         config.load_incluster_config(configuration)
     except config.ConfigException:
         await config.load_kube_config(client_configuration=configuration)
+    # aiohttp would look for a proxy and a netrc file before every call, each in a thread.
+    configuration.client_session_kwargs = {"trust_env": bool(getproxies())}
     api = client.ApiClient(configuration)
     api.user_agent = "enginebuild-operator"
     return api
@@ -90,8 +93,10 @@ class Kube:
         self._api, self._may_write = api, may_write
         self._quiet_until = 0.0
 
-    async def pages(self, kind: str, namespace: str | None = None, selector: str = "") -> AsyncIterator[Body]:
-        query = {"limit": PAGE_SIZE, "labelSelector": selector, "continue": ""}
+    async def pages(
+        self, kind: str, namespace: str | None = None, selector: str = "", fields: str = ""
+    ) -> AsyncIterator[Body]:
+        query = {"limit": PAGE_SIZE, "labelSelector": selector, "fieldSelector": fields, "continue": ""}
         while True:
             page = json.loads(await self._call("GET", _path(kind, namespace), query=query))
             yield page

@@ -30,6 +30,8 @@ class Lease:
         self._seen: tuple[Body | None, float] = None, 0.0
         # Counts the times that this process became the leader.
         self.term = 0
+        # Set once the first try at the Lease is over, however it went.
+        self.tried = asyncio.Event()
 
     def held(self) -> bool:
         return time.monotonic() < self._trusted_until
@@ -50,6 +52,7 @@ class Lease:
             elif was_held and not self.held():
                 logger.warning("Lost the Lease; standing by")
             was_held = self.held()
+            self.tried.set()
             await asyncio.sleep(_ROUND_SECONDS if was_held else _ROUND_SECONDS / 2)
 
     async def contend(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+import time
 from collections.abc import Collection, Sequence
 from http import HTTPStatus
 from typing import Protocol
@@ -11,6 +12,8 @@ from enginebuild_operator.children import Body
 from enginebuild_operator.shell.kube import RESOURCES, ApiError, Kube
 
 logger = logging.getLogger(__name__)
+
+_LONGEST_CATCH_UP_SECONDS = 0.25
 
 
 class Sink(Protocol):
@@ -33,6 +36,7 @@ class Mirror:
         self.stale = asyncio.Event()
         # The kinds that are known to have objects. A watch that has shown none of them is not running.
         self.populated: set[str] = set()
+        self._delivered, self._catching_up = 0, asyncio.Lock()
 
     @property
     def whole(self) -> bool:
@@ -45,11 +49,24 @@ class Mirror:
 
     def deliver(self, kind: str, body: Body, *, deleted: bool = False) -> None:
         """One object that cannot be read must not keep the others from being."""
+        self._delivered += 1
         for sink in self.sinks[kind]:
             try:
                 (sink.drop if deleted else sink.put)(kind, body)
             except Exception as error:
                 logger.error("Cannot read %s %s: %r", kind, body["metadata"].get("name"), error)
+
+    async def caught_up(self) -> None:
+        """Lets the watches work off a backlog, in which a build's end or a new build may be waiting.
+
+        kopf passes on one object in each turn of the event loop, however many reconciles fill that turn.
+        """
+        deadline = time.monotonic() + _LONGEST_CATCH_UP_SECONDS
+        async with self._catching_up:
+            seen = None
+            while seen != self._delivered and time.monotonic() < deadline:
+                seen = self._delivered
+                await asyncio.sleep(0)
 
     async def resync(self) -> None:
         lost: set[str | None] = set()

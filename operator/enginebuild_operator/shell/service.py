@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, Gauge
 
 from enginebuild_operator.settings import Settings
 from enginebuild_operator.shell.controller import Controller
@@ -22,7 +22,7 @@ from enginebuild_operator.work_queue import WorkQueue
 logger = logging.getLogger(__name__)
 
 _WORKERS = 16
-_RESYNC_SECONDS = 300
+RESYNC_SECONDS = 300
 # While a namespace cannot be listed.
 _PARTIAL_RESYNC_SECONDS = 30
 _RESYNC_RETRY_SECONDS = 2
@@ -65,28 +65,30 @@ class _Service:
         self._lease, self._mirror = lease, Mirror(kube, settings.watch_namespaces)
         builds = Controller(kube, self._mirror, settings)
         self._controllers: list[Reconciler] = [builds, SetController(kube, self._mirror)]
-        self._metrics = builds.metrics
+        self._metrics, self._survey = builds.metrics, builds.survey
         leader = Gauge("enginebuild_leader", "1 on the replica that holds the Lease.", registry=self._metrics.registry)
         leader.set_function(lease.held)
         # The Lease's term in which the last whole listing began.
         self._synced_term: int | None = None
         self._listing_began = time.monotonic()
-        self._metrics.report_builds_while(lambda: lease.held() and self._synced_term is not None)
 
     def start(self) -> list[asyncio.Task[None]]:
         # All made before kopf starts, which at its end cancels every task that is younger than itself.
         work = [c.queue.work(partial(self._handle, c)) for c in self._controllers for _ in range(_WORKERS)]
-        rest = (self._lease.keep(self._mirror.stale.set), self._resync(), watch(self._mirror))
-        return [asyncio.create_task(part) for part in (*work, *rest)]
+        rest = (self._lease.keep(self._mirror.stale.set), self._resync(), self._survey.repeat_while(self._lease.held))
+        return [asyncio.create_task(part) for part in (*work, *rest, watch(self._mirror))]
 
     async def _handle(self, controller: Reconciler, key: str) -> float | None:
         """A standby drops its keys. A new leader takes them all up, once it has seen what the last one wrote."""
         if self._lease.held() and self._synced_term == self._lease.term:
+            await self._mirror.caught_up()
             with suppress(NotLeaderError):
                 return await controller.handle(key)
         return None
 
     async def _resync(self) -> None:
+        # A listing from before the election would have to be repeated.
+        await self._lease.tried.wait()
         while True:
             self._mirror.stale.clear()
             term, self._listing_began = self._lease.term, time.monotonic()
@@ -103,20 +105,25 @@ class _Service:
                 self._synced_term = term
                 for controller in self._controllers:
                     for key in controller.all_keys():
-                        controller.queue.add(key)
+                        controller.queue.add_routine(key)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_RESYNC_SECONDS if self._mirror.whole else _PARTIAL_RESYNC_SECONDS):
+                async with asyncio.timeout(RESYNC_SECONDS if self._mirror.whole else _PARTIAL_RESYNC_SECONDS):
                     await self._mirror.stale.wait()
 
     def application(self) -> web.Application:
-        async def metrics(_: web.Request) -> web.Response:
-            # Thousands of builds take seconds, which must not delay the Lease's renewal.
-            body = await asyncio.to_thread(generate_latest, self._metrics.registry)
-            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+        async def metrics(request: web.Request) -> web.StreamResponse:
+            response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE_LATEST})
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                for piece in self._metrics.exposition(self._lease.held() and self._synced_term is not None):
+                    await response.write(piece)
+                    # Thousands of builds must not delay the Lease's renewal.
+                    await asyncio.sleep(0)
+            return response
 
         async def live(_: web.Request) -> web.Response:
             busy = [controller.queue.longest_busy_seconds() for controller in self._controllers]
-            overdue = time.monotonic() - self._listing_began - _RESYNC_SECONDS
+            overdue = time.monotonic() - self._listing_began - RESYNC_SECONDS
             return _verdict(max(overdue, *busy) < _STALLED_SECONDS, "a reconcile or a listing is stuck")
 
         async def ready(_: web.Request) -> web.Response:

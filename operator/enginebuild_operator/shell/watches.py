@@ -89,9 +89,23 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.request_timeout = 60
     # kopf's own pauses grow to a minute, for which we would be blind after the server's return.
     settings.networking.error_backoffs = (1, 1, 2, 3)
-    # kopf keeps a task for each object for this long after its last event.
-    settings.queueing.idle_timeout = 0.5
+    # kopf keeps a task, and the whole object, for this long after its last event.
+    settings.queueing.idle_timeout = 0.1
+    settings.persistence.diffbase_storage = _NoDiffs()
     return settings
+
+
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf's own copies each object deeply at every event, for change handlers, of which we have none."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
 
 
 def _handler(mirror: Mirror, kind: str, heard: set[str]) -> Callable[..., Awaitable[None]]:
