@@ -16,8 +16,8 @@ ROOT = Path(__file__).parents[1]
 
 
 class ApiServer:
-    def __init__(self, folder: Path, port: int) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, port: int, etcd_url: str) -> None:
+        self.folder, self.etcd_url = folder, etcd_url
         self.url = f"https://127.0.0.1:{port}"
         self.ca_file = folder / "certs" / "apiserver.crt"
         self.token = secrets.token_hex(16)
@@ -86,11 +86,11 @@ def api_server(tmp_dir: str | Path) -> Iterator[ApiServer]:
     folder.mkdir(parents=True, exist_ok=True)
     programs = _install_programs()
     port, client_port, peer_port = free_ports(3)
-    server = ApiServer(folder, port)
+    etcd_url, peer_url = f"http://127.0.0.1:{client_port}", f"http://127.0.0.1:{peer_port}"
+    server = ApiServer(folder, port, etcd_url)
     (folder / "tokens.csv").write_text(f"{server.token},admin,admin,system:masters\n")
     key = folder / "service-accounts.key"
     subprocess.run(["openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", key], check=True)
-    etcd_url, peer_url = f"http://127.0.0.1:{client_port}", f"http://127.0.0.1:{peer_port}"
     etcd: list[str | Path] = [
         programs / "etcd",
         f"--data-dir={folder / 'etcd'}",

@@ -11,6 +11,7 @@ from hack.apiserver import ROOT, ApiServer, free_ports, running
 
 CHART = ROOT / "charts" / "enginebuild"
 NAMESPACE = "enginebuild-system"
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class OperatorProcess:
@@ -41,8 +42,7 @@ class OperatorProcess:
 
     def get(self, path: str) -> str | None:
         try:
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
+            with _DIRECT.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
                 return str(response.read().decode())
         except urllib.error.URLError:
             return None
