@@ -1,6 +1,7 @@
 """The operator's memory of builds and their children, by the build's uid. It may lag; it never goes back in time."""
 
 import json
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from enginebuild_api.resource import KIND, RETRY_ANNOTATION
 from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.children import Body, Child, read_child
 from enginebuild_operator.naming import UID_LABEL
+
+_DELETIONS_KEPT = 1024
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -36,6 +39,8 @@ class Cache:
         self._on_change = on_change
         self.ledger = ledger or Ledger()
         self._families: dict[str, dict[str, _Entry]] = {}
+        # The version of the latest deletions, by uid. The answer to a call can arrive after its object's deletion.
+        self._deleted: OrderedDict[str, int] = OrderedDict()
 
     def build(self, key: str) -> StoredBuild | None:
         entry = self._families.get(key, {}).get(key)
@@ -55,7 +60,7 @@ class Cache:
     def put(self, kind: str, body: Body, *, notify: bool = True) -> None:
         key, metadata = key_of(kind, body), body["metadata"]
         old, version = self._families.get(key, {}).get(metadata["uid"]), int(metadata["resourceVersion"])
-        if old and old.version >= version:
+        if version <= (old.version if old else self._deleted.get(metadata["uid"], -1)):
             return
         value = _store(body) if kind == KIND else read_child(kind, body)
         self._families.setdefault(key, {})[metadata["uid"]] = _Entry(kind, version, value)
@@ -67,7 +72,11 @@ class Cache:
             self._on_change(key)
 
     def drop(self, kind: str, body: Body) -> None:
-        self.remove(key_of(kind, body), body["metadata"]["uid"])
+        uid = body["metadata"]["uid"]
+        self._deleted[uid] = int(body["metadata"]["resourceVersion"])
+        if len(self._deleted) > _DELETIONS_KEPT:
+            self._deleted.popitem(last=False)
+        self.remove(key_of(kind, body), uid)
 
     def remove(self, key: str, uid: str) -> None:
         if uid == key:

@@ -135,6 +135,17 @@ def test_the_cache_ignores_older_versions_and_changes_that_do_not_matter():
     assert changed == ["build"]
 
 
+def test_a_late_answer_does_not_bring_back_what_was_deleted():
+    cache = Cache(lambda _: None)
+    cache.put("Pod", pod("a", 1))
+    cache.drop("Pod", pod("a", 3))
+    cache.put("Pod", pod("a", 2))
+    assert cache.children("build") == []
+    # A watch also reports a deletion when an object loses our label, which it may get again.
+    cache.put("Pod", pod("a", 4))
+    assert [child.name for child in cache.children("build")] == ["a"]
+
+
 def test_a_listing_removes_what_it_lacks_unless_that_is_newer():
     cache = Cache(lambda _: None)
     for body in (pod("listed", 1), pod("gone", 2), pod("newer", 6)):

@@ -1,6 +1,5 @@
 """Feeds reconcile from the cache, and carries out its plans."""
 
-import asyncio
 import logging
 import sys
 from datetime import UTC, datetime
@@ -17,7 +16,7 @@ from enginebuild_operator.naming import UID_LABEL
 from enginebuild_operator.plan import NeedsFreshRead, Plan
 from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
 from enginebuild_operator.settings import Settings
-from enginebuild_operator.shell.kube import CHILD_KINDS, RESOURCES, ApiError, Kube
+from enginebuild_operator.shell.kube import CHILD_KINDS, REQUEST_ERRORS, RESOURCES, ApiError, Kube
 from enginebuild_operator.shell.lookups import Lookups
 from enginebuild_operator.shell.mirror import Mirror
 from enginebuild_operator.shell.survey import Survey
@@ -75,11 +74,16 @@ class Controller:
             self.cache.ledger.put(key, seat)
         if plan.status == status:
             await self._change_jobs(key, plan)
-        elif await self._write_status(document["metadata"], status, plan.status, fresh):
-            # No job waits for an Event.
-            await asyncio.gather(self._change_jobs(key, plan), self._tell(document["metadata"], status, plan.status))
-        else:
+            return plan.requeue_after
+        if not await self._write_status(document["metadata"], status, plan.status, fresh):
             return 0
+        # The Events come last, so that no job waits for them. A second try would have no news to tell.
+        try:
+            await self._change_jobs(key, plan)
+        except REQUEST_ERRORS:
+            await self._tell(document["metadata"], status, plan.status)
+            raise
+        await self._tell(document["metadata"], status, plan.status)
         return plan.requeue_after
 
     async def _plan(self, document: Body, status: EngineBuildStatus, observed: Observed) -> Plan:
