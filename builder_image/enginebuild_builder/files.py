@@ -3,7 +3,10 @@
 import hashlib
 import os
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+_BLOCK_BYTES = 4 << 20
 
 
 def write_atomically(path: Path, text: str, *, sync: bool = True, scratch: Path | None = None) -> None:
@@ -30,8 +33,15 @@ def fsync(path: Path) -> None:
 
 
 def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """Each block is hashed while the next is read."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file, ThreadPoolExecutor(1) as hasher:
+        block = file.read(_BLOCK_BYTES)
+        while block:
+            hashing = hasher.submit(digest.update, block)
+            block = file.read(_BLOCK_BYTES)
+            hashing.result()
+    return digest.hexdigest()
 
 
 def files_under(folder: Path) -> list[str]:
