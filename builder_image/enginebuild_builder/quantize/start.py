@@ -1,6 +1,5 @@
 """Shortens the seconds in which the stage imports its libraries and the GPU would do nothing."""
 
-import gc
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,19 +7,16 @@ from contextlib import contextmanager
 import torch
 from torch.nn import functional
 
+from enginebuild_builder.lasting_imports import lasting_imports
+
 
 @contextmanager
 def importing(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
-    """Meanwhile the GPU's libraries load. What is imported lives for good, so the collector is kept away from it."""
-    gc.disable()
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            warming = thread.submit(_warm_up, device, dtype)
-            yield
-            warming.result()
-    finally:
-        gc.freeze()
-        gc.enable()
+    """Meanwhile the GPU's libraries load."""
+    with lasting_imports(), ThreadPoolExecutor(1) as thread:
+        warming = thread.submit(_warm_up, device, dtype)
+        yield
+        warming.result()
 
 
 def _warm_up(device: torch.device, dtype: torch.dtype) -> None:

@@ -1,11 +1,10 @@
 """The validate stage: `python3 -m enginebuild_builder.stages.validate JOB`, on every rank of the artifact."""
 
-import gc
-
 import torch
 
 from enginebuild_api.job import StageResult
 from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_builder.lasting_imports import lasting_imports
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.stages.rank import Rank, run_stage
 from enginebuild_builder.validate.gate import validate
@@ -15,7 +14,8 @@ def work(rank: Rank) -> StageResult:
     # TensorRT-LLM's threads use the world communicator, so ours is a copy.
     world = Group(rank.comm.Dup())
     if world.rank == 0 and not (rank.job.spec.diffusion or rank.job.spec.weightless):
-        _import_transformers()
+        with lasting_imports():
+            from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
     try:
         result = validate(rank.job, world, rank.progress)
     except torch.OutOfMemoryError:
@@ -24,15 +24,6 @@ def work(rank: Rank) -> StageResult:
     # The other ranks sleep here, rather than spin in MPI's exit, while rank 0 runs the source.
     world.collect(None)
     return result
-
-
-def _import_transformers() -> None:
-    """Its modules last as long as the process, and searching them for garbage, now and at exit, takes seconds."""
-    gc.disable()
-    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
-
-    gc.freeze()
-    gc.enable()
 
 
 if __name__ == "__main__":
