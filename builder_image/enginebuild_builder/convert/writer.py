@@ -6,15 +6,12 @@ from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from io import BufferedWriter
 from pathlib import Path
 
 from enginebuild_api.manifest import FileEntry
-from enginebuild_builder.write_back import WriteBack
-from enginebuild_builder.write_back import reserve as reserve
+from enginebuild_builder.write_back import WriteBack, reserve
 
 BLOCKS_IN_FLIGHT = 4
-FLUSH_BYTES = 16 << 20
 
 
 def write_hashed(path: Path, blocks: Iterable[memoryview], expected_size: int = 0) -> FileEntry:
@@ -47,13 +44,3 @@ def _wait(in_flight: deque[tuple[Future[None], ...]], leave: int) -> None:
     while len(in_flight) > leave:
         for future in in_flight.popleft():
             future.result()
-
-
-def append(file: BufferedWriter, block: memoryview) -> None:
-    start = file.tell() // FLUSH_BYTES * FLUSH_BYTES
-    file.write(block)
-    end = file.tell() // FLUSH_BYTES * FLUSH_BYTES
-    if end > start and hasattr(os, "posix_fadvise"):
-        # On Linux this starts writing the range out without waiting, so the disk works beside us and the last sync
-        # is short. The pages are still dirty, so they stay cached for the next stage.
-        os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.manifest import FileEntry
-from enginebuild_builder.convert.writer import append, write_hashed
+from enginebuild_builder.convert.writer import write_hashed
 from enginebuild_builder.safetensors_file import encode_header
+from enginebuild_builder.write_back import WriteBack
 
 # Of a header's entry, with the longest name that a rank file has.
 _ENTRY_BYTES = 200
@@ -32,6 +34,7 @@ class GrowingFile:
         self._room = most_tensors * _ENTRY_BYTES
         self._file = path.open("wb")
         self._file.seek(self._room)
+        self._write_back = WriteBack(self._file.fileno())
         self._entries: list[tuple[str, np.dtype[Any], tuple[int, ...]]] = []
         # Those that would leave later tensors misaligned.
         self._odd: dict[str, Tensor] = {}
@@ -41,7 +44,7 @@ class GrowingFile:
         self._write({name: tensor for name, tensor in tensors.items() if name not in self._odd})
 
     def close(self) -> None:
-        with self._file as file:
+        with self._file as file, closing(self._write_back):
             self._write(_widest_first(self._odd))
             header = encode_header(self._entries, size=self._room)
             assert len(header) == self._room, "the header fits its room"
@@ -53,7 +56,8 @@ class GrowingFile:
     def _write(self, tensors: Mapping[str, Tensor]) -> None:
         self._entries += _entries(tensors)
         for tensor in tensors.values():
-            append(self._file, _bytes(tensor))
+            self._file.write(_bytes(tensor))
+            self._write_back.up_to(self._file.tell())
 
 
 def _widest_first(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
