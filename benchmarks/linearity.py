@@ -43,14 +43,14 @@ def linearity(
                 trials[f"{case}, {size}"] = _cold(_checked_once(job), source, Path(job.checkpoint_dir))
             trials[f"cp, {size}"] = _cold(copying(source, work), source, work / "copy")
         samples = harness.rounds(trials, repeats)
-    by_case = {case: [samples[f"{case}, {size}"] for size in _SIZES] for case in (*_CASES, "cp")}
-    growth = {case: _growth(*runs, sizes) for case, runs in by_case.items()}
+    by_case = {case: {size: samples[f"{case}, {size}"] for size in _SIZES} for case in (*_CASES, "cp")}
+    growth = {case: _growth(runs, sizes) for case, runs in by_case.items()}
     targets = [
         target
         for case in _CASES
         for target in (
             Target(name=f"Time per byte at 10x, {case}", measured=growth[case], limit=_MOST_TIME_PER_BYTE, unit="x"),
-            Target(name=f"Memory at 10x, {case}", measured=_memory(*by_case[case][1:]), limit=_MOST_MEMORY, unit="x"),
+            Target(name=f"Memory at 10x, {case}", measured=_memory(by_case[case]), limit=_MOST_MEMORY, unit="x"),
         )
     ]
     Report(
@@ -63,7 +63,7 @@ def linearity(
         ],
         targets=targets,
         details={
-            "startUpSeconds": {case: Spread.of(run.seconds for run in by_case[case][0]).median for case in _CASES},
+            "startUpSeconds": {case: Spread.of(run.seconds for run in by_case[case][_START]).median for case in _CASES},
             "cpTimePerByteAt10x": growth["cp"].show(),
         },
     ).show(output)
@@ -94,14 +94,13 @@ def _cold(trial: Trial, source: Path, output: Path) -> Trial:
     return cold
 
 
-def _growth(start: list[Sample], small: list[Sample], large: list[Sample], sizes: dict[str, int]) -> Spread:
+def _growth(runs: dict[str, list[Sample]], sizes: dict[str, int]) -> Spread:
     """Time per byte of the large model over that of the small. Start-up is left out, as it would flatter the large."""
-    fixed = statistics.median(run.seconds for run in start)
-    scale = sizes[_LARGE] / sizes[_SMALL]
-    return Spread.of(
-        (big.seconds - fixed) / (one.seconds - fixed) / scale for one, big in zip(small, large, strict=True)
-    )
+    fixed, scale = statistics.median(run.seconds for run in runs[_START]), sizes[_LARGE] / sizes[_SMALL]
+    pairs = zip(runs[_SMALL], runs[_LARGE], strict=True)
+    return Spread.of((large.seconds - fixed) / (small.seconds - fixed) / scale for small, large in pairs)
 
 
-def _memory(small: list[Sample], large: list[Sample]) -> Spread:
-    return Spread.of((big.peak_bytes or 0) / (one.peak_bytes or 1) for one, big in zip(small, large, strict=True))
+def _memory(runs: dict[str, list[Sample]]) -> Spread:
+    pairs = zip(runs[_SMALL], runs[_LARGE], strict=True)
+    return Spread.of((large.peak_bytes or 0) / (small.peak_bytes or 1) for small, large in pairs)
