@@ -12,12 +12,10 @@ from benchmarks.convert_check import check_shards, check_stage
 from benchmarks.convert_stage import write_job
 from benchmarks.figures import Format, FormatOption, Report, memory_target, time_target
 from benchmarks.harness import FolderOption, RepeatsOption, TinyOption, Trial
-from benchmarks.models import write_llama
+from benchmarks.models import LayersOption, write_llama
 from enginebuild_api.job import Job
 from enginebuild_builder.convert.shard import shard_name
 from enginebuild_builder.hf_checkpoint import SINGLE_NAME
-
-LayersOption = Annotated[int, typer.Option(min=1, help="The model has 1.05 GB, and 0.12 GB for each layer.")]
 
 
 def convert(

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -81,6 +81,18 @@ def summarize(samples: Mapping[str, Sequence[Sample]]) -> list[Result]:
 def writing(output: Path, *commands: Command) -> Trial:
     """A trial that removes the folder `output`, then times the commands, one after another."""
     return partial(_write, output, commands)
+
+
+def checked_once(trial: Trial, check: Callable[[], None]) -> Trial:
+    """For work too long to spend a round on warming up: the first run's outputs are checked, outside its time."""
+    check_once = cache(check)
+
+    def checked() -> Sample:
+        sample = trial()
+        check_once()
+        return sample
+
+    return checked
 
 
 def timed(command: Command) -> Sample:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from benchmarks import harness, page_cache
 from benchmarks.bare_jobs import bare_job, bare_mpi_job
-from benchmarks.convert import LayersOption
 from benchmarks.figures import Format, FormatOption, Report, Spread, Target, time_target
 from benchmarks.harness import RepeatsOption, Sample, TinyOption
-from benchmarks.models import write_llama
+from benchmarks.models import LayersOption, write_llama
 from benchmarks.on_cluster import engine_build, scratch_namespace
 from enginebuild_api.reasons import Reason
 from hack.cluster import images

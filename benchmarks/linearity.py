@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+from functools import partial
 from pathlib import Path
 
 from benchmarks import harness, page_cache
@@ -11,7 +12,6 @@ from benchmarks.convert_stage import write_job
 from benchmarks.figures import Format, FormatOption, Report, Spread, Target
 from benchmarks.harness import FolderOption, RepeatsOption, Sample, TinyOption, Trial
 from benchmarks.models import write_llama
-from enginebuild_api.job import Job
 from enginebuild_api.spec import Dtype
 from enginebuild_builder.hf_checkpoint import SINGLE_NAME
 
@@ -40,7 +40,8 @@ def linearity(
         for size, source in sources.items():
             for case, (tensor, dtype) in _CASES.items():
                 job = write_job(source, work / f"{size} {case}", dtype, parallelism={"tensor": tensor})
-                trials[f"{case}, {size}"] = _cold(_checked_once(job), source, Path(job.checkpoint_dir))
+                trial = harness.checked_once(converting(job), partial(check_stage, job))
+                trials[f"{case}, {size}"] = _cold(trial, source, Path(job.checkpoint_dir))
             trials[f"cp, {size}"] = _cold(copying(source, work), source, work / "copy")
         samples = harness.rounds(trials, repeats)
     by_case = {case: {size: samples[f"{case}, {size}"] for size in _SIZES} for case in (*_CASES, "cp")}
@@ -67,19 +68,6 @@ def linearity(
             "cpTimePerByteAt10x": growth["cp"].show(),
         },
     ).show(output)
-
-
-def _checked_once(job: Job) -> Trial:
-    """Its first run is checked, outside the timed part. There is no cache for a round to warm up."""
-    trial, unchecked = converting(job), [job]
-
-    def checked() -> Sample:
-        sample = trial()
-        if unchecked:
-            check_stage(unchecked.pop())
-        return sample
-
-    return checked
 
 
 def _cold(trial: Trial, source: Path, output: Path) -> Trial:

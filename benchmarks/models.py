@@ -4,9 +4,10 @@ import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 
 from enginebuild_api.shape import read_shape
 from enginebuild_builder.convert.writer import write_hashed
@@ -17,6 +18,8 @@ _BLOCK_VALUES = 1 << 20
 # With 16 layers this is Llama-3.2-1B with an untied output layer: 3.0 GB.
 _FULL = {"hidden_size": 2048, "intermediate_size": 8192, "num_attention_heads": 32, "vocab_size": 128256}
 _TINY = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 8, "vocab_size": 320}
+
+LayersOption = Annotated[int, typer.Option(min=1, help="The model has 1.05 GB, and 0.12 GB for each layer.")]
 
 
 def write_llama(folder: Path, layers: int, *, tiny: bool, **sizes: int) -> Path:

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 from benchmarks import harness
-from benchmarks.convert import LayersOption, copying
+from benchmarks.convert import copying
 from benchmarks.convert_check import check_shards
 from benchmarks.figures import Format, FormatOption, Report, memory_target, time_target
 from benchmarks.harness import FolderOption, RepeatsOption, TinyOption
-from benchmarks.models import write_llama
+from benchmarks.models import LayersOption, write_llama
 from enginebuild_api.job import JOB_NAME, Job
 from enginebuild_api.keys import files_digest
 from enginebuild_api.resource import API_VERSION, KIND

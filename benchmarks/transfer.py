@@ -4,7 +4,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from enum import StrEnum
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,8 @@ import typer
 
 from benchmarks import harness
 from benchmarks.figures import Format, FormatOption, Report, Result, Target, time_target
-from benchmarks.harness import FolderOption, Sample, TinyOption, Trial
+from benchmarks.harness import FolderOption, TinyOption
+from benchmarks.models import LayersOption
 from benchmarks.transfer_cases import RCLONE_DOWNLOAD, RCLONE_UPLOAD, Cases, Side
 from benchmarks.transfer_files import Files
 from enginebuild_builder.files import files_under
@@ -39,7 +40,7 @@ _CONTESTS = {
 
 def transfer(
     case: Annotated[list[Case] | None, typer.Option(help="Only this transfer. Repeat it for several.")] = None,
-    layers: Annotated[int, typer.Option(min=1, help="The model has 1.05 GB, and 0.12 GB for each layer.")] = 16,
+    layers: LayersOption = 16,
     repeats: Annotated[int, typer.Option(min=1, help="Timed rounds. The outputs of the first are checked.")] = 3,
     tiny: TinyOption = False,
     folder: FolderOption = harness.DEFAULT_FOLDER,
@@ -54,7 +55,10 @@ def transfer(
         for name, peer, set_up in (_CONTESTS[each] for each in case or Case):
             contest = set_up(cases)
             sides = {f"{name}, enginebuild": contest.ours, f"{name}, {peer}": contest.peer}
-            trials = {title: _checked_once(side, contest.original) for title, side in sides.items()}
+            trials = {
+                title: harness.checked_once(side.trial, partial(_require_same, contest.original, side))
+                for title, side in sides.items()
+            }
             results += harness.summarize(harness.rounds(trials, repeats))
             targets.append(time_target(f"{name}, beside {peer}", results[-1], 1))
         size = sum(path.stat().st_size for path in files.model.iterdir())
@@ -62,18 +66,7 @@ def transfer(
     Report(benchmark="transfer", settings=settings, results=results, targets=targets).show(output)
 
 
-def _checked_once(side: Side, original: Path) -> Trial:
-    """No round is spent on warming up: what is moved has just been written, so it is in the page cache."""
-    check = cache(lambda: _require_same(original, side.copy()))
-
-    def trial() -> Sample:
-        sample = side.trial()
-        check()
-        return sample
-
-    return trial
-
-
-def _require_same(original: Path, copy: Path) -> None:
+def _require_same(original: Path, side: Side) -> None:
+    copy = side.copy()
     for name in files_under(original):
         subprocess.run(["cmp", original / name, copy / name], stdout=sys.stderr, check=True)

@@ -1,20 +1,16 @@
-import json
-import subprocess
-
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from benchmarks.llama_8b import largest_scale_difference
+from tests.support.bench import bench
 
 
-def test_the_benchmark_runs_at_a_tiny_size_and_leaves_nothing(tmp_path, pytestconfig):
-    options = ["--tiny", "--repeats", "1", "--folder", tmp_path, "-o", "json"]
-    report = json.loads(subprocess.check_output([pytestconfig.rootpath / "dev", "bench", "fp8", *options]))
+def test_the_benchmark_runs_at_a_tiny_size_and_leaves_nothing(tmp_path):
+    report = bench("fp8", "--tiny", "--repeats", "1", folder=tmp_path)
     assert [result["name"] for result in report["results"]] == ["enginebuild", "modelopt"]
     assert [target["limit"] for target in report["targets"]] == [0.667]
     assert len(report["details"]["secondsPerLayer"]["runs"]) == 1
-    assert not list(tmp_path.iterdir())
 
 
 def checkpoint(folder, **changes):

@@ -1,12 +1,10 @@
-import json
-import subprocess
-
 import pytest
 
+from tests.support.bench import bench
 
-def test_both_kinds_of_checkpoint_get_the_figures_of_transformers(tmp_path, pytestconfig):
-    options = ["--tiny", "--repeats", "1", "--folder", tmp_path, "-o", "json"]
-    report = json.loads(subprocess.check_output([pytestconfig.rootpath / "dev", "bench", "validate", *options]))
+
+def test_both_kinds_of_checkpoint_get_the_figures_of_transformers(tmp_path):
+    report = bench("validate", "--tiny", "--repeats", "1", folder=tmp_path)
     *ours, peer = report["results"]
     assert [result["name"] for result in ours] == ["TensorRTCheckpoint", "PyTorchCheckpoint"]
     for result, target in zip(ours, report["targets"], strict=True):
@@ -14,4 +12,3 @@ def test_both_kinds_of_checkpoint_get_the_figures_of_transformers(tmp_path, pyte
         assert target["measured"]["median"] == pytest.approx(
             result["seconds"]["median"] / peer["seconds"]["median"], abs=0.01
         )
-    assert not list(tmp_path.iterdir())
