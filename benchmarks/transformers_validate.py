@@ -1,6 +1,7 @@
 """Validation as a plain transformers script: `python -m benchmarks.transformers_validate SOURCE ARTIFACT TASK RESULT`.
 
-The last two are JSON files. It imports nothing of ours, and checks neither the config, the files nor the weights.
+The last two are JSON files. It checks neither the config, the files nor the weights. Of ours it has only the
+quicker way to import, so that both sides start alike.
 """
 
 import json
@@ -8,11 +9,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.nn.functional import kl_div, pad
-from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from enginebuild_builder.lasting_imports import lasting_imports
+
+with lasting_imports():
+    import torch
+    from torch import Tensor
+    from torch.nn.functional import kl_div, pad
+    from torch.nn.utils.rnn import pad_sequence
+    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
 
 
 def load(folder: str) -> Any:
