@@ -63,7 +63,7 @@ class Target(_Figures):
         return self.measured.median <= self.limit
 
     def cells(self) -> tuple[str, str, str, str]:
-        measured = self.measured.show(0 if self.unit == "MiB" else 2)
+        measured = self.measured.show(0 if self.measured.median >= 10 else 2)
         return self.name, f"{measured} {self.unit}", f"{self.limit:g} {self.unit}", "met" if self.met else "missed"
 
 

@@ -1,4 +1,4 @@
-"""Writes the files that are derived from the models. A test fails when one is out of date."""
+"""Writes the files that are derived from the models and from benchmark results. A test fails when one is stale."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +7,8 @@ from typing import Any
 import yaml
 
 from enginebuild_api.crd import Schema, engine_build_crd, engine_build_set_crd
+from hack.performance_plot import plot
+from hack.performance_tables import read_reports, with_figures
 from hack.reasons_table import with_reasons
 from hack.rules_table import with_rules
 
@@ -25,7 +27,11 @@ def generated_files() -> dict[Path, str]:
         f"{crd['metadata']['name']}.yaml": f"# {NOTICE}\n" + yaml.dump(crd, Dumper=_Dumper, sort_keys=False, width=120)
         for crd in (build, build_set)
     }
+    performance = (ROOT / "docs/performance.md").read_text()
+    reports = read_reports(performance)
     return {
+        ROOT / "docs/performance.md": with_figures(performance, reports),
+        ROOT / "docs/performance.svg": plot(reports.values()),
         ROOT / "docs/preflight.md": with_rules((ROOT / "docs/preflight.md").read_text(), NOTICE),
         **{ROOT / folder / name: text for folder in ("crds", "charts/enginebuild/crds") for name, text in crds.items()},
         ROOT / "docs/api.md": _api_page(build, "API reference"),
