@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from hack.servers.registry import registry_server
+from hack.servers.s3 import s3_server
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
@@ -12,6 +15,18 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Tests run side by side, and their models are too small to gain from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    with registry_server(tmp_path_factory.mktemp("registry")) as server:
+        yield server
 
 
 def pytest_addoption(parser):

@@ -24,8 +24,8 @@ from enginebuild_builder.remote.pull import open_remote, pull
 from enginebuild_builder.s3 import S3Folder
 from enginebuild_builder.sources.bucket import BucketFiles
 from enginebuild_builder.verify import DamagedError, find_problems, read_manifest
-from hack.servers.registry import login, registry_server
-from hack.servers.s3 import BUCKET, s3_server
+from hack.servers.registry import login
+from hack.servers.s3 import BUCKET
 from tests.support.cli import resource
 from tests.support.relay import relay
 
@@ -68,18 +68,6 @@ class Stored:
             validated=False,
         )
         return publish(request, Report(run_id=request.run_id, outcome="Built", artifact=artifact), lambda _: None)
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def registry(tmp_path_factory):
-    with registry_server(tmp_path_factory.mktemp("registry")) as server:
-        yield server
 
 
 @pytest.fixture(autouse=True)

@@ -18,18 +18,6 @@ from tests.support.relay import relay
 LARGE = {"vocab_size": 40_000}
 
 
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def registry(tmp_path_factory):
-    with registry_server(tmp_path_factory.mktemp("registry")) as server:
-        yield server
-
-
 def to_registry(host, name="team/models"):
     return {"oci": {"repository": f"{host}/{name}", "tag": "v1", "plainHttp": True}}
 
