@@ -6,7 +6,7 @@ END_OF_TEXT = "<|endoftext|>"
 
 
 def tokenizer_files(vocab_size: int) -> dict[str, dict[str, Any]]:
-    """The JSON of each file, by name. A vocabulary below 257 drops the bytes that it has no room for."""
+    """The JSON of each file, by name. In a vocabulary below 257, the end token stands for the bytes left out."""
     # Byte-level BPE spells each unprintable byte as a character from U+0100 on.
     printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
     substitutes = iter(range(256, 512))
@@ -16,13 +16,14 @@ def tokenizer_files(vocab_size: int) -> dict[str, dict[str, Any]]:
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     special = dict.fromkeys(("bos_token", "eos_token", "unk_token"), END_OF_TEXT)
+    model = {"type": "BPE", "vocab": {token: number for number, token in enumerate(tokens)}, "merges": []}
     return {
         "tokenizer.json": {
             "version": "1.0",
             "added_tokens": [{"id": end_id, "content": END_OF_TEXT, "special": True, **flags}],
             "pre_tokenizer": byte_level,
             "decoder": byte_level,
-            "model": {"type": "BPE", "vocab": {token: number for number, token in enumerate(tokens)}, "merges": []},
+            "model": model if end_id == 256 else model | {"unk_token": END_OF_TEXT},
         },
         "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast", **special},
     }

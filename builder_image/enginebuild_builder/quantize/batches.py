@@ -9,7 +9,7 @@ from torch import Tensor
 
 from enginebuild_api.job import Job
 from enginebuild_api.spec import CALIBRATION_DATA
-from enginebuild_builder.data.rows import read_rows
+from enginebuild_builder.data.tokens import row_tokens
 
 _BATCH_TOKENS = 8192
 # So that the ranks can share even a small set.
@@ -20,15 +20,14 @@ _MOST_LENGTHS = 32
 def calibration_tokens(job: Job, tokenizer: Any) -> list[Tensor]:
     """Batches of shape [rows, tokens], without padding, and the same for any number of ranks.
 
-    For a model that has no tokenizer which fits it, the tokens are random.
+    Only for a model that has no tokenizer, and a spec that names no data set, are the tokens random.
     """
-    calibration, vocabulary = job.spec.quantization.calibration, job.shape.vocab_size
-    rows = read_rows(job, CALIBRATION_DATA)
+    calibration = job.spec.quantization.calibration
     longest = min(calibration.max_length, job.shape.max_positions)
-    sequences = [] if tokenizer is None else [tokens for row in rows if (tokens := row.tokens(tokenizer, longest))]
-    if rows and (not sequences or max(map(max, sequences)) >= vocabulary):
+    sequences = row_tokens(job, CALIBRATION_DATA, tokenizer, longest)
+    if tokenizer is None and CALIBRATION_DATA in job.inputs:
         generator = random.Random(calibration.seed)
-        sequences = [generator.choices(range(vocabulary), k=longest) for _ in range(calibration.samples)]
+        sequences = [generator.choices(range(job.shape.vocab_size), k=longest) for _ in range(calibration.samples)]
     return batched(sequences)
 
 
