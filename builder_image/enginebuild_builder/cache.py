@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from filelock import Timeout
 from pydantic import ValidationError
 
 from enginebuild_api import workspace as folders
@@ -15,7 +14,7 @@ from enginebuild_api.job import JOB_NAME, Job
 from enginebuild_api.manifest import MANIFEST_NAME
 from enginebuild_api.status import EngineBuildStatus
 from enginebuild_builder.digests import DIGESTS_FOLDER, Digests
-from enginebuild_builder.locks import is_held, lock_of
+from enginebuild_builder.locks import is_held, lock_file, trying
 from enginebuild_builder.verify import NoManifestError, read_manifest
 
 _KINDS = {
@@ -82,9 +81,9 @@ class Cache:
     def _remove(self, entry: Entry) -> bool:
         path = self._workspace / entry.path
         try:
-            with lock_of(self._workspace, path.name).acquire(timeout=0):
+            with trying(lock_file(self._workspace, path.name)) as held:
                 # A build may have begun since the entries were listed.
-                if self._needs(own_lock=path.name).of(entry.path, _used(path)):
+                if not held or self._needs(own_lock=path.name).of(entry.path, _used(path)):
                     return False
                 digests = Digests(self._workspace / DIGESTS_FOLDER)
                 for file in _files(path):
@@ -94,7 +93,7 @@ class Cache:
                     shutil.rmtree(path)
                 else:
                     path.unlink()
-        except (Timeout, FileNotFoundError):
+        except FileNotFoundError:
             return False
         return True
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from enginebuild_api.conditions import derive_conditions
+from enginebuild_api.reasons import BuildError
 from enginebuild_api.report import Report
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.resource import EngineBuild
@@ -39,7 +40,7 @@ def run_locally(build: EngineBuild, workspace: Path, volumes: Mapping[str, Path]
     started = datetime.now(UTC)
     request = local_request(build.spec, workspace, volumes)
     with ExitStack() as stack:
-        with suppress(OSError):  # Prepare explains a workspace that cannot be written.
+        with suppress(OSError, BuildError):  # Prepare explains a workspace that cannot be written or locked.
             stack.enter_context(holding(Path(request.workspace), request.run_id))
         report, job = prepare(request, show)
         if job:

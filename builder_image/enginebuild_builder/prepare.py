@@ -1,5 +1,6 @@
 """Prepare: all that needs no GPU. A doomed spec and a cache hit end here, before any weights are downloaded."""
 
+import errno
 import os
 import time
 from pathlib import Path
@@ -18,6 +19,7 @@ from enginebuild_builder.failures import failure_of
 from enginebuild_builder.files import write_atomically
 from enginebuild_builder.inputs import open_inputs
 from enginebuild_builder.inputs.base import Input
+from enginebuild_builder.locks import lock_file, trying
 from enginebuild_builder.progress import Show
 from enginebuild_builder.requirements import require_converter, resolve_image
 from enginebuild_builder.run_folder import RunFolder
@@ -88,11 +90,15 @@ def _open_workspace(request: BuildRequest) -> None:
     try:
         Path(request.workspace, SOURCES_FOLDER).mkdir(parents=True, exist_ok=True)
         Path(request.run_dir).mkdir(parents=True, exist_ok=True)
-        if request.namespace:
-            write_atomically(Path(request.workspace, NAMESPACE_FILE), request.namespace, sync=False)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        # Taking any lock shows, before a download, that the file system has them.
+        with trying(lock_file(Path(request.workspace), request.run_id)):
+            if request.namespace:
+                write_atomically(Path(request.workspace, NAMESPACE_FILE), request.namespace, sync=False)
+    except OSError as error:
+        if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST):
+            raise
+        fix = "Mount it for writing" if error.errno == errno.EROFS else "Make it a folder that this user owns"
         raise BuildError(
             Reason.INVALID_SPEC,
-            f"spec.workspace: user {os.getuid()} cannot write to {request.workspace_uri}: {error.strerror}. "
-            "Make it a folder that this user owns.",
+            f"spec.workspace: user {os.getuid()} cannot write to {request.workspace_uri}: {error.strerror}. {fix}.",
         ) from None

@@ -21,7 +21,7 @@ def validate_folder(request: BuildRequest, artifact: Path, show: Show) -> tuple[
     """The verdict, and warnings. A BuildError says why there is no verdict."""
     request = request.replace(spec=request.spec.replace(validation=request.spec.validation.replace(skip=False)))
     with ExitStack() as stack:
-        with suppress(OSError):  # Prepare explains a workspace that cannot be written.
+        with suppress(OSError, BuildError):  # Prepare explains a workspace that cannot be written or locked.
             stack.enter_context(holding(Path(request.workspace), request.run_id))
         stages = None
         try:

@@ -2,21 +2,22 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from enginebuild_api.job import Fetched
 from enginebuild_api.keys import files_digest, key_of
 from enginebuild_api.request import SOURCES_FOLDER, BuildRequest
 from enginebuild_api.resolve import resolve_dtype
+from enginebuild_api.results import Progress
 from enginebuild_api.shape import ModelShape
 from enginebuild_builder.convert.config import CONFIG_NAME
 from enginebuild_builder.files import sha256_of, write_atomically
 from enginebuild_builder.hf_checkpoint import SINGLE_NAME
 from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
 from enginebuild_builder.inputs.random_weights import RECIPE, write_random_weights
+from enginebuild_builder.locks import FOLDER_LOCK, holding_file
 from enginebuild_builder.progress import Show
 
 RECIPE_NAME = "random_weights.json"
@@ -39,13 +40,21 @@ class RandomModel:
         self._folder = Path(self._request.workspace, SOURCES_FOLDER, key_of(files))
         self._folder.mkdir(parents=True, exist_ok=True)
         self._folder.touch()  # Pruning goes by this time.
-        for name, content in files.items():
-            write_atomically(self._folder / name, json.dumps(content, sort_keys=True))
+        with self._locked():
+            for name, content in files.items():
+                path, text = self._folder / name, json.dumps(content, sort_keys=True)
+                # A build that is reading the file would take a new copy for a change.
+                if not path.exists() or path.read_bytes() != text.encode():
+                    write_atomically(path, text)
         digest = files_digest({name: sha256_of(self._folder / name) for name in files})
         return Fetched(folder=str(self._folder), files=sorted(files), digest=digest)
 
     def fetch(self) -> None:
         weights = self._folder / SINGLE_NAME
-        with FileLock(self._folder / ".lock"):
+        with self._locked():
             if not self._request.spec.weightless and not weights.exists():
                 write_random_weights(weights, self._shape, self._dtype, self._show)
+
+    def _locked(self) -> AbstractContextManager[None]:
+        waiting = Progress(stage="prepare", message="Waiting for another build of these random weights")
+        return holding_file(self._folder / FOLDER_LOCK, lambda: self._show(waiting))
