@@ -91,6 +91,10 @@ policy:
   annotations: ["*"]
   resources: ["*"]
   queues: ["*"]
+  # Of S3 sources and targets, as https://HOST[:PORT]. Under any other list a spec must name its endpoint, Amazon's too.
+  s3Endpoints: ["*"]
+  # Of spec.publish.oci.repository, as HOST or HOST/PATH.
+  registries: ["*"]
   # Whether spec.model.trustRemoteCode may be set.
   remoteCode: true
   # For one build. 0 is no limit.

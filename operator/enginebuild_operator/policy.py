@@ -1,6 +1,7 @@
 """What the administrator lets a spec ask for. The operator creates pods with its own rights, not the user's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
@@ -9,8 +10,9 @@ from pydantic.alias_generators import to_camel
 
 from enginebuild_api.resource import GROUP
 from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.spec.publish import OciTarget
 from enginebuild_api.spec.run import Resources
-from enginebuild_api.spec.sources import SecretRef
+from enginebuild_api.spec.sources import S3Source, SecretRef
 from enginebuild_operator.naming import QUEUE_LABEL
 from enginebuild_operator.settings import Settings
 
@@ -20,6 +22,8 @@ _RESERVED_ENV = ("ENGINEBUILD_*", "NVIDIA_VISIBLE_DEVICES")
 _RESERVED_LABELS = (f"{GROUP}/*", "training.kubeflow.org/*", "batch.kubernetes.io/*", QUEUE_LABEL)
 
 _camel = cache(to_camel)
+# From a value and a pattern.
+_Match = Callable[[str, str], bool]
 
 
 def violations(spec: EngineBuildSpec, settings: Settings) -> str | None:
@@ -27,8 +31,11 @@ def violations(spec: EngineBuildSpec, settings: Settings) -> str | None:
     policy, problems = settings.policy, list(_reserved(spec, settings))
     for rule, field, value in _requests(spec, settings):
         patterns = getattr(policy, rule)
-        if not allows(patterns, value):
-            problems.append(f"{field}: {value!r} is not allowed. The chart's policy.{to_camel(rule)} is {patterns}.")
+        if not allows(patterns, value, _MATCHERS.get(rule, fnmatchcase)):
+            problem = (
+                "required, even for Amazon" if rule == "s3_endpoints" and not value else f"{value!r} is not allowed"
+            )
+            problems.append(f"{field}: {problem}. The chart's policy.{to_camel(rule)} is {patterns}.")
     if spec.model.trust_remote_code and not policy.remote_code:
         problems.append("spec.model.trustRemoteCode: not allowed, because the chart's policy.remoteCode is false.")
     if 0 < policy.max_gpus < spec.gpus:
@@ -36,16 +43,38 @@ def violations(spec: EngineBuildSpec, settings: Settings) -> str | None:
     return " ".join(problems) or None
 
 
-def allows(patterns: Sequence[str], value: str) -> bool:
+def allows(patterns: Sequence[str], value: str, match: _Match = fnmatchcase) -> bool:
     refusing = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
-    # A toleration without a key tolerates every taint, the refused ones too.
-    if _matches(refusing, value) or (refusing and not value):
+    # No value may stand for any, the refused ones too: a toleration without a key, or an endpoint left to a Secret.
+    if _matches(refusing, value, match) or (refusing and not value):
         return False
-    return _matches((pattern for pattern in patterns if not pattern.startswith("!")), value)
+    return _matches((pattern for pattern in patterns if not pattern.startswith("!")), value, match)
 
 
-def _matches(patterns: Iterable[str], value: str) -> bool:
-    return any(fnmatchcase(value, pattern) for pattern in patterns)
+def _matches(patterns: Iterable[str], value: str, match: _Match = fnmatchcase) -> bool:
+    return any(match(value, pattern) for pattern in patterns)
+
+
+def _match_endpoint(endpoint: str, pattern: str) -> bool:
+    def origin(url: str) -> str:
+        scheme, slashes, host = url.lower().rstrip("/").rpartition("://")
+        return scheme + slashes + _plain_host(host, "80" if scheme == "http" else "443")
+
+    # A client ends the host at any of these, so what follows must not satisfy a pattern.
+    return fnmatchcase(origin(re.split(r"[?#\\]", endpoint)[0]), origin(pattern))
+
+
+def _match_repository(repository: str, pattern: str) -> bool:
+    (host, _, path), (hosts, _, paths) = repository.partition("/"), pattern.partition("/")
+    return fnmatchcase(_plain_host(host, "443"), _plain_host(hosts, "443")) and fnmatchcase(path, paths or "*")
+
+
+def _plain_host(address: str, default_port: str) -> str:
+    """One spelling for each server."""
+    return re.sub(r"\.(?=:|$)", "", address.lower()).removesuffix(f":{default_port}")
+
+
+_MATCHERS: dict[str, _Match] = {"s3_endpoints": _match_endpoint, "registries": _match_repository}
 
 
 def _requests(spec: EngineBuildSpec, settings: Settings) -> Iterator[tuple[str, str, str]]:
@@ -66,7 +95,13 @@ def _requests(spec: EngineBuildSpec, settings: Settings) -> Iterator[tuple[str, 
     yield from (("labels", "spec.run.labels", key) for key in run.labels)
     yield from (("annotations", "spec.run.annotations", key) for key in run.annotations)
     yield from (("resources", field, name) for field, name in _resource_names(spec))
-    yield from (("secrets", field, part.name) for field, part in _parts("spec", spec) if isinstance(part, SecretRef))
+    for field, part in _parts("spec", spec):
+        if isinstance(part, SecretRef):
+            yield "secrets", field, part.name
+        elif isinstance(part, S3Source):
+            yield "s3_endpoints", f"{field}.endpoint", part.endpoint or ""
+        elif isinstance(part, OciTarget):
+            yield "registries", f"{field}.repository", part.repository
 
 
 def claims(spec: EngineBuildSpec) -> dict[str, str]:

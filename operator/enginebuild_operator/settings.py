@@ -108,6 +108,8 @@ class Policy(Input):
     annotations: list[str] = Field(default=["*"])
     resources: list[str] = Field(default=["*"])
     queues: list[str] = Field(default=["*"])
+    s3_endpoints: list[str] = Field(default=["*"])
+    registries: list[str] = Field(default=["*"])
     remote_code: bool = True
     # 0 is no limit.
     max_gpus: int = 0

@@ -75,3 +75,47 @@ def test_the_charts_own_choices_are_allowed_and_a_refused_build_starts_once_it_i
     assert world.settle() == "InvalidSpec"
     world.settings = world.settings.replace(policy=world.settings.policy.replace(service_accounts=["a"]))
     assert world.settle() == "Preparing"
+
+
+@pytest.mark.parametrize(
+    ("patterns", "endpoint", "allowed"),
+    [
+        (["*"], None, True),
+        (["https://*.ours.test"], "https://S3.ours.test:443/", True),
+        (["https://*.ours.test"], "http://s3.ours.test", False),
+        (["https://*.ours.test"], "https://other.test#.ours.test", False),
+        (["https://*.ours.test"], "https://other.test?.ours.test", False),
+        (["https://*.ours.test"], None, False),
+        (["*", "!http://*"], "https://other.test", True),
+        (["*", "!http://*"], None, False),
+        (["*", "!https://other.test"], "https://Other.test.:443", False),
+    ],
+)
+def test_the_endpoints_of_sources_and_targets(patterns, endpoint, allowed):
+    place = {"s3": {"uri": "s3://bucket/model", "endpoint": endpoint}}
+    for field, spec in (
+        ("spec.model", {"model": place}),
+        ("spec.validation.dataset", {"validation": {"dataset": place}}),
+        ("spec.publish", {"publish": place}),
+    ):
+        world = world_with({"s3Endpoints": patterns}, **spec)
+        assert world.settle() == ("Preparing" if allowed else "InvalidSpec")
+        assert allowed or world.ready.message.startswith(f"{field}.s3.endpoint:")
+        assert allowed or "policy.s3Endpoints" in world.ready.message
+
+
+@pytest.mark.parametrize(
+    ("patterns", "repository", "allowed"),
+    [
+        (["ours.test"], "OURS.test/a/b", True),
+        (["ours.test"], "ours.test.other/a", False),
+        (["ours.test/team/*"], "ours.test/team/a/b", True),
+        (["ours.test/team/*"], "ours.test/public/a", False),
+        (["*.ours.test/*"], "other.test/a.ours.test/b", False),
+        (["*", "!other.test"], "other.test:443/a", False),
+    ],
+)
+def test_the_registries_that_may_be_published_to(patterns, repository, allowed):
+    world = world_with({"registries": patterns}, publish={"oci": {"repository": repository}})
+    assert world.settle() == ("Preparing" if allowed else "InvalidSpec")
+    assert allowed or world.ready.message.startswith("spec.publish.oci.repository:")

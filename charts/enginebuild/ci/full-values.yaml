@@ -65,6 +65,8 @@ policy:
   annotations: [k8s.v1.cni.cncf.io/networks]
   resources: [cpu, memory, ephemeral-storage, rdma/*]
   queues: [builds-*]
+  s3Endpoints: ["https://s3.us-east-1.amazonaws.com", "https://objects.example.com"]
+  registries: [registry.example.com/engines/*]
   remoteCode: false
   maxGpus: 16
 userRoles:
