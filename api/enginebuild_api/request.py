@@ -35,6 +35,8 @@ class BuildRequest(Record):
     run_id: str
     # None outside a cluster.
     namespace: str | None = None
+    # The uid of the workspace's claim, by which pruning knows the cluster. Only prepare is told it.
+    workspace_uid: str | None = None
     # With the chart's defaults filled in.
     spec: EngineBuildSpec
     workspace: str = WORKSPACE_MOUNT

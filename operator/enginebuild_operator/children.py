@@ -75,6 +75,11 @@ class Surroundings:
 
     missing_claims: frozenset[str] = frozenset()
     access_modes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    workspace_uid: str | None = None
+    # Those without a volume yet. Such a claim may get one wherever its first pod lands.
+    unbound_claims: frozenset[str] = frozenset()
+    # Those whose volume none of the GPU's present nodes can mount.
+    stranded_claims: frozenset[str] = frozenset()
     # The GPU's node selector, if no node matches it.
     unmatched_selector: str | None = None
     # The latest Warning Event of the job or its pods.

@@ -8,8 +8,17 @@ from enginebuild_api.results import MemoryEstimate
 from enginebuild_api.status import Attempt
 from enginebuild_operator import naming
 from enginebuild_operator.attempts import build_request, freeze_inputs, next_attempt
+from enginebuild_operator.children import Surroundings
 from enginebuild_operator.naming import LAUNCHER, PREPARE, PUBLISH, WORKER
-from enginebuild_operator.pods import Manifest, launcher_pod, prepare_pod, publish_pod, with_memory_request, worker_pod
+from enginebuild_operator.pods import (
+    Manifest,
+    launcher_pod,
+    on_the_ranks_nodes,
+    prepare_pod,
+    publish_pod,
+    with_memory_request,
+    worker_pod,
+)
 from enginebuild_operator.settings import Settings
 
 
@@ -26,11 +35,19 @@ def planned_manifests(
     return [*jobs, cpu_job(build, attempt, settings, PUBLISH)] if build.spec.publish else jobs
 
 
-def cpu_job(build: EngineBuild, attempt: Attempt, settings: Settings, role: str) -> Manifest:
+def cpu_job(
+    build: EngineBuild, attempt: Attempt, settings: Settings, role: str, found: Surroundings | None = None
+) -> Manifest:
     assert attempt.inputs
+    found = found or Surroundings()
     request = build_request(build.spec, attempt.run_id, attempt.inputs).replace(namespace=build.metadata.namespace)
-    make_pod = prepare_pod if role == PREPARE else publish_pod
-    pod = make_pod(request, attempt.inputs.prepare_image, settings) | {"restartPolicy": "Never"}
+    if role == PREPARE:
+        pod = prepare_pod(request.replace(workspace_uid=found.workspace_uid), attempt.inputs.prepare_image, settings)
+        if found.unbound_claims or found.missing_claims:
+            pod = on_the_ranks_nodes(pod, request.spec, settings)
+    else:
+        pod = publish_pod(request, attempt.inputs.prepare_image, settings)
+    pod["restartPolicy"] = "Never"
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

@@ -30,6 +30,8 @@ _USER = 1000
 _SSH_PORT = 2222
 _SSHD_COMMAND = ("/usr/sbin/sshd", "-De", "-f", "/etc/enginebuild/sshd_config")
 _CA_MOUNT = "/var/run/enginebuild/ca"
+# NVIDIA's images set this to "all", which would hand a pod the GPUs that it did not request.
+_NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
 
 
 def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
@@ -124,8 +126,7 @@ def _rank_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest
     container["env"] += [{"name": variable.name, "value": variable.value.replace("$", "$$")} for variable in run.env]
     if not spec.gpus:
         container["resources"] = _resources(settings.builder.resources.cpu, run.resources)
-        # NVIDIA's images set this to "all", which would hand a pod the GPUs that it did not request.
-        container["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
+        container["env"].append(dict(_NO_GPUS))
         return pod
     profile = settings.gpu.profile(spec.gpu.product or "")
     resources = _resources(settings.builder.resources.gpu, run.resources)
@@ -133,9 +134,23 @@ def _rank_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest
         part: resources.get(part, {}) | {profile.resource_name: str(spec.ranks_per_pod)}
         for part in ("requests", "limits")
     }
+    return _tolerating_gpus(pod, spec, settings)
+
+
+def on_the_ranks_nodes(pod: Manifest, spec: EngineBuildSpec, settings: Settings) -> Manifest:
+    """Sends a pod that takes no GPU to a node that the MPIJob's pods could have."""
+    nodes = spec.run.affinity and spec.run.affinity.node_affinity
+    pod |= _given(nodeSelector=node_selector(spec, settings), affinity=_given(nodeAffinity=nodes))
+    if not spec.gpus:
+        return pod
+    pod["containers"][0]["env"].append(dict(_NO_GPUS))
+    return _tolerating_gpus(pod, spec, settings)
+
+
+def _tolerating_gpus(pod: Manifest, spec: EngineBuildSpec, settings: Settings) -> Manifest:
     gpu_taint = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
-    pod["tolerations"] = [gpu_taint, *profile.tolerations, *pod.get("tolerations", [])]
-    return pod
+    profile = settings.gpu.profile(spec.gpu.product or "")
+    return pod | {"tolerations": [gpu_taint, *profile.tolerations, *pod.get("tolerations", [])]}
 
 
 def node_selector(spec: EngineBuildSpec, settings: Settings) -> dict[str, str]:

@@ -34,6 +34,12 @@ def what_is_missing(spec: EngineBuildSpec, found: Surroundings) -> str:
         for field, claim in claims(spec).items()
         if claim in found.missing_claims
     ]
+    notes += [
+        f" {field}: claim {claim} is bound to a volume that no node with {spec.gpu.product} can mount. Unless an "
+        "autoscaler adds one that can, the build ends at its start timeout. Name a claim that those nodes reach."
+        for field, claim in claims(spec).items()
+        if claim in found.stranded_claims
+    ]
     if found.unmatched_selector:
         notes.append(
             f" spec.gpu.product: no node has {spec.gpu.product} ({found.unmatched_selector}). "

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from enginebuild_api.report import encode_progress
+from enginebuild_api.request import REQUEST_ENV
 from enginebuild_api.results import Progress
 from tests.support.children import (
     EVERY_RUN_FIELD,
@@ -233,9 +234,47 @@ def test_a_missing_claim_a_missing_gpu_and_a_refused_pod_show(space):
     eventually(lambda: "PersistentVolumeClaim" not in space.call("GET", build)["status"]["conditions"][0]["message"])
 
 
+def create_claim(space, **spec):
+    spec |= {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return space.create({"kind": "PersistentVolumeClaim", "metadata": {"name": "work"}, "spec": spec})
+
+
+def test_prepare_binds_a_new_claim_where_the_gpus_are_and_is_told_its_uid(space):
+    claim = create_claim(space)
+    nodes = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "Exists"}]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": nodes}}
+    build = space.create(build_document(gpu={"product": "L4"}, run={"affinity": affinity}))
+    finish_prepare(space, build)
+    prepare, launcher = pod_from(space.job("Job"), "prepare")["spec"], pod_from(space.job("MPIJob"), "launcher")["spec"]
+    assert all(prepare[name] == launcher[name] for name in ("nodeSelector", "affinity", "tolerations"))
+    [container] = prepare["containers"]
+    variables = {variable["name"]: variable["value"] for variable in container["env"]}
+    assert (variables["NVIDIA_VISIBLE_DEVICES"], container["resources"].get("limits")) == ("void", None)
+    assert json.loads(variables[REQUEST_ENV])["workspaceUid"] == claim["metadata"]["uid"]
+
+
+def test_a_claim_that_is_bound_away_from_the_gpus_is_named_while_prepare_runs(server, space):
+    def add_node(zone):
+        labels = {"nvidia.com/gpu.product": "A10", "zone": zone}
+        server.request("POST", "/api/v1/nodes", {"metadata": {"name": f"gpu-{zone}", "labels": labels}})
+
+    add_node("b")
+    terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a", "c"]}]}]
+    volume = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/disk"}}
+    volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": terms}}
+    server.request("POST", "/api/v1/persistentvolumes", {"metadata": {"name": "zonal"}, "spec": volume})
+    create_claim(space, volumeName="zonal")
+    build = space.create(build_document(gpu={"product": "A10"}))
+    space.wait_for(
+        build, "Preparing", "spec.workspace.claimName: claim work is bound to a volume that no node with A10"
+    )
+    assert "nodeSelector" not in space.job("Job")["spec"]["template"]["spec"]
+    add_node("a")
+    eventually(lambda: "is bound" not in space.call("GET", build)["status"]["conditions"][0]["message"])
+
+
 def test_a_claim_of_one_node_refuses_a_build_of_two(space):
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    space.create({"kind": "PersistentVolumeClaim", "metadata": {"name": "work"}, "spec": spec})
+    create_claim(space)
     space.wait_for(space.create(build_document(**TWO_PODS)), "InvalidSpec", "ReadWriteMany")
 
 

@@ -16,6 +16,7 @@ operator:
 # And when it serves them all.
 clusterWide:
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 # For people. Neither may write a status.
 view:
   - {apiGroups: [enginebuild.dev], resources: [enginebuilds, enginebuildsets], verbs: [get, list, watch]}

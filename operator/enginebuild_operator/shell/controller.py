@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -11,8 +12,9 @@ from enginebuild_operator import changes
 from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.cache import Cache
 from enginebuild_operator.children import Body, Observed, Refusal
+from enginebuild_operator.manifests import cpu_job
 from enginebuild_operator.metrics import OperatorMetrics
-from enginebuild_operator.naming import UID_LABEL
+from enginebuild_operator.naming import PREPARE, ROLE_LABEL, UID_LABEL
 from enginebuild_operator.plan import NeedsFreshRead, Plan
 from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
 from enginebuild_operator.settings import Settings
@@ -92,8 +94,14 @@ class Controller:
         except InvalidResourceError as error:
             generation = document["metadata"]["generation"]
             return reconcile_unreadable(status, generation, str(error), observed, datetime.now(UTC))
-        observed = await self._lookups.added_to(observed, build, document["metadata"]["uid"])
-        return reconcile(build, observed, self._settings, datetime.now(UTC))
+        key = document["metadata"]["uid"]
+        plan = reconcile(build, await self._lookups.added_to(observed, build, key), self._settings, datetime.now(UTC))
+        if plan.create and plan.create["metadata"]["labels"][ROLE_LABEL] == PREPARE:
+            # Only the plan tells that an attempt begins, and with which claims.
+            attempt = plan.status.attempts[-1]
+            found = await self._lookups.prerequisites(build, attempt, key)
+            plan = replace(plan, create=cpu_job(build, attempt, self._settings, PREPARE, found))
+        return plan
 
     async def _write_status(self, metadata: Body, old: EngineBuildStatus, new: EngineBuildStatus, fresh: bool) -> bool:
         """False if the build changed or went meanwhile."""

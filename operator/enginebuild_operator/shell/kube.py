@@ -43,6 +43,7 @@ RESOURCES = {
     "Event": Resource("v1", "events"),
     "Lease": Resource("coordination.k8s.io/v1", "leases"),
     "Node": Resource("v1", "nodes"),
+    "PersistentVolume": Resource("v1", "persistentvolumes"),
     "PersistentVolumeClaim": Resource("v1", "persistentvolumeclaims"),
     "Workload": Resource("kueue.x-k8s.io/v1beta2", "workloads", optional=True),
 }
@@ -104,7 +105,7 @@ class Kube:
                 return
             query["continue"] = page["metadata"]["continue"]
 
-    async def get(self, kind: str, namespace: str, name: str) -> Body | None:
+    async def get(self, kind: str, namespace: str | None, name: str) -> Body | None:
         try:
             return dict(json.loads(await self._call("GET", _path(kind, namespace, name))))
         except ApiError as error:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 from enginebuild_api.redaction import redact
 from enginebuild_api.report import last_progress
 from enginebuild_api.resource import EngineBuild
-from enginebuild_api.spec import EngineBuildSpec
 from enginebuild_api.status import Attempt
 from enginebuild_operator.attempts import effective_spec
 from enginebuild_operator.children import Job, Observed, Pod, Surroundings
@@ -37,9 +36,25 @@ _OBSTACLES = (
 # A pod's status tells why it is not scheduled, and there may be such an Event for each of thousands.
 _WARNINGS = "type=Warning,reason!=FailedScheduling"
 _NEVER = datetime.fromtimestamp(0, UTC)
+# The operators of a node selector's terms, as a label selector spells them.
+_OPERATORS = {
+    "In": "{} in ({})",
+    "NotIn": "{} notin ({})",
+    "Exists": "{}",
+    "DoesNotExist": "!{}",
+    "Gt": "{}>{}",
+    "Lt": "{}<{}",
+}
 
 # Survey.ask, for one build.
 _Ask = Callable[..., Awaitable[tuple[Any, ...] | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Claim:
+    uid: str
+    access_modes: list[str]
+    volume: str | None
 
 
 class Lookups:
@@ -55,9 +70,9 @@ class Lookups:
             return replace(observed, surroundings=Surroundings(queue_message=await self._queue_message(job)))
         started = attempt.job.state == "Running" or bool(main and main.state != "Pending")
         if attempt.job.role == PREPARE or not started:
-            ask = partial(self._survey.ask, key, attempt.job.requested_at)
-            found = await self._prerequisites(ask, effective_spec(build.spec, attempt.inputs), namespace)
+            found = await self.prerequisites(build, attempt, key)
             if job and not started:
+                ask = partial(self._survey.ask, key, attempt.job.requested_at)
                 found = replace(found, warning=await self._warning(ask, job, attempt, observed))
             observed = replace(observed, surroundings=found)
         return await self._with_log(observed, main) if main and main.state == "Running" else observed
@@ -74,20 +89,33 @@ class Lookups:
         progress = last_progress("\n".join(text for _, _, text in lines))
         return replace(observed, progress=progress, last_output_at=last_output_at)
 
-    async def _prerequisites(self, ask: _Ask, spec: EngineBuildSpec, namespace: str) -> Surroundings:
-        modes = {}
-        for claim in claims(spec).values():
-            if answer := await ask(Question(self._access_modes, (namespace, claim)), claim):
-                modes[claim] = answer[0]
-        selector = ",".join(f"{key}={value}" for key, value in node_selector(spec, self._settings).items())
-        # A namespaced operator has no right to see nodes. The scheduler then says the same, once there is a pod.
-        may_ask = spec.gpus and selector and not self._settings.watch_namespaces
-        unmatched = may_ask and await ask(Question(self._any_node, (selector,)), selector) == (False,)
-        return Surroundings(
-            missing_claims=frozenset(claim for claim, found in modes.items() if found is None),
-            access_modes={claim: found for claim, found in modes.items() if found},
-            unmatched_selector=selector if unmatched else None,
+    async def prerequisites(self, build: EngineBuild, attempt: Attempt, key: str) -> Surroundings:
+        namespace = build.metadata.namespace
+        assert attempt.job
+        assert attempt.inputs
+        assert namespace
+        ask, spec = partial(self._survey.ask, key, attempt.job.requested_at), effective_spec(build.spec, attempt.inputs)
+        answers = {name: await ask(Question(self._claim, (namespace, name)), name) for name in claims(spec).values()}
+        present: dict[str, _Claim] = {name: answer[0] for name, answer in answers.items() if answer and answer[0]}
+        workspace = present.get(attempt.inputs.workspace_claim)
+        found = Surroundings(
+            missing_claims=frozenset(name for name, answer in answers.items() if answer == (None,)),
+            access_modes={name: claim.access_modes for name, claim in present.items()},
+            workspace_uid=workspace.uid if workspace else None,
+            unbound_claims=frozenset(name for name, claim in present.items() if not claim.volume),
         )
+        selector = ",".join(f"{label}={value}" for label, value in node_selector(spec, self._settings).items())
+        # A namespaced operator has no right to see nodes. The scheduler then says the same, once there is a pod.
+        if not (spec.gpus and selector) or self._settings.watch_namespaces:
+            return found
+        if await ask(Question(self._any_node, (selector,)), selector) == (False,):
+            return replace(found, unmatched_selector=selector)
+        stranded = [
+            name
+            for name, claim in present.items()
+            if claim.volume and await ask(Question(self._mountable, (claim.volume, selector)), selector) == (False,)
+        ]
+        return replace(found, stranded_claims=frozenset(stranded))
 
     async def _warning(self, ask: _Ask, job: Job, attempt: Attempt, observed: Observed) -> str | None:
         pods = pods_of(observed, attempt.number, job.role)
@@ -99,9 +127,25 @@ class Lookups:
         warnings = await ask(Question(self._warnings, (job.namespace,)), *names, fresh=False)
         return next(map(redact, filter(None, warnings or ())), None)
 
-    async def _access_modes(self, namespace: str, claim: str) -> dict[str, list[str]]:
-        found = await self._kube.find("PersistentVolumeClaim", namespace, {"fieldSelector": f"metadata.name={claim}"})
-        return {claim: found[0]["spec"]["accessModes"]} if found else {}
+    async def _claim(self, namespace: str, name: str) -> dict[str, _Claim]:
+        found = await self._kube.find("PersistentVolumeClaim", namespace, {"fieldSelector": f"metadata.name={name}"})
+        if not found:
+            return {}
+        spec = found[0]["spec"]
+        return {name: _Claim(found[0]["metadata"]["uid"], spec["accessModes"], spec.get("volumeName"))}
+
+    async def _mountable(self, volume: str, selector: str) -> dict[str, bool]:
+        """Whether some node that the selector matches is within the volume's node affinity."""
+        body = await self._kube.get("PersistentVolume", None, volume) or {}
+        terms = body.get("spec", {}).get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", [])
+        for term in terms:
+            labels = [
+                _OPERATORS[e["operator"]].format(e["key"], ",".join(e.get("values", ())))
+                for e in term.get("matchExpressions", ())
+            ]
+            if await self._kube.find("Node", None, {"labelSelector": ",".join([selector, *labels]), "limit": "1"}):
+                return {selector: True}
+        return {selector: not terms}
 
     async def _any_node(self, selector: str) -> dict[str, bool]:
         return {selector: bool(await self._kube.find("Node", None, {"labelSelector": selector, "limit": "1"}))}
