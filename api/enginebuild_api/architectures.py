@@ -66,6 +66,40 @@ SCRIPT_ONLY = frozenset(
     }
 )
 
+# The text decoders on TensorRT-LLM 1.3.0's page of supported models. It may load others.
+PYTORCH_BACKEND = frozenset(
+    {
+        "AfmoeForCausalLM",
+        "Cohere2ForCausalLM",
+        "DeciLMForCausalLM",
+        "DeepseekV3ForCausalLM",
+        "DeepseekV32ForCausalLM",
+        "DeepseekV4ForCausalLM",
+        "Exaone4ForCausalLM",
+        "ExaoneMoEForCausalLM",
+        "Gemma3ForCausalLM",
+        "Gemma4AssistantForCausalLM",
+        "Glm4MoeForCausalLM",
+        "GlmMoeDsaForCausalLM",
+        "GptOssForCausalLM",
+        "KimiLinearForCausalLM",
+        "LagunaForCausalLM",
+        "LlamaForCausalLM",
+        "MistralForCausalLM",
+        "MixtralForCausalLM",
+        "NemotronForCausalLM",
+        "NemotronHForCausalLM",
+        "NemotronNASForCausalLM",
+        "Phi3ForCausalLM",
+        "Qwen2ForCausalLM",
+        "Qwen3ForCausalLM",
+        "Qwen3MoeForCausalLM",
+        "Qwen3NextForCausalLM",
+        "Qwen3_5MoeForCausalLM",
+        "Qwen4ExpForCausalLM",
+    }
+)
+
 Converter = Literal["native", "tensorrt-llm"]
 
 

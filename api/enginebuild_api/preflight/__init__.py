@@ -19,6 +19,7 @@ from enginebuild_api.preflight.model import check_architecture, check_engine_onl
 from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
 from enginebuild_api.preflight.pod_memory import check_pod_memory
+from enginebuild_api.preflight.positions import check_positions
 from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
 from enginebuild_api.preflight.tasks import check_tasks
@@ -34,7 +35,6 @@ ModelCheck = Callable[[EngineBuildSpec, Facts], Iterable[Finding]]
 SPEC_CHECKS: list[SpecCheck] = [
     check_diffusion,
     check_engine_args,
-    check_declared_release,
     check_world_runs,
     check_engine_only,
     check_waivers,
@@ -53,6 +53,7 @@ TEXT_CHECKS: list[ModelCheck] = [
     check_modelopt,
     check_layout,
     check_widths,
+    check_positions,
     check_adapters,
     check_gpu_memory,
     check_model_runs,
@@ -90,6 +91,7 @@ def run_rules(spec: EngineBuildSpec, facts: Facts | None = None) -> list[Finding
     text = not spec.diffusion
     engine = text and spec.output is Output.TENSORRT_ENGINE
     found = [finding for check in SPEC_CHECKS + ENGINE_SPEC_CHECKS * engine for finding in check(spec)]
+    found += check_declared_release(spec, facts)
     if facts:
         checks = MODEL_CHECKS + TEXT_CHECKS * text + ENGINE_CHECKS * engine
         found += [finding for check in checks for finding in check(spec, facts)]

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from enginebuild_api.architectures import PYTORCH_BACKEND
 from enginebuild_api.layout import Layout
 from enginebuild_api.preflight.findings import Fix, setting
 from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import DEFAULT_GPUS_PER_NODE, EngineBuildSpec
+from enginebuild_api.spec import DEFAULT_GPUS_PER_NODE, EngineBuildSpec, Output
 
 # Worlds that fill part of a node, or whole nodes.
 _WORLDS = (1, 2, 4, *range(8, 65, 8), 96, 128, 256, 512, 1024)
@@ -59,12 +60,23 @@ def layout_fix(spec: EngineBuildSpec, layout: Layout) -> Fix:
 def nearest_formats(spec: EngineBuildSpec) -> Iterator[Fix]:
     asked = _FORMATS.index(spec.quantization.format)
     for name in sorted(_FORMATS, key=lambda name: (name == "none", abs(_FORMATS.index(name) - asked))):
-        if name != spec.quantization.format:
+        if name != spec.quantization.format and has_loader(name, spec.output):
             yield _format_fix(spec, name)
 
 
 def smaller_formats(spec: EngineBuildSpec) -> Iterator[Fix]:
-    return (_format_fix(spec, name) for name in _FORMATS[_FORMATS.index(spec.quantization.format) + 1 :])
+    smaller = _FORMATS[_FORMATS.index(spec.quantization.format) + 1 :]
+    return (_format_fix(spec, name) for name in smaller if has_loader(name, spec.output))
+
+
+def has_loader(format_name: str, output: Output) -> bool:
+    """TensorRT-LLM's PyTorch backend has no linear layer for INT8 activations."""
+    return format_name != "int8_sq" or output is not Output.PYTORCH_CHECKPOINT
+
+
+def as_pytorch(shape: ModelShape) -> list[Fix]:
+    """Only for a model that a server is known to load."""
+    return [setting("output", Output.PYTORCH_CHECKPOINT.value)] if shape.architecture in PYTORCH_BACKEND else []
 
 
 def other_gpus() -> Iterator[Fix]:

@@ -6,7 +6,7 @@ from itertools import chain
 from enginebuild_api.facts import Facts
 from enginebuild_api.gpus import GpuModel
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.preflight.fixes import nearest_formats, other_gpus
+from enginebuild_api.preflight.fixes import as_pytorch, nearest_formats, other_gpus
 from enginebuild_api.preflight.library import release_of
 from enginebuild_api.reasons import Reason
 from enginebuild_api.resolve import resolve_dtype
@@ -63,7 +63,7 @@ def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             yield DTYPE.finding(f"{gpu} has no bfloat16.", fixes=[setting("dtype", "float16")], warn=not engine)
     if engine and gpu.sm >= 103:
         message = f"TensorRT-LLM 1.2.1 does not test its engines on {gpu}."
-        yield UNTESTED.finding(message, "Keep validation on.", fixes=[setting("output", "PyTorchCheckpoint")])
+        yield UNTESTED.finding(message, "Keep validation on.", fixes=as_pytorch(facts.shape))
     if gpu.is_shared or (gpu.is_mig and engine and spec.ranks > 1):
         why = "other pods use its memory too" if gpu.is_shared else "NCCL cannot join MIG instances"
         yield SHARED.finding(f"{gpu.product} is part of a GPU, and {why}.", "Use whole GPUs if the build fails.")

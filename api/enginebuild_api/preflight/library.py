@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.facts import Facts
+from enginebuild_api.preflight.findings import Finding, Rule
+from enginebuild_api.preflight.fixes import as_pytorch
 from enginebuild_api.reasons import Reason
+from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec, Output
 
 RELEASE = Rule(
@@ -17,17 +20,18 @@ RELEASE = Rule(
 )
 
 
-def check_declared_release(spec: EngineBuildSpec) -> Iterator[Finding]:
+def check_declared_release(spec: EngineBuildSpec, facts: Facts | None) -> Iterator[Finding]:
     if spec.output is Output.TENSORRT_ENGINE:
-        yield from check_engine_release(spec.run.tensorrt_llm_version)
+        yield from check_engine_release(spec.run.tensorrt_llm_version, facts.shape if facts else None)
 
 
-def check_engine_release(version: str | None) -> Iterator[Finding]:
+def check_engine_release(version: str | None, shape: ModelShape | None = None) -> Iterator[Finding]:
     if version and release_of(version) >= (1, 3):
+        other = "" if shape else " For one of 1.3's supported models, you can set spec.output to PyTorchCheckpoint."
         yield RELEASE.finding(
             f"TensorRT-LLM {version} builds no engines: 1.2.1 is the last release that does.",
-            "Set spec.output to PyTorchCheckpoint, which it loads, or use an image made from 1.2.1.",
-            fixes=[setting("output", Output.PYTORCH_CHECKPOINT.value)],
+            f"Use an image made from 1.2.1.{other}",
+            fixes=as_pytorch(shape) if shape else (),
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.reasons import Reason
+from enginebuild_api.rotary import MAX_VOLUME, rope_type, table_rows
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec
 
@@ -18,8 +19,6 @@ VOLUME = Rule(
     "tensor-volume", _TOKENS, "inferred", "A step's hidden states have under 2^31 elements.", Reason.LIMIT_EXCEEDED
 )
 NO_KV_CACHE = Rule("kv-cache-disabled", "spec.build.kvCacheType", "advice", "The engine can generate several tokens.")
-
-_MAX_VOLUME = (1 << 31) - 1
 
 
 def check_limits(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
@@ -56,7 +55,7 @@ def check_limits(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             fixes=[setting("limits.maxNumTokens", limits.max_input_len)],
         )
     tokens = limits.max_num_tokens if build.packs_input else limits.max_batch_size * limits.max_input_len
-    if tokens > (most := _MAX_VOLUME // shape.hidden_size):
+    if tokens > (most := MAX_VOLUME // shape.hidden_size):
         yield VOLUME.finding(
             f"{tokens} tokens x the hidden size {shape.hidden_size} is more than a TensorRT tensor may hold.",
             fixes=[setting("limits.maxNumTokens", most), setting("limits.maxBatchSize", most // limits.max_input_len)],
@@ -64,12 +63,9 @@ def check_limits(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 
 def _positions(shape: ModelShape) -> int:
-    scaling = shape.rope_scaling or {}
-    if scaling.get("rope_type") not in ("linear", "dynamic", "yarn"):
-        return shape.max_positions
-    scaled = scaling.get("original_max_position_embeddings", shape.max_positions)
-    trained = scaled if scaling["rope_type"] == "yarn" else shape.max_positions
-    return max(shape.max_positions, int(min(trained * scaling["factor"], _MAX_VOLUME)))
+    if not shape.rope_scaling or rope_type(shape) not in ("linear", "dynamic"):
+        return table_rows(shape)
+    return max(shape.max_positions, int(min(shape.max_positions * shape.rope_scaling["factor"], MAX_VOLUME)))
 
 
 def _chunks(spec: EngineBuildSpec) -> bool:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.architectures import converter_of, is_known, is_text_decoder
+from enginebuild_api.architectures import PYTORCH_BACKEND, converter_of, is_known, is_text_decoder
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.preflight.fixes import as_pytorch
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.shape import ROPE_NUMBERS, ModelShape
 from enginebuild_api.spec import MODEL, EngineBuildSpec, Output
@@ -19,7 +20,11 @@ ARCHITECTURE = Rule(
     waivable=False,
 )
 ARCHITECTURE_UNKNOWN = Rule(
-    "architecture-unknown", MODEL, "advice", "The rules know the architecture.", Reason.UNSUPPORTED_MODEL
+    "architecture-unknown",
+    MODEL,
+    "advice",
+    "A PyTorchCheckpoint's architecture is among TensorRT-LLM 1.3's supported models, and the rules know it.",
+    Reason.UNSUPPORTED_MODEL,
 )
 ATTENTION_KIND = Rule(
     "attention-kind",
@@ -49,7 +54,6 @@ QUANTIZED = Rule(
 DTYPE_AUTO = Rule("dtype-auto", "spec.dtype", "advice", "dtype auto keeps the model's type.")
 ENGINE_ONLY = Rule("engine-only", "spec.output", "advice", "build and speculative are set only for an engine.")
 
-_AS_PYTORCH = (setting("output", Output.PYTORCH_CHECKPOINT.value),)
 _OTHER_MODEL = "Use one of the models that docs/preflight.md lists."
 
 
@@ -87,17 +91,24 @@ def check_architecture(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]
     if not is_text_decoder(name):
         yield ARCHITECTURE.finding(f"{name} is not supported: it is not a decoder-only text model.", _OTHER_MODEL)
     elif spec.output is Output.PYTORCH_CHECKPOINT:
-        if not is_known(name):
+        if name not in PYTORCH_BACKEND:
+            engine = " TensorRT-LLM 1.2.1 builds a TensorRTEngine of it." * bool(converter_of(name))
+            yield ARCHITECTURE_UNKNOWN.finding(
+                f"{name} is not among TensorRT-LLM 1.3's supported models, so its server may refuse the checkpoint."
+                + " The rules do not know it either, so its memory is a rough estimate." * (not is_known(name)),
+                f"Check that your server loads it.{engine}",
+            )
+        elif not is_known(name):
             yield ARCHITECTURE_UNKNOWN.finding(
                 f"The rules do not know {name}, so its memory is a rough estimate.",
-                "Check that the builder's transformers and your TensorRT-LLM both load it.",
+                "Check that the builder's transformers loads it.",
             )
     elif converter_of(name) is None:
         message = f"{name} is not supported as a {spec.output}: TensorRT-LLM 1.2.1 cannot load its weights."
-        yield ARCHITECTURE.finding(message, _OTHER_MODEL, fixes=_AS_PYTORCH)
+        yield ARCHITECTURE.finding(message, _OTHER_MODEL, fixes=as_pytorch(shape))
     elif shape.family and (feature := _inexpressible(shape)):
         message = f"A {spec.output} of {name} cannot have {feature}."
-        yield ATTENTION_KIND.finding(message, "Use a model without it.", fixes=_AS_PYTORCH)
+        yield ATTENTION_KIND.finding(message, "Use a model without it.", fixes=as_pytorch(shape))
 
 
 def _inexpressible(shape: ModelShape) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.preflight.fixes import as_pytorch, has_loader
 from enginebuild_api.quantized import is_excluded
 from enginebuild_api.reasons import Reason
 from enginebuild_api.shape import ModelShape
@@ -35,7 +36,7 @@ OUTPUT = Rule(
     "quantized-output",
     "spec.output",
     "certain",
-    "Quantized rank files are for Llama, Mistral and Qwen2. A PyTorchCheckpoint has no INT8 KV cache.",
+    "Quantized rank files are for Llama, Mistral and Qwen2. A PyTorchCheckpoint has no int8_sq or INT8 KV cache.",
     waivable=False,
 )
 QWEN_CACHE = Rule("kv-cache-model", "spec.quantization.kvCache", "inferred", "An FP8 KV cache is not on a Qwen2.")
@@ -51,7 +52,7 @@ EXCLUSIONS = Rule(
 def check_modelopt(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if spec.quantization.enabled:
         yield from _check_version(spec, facts)
-        yield from _check_output(spec, facts.shape)
+        yield from _check_output(spec, facts)
         yield from _check_kv_cache(spec, facts.shape)
         if facts.shape.family in _LLAMA_LIKE and spec.quantization.exclude_modules:
             yield from _check_exclusions(spec, facts.shape)
@@ -77,13 +78,24 @@ def _check_kv_cache(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Findin
         yield QWEN_CACHE.finding(message, fixes=[setting("quantization.kvCache", "none")])
 
 
-def _check_output(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
+def _check_output(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    shape = facts.shape
+    if not has_loader(spec.quantization.format, spec.output):
+        gpu = facts.gpu(spec.gpu.product)
+        formats = ("int8_wo", "fp8") if gpu and gpu.sm < 89 else ("fp8", "int8_wo")
+        yield OUTPUT.finding(
+            "TensorRT-LLM cannot load a PyTorchCheckpoint with INT8 activations. It loads fp8 and int8_wo, and int8_sq "
+            "as rank files.",
+            "Use one of those.",
+            fixes=[setting("quantization.format", name) for name in formats],
+            field=_FORMAT,
+        )
     if spec.output is not Output.PYTORCH_CHECKPOINT:
         if shape.family not in _LLAMA_LIKE or shape.residual_mlp:
             yield OUTPUT.finding(
                 f"{shape.architecture} cannot be quantized into rank files.",
-                "Use a PyTorchCheckpoint, or no quantization.",
-                fixes=[setting("output", Output.PYTORCH_CHECKPOINT.value), setting("quantization", None)],
+                "Use a Llama, Mistral or Qwen2, or no quantization.",
+                fixes=[*as_pytorch(shape), setting("quantization", None)],
             )
     elif spec.quantization.kv_cache == "int8":
         yield OUTPUT.finding(
@@ -99,7 +111,7 @@ def _check_exclusions(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Find
     groups = [[f"model.layers.{layer}.{name}" for name in names] for layer in range(shape.layers) for names in _JOINED]
     known = ["lm_head", "model.embed_tokens", *(name for names in groups for name in names)]
     if idle := next((each for each in patterns if not any(is_excluded(name, [each]) for name in known)), None):
-        yield EXCLUSIONS.finding(f"{idle} matches no linear module.", f"Use names such as {known[-1]} or *.o_proj.")
+        yield EXCLUSIONS.finding(f"{idle} matches no linear module.", f"Use names such as {known[-1]} or *.mlp.")
     excluded = [{is_excluded(name, patterns) for name in names} for names in groups]
     if split := next((names for names, kinds in zip(groups, excluded, strict=True) if len(kinds) > 1), None):
         yield EXCLUSIONS.finding(f"The runtime joins {', '.join(split)} into one.", "Exclude all of them or none.")

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from enginebuild_api.facts import Facts
-from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
+from enginebuild_api.preflight.fixes import as_pytorch
+from enginebuild_api.quantized import is_excluded
 from enginebuild_api.reasons import Reason
 from enginebuild_api.resolve import resolve_dtype
 from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.trtllm_build import paged_context_fmha
 
 _PLUGINS, _FMHA = "spec.build.plugins", "spec.build.contextFmha"
 
@@ -25,7 +28,7 @@ ATTENTION_PLUGIN = Rule(
     "attention-plugin",
     f"{_PLUGINS}.attention",
     "inferred",
-    "Packed input and a paged KV cache have the attention plugin.",
+    "Packed input, a paged KV cache and a model of more than 46,340 positions have the attention plugin.",
 )
 CONTEXT_PADDING = Rule("context-padding", "spec.build.removeInputPadding", "certain", "CP has packed input.")
 PROFILES = Rule("multiple-profiles", "spec.build.optNumTokens", "certain", "multipleProfiles excludes optNumTokens.")
@@ -37,6 +40,12 @@ PAGED_FMHA = Rule(
     "Paged context attention is not asked for where it is turned off (INT8 KV cache, no FMHA) or untried (CP).",
 )
 FP8_FMHA = Rule("fp8-fmha", f"{_FMHA}.fp8", "advice", "FP8 context attention has FP8 activations and an FP8 KV cache.")
+FP8_FMHA_OUTPUT = Rule(
+    "fp8-fmha-output",
+    "spec.quantization.excludeModules",
+    "certain",
+    "No o_proj is excluded where FP8 context attention is on, since it takes that layer's input scale.",
+)
 REDUCE_FUSION = Rule(
     "reduce-fusion", "spec.build.reduceFusion", "advice", "reduceFusion has TP and a Llama or Gemma 2."
 )
@@ -77,7 +86,8 @@ def check_plugins(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         yield HEAD_SIZE.finding(
             f"The attention plugin has no kernel for heads of size {shape.head_size}, only for "
             f"{', '.join(map(str, _HEAD_SIZES))}.",
-            fixes=[setting("build.plugins.attention", "disable"), setting("output", "PyTorchCheckpoint")],
+            "Use a model with one of those sizes.",
+            fixes=[setting("build.plugins.attention", "disable"), *as_pytorch(shape)],
         )
     for name, value in build.plugins.dump().items():
         if value in ("float16", "bfloat16", "float32") and value != dtype:
@@ -91,6 +101,27 @@ def check_plugins(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if build.reduce_fusion and not fuses:
         message = f"TensorRT-LLM turns it off for {shape.architecture} at TP{spec.parallelism.tensor}."
         yield REDUCE_FUSION.finding(message, fixes=[setting("build.reduceFusion", None)])
+    if spec.quantization.exclude_modules and _has_fp8_fmha(spec):
+        yield from _check_attention_outputs(spec, shape.layers)
+
+
+def _has_fp8_fmha(spec: EngineBuildSpec) -> bool:
+    """As trtllm-build decides it: with paged context attention the KV cache's format does, whatever the flag."""
+    fmha, quantization = spec.build.context_fmha, spec.quantization
+    if not (spec.build.has_attention_plugin and fmha.enabled and quantization.format in _FP8_ACTIVATIONS):
+        return False
+    return fmha.fp8 is not False if paged_context_fmha(spec) is False else quantization.kv_cache == "fp8"
+
+
+def _check_attention_outputs(spec: EngineBuildSpec, layers: int) -> Iterator[Finding]:
+    outputs = (f"model.layers.{layer}.self_attn.o_proj" for layer in range(layers))
+    if name := next((name for name in outputs if is_excluded(name, spec.quantization.exclude_modules)), None):
+        fix = setting("build.contextFmha.fp8", False)
+        if spec.quantization.kv_cache == "fp8":
+            patch = {"build": {"contextFmha": {"fp8": False, "paged": False}}}
+            fix = Fix("Set build.contextFmha.fp8 and build.contextFmha.paged to false.", patch)
+        message = f"FP8 context attention is on, and needs the input scale of {name}, which is excluded."
+        yield FP8_FMHA_OUTPUT.finding(message, "Quantize every o_proj.", fixes=[fix])
 
 
 def _check_fmha(spec: EngineBuildSpec) -> Iterator[Finding]:

@@ -61,7 +61,7 @@ class _Runner:
     def run(self, batch_input_ids, options, windows):
         prompts, built = [ids.tolist() for ids in batch_input_ids], self.built
         longest, new_tokens, end_id = max(map(len, prompts)), options["max_new_tokens"], options["end_id"]
-        require_within("Input batch size", len(prompts), built["max_batch_size"])
+        require_within("Input batch size", len(prompts), self.options.get("max_batch_size") or built["max_batch_size"])
         require_within("Maximum input length", longest, self.options.get("max_input_len") or built["max_input_len"])
         require_within("Maximum input length + maximum new tokens", longest + new_tokens, built["max_seq_len"])
         require_within("Num beams", options["num_beams"], built["max_beam_width"])
@@ -116,7 +116,7 @@ class ModelRunnerCpp(_Runner):
     @classmethod
     def from_dir(cls, engine_dir, **given):
         modelled = LOADING | {"max_input_len", "max_beam_width", "lookahead_config", "gather_generation_logits"}
-        modelled |= {"max_attention_window_size", "enable_chunked_context"}
+        modelled |= {"max_attention_window_size", "enable_chunked_context", "max_batch_size"}
         modelled |= {"kv_cache_free_gpu_memory_fraction", "kv_cache_enable_block_reuse"}
         options = with_defaults(given, INTERFACE["ModelRunnerCpp.from_dir"], modelled)
         self = cls(engine_dir, options)
@@ -130,6 +130,7 @@ class ModelRunnerCpp(_Runner):
         assert 0 < (options["kv_cache_free_gpu_memory_fraction"] or 0.9) < 1
         self.beams = options["max_beam_width"] or built["max_beam_width"]
         assert self.beams <= built["max_beam_width"]
+        assert (options["max_batch_size"] or 1) <= built["max_batch_size"]
         assert bool(built["max_draft_len"]) == bool(options["lookahead_config"]), "lookahead needs engine and config"
         assert not built["max_draft_len"] or self.beams == 1, "speculative decoding runs at beam width 1"
         return self
