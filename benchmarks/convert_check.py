@@ -7,7 +7,7 @@ import numpy as np
 from safetensors import safe_open
 
 from enginebuild_api.job import Job
-from enginebuild_builder.convert.plan import plan_shard
+from enginebuild_builder.convert.plan import plan_weights
 from enginebuild_builder.convert.shard import shard_name
 from enginebuild_builder.files import sha256_of
 from enginebuild_builder.hf_checkpoint import SINGLE_NAME
@@ -25,13 +25,13 @@ def check_stage(job: Job) -> None:
 
 
 def check_shards(job: Job, folder: Path) -> None:
-    """Every tensor is its part of the source, as the safetensors library reads both."""
+    """Every weight is its part of the source, as the safetensors library reads both."""
     layout = job.spec.parallelism.layout
     source: Any = safe_open(Path(job.source_dir, SINGLE_NAME), "numpy")
     for shard in range(layout.shards):
         path = folder / shard_name(shard)
         written: Any = safe_open(path, "numpy")
-        for plan in plan_shard(job.shape, layout, shard):
+        for plan in plan_weights(job.shape, layout, shard):
             parts = [source.get_slice(part.source)[part.rows.start : part.rows.stop] for part in plan.parts]
             expected = np.concatenate(parts)
             if plan.columns:

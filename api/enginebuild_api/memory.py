@@ -8,6 +8,7 @@ from enginebuild_api.gpus import GIB
 from enginebuild_api.parameters import count_parameters
 from enginebuild_api.quantized import INT4_FORMATS, group_size, rounded_at_build
 from enginebuild_api.results import MemoryEstimate
+from enginebuild_api.rotary import table_rows
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import EngineBuildSpec, Output
 from enginebuild_api.spec.quantization import Quantization
@@ -106,7 +107,8 @@ def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     if spec.output is Output.PYTORCH_CHECKPOINT:
         return 0 if spec.weightless else _whole_bytes(spec, shape), 0
     stored = spec.replace(quantization=Quantization()) if rounded_at_build(spec) else spec
-    checkpoint = 0 if spec.weightless else layout.tensor * sum(shard_bytes(stored, shape))
+    tables = layout.shards * 4 * table_rows(shape) * shape.head_size if shape.family else 0
+    checkpoint = 0 if spec.weightless else layout.tensor * sum(shard_bytes(stored, shape)) + tables
     engines = layout.tensor * layout.context * sum(shard_bytes(spec, shape))
     return checkpoint, engines if spec.output is Output.TENSORRT_ENGINE else 0
 

@@ -16,7 +16,7 @@ from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.shape import read_shape
 from enginebuild_builder.convert.blocks import read_blocks
 from enginebuild_builder.convert.cast import cast
-from enginebuild_builder.convert.plan import Rows, TensorPlan, plan_shard
+from enginebuild_builder.convert.plan import Rows, TensorPlan, plan_shard, plan_weights
 from enginebuild_builder.convert.shard import write_shard
 from enginebuild_builder.convert.writer import write_hashed
 from enginebuild_builder.hf_checkpoint import stored_tensors
@@ -90,7 +90,7 @@ def reassemble(folder, shape, layout):
     whole, first_layer = {}, 0
     for first_shard in range(0, layout.shards, layout.tensor):
         shards = [load_file(folder / f"rank{first_shard + rank}.safetensors") for rank in range(layout.tensor)]
-        for name in shards[0]:
+        for name in shards[0].keys() - {"embed_positions"}:
             pieces = [shard[name] for shard in shards]
             assert len({piece.shape for piece in pieces}) == 1
             if name in ends:
@@ -130,7 +130,7 @@ def model(tmp_path_factory):
 @pytest.mark.parametrize("block_bytes", [1, 1000, 5000])
 def test_the_size_of_a_block_changes_nothing(model, block_bytes):
     source, dtype = stored_tensors(model), np.dtype("float16")
-    for plan in plan_shard(shape_in(model), Layout(4), 3):
+    for plan in plan_weights(shape_in(model), Layout(4), 3):
         small = np.concatenate(list(read_blocks(plan, source, dtype, block_bytes)))
         assert small.shape == plan.shape
         assert np.array_equal(small, np.concatenate(list(read_blocks(plan, source, dtype))))

@@ -78,6 +78,8 @@ def test_shards_equal_the_exporters(checkpoints, name):
         for folder in checkpoints[name]
     )
     assert len({file for file, _ in ours}) == CASES[name].layout.shards
+    # The exporter writes no rotary table.
+    ours = {key: array for key, array in ours.items() if key[1] != "embed_positions"}
     assert ours.keys() == theirs.keys()
     for key, array in ours.items():
         assert (array.dtype, array.shape) == (theirs[key].dtype, theirs[key].shape), key

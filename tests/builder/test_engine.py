@@ -248,7 +248,7 @@ def test_experts_are_split_as_asked(tmp_path, architecture):
     status = build_engine(tmp_path, model={"config": model}, parallelism={"tensor": 2, "moeExpert": 2})
     config = pretrained_config(tmp_path, status)
     assert (config["mapping"]["moe_tp_size"], config["mapping"]["moe_ep_size"]) == (1, 2)
-    assert (config["moe"], config["hidden_act"]) == ({"num_experts": 4, "top_k": 2}, "swiglu")
+    assert (config["moe"]["num_experts"], config["moe"]["top_k"], config["hidden_act"]) == (4, 2, "swiglu")
     assert config.get("residual_mlp", False) == (architecture == "ArcticForCausalLM")
     assert not list(tmp_path.rglob("*.safetensors"))
 

@@ -18,6 +18,7 @@ from tests.support.validation import checks_of, validate_all
 
 SMALL = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4, "num_hidden_layers": 2}
 FORMATS = ["fp8", "int8_sq", "int8_wo", "int4_wo", "int4_awq", "w4a8_awq", "nvfp4"]
+HF_FORMATS = [name for name in FORMATS if name != "int8_sq"]
 LAYER, RANK_LAYER, QUANT_CONFIG = "model.layers.1", "transformer.layers.1", "hf_quant_config.json"
 
 
@@ -33,8 +34,10 @@ def built(source):
     )
 
 
-@pytest.mark.parametrize("output", [HF, pytest.param(RANKS, marks=pytest.mark.full)])
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [*((name, HF) for name in HF_FORMATS), *(pytest.param(name, RANKS, marks=pytest.mark.full) for name in FORMATS)],
+)
 def test_a_good_build_passes_every_check(built, name, output):
     found = checks(built(name, output))
     assert {check.result for check in found.values()} == {"Passed"}, failures(found)
@@ -114,7 +117,7 @@ def test_excluded_modules_must_be_the_sources(source, output):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name == "w4a8_awq" else pytest.mark.full) for name in FORMATS]
+    "name", [pytest.param(name, marks=[] if name == "w4a8_awq" else pytest.mark.full) for name in HF_FORMATS]
 )
 def test_modelopts_own_export_passes(built, tmp_path, name):
     job = built(name, HF)
@@ -128,7 +131,7 @@ def test_modelopts_own_export_passes(built, tmp_path, name):
     ids=str,
 )
 def test_ranks_compute_what_one_process_does(source, built, tmp_path, layout):
-    kinds = [("w4a8_awq", HF), ("nvfp4", HF), ("int8_sq", HF), ("fp8", RANKS)]
+    kinds = [("w4a8_awq", HF), ("nvfp4", HF), ("int8_sq", RANKS), ("fp8", RANKS)]
     groups = {"w4a8_awq": {"quantization": {"groupSize": 128}}}  # A group then lies across ranks.
     jobs = {
         f"{name} {output} {ranks}": build(source, name, "fp8", output, parallelism=vars(ranks), **groups.get(name, {}))

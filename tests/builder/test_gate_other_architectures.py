@@ -38,7 +38,7 @@ CONFIGS = {
             marks=pytest.mark.full,
         ),
         pytest.param(
-            "gpt2", "int8_sq", "none", "transformer.h.1.attn.c_proj.weight_scale", "weights", marks=pytest.mark.full
+            "gpt2", "fp8", "none", "transformer.h.1.attn.c_proj.weight_scale", "weights", marks=pytest.mark.full
         ),
     ],
 )

@@ -20,7 +20,7 @@ def case(output, name, model=None, parallelism=TP2_PP2, **quantization):
 
 
 CURRENT = {
-    **{f"{name} {HF}": case(HF, name) for name in ("fp8", "int8_sq", "int8_wo", "int4_wo", "int4_awq", "nvfp4")},
+    **{f"{name} {HF}": case(HF, name) for name in ("fp8", "int8_wo", "int4_wo", "int4_awq", "nvfp4")},
     **{f"{name} {RANKS}": case(RANKS, name) for name in ("int8_sq", "int4_awq", "nvfp4")},
     **{f"w4a8_awq {output}": case(output, "w4a8_awq") for output in (HF, RANKS)},
     "FP8 KV cache": case(RANKS, "fp8", kvCache="fp8"),
@@ -36,13 +36,15 @@ OLD = {
     "int4_awq rank files": case(RANKS, "int4_awq"),
     "w4a8_awq": case(HF, "w4a8_awq"),
     "int8_sq, rope as transformers 5 spells it": case(
-        HF, "int8_sq", {"rope_parameters": {"rope_theta": 5e5, **LLAMA3_ROPE}}, kvCache="fp8"
+        RANKS, "int8_sq", {"rope_parameters": {"rope_theta": 5e5, **LLAMA3_ROPE}}, kvCache="fp8"
     ),
 }
 
 
 def assert_same(folder, spec):
     ours, theirs = read_tensors(folder / "checkpoint"), read_tensors(folder / "modelopt")
+    # The exporter writes no rotary table.
+    ours = {key: tensor for key, tensor in ours.items() if key[1] != "embed_positions"}
     assert ours.keys() == theirs.keys()
     for key, tensor in ours.items():
         assert (tensor.dtype, tensor.shape) == (theirs[key].dtype, theirs[key].shape), key

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.convert.cast import cast
 from enginebuild_builder.convert.plan import TensorPlan
+from enginebuild_builder.convert.rotary import RotaryPlan
 from enginebuild_builder.safetensors_file import STORED_TYPES, StoredTensor, damaged
 
 # Large enough to hide the cost of a call, small enough to stay in the CPU's cache from reading to writing.
@@ -17,9 +18,15 @@ BLOCK_BYTES = 2 << 20
 
 
 def read_blocks(
-    plan: TensorPlan, source: Mapping[str, StoredTensor], dtype: np.dtype[Any], block_bytes: int = BLOCK_BYTES
+    plan: RotaryPlan | TensorPlan,
+    source: Mapping[str, StoredTensor],
+    dtype: np.dtype[Any],
+    block_bytes: int = BLOCK_BYTES,
 ) -> Iterator[NDArray[Any]]:
-    """Contiguous arrays of `dtype` that, one below the other, are the planned tensor."""
+    """Contiguous arrays that, one below the other, are the planned tensor. Weights are cast to `dtype`."""
+    if isinstance(plan, RotaryPlan):
+        yield from plan.blocks(block_bytes)
+        return
     for part in plan.parts:
         for rows in _read_rows(source[part.source], part.rows, block_bytes):
             try:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from enginebuild_api.layout import Layout
+from enginebuild_api.rotary import table_rows
 from enginebuild_api.shape import ModelShape
 from enginebuild_api.spec import Dtype
 from enginebuild_api.spec.hardware import Parallelism
@@ -24,7 +25,7 @@ def checkpoint_config(shape: ModelShape, layout: Layout, dtype: Dtype, gpus_per_
         "vocab_size": shape.vocab_size,
         "hidden_act": shape.activation,
         "norm_epsilon": shape.norm_epsilon,
-        "max_position_embeddings": shape.max_positions,
+        "max_position_embeddings": table_rows(shape),
         "position_embedding_type": "rope_gpt_neox",
         "rotary_base": shape.rope_base,
         "rotary_scaling": shape.rope_scaling,

@@ -7,6 +7,7 @@ from enginebuild_api.layout import Layout
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.shape import ModelShape
 from enginebuild_builder import internlm2
+from enginebuild_builder.convert.rotary import RotaryPlan
 from enginebuild_builder.hf_checkpoint import EMBEDDING, FINAL_NORM, LM_HEAD
 
 
@@ -34,8 +35,12 @@ class TensorPlan:
         return (rows,) if self.columns is None else (rows, len(self.columns))
 
 
-def plan_shard(shape: ModelShape, layout: Layout, shard: int) -> list[TensorPlan]:
-    """The tensors of rank{shard}.safetensors, in the order that they are written."""
+def plan_shard(shape: ModelShape, layout: Layout, shard: int) -> list[RotaryPlan | TensorPlan]:
+    """The tensors of rank{shard}.safetensors, in the order that they are written. The widest type is first."""
+    return [RotaryPlan(shape), *plan_weights(shape, layout, shard)]
+
+
+def plan_weights(shape: ModelShape, layout: Layout, shard: int) -> list[TensorPlan]:
     _require_even_split(shape, layout)
     stage, position = divmod(shard, layout.tensor)
     share = _Share(position, layout.tensor)

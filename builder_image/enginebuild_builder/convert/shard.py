@@ -10,6 +10,7 @@ from enginebuild_api.manifest import FileEntry
 from enginebuild_api.spec import Dtype
 from enginebuild_builder.convert.blocks import read_blocks
 from enginebuild_builder.convert.plan import TensorPlan
+from enginebuild_builder.convert.rotary import RotaryPlan
 from enginebuild_builder.convert.writer import write_hashed
 from enginebuild_builder.safetensors_file import StoredTensor, encode_header
 
@@ -20,17 +21,18 @@ def shard_name(shard: int) -> str:
 
 def write_shard(
     path: Path,
-    plans: Sequence[TensorPlan],
+    plans: Sequence[RotaryPlan | TensorPlan],
     source: Mapping[str, StoredTensor],
     dtype: Dtype,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> FileEntry:
     """`progress` is told the bytes done and in all, after each tensor."""
     target = np.dtype(dtype)
-    total = sum(math.prod(plan.shape) for plan in plans) * target.itemsize
+    entries = [(plan.name, plan.dtype if isinstance(plan, RotaryPlan) else target, plan.shape) for plan in plans]
+    total = sum(math.prod(shape) * kind.itemsize for _, kind, shape in entries)
 
     def blocks() -> Iterator[memoryview]:
-        yield memoryview(encode_header((plan.name, target, plan.shape) for plan in plans))
+        yield memoryview(encode_header(entries))
         done = 0
         for plan in plans:
             for block in read_blocks(plan, source, target):

@@ -4,15 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from enginebuild_api.job import Job
 from enginebuild_api.manifest import FileEntry
 from enginebuild_api.quantized import rounded_at_build
+from enginebuild_builder.convert.blocks import BLOCK_BYTES
 from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config
 from enginebuild_builder.convert.hugging_face import write_json
-from enginebuild_builder.convert.plan import Rows, TensorPlan, plan_shard
+from enginebuild_builder.convert.plan import Rows, TensorPlan, plan_weights
+from enginebuild_builder.convert.rotary import RotaryPlan
 from enginebuild_builder.convert.shard import shard_name
 from enginebuild_builder.quantize import recipes
 from enginebuild_builder.quantize.recipes import QuantizedLinear
@@ -44,7 +47,7 @@ class RankWriter(Writer):
         self._shards: dict[int, _Shard] = {}
         for number in shards:
             layers = self._layout.layers_of(number // self._layout.tensor, job.shape.layers)
-            plans = plan_shard(job.shape, self._layout, number)
+            plans = plan_weights(job.shape, self._layout, number)
             file = GrowingFile(self.folder / shard_name(number), len(plans) * len(_NAMES))
             self._shards[number] = _Shard(layers, plans, file)
             self.later(partial(self._add_the_rest, self._shards[number]))
@@ -76,7 +79,11 @@ class RankWriter(Writer):
             # Every pipeline stage numbers its layers from 0, and preflight has seen to it that they agree.
             sources = {f"{name}.weight" for name in unquantized}
             plain = [plan.name for plan in self._shards[0].plans if plan.parts[0].source in sources]
-            settings = self.settings([*{"lm_head", *(name.removesuffix(".weight") for name in plain)}])
+            excluded = {"lm_head", *(name.removesuffix(".weight") for name in plain)}
+            if rounded_at_build(self.job.spec):
+                # trtllm-build matches the list with modules when it makes layers, and with tensors when it rounds.
+                excluded |= {f"{name}.weight" for name in excluded}
+            settings = self.settings([*excluded])
             config = checkpoint_config(self.job.shape, self._layout, self.job.dtype, self.job.spec.gpus_per_node)
             write_json(self.folder / CONFIG_NAME, config | {"producer": producer(), "quantization": settings})
         return []
@@ -126,6 +133,8 @@ class RankWriter(Writer):
 
     def _add_the_rest(self, shard: _Shard) -> None:
         """The tensors outside the layers."""
+        rotary = RotaryPlan(self.job.shape)
+        shard.file.add({rotary.name: torch.from_numpy(np.concatenate([*rotary.blocks(BLOCK_BYTES)]))[None]})
         for plan in (plan for plan in shard.plans if not plan.name.startswith(_LAYERS)):
             (part,) = plan.parts
             tensor = self.cast(part.source, self.read(part.source)[part.rows.start : part.rows.stop])

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from enginebuild_api.layout import Layout
+from enginebuild_api.rotary import TABLE
 from enginebuild_api.spec import Dtype
 from enginebuild_builder.runtime.quantized import RANK_FILES, ROUNDED_AT_LOAD, Form, Quantization
 
@@ -113,7 +114,7 @@ def shard_name(layout: Layout, rank: int) -> str:
 
 
 def read_shard(folder: Path, config: CheckpointConfig, rank: int) -> dict[str, Tensor]:
-    """Maps this rank's file, and holds its names, shapes and types to the config."""
+    """Maps this rank's file, and holds its names, shapes and types to the config. Returns its weights."""
     file = shard_name(config.layout, rank)
     try:
         tensors = load_file(folder / file)
@@ -122,6 +123,7 @@ def read_shard(folder: Path, config: CheckpointConfig, rank: int) -> dict[str, T
     except (OSError, SafetensorError) as error:
         raise ArtifactError(f"{file} cannot be read: {error}") from None
     require_forms(file, tensors, _shard_forms(config, rank))
+    tensors.pop(TABLE, None)
     return tensors
 
 
@@ -141,7 +143,7 @@ def require_forms(file: str, tensors: Mapping[str, Tensor], forms: Mapping[str, 
 
 def _shard_forms(config: CheckpointConfig, rank: int) -> dict[str, Form]:
     quantization = config.quantization
-    forms: dict[str, Form] = {}
+    forms = {TABLE: Form([1, config.max_position_embeddings, config.head_size], (torch.float32,), optional=True)}
     for name, shape in _shard_shapes(config, rank).items():
         module = name.rpartition(".")[0]
         algorithm = quantization.algorithm_of(module) if len(shape) == 2 and ".layers." in name else None

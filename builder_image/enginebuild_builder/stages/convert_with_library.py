@@ -9,9 +9,13 @@ from typing import Any
 
 from enginebuild_api.architectures import TENSORRT_LLM_CLASSES
 from enginebuild_api.job import Job, StageResult
+from enginebuild_api.rotary import rope_type, table_rows
 from enginebuild_api.spec import MODEL
 from enginebuild_builder.convert.config import CONFIG_NAME, rank_mapping
 from enginebuild_builder.stages.rank import Rank, run_stage
+
+# A value of MoeConfig's normalization_mode.
+_RENORMALIZE = 1
 
 
 def convert(rank: Rank) -> StageResult:
@@ -48,7 +52,12 @@ def write_shard(job: Job, folder: str, shard: int) -> None:
         # The mapping is replaced whole, so that trtllm-build derives the attention sizes for the real world.
         path = Path(job.checkpoint_dir, CONFIG_NAME)
         config.to_json_file(str(path))
-        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"mapping": sizes}, indent=2))
+        written = json.loads(path.read_bytes()) | {"mapping": sizes}
+        # Qwen's class does not read this key. DeepSeek's does, and has modes of its own.
+        renormalizes = json.loads(Path(folder, CONFIG_NAME).read_bytes()).get("norm_topk_prob")
+        if renormalizes and written.get("moe") and not written["moe"].get("normalization_mode"):
+            written["moe"]["normalization_mode"] = _RENORMALIZE
+        path.write_text(json.dumps(written, indent=2))
 
 
 @contextmanager
@@ -64,6 +73,12 @@ def _model_folder(job: Job) -> Iterator[str]:
             if file != CONFIG_NAME:
                 Path(name, file).symlink_to(Path(job.source_dir, file))
         config = _for_transformers_4(json.loads(Path(job.source_dir, CONFIG_NAME).read_bytes()))
+        if rope_type(job.shape) == "yarn":
+            # The library sizes its tables by this as it loads, and saves them in the shards.
+            config["max_position_embeddings"] = table_rows(job.shape)
+        if not job.shape.tied_embeddings:
+            # A head that is stored is used, whatever the source's flag says.
+            config["tie_word_embeddings"] = False
         if not job.spec.model.trust_remote_code:
             config.pop("auto_map", None)
         Path(name, CONFIG_NAME).write_text(json.dumps(config))

@@ -6,7 +6,8 @@ import torch
 
 from enginebuild_api.architectures import NATIVE_FAMILIES
 from enginebuild_api.job import Job
-from enginebuild_api.quantized import AWQ_FORMATS, KV_ALGORITHMS, algorithm, group_size
+from enginebuild_api.quantized import AWQ_FORMATS, KV_ALGORITHMS, algorithm, group_size, rounded_at_build
+from enginebuild_api.shape import ModelShape
 from enginebuild_builder.runtime.checkpoint import CheckpointConfig
 from enginebuild_builder.runtime.quantized import Quantization
 from enginebuild_builder.runtime.rope import Rope
@@ -43,7 +44,7 @@ def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
         ("hidden_act", config.hidden_act.replace("swiglu", "silu"), shape.activation),
         ("norm_epsilon", config.norm_epsilon, shape.norm_epsilon),
         ("rotary_base", config.rotary_base, shape.rope_base),
-        ("max_position_embeddings", config.max_position_embeddings, shape.max_positions),
+        ("max_position_embeddings", config.max_position_embeddings, needed_positions(shape)),
     )
     # One scaling has many spellings, so compare their effect, far enough out for dynamic scaling to have one.
     far = range(2 * shape.max_positions, 2 * shape.max_positions + 1)
@@ -66,7 +67,22 @@ def quantization_problems(quantization: Quantization, job: Job) -> list[str]:
         rows.append(("group_size", quantization.group_size, size))
     if wanted.format in AWQ_FORMATS:
         rows.append(("pre_quant_scale", quantization.pre_quant_scale, True))
-    return differences(*rows)
+    problems = differences(*rows)
+    if rounded_at_build(job.spec):
+        # trtllm-build keeps a layer plain by the module's name, and its weight by the tensor's.
+        listed = set(quantization.exclude_modules or ())
+        modules = {name.removesuffix(".weight") for name in listed if ".layers." in name}
+        needed = modules | {f"{name}.weight" for name in modules}
+        problems += [f"exclude_modules lacks {name}" for name in sorted(needed - listed)]
+    return problems
+
+
+def needed_positions(shape: ModelShape) -> int:
+    """TensorRT-LLM applies YaRN's gain only to this many positions, so it must be the scaled length."""
+    scaling = shape.rope_scaling or {}
+    if scaling.get("rope_type") != "yarn":
+        return shape.max_positions
+    return max(shape.max_positions, math.ceil(float(scaling["original_max_position_embeddings"] * scaling["factor"])))
 
 
 def _family(architecture: str) -> str:

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tensorrt_llm import __version__
@@ -27,6 +28,8 @@ def build(model, build_config):
     plugins |= {"dtype": config["dtype"], "paged_kv_cache": build_config.kv_cache_type == "paged"}
     adjust_limits(build_config, config)
     adjust_plugins(plugins, config)
+    if plugins["use_fp8_context_fmha"] and plugins["gpt_attention_plugin"] and has_plain_attention_output(config):
+        raise RuntimeError("[TRT] [E] GPTAttentionPlugin: Assertion failed: no attention_output_orig_quant_scale")
     fault = os.environ.get("STAND_IN_BUILD_FAULT") if model.rank == config["mapping"]["world_size"] - 1 else None
     if fault == "out-of-memory":
         raise RuntimeError("[TRT] [E] [virtualMemoryBuffer.cpp] Error Code 2: OutOfMemory (no further information)")
@@ -35,6 +38,14 @@ def build(model, build_config):
         known = Path(build_config.input_timing_cache or "")
         Path(build_config.output_timing_cache).write_text((known.read_text() if known.is_file() else "") + "stand-in\n")
     return Engine(config, build_config, model.rank, None if fault == "no-engine" else model.weights)
+
+
+def has_plain_attention_output(config):
+    """FP8 context FMHA takes its output scale from that layer, and the plugin expects one."""
+    names = [f"transformer.layers.{index}.attention.dense" for index in range(config["num_hidden_layers"])]
+    return any(
+        fnmatchcase(name, each) for name in names for each in config["quantization"].get("exclude_modules") or []
+    )
 
 
 def adjust_limits(asked, config):

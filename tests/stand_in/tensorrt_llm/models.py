@@ -6,18 +6,20 @@ It models only the tensors of a dense Llama-like network: no experts, and no res
 import json
 import math
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 from safetensors import safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save, save_file
 from tensorrt_llm import INTERFACE
+from tensorrt_llm.positions import default_table
 
 from enginebuild_api.layout import Layout
 from enginebuild_api.shape import read_shape
 from enginebuild_builder.convert.config import checkpoint_config
-from enginebuild_builder.convert.plan import plan_shard
+from enginebuild_builder.convert.plan import plan_weights
 from enginebuild_builder.convert.shard import write_shard
 from enginebuild_builder.hf_checkpoint import stored_tensors
 
@@ -48,6 +50,10 @@ class Config:
 
     def to_json_file(self, config_file):
         config = checkpoint_config(self.shape, self.layout, self.dtype, 8) | {"mapping": self.mapping.to_dict()}
+        config["max_position_embeddings"] = self.shape.max_positions
+        if "moe" in config:
+            # Qwen's class chooses no normalization, whatever norm_topk_prob says.
+            config["moe"]["normalization_mode"] = 0 if self.shape.architecture.startswith("Qwen") else 1
         Path(config_file).write_text(json.dumps(config))
 
 
@@ -67,8 +73,11 @@ class Model:
 
     def save_checkpoint(self, output_dir, save_config=True):
         config, shard = self.config, self.config.mapping.rank
-        plans = plan_shard(config.shape, config.layout, shard)
-        write_shard(Path(output_dir, f"rank{shard}.safetensors"), plans, self._source, config.dtype)
+        path = Path(output_dir, f"rank{shard}.safetensors")
+        write_shard(path, plan_weights(config.shape, config.layout, shard), self._source, config.dtype)
+        # It saves every parameter, its own table too.
+        table = default_table(config.shape.max_positions, config.shape.head_size)
+        save_file(load_file(path) | {"embed_positions": table}, path)
         if save_config:
             config.to_json_file(Path(output_dir, "config.json"))
 
@@ -93,10 +102,27 @@ def load_shard(folder, config, rank):
     with safe_open(weights, "numpy") as file:
         if missing := required.keys() - set(file.keys()):
             raise RuntimeError(f"Required but not provided tensors:{missing}")
+        if "embed_positions" in file.keys():  # noqa: SIM118
+            required["embed_positions"] = [1, config["max_position_embeddings"], config["head_size"]]
+        require_rounding_agrees(required, config.get("quantization") or {})
         for name, shape in required.items():
             if shape and (file.get_slice(name).get_shape() or [1]) != shape:
                 raise RuntimeError(f"Encounter error 'the shape is not {shape}' for parameter '{name}'")
     return weights.read_bytes()
+
+
+def require_rounding_agrees(names, quantization):
+    """A layer stays plain if its module is excluded. A weight is rounded, and so transposed, unless its tensor is."""
+    if quantization.get("quant_algo") not in ("W8A16", "W4A16"):
+        return
+    for name in names:
+        if name.endswith(("qkv.weight", "dense.weight", "fc.weight", "proj.weight", "gate.weight")):
+            module_is_plain, tensor_is_plain = (
+                any(fnmatchcase(each, pattern) for pattern in quantization.get("exclude_modules") or [])
+                for each in (name.removesuffix(".weight"), name)
+            )
+            if module_is_plain != tensor_is_plain:
+                raise RuntimeError(f"Encounter error 'not the same shape as the original' for parameter '{name}'")
 
 
 def parameters(config, shard):

@@ -1,6 +1,5 @@
 """A stand-in for the first steps of the PyTorch backend's loader: it picks a model class and a linear method."""
 
-
 from tensorrt_llm import INTERFACE
 
 # Those of ours that get_quant_method has a case for.

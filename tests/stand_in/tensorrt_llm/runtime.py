@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from mpi4py import MPI
 from safetensors.torch import load_file
-from tensorrt_llm import INTERFACE
+from tensorrt_llm import INTERFACE, positions
 from tensorrt_llm.session import Session, TensorInfo  # noqa: F401
 
 from enginebuild_api.spec.validation import Sampling
@@ -55,7 +55,16 @@ class _Runner:
         reuse = paged and options.get("kv_cache_enable_block_reuse", False)
         self.serving = Serving(chunk, reuse, list(map(Path, adapters)) if self.built["lora_plugin"] else [])
         weights = load_file(folder / f"rank{self.world.rank}.engine")
+        table = weights.pop("embed_positions", None)
+        if table is None:
+            table = torch.from_numpy(
+                positions.default_table(self.config.max_position_embeddings, self.config.head_size)
+            )
         self.runner = ReferenceRunner(self.config, weights, self.world, torch.device("cpu"), None, self.serving)
+        rope = self.runner._rope
+        self.runner._rope = (
+            positions.WithPlugin(rope) if self.built["gpt_attention_plugin"] else positions.WithoutPlugin(table)
+        )
         self.seen = set()
 
     def run(self, batch_input_ids, options, windows):
@@ -74,7 +83,8 @@ class _Runner:
         if options["top_k"] != 1:
             drawn = {name: options[name] for name in ("top_k", "top_p", "temperature")}
             sampling = Sampling(**drawn, seed=options["random_seed"])
-        (window,) = set(windows or [None])
+        # Only the plugin has a window.
+        (window,) = set(windows if windows and built["gpt_attention_plugin"] else [None])
         fault = os.environ.get("STAND_IN_FAULT", "")
         if fault == "adapters":
             adapters = []
