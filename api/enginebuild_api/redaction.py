@@ -1,11 +1,16 @@
 """Takes credentials out of text that is bound for a status, an Event or a terminal."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
 
 MASK = "[redacted]"
 # A shorter value would match ordinary words.
 _SHORTEST_SECRET = 8
+_UNESCAPED = re.compile(r"[-\w.~]+", re.ASCII)
+# All but those that stand for a byte which is not UTF-8.
+_LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 # The first group of each stays. Repeats that can fail are bounded, so that hostile text takes linear time.
 _PATTERNS = (
@@ -29,9 +34,18 @@ _PATTERNS = (
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Masks what looks like a credential, and the `secrets` that are known to be one."""
-    for secret in secrets:
-        if len(secret := secret.strip()) >= _SHORTEST_SECRET:
-            text = text.replace(secret, MASK)
+    forms = {form for secret in secrets for form in _forms(secret)}
+    for form in sorted(forms, key=lambda form: (-len(form), form)):
+        text = text.replace(form, MASK)
     for pattern in _PATTERNS:
         text = re.sub(pattern, rf"\1{MASK}", text)
     return text
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """The value and each of its lines, as errors quote them, and the runs in it that no escaping changes."""
+    for part in {secret.strip(), *map(str.strip, secret.splitlines()), *_UNESCAPED.findall(secret)}:
+        if len(part) >= _SHORTEST_SECRET:
+            data = _LONE_SURROGATE.sub("?", part).encode(errors="surrogateescape")
+            yield from (part, quote(data), quote(data, safe=""))
+            yield from (repr(part)[1:-1], repr(data)[2:-1], json.dumps(part)[1:-1])

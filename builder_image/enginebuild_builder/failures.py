@@ -1,7 +1,5 @@
 """Turns an exception, or a failed program's log, into the failure that the status shows."""
 
-import os
-import re
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -9,21 +7,18 @@ from pathlib import Path
 from enginebuild_api.diagnosis import diagnose_exit, diagnose_file, diagnose_text, excerpt, is_kill
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Failure
+from enginebuild_builder.credentials import known_secrets, without_secrets
 
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|PASSWORD|SECRET|(ACCESS|API)_KEY)(_(?!PATH|FILE)|$)")
-
-
-def known_secrets() -> list[str]:
-    return [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+__all__ = ["failure_from_log", "failure_of", "known_secrets"]
 
 
 def failure_of(error: Exception, stage: str, rank: int | None = None) -> Failure:
     if isinstance(error, BuildError):
-        failure = Failure(reason=error.reason, message=error.message, stage=stage, rank=rank)
+        failure = Failure(reason=error.reason, message=without_secrets(error.message), stage=stage, rank=rank)
         return failure if error.retryable is None else failure.replace(retryable=error.retryable)
-    found = diagnose_text("".join(traceback.format_exception(error)))
+    found = diagnose_text(without_secrets("".join(traceback.format_exception(error))))
     if found.reason is Reason.BUILD_FAILED and not found.retryable:
-        message = f"{_failed(stage, rank)}: {excerpt(f'{type(error).__name__}: {error}')}"
+        message = f"{_failed(stage, rank)}: {excerpt(without_secrets(f'{type(error).__name__}: {error}'))}"
         return found.replace(stage=stage, rank=rank, message=message.rstrip(".") + ".", evidence=None)
     return found.replace(stage=stage, rank=rank, message=f"{_failed(stage, rank)}. {found.message}")
 

@@ -2,13 +2,9 @@
 
 import os
 
-import httpcore
 import httpx
 
 from enginebuild_api.request import EXTRA_CA_ENV
-
-# httpx has no setting for this. At its 64 KiB, handing the pieces on costs more than hashing them.
-httpcore.HTTP11Connection.READ_NUM_BYTES = 1 << 20
 
 
 def http_client(timeout: float) -> httpx.Client:

@@ -7,9 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-import boto3
 from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import (
@@ -23,10 +22,11 @@ from botocore.exceptions import (
 
 from enginebuild_api.manifest import FileEntry
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.request import credentials_folder
 from enginebuild_api.spec.sources import S3Source
 from enginebuild_builder.certificates import ca_bundle
+from enginebuild_builder.credentials import without_secrets
 from enginebuild_builder.incoming import CHUNK_BYTES, IncomingFile
+from enginebuild_builder.s3_login import s3_login
 from enginebuild_builder.verify import DamagedError, digest_problem
 
 T = TypeVar("T")
@@ -37,13 +37,17 @@ UPLOAD_PART_BYTES, UPLOAD_THREADS = 8 << 20, 12
 DOWNLOAD_PART_BYTES, DOWNLOAD_THREADS = 16 << 20, 8
 _MAX_PARTS = 10_000
 _READ_ATTEMPTS = 5
-_SECRET_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 @dataclass(frozen=True)
 class S3Object:
     size: int
     etag: str
+    modified: str
+
+    @classmethod
+    def of(cls, entry: dict[str, Any]) -> Self:
+        return cls(entry["Size"], entry.get("ETag", ""), str(entry.get("LastModified")))
 
 
 class S3Folder:
@@ -53,14 +57,8 @@ class S3Folder:
         self.field, self.uri = f"{field}.s3", location.uri.rstrip("/")
         self._bucket, _, prefix = self.uri.removeprefix("s3://").partition("/")
         self._prefix = prefix and f"{prefix}/"
-        secret = _read_secret(Path(credentials_folder(field)))
-        if secret and not all(key in secret for key in _SECRET_KEYS[:2]):
-            message = f"{self.field}.secretRef: the Secret needs the keys {' and '.join(_SECRET_KEYS[:2])}."
-            raise BuildError(Reason.SOURCE_ACCESS_DENIED, message)
         with self._explained():
-            session = boto3.Session(
-                *map(secret.get, _SECRET_KEYS), region_name=location.region or secret.get("AWS_REGION")
-            )
+            session, endpoint = s3_login(field, location)
             config = Config(
                 signature_version=None if session.get_credentials() else UNSIGNED,
                 connect_timeout=10,
@@ -70,13 +68,13 @@ class S3Folder:
                 request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
             )
-            endpoint = location.endpoint or secret.get("AWS_ENDPOINT_URL")
             self._client: Any = session.client("s3", endpoint_url=endpoint, verify=ca_bundle(), config=config)
+        self.endpoint: str = self._client.meta.endpoint_url.rstrip("/")
 
     def objects(self, *, nested: bool) -> dict[str, S3Object]:
         with self._explained():
             found = {
-                entry["Key"].removeprefix(self._prefix): S3Object(entry["Size"], entry["ETag"])
+                entry["Key"].removeprefix(self._prefix): S3Object.of(entry)
                 for entry in self._list(self._prefix, nested)
             }
             if not found and self._prefix:
@@ -87,9 +85,16 @@ class S3Folder:
         with self._explained():
             return bytes(self._client.get_object(**self._address(name))["Body"].read())
 
-    def etag(self, name: str) -> str:
+    def check_access(self, name: str) -> None:
         with self._explained():
-            return str(self._client.head_object(**self._address(name))["ETag"])
+            self._client.head_object(**self._address(name))
+
+    def listed(self, name: str) -> S3Object | None:
+        """As a listing has it now. A HEAD request would round the time."""
+        key = self._prefix + name
+        with self._explained():
+            first = next(self._list(key, nested=False), None)
+        return S3Object.of(first) if first and first["Key"] == key else None
 
     def download(self, name: str, size: int, path: Path, on_bytes: Callable[[int], None]) -> str:
         """The object's first `size` bytes, in parallel parts. Returns their SHA-256, once they are on disk."""
@@ -171,7 +176,7 @@ class S3Folder:
             if entry["Key"] == key:
                 folder, slash, name = key.rpartition("/")
                 self._prefix = folder + slash
-                return {name: S3Object(entry["Size"], entry["ETag"])}
+                return {name: S3Object.of(entry)}
         return {}
 
     def _list(self, prefix: str, nested: bool) -> Iterator[dict[str, Any]]:
@@ -190,10 +195,11 @@ class S3Folder:
 
     def _explain(self, error: Exception) -> BuildError:
         if not isinstance(error, ClientError):
-            message = f"{self.field}: cannot use {self.uri}: {error}. Check the endpoint, proxy and CA settings."
+            cause = without_secrets(str(error))
+            message = f"{self.field}: cannot use {self.uri}: {cause}. Check the endpoint, proxy and CA settings."
             return BuildError(Reason.SOURCE_NOT_FOUND, message, retryable=not isinstance(error, SSLError))
         status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
-        message = f"{self.field}: S3 answered {code} for {self.uri}."
+        message = f"{self.field}: S3 answered {without_secrets(str(code))} for {self.uri}."
         if status in (401, 403):
             return BuildError(Reason.SOURCE_ACCESS_DENIED, f"{message} Check the credentials and the bucket's policy.")
         return BuildError(Reason.SOURCE_NOT_FOUND, f"{message} Check the uri and region.", retryable=status >= 500)
@@ -219,7 +225,3 @@ def _checked_parts(folder: Path, file: FileEntry, part_bytes: int) -> Iterator[b
             yield part
     if problem := digest_problem(file, digest.hexdigest()):
         raise DamagedError(problem)
-
-
-def _read_secret(folder: Path) -> dict[str, str]:
-    return {path.name: path.read_text().strip() for path in folder.glob("[!.]*") if path.is_file()}

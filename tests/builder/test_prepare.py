@@ -1,22 +1,21 @@
 """Prepare, from a volume and from a Hub server on loopback."""
 
 import json
-import ssl
-import subprocess
 from pathlib import Path
 
+import certifi
 import pytest
 
 from enginebuild_api.reasons import Reason
 from enginebuild_api.request import EXTRA_CA_ENV
 from enginebuild_api.resource import parse_build
-from enginebuild_builder import incoming
 from enginebuild_builder.local import local_request
 from enginebuild_builder.prepare import prepare
-from enginebuild_builder.sources import hub_client
+from enginebuild_builder.sources import hub_faults
 from hack.servers.hub import hub_server
 from tests.support.cli import resource
 from tests.support.models import write_model
+from tests.support.tls import private_ca
 
 REPO = "org/tiny"
 FROM_HUB = {"huggingFace": {"repo": REPO}}
@@ -38,15 +37,13 @@ def run(tmp_path, model):
 
 @pytest.fixture(autouse=True)
 def _no_token_and_no_waiting(monkeypatch):
-    monkeypatch.setattr(hub_client, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(hub_faults, "RETRY_DELAYS", (0, 0))
     monkeypatch.delenv("HF_TOKEN", raising=False)
     monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", "/nonexistent")
 
 
 @pytest.fixture
 def hub(model, monkeypatch):
-    # So that these small files are hashed in several steps, as large ones are.
-    monkeypatch.setattr(incoming, "STEP_BYTES", 1 << 16)
     with hub_server({REPO: model}) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         yield server
@@ -97,23 +94,26 @@ def test_an_engine_without_the_library_fails_before_any_request(run, hub):
     assert hub.downloads == []
 
 
-def test_a_download_goes_on_after_each_broken_connection(run, hub, model):
-    hub.cut_after, hub.statuses = 200_000, [503, 429]
+def test_a_download_goes_on_after_each_broken_connection(run, hub, model, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.DOWNLOAD_CHUNK_SIZE", 1000)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    hub.cut_after, hub.statuses = 200_000, [503, 502]
     assert_same_files(run(model=FROM_HUB)[1], model)
     starts = [start for name, start in hub.weight_downloads() if "00001" in name]
     assert starts == list(range(0, (model / "model-00001-of-00002.safetensors").stat().st_size, 200_000))
 
 
-@pytest.mark.parametrize(("good_part", "honour_ranges"), [(True, True), (False, True), (True, False)])
-def test_a_later_run_resumes_a_part(run, hub, model, good_part, honour_ranges):
+@pytest.mark.parametrize("left", ["", "/.cache/huggingface/download/name.incomplete"], ids=["a file", "a folder"])
+def test_a_later_run_resumes_file_by_file_and_clears_what_a_kill_left(run, hub, model, left):
     name = "model-00001-of-00002.safetensors"
     folder = Path(run(model=FROM_HUB)[1].source_dir)
+    whole = set(folder.rglob("*"))
     (folder / name).unlink()
-    (folder / f".{name}.part").write_bytes((model / name).read_bytes()[:1000] if good_part else bytes(1000))
+    (part := folder / f".{name}.part{left}").parent.mkdir(parents=True, exist_ok=True)
+    part.write_bytes(bytes(1000))
     hub.downloads.clear()
-    hub.honour_ranges = honour_ranges
     assert_same_files(run(model=FROM_HUB)[1], model)
-    assert hub.weight_downloads()[0] == (name, 1000 * honour_ranges)
+    assert (hub.weight_downloads(), set(folder.rglob("*"))) == ([(name, 0)], whole)
 
 
 def test_a_damaged_download_is_replaced(run, hub, model):
@@ -158,12 +158,9 @@ def test_a_proxy_is_used(run, hub, monkeypatch):
 
 
 def test_a_mirror_with_a_private_ca(run, model, monkeypatch, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=mirror"]
-    make += ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):  # Prepare sets them, and this puts them back.
+        monkeypatch.setenv(name, certifi.where())
+    tls, certificate = private_ca(tmp_path)
     with hub_server({REPO: model}, tls=tls) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         assert_fails(run(model=FROM_HUB), Reason.SOURCE_NOT_FOUND, "CERTIFICATE_VERIFY_FAILED")

@@ -1,73 +1,25 @@
 """Damage and broken connections while files are hashed and moved at once, against real servers."""
 
-import hashlib
 import itertools
-import random
-from datetime import UTC, datetime
 
 import boto3
 import httpx
 import pytest
 
-from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
+from enginebuild_api.manifest import MANIFEST_NAME
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.report import Report
-from enginebuild_api.resource import parse_build
-from enginebuild_api.results import Artifact, Resolved, ValidationResult
 from enginebuild_api.spec.sources import S3Source
 from enginebuild_builder import incoming
 from enginebuild_builder import s3 as s3_module
 from enginebuild_builder.digests import Digests
-from enginebuild_builder.local import local_request
-from enginebuild_builder.remote.publish import publish
 from enginebuild_builder.remote.pull import open_remote, pull
 from enginebuild_builder.s3 import S3Folder
 from enginebuild_builder.sources.bucket import BucketFiles
 from enginebuild_builder.verify import DamagedError, find_problems, read_manifest
 from hack.servers.registry import login
 from hack.servers.s3 import BUCKET
-from tests.support.cli import resource
 from tests.support.relay import relay
-
-MIB = 1 << 20
-LARGE, SMALL = "rank0.safetensors", "config.json"
-# The large one is uploaded in two parts, and downloaded in ten.
-SIZES = {LARGE: 9 * MIB + 1, SMALL: 100, "more/empty": 0}
-
-
-class Stored:
-    """An artifact of noise, which no other test has, in a workspace."""
-
-    def __init__(self, workspace):
-        self.workspace, self.folder = workspace, workspace / "artifacts/key"
-        noise, files = random.Random(workspace.parent.name), []
-        (self.folder / "more").mkdir(parents=True)
-        for name, size in SIZES.items():
-            (self.folder / name).write_bytes(data := noise.randbytes(size))
-            files.append(FileEntry(path=name, size=size, sha256=hashlib.sha256(data).hexdigest()))
-        self.manifest = Manifest(
-            output="TensorRTCheckpoint",
-            created_at=datetime.now(UTC),
-            inputs={},
-            resolved=Resolved(),
-            tools={},
-            files=files,
-            validation=ValidationResult(result="Skipped"),
-        )
-        (self.folder / MANIFEST_NAME).write_text(self.manifest.model_dump_json())
-        self.name = self.manifest.digest.removeprefix("sha256:")[:32]
-
-    def publish(self, target):
-        request = local_request(parse_build(resource(publish=target)).spec, self.workspace, {})
-        artifact = Artifact(
-            uri=self.folder.as_uri(),
-            path="artifacts/key",
-            digest=self.manifest.digest,
-            output=self.manifest.output,
-            size_bytes=sum(SIZES.values()),
-            validated=False,
-        )
-        return publish(request, Report(run_id=request.run_id, outcome="Built", artifact=artifact), lambda _: None)
+from tests.support.stored import LARGE, MIB, SIZES, SMALL, Stored
 
 
 @pytest.fixture(autouse=True)

@@ -18,6 +18,7 @@ from typing import IO
 from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.certificates import ca_bundle
+from enginebuild_builder.credentials import without_secrets
 from enginebuild_builder.files import sha256_of
 from enginebuild_builder.machine import find_program
 from enginebuild_builder.write_back import WriteBack, reserve
@@ -28,6 +29,7 @@ _TITLE = "org.opencontainers.image.title"
 _THREADS = 4
 _WATCH_SECONDS = 0.02
 _MISMATCH = re.compile(r"mismatched digest|trailing data")
+_BAD_LOGINS = re.compile(r"invalid config format|decode (auth field|config file)|unmarshal auth field")
 _REFUSED = re.compile(r"unauthorized|denied|forbidden|credential|status code 40[13]", re.IGNORECASE)
 _LASTING = re.compile(r"not found|invalid|certificate|HTTP response to HTTPS|status code 4(?!08|29)", re.IGNORECASE)
 
@@ -132,8 +134,11 @@ class Repository:
                 raise self._explain(errors.read().decode(errors="replace"))
 
     def _explain(self, output: str) -> BuildError:
+        if _BAD_LOGINS.search(output):  # oras quotes what it could not read.
+            message = f"{self._field}: the file of logins is not a valid .dockerconfigjson. Create the Secret again."
+            return BuildError(Reason.SOURCE_ACCESS_DENIED, message)
         # An upload's address is long, and its query may be signed.
-        cause = re.sub(r'"https?://[^"]*"', "", " ".join(output.split()))[:400].rstrip(".")
+        cause = re.sub(r'"https?://[^"]*"', "", " ".join(without_secrets(output).split()))[:400].rstrip(".")
         if _MISMATCH.search(cause):
             return BuildError(Reason.SOURCE_CORRUPT, f"{self._field}: {self._name}: {cause}.")
         if _REFUSED.search(cause):

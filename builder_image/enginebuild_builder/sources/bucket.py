@@ -1,6 +1,7 @@
 """Objects in S3, downloaded into the workspace."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import astuple
 from pathlib import Path
 
 from enginebuild_api.keys import key_of
@@ -30,19 +31,23 @@ class BucketFiles(DownloadedSource):
         return self._bucket.read(name)
 
     def folder(self, names: Sequence[str]) -> Path:
-        # An ETag need not be a hash of the contents, so it identifies them only together with the object's address.
-        return self._downloads / key_of([self._bucket.uri, {name: self._objects[name].etag for name in names}])
+        # Some servers give one fixed or empty ETag to every file that was put on their disk directly.
+        versions = {name: astuple(self._objects[name]) for name in names}
+        return self._downloads / key_of([self._bucket.endpoint, self._bucket.uri, versions])
 
     def digests(self, names: Sequence[str]) -> dict[str, str]:
         self.fetch(names)
         return self._digests.of_all(self.folder(names), names)
+
+    def _check_access(self, name: str) -> None:
+        self._bucket.check_access(name)
 
     def _is_whole(self, path: Path, name: str) -> bool:
         return _note(path).is_file() and _note(path).read_text() == self._digests.of(path)
 
     def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
         digest = self._bucket.download(name, self.size(name), part, on_bytes)
-        if self._bucket.etag(name) != self._objects[name].etag:
+        if self._bucket.listed(name) != self._objects[name]:
             raise BuildError(Reason.SOURCE_CORRUPT, f"{self.field}: {name} changed while it was read.", retryable=True)
         write_atomically(_note(target), digest)
         part.replace(target)

@@ -3,7 +3,7 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,6 +19,11 @@ _THREADS = 4
 class DownloadedSource(OpenSource):
     def __init__(self, field: str, downloads: Path, digests: Digests, show: Show) -> None:
         self.field, self._downloads, self._digests, self._show = field, downloads, digests, show
+        self._accessible: set[str] = set()
+
+    @abstractmethod
+    def _check_access(self, name: str) -> None:
+        """Makes a request that needs the right to download this file."""
 
     @abstractmethod
     def _is_whole(self, path: Path, name: str) -> bool:
@@ -31,6 +36,15 @@ class DownloadedSource(OpenSource):
     def fetch(self, names: Sequence[str]) -> None:
         self._download_all(self.folder(names), names)
 
+    def _require_access(self, names: Sequence[str]) -> None:
+        """The right to list files does not give those that another build fetched.
+
+        The largest is asked for, because a gated repository gives its README and licence to anyone.
+        """
+        if names and (largest := max(names, key=self.size)) not in self._accessible:
+            self._check_access(largest)
+            self._accessible.add(largest)
+
     def _download_all(self, folder: Path, names: Sequence[str]) -> None:
         def is_here(name: str) -> bool:
             path = folder / name
@@ -42,7 +56,8 @@ class DownloadedSource(OpenSource):
         def count(size: int) -> None:
             if stopping.is_set():
                 raise InterruptedError("the download was stopped")
-            counter.add(size)
+            if size:
+                counter.add(size)
 
         def download(name: str) -> int:
             target = folder / name
@@ -53,11 +68,15 @@ class DownloadedSource(OpenSource):
         folder.touch()  # Pruning goes by this time.
         with FileLock(folder / ".lock"):
             missing = [name for name in names if not is_here(name)]
+            self._require_access(sorted({*names} - {*missing}))
             counter = ByteCounter(self._show, "prepare", "Downloading", sum(map(self.size, missing)))
             with ThreadPoolExecutor(_THREADS) as pool:
                 try:
-                    self.downloaded_bytes += sum(pool.map(download, missing))
+                    for done in as_completed([pool.submit(download, name) for name in missing]):
+                        self.downloaded_bytes += done.result()
                 except BaseException:
                     stopping.set()
+                    pool.shutdown(cancel_futures=True)
                     raise
-            fsync(folder)
+            for parent in {folder / parent for name in missing for parent in Path(name).parents}:
+                fsync(parent)

@@ -1,26 +1,27 @@
 """A Hugging Face repository, downloaded into the workspace."""
 
 import hashlib
+import shutil
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-import httpx
-
 from enginebuild_api.keys import key_of
 from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.results import Progress
 from enginebuild_builder.digests import Digests
-from enginebuild_builder.incoming import IncomingFile
+from enginebuild_builder.files import fsync, sha256_of
 from enginebuild_builder.progress import Show
 from enginebuild_builder.sources.download import DownloadedSource
-from enginebuild_builder.sources.hub_client import HubClient, RemoteFile
+from enginebuild_builder.sources.hub_repo import HubRepo, RemoteFile
+from enginebuild_builder.sources.watched import watched
 
 
 class HubFiles(DownloadedSource):
-    def __init__(self, client: HubClient, downloads: Path, digests: Digests, show: Show) -> None:
-        super().__init__(client.field, downloads, digests, show)
-        self._client = client
-        self.revision = self._commit = self._client.commit()
-        self._files = self._client.files(self._commit)
+    def __init__(self, repo: HubRepo, downloads: Path, digests: Digests, show: Show) -> None:
+        super().__init__(repo.field, downloads, digests, show)
+        self._repo, self._patiently = repo, repo.faults.patiently
+        self.revision = self._commit = self._patiently(repo.commit, show)
+        self._files = self._patiently(lambda: repo.files(self._commit), show)
 
     def names(self) -> Collection[str]:
         return self._files.keys()
@@ -29,64 +30,72 @@ class HubFiles(DownloadedSource):
         return self._files[name].size
 
     def read(self, name: str) -> bytes:
-        def attempt() -> bytes:
-            with self._client.download(self._commit, name) as response:
-                return response.read()
-
-        return self._client.patiently(attempt)
+        return self._patiently(lambda: self._repo.read(self._commit, name), self._show)
 
     def folder(self, names: Sequence[str]) -> Path:
         """Named for the contents, so commits that change only other files share it."""
         return self._downloads / key_of({name: self._files[name].git_id for name in names})
 
     def digests(self, names: Sequence[str]) -> dict[str, str]:
+        # The digests of large files are in the listing, and lead to the artifacts that others built from them.
+        self._require_access(names)
         folder = self.folder(names)
         self._download_all(folder, [name for name in names if not self._files[name].sha256])
         return {name: self._files[name].sha256 or self._digests.of(folder / name) for name in names}
 
+    def _check_access(self, name: str) -> None:
+        self._patiently(lambda: self._repo.offers_xet(self._commit, name), self._show)
+
     def _is_whole(self, path: Path, name: str) -> bool:
         file = self._files[name]
-        if file.sha256:
-            return self._digests.of(path) == file.sha256
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, lambda: _hasher(file)).hexdigest() == file.git_id
+        return self._digests.of(path) == file.sha256 if file.sha256 else _git_id(path) == file.git_id
 
     def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
-        """`part` outlives a kill, to be resumed."""
-        file, received = self._files[name], 0
-
-        def go_on() -> None:
-            nonlocal received
-            if incoming.size >= file.size:
-                return
-            with self._client.download(self._commit, name, start=incoming.size) as response:
-                if response.status_code != httpx.codes.PARTIAL_CONTENT:
-                    incoming.start_over()
-                for chunk in response.iter_bytes():
-                    incoming.append(chunk)
-                    received += len(chunk)
-                    if incoming.size > file.size:
-                        return
-
-        def complete() -> bool:
-            self._client.patiently(go_on, headway=lambda: incoming.size)
-            return incoming.finish() == (file.sha256 or file.git_id)
-
-        with IncomingFile(part, on_bytes, lambda: _hasher(file)) as incoming:
-            on_bytes(resumed := incoming.size)
-            if not (matches := complete()) and resumed:
-                incoming.start_over()
-                matches = complete()
-        if not matches:
-            part.unlink()
-            message = f"{self.field}: the downloaded {name} does not match its digest. Check the mirror or proxy."
-            raise BuildError(Reason.SOURCE_CORRUPT, message)
-        part.replace(target)
+        """`part` is the library's folder. It cannot go on with what a killed process left there."""
+        file = self._files[name]
+        shutil.rmtree(part, ignore_errors=True)
+        part.unlink(missing_ok=True)
+        part.mkdir()
+        try:
+            path = self._receive(file, part, on_bytes)
+            if not (sha256_of(path) == file.sha256 if file.sha256 else _git_id(path) == file.git_id):
+                raise self._mismatch(name)
+            fsync(path)
+            path.replace(target)
+        finally:
+            shutil.rmtree(part, ignore_errors=True)
         if file.sha256:
             self._digests.remember(target, file.sha256)
-        return received
+        return file.size
+
+    def _receive(self, file: RemoteFile, scratch: Path, on_bytes: Callable[[int], None]) -> Path:
+        most = 0
+
+        def on_size(size: int) -> None:
+            nonlocal most
+            if size > file.size:
+                raise self._mismatch(file.name)
+            on_bytes(max(size - most, 0))
+            most = max(size, most)
+
+        def on_wait(progress: Progress) -> None:
+            on_bytes(0)
+            self._show(progress)
+
+        def attempt() -> Path:
+            return watched(lambda: self._repo.download(self._commit, file, scratch), scratch, on_size)
+
+        path = self._patiently(attempt, on_wait, headway=lambda: most)
+        on_size(file.size)
+        return path
+
+    def _mismatch(self, name: str) -> BuildError:
+        message = f"{self.field}: the downloaded {name} does not match its digest. Check the mirror or proxy."
+        return BuildError(Reason.SOURCE_CORRUPT, message)
 
 
-def _hasher(file: RemoteFile) -> "hashlib._Hash":
-    """The hash that the Hub states for the file: SHA-256, or else its id in git."""
-    return hashlib.sha256() if file.sha256 else hashlib.sha1(b"blob %d\0" % file.size, usedforsecurity=False)
+def _git_id(path: Path) -> str:
+    """The only digest that the Hub states for a small file."""
+    start = hashlib.sha1(b"blob %d\0" % path.stat().st_size, usedforsecurity=False)
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: start).hexdigest()
