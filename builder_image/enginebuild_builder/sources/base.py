@@ -1,8 +1,10 @@
 """What prepare needs from any source of files."""
 
+import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,7 @@ class OpenSource(ABC):
 
     @abstractmethod
     def names(self) -> Collection[str]:
-        """The files at its top level, and for a data set those below."""
+        """The files at its top level, and for a data set or a model those below."""
 
     @abstractmethod
     def size(self, name: str) -> int: ...
@@ -43,6 +45,11 @@ class OpenSource(ABC):
     @abstractmethod
     def fetch(self, names: Sequence[str]) -> None: ...
 
+    @cached_property
+    def parsed(self) -> set[tuple[str, str]]:
+        """The name and SHA-256 of each file as `read_json` saw it."""
+        return set()
+
     def sample_names(self) -> str:
         return ", ".join(sorted(self.names())[:8]) or "no files"
 
@@ -53,7 +60,9 @@ class OpenSource(ABC):
         try:
             if self.size(name) > MAX_JSON_BYTES:
                 raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
-            value = json.loads(self.read(name))
+            data = self.read(name)
+            self.parsed.add((name, hashlib.sha256(data).hexdigest()))
+            value = json.loads(data)
             if not isinstance(value, dict):
                 raise ValueError("it is not a JSON object")
         except (ValueError, RecursionError) as error:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from filelock import FileLock
-
+from enginebuild_api.results import Progress
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.files import fsync
+from enginebuild_builder.locks import FOLDER_LOCK, holding_file
 from enginebuild_builder.progress import ByteCounter, Show
 from enginebuild_builder.sources.base import OpenSource
 
@@ -66,7 +66,8 @@ class DownloadedSource(OpenSource):
 
         folder.mkdir(parents=True, exist_ok=True)
         folder.touch()  # Pruning goes by this time.
-        with FileLock(folder / ".lock"):
+        waiting = Progress(stage="prepare", message="Waiting for another download of these files")
+        with holding_file(folder / FOLDER_LOCK, lambda: self._show(waiting)):
             missing = [name for name in names if not is_here(name)]
             self._require_access(sorted({*names} - {*missing}))
             counter = ByteCounter(self._show, "prepare", "Downloading", sum(map(self.size, missing)))
