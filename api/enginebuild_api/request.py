@@ -5,8 +5,10 @@ log progress lines, and end by writing a report to their termination message.
 """
 
 import re
+from collections.abc import Iterator, Mapping
+from itertools import count, takewhile
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Literal, Self
 
 from enginebuild_api import workspace
 from enginebuild_api.base import Record
@@ -15,6 +17,11 @@ from enginebuild_api.results import Resolved
 from enginebuild_api.spec import MODEL, EngineBuildSpec
 
 REQUEST_ENV = "ENGINEBUILD_REQUEST"
+# Escaped once more, this still fits a Job within the API server's 1.5 MiB, and an environment within Linux's 2 MiB.
+MAX_SPEC_BYTES = 512 * 1024
+# Linux starts no program with a longer variable. A character has up to four bytes.
+_MAX_VARIABLE_BYTES = 128 * 1024
+_PART_CHARACTERS = 32_000
 PREPARE_COMMAND = ("python3", "-m", "enginebuild_builder", "prepare")
 LAUNCH_COMMAND = ("python3", "-m", "enginebuild_builder", "launch")
 PUBLISH_COMMAND = ("python3", "-m", "enginebuild_builder", "publish")
@@ -59,8 +66,29 @@ class BuildRequest(Record):
         return PurePosixPath(self.workspace, self.run_path)
 
     def as_env_value(self) -> str:
-        """JSON with no `$` in it, because the kubelet expands `$(NAME)` in a variable's value."""
-        return self.model_dump_json(exclude_defaults=True).replace("$", "\\u0024")
+        return env_json(self)
+
+    def as_env(self) -> dict[str, str]:
+        """What does not fit REQUEST_ENV goes on in REQUEST_ENV_1 and so on."""
+        text = self.as_env_value()
+        if len(f"{REQUEST_ENV}={text}".encode()) < _MAX_VARIABLE_BYTES:
+            return {REQUEST_ENV: text}
+        parts = (text[start : start + _PART_CHARACTERS] for start in range(0, len(text), _PART_CHARACTERS))
+        return dict(zip(_request_variables(), parts, strict=False))
+
+    @classmethod
+    def from_env(cls, environment: Mapping[str, str]) -> Self:
+        names = takewhile(environment.__contains__, _request_variables())
+        return cls.model_validate_json("".join(environment[name] for name in names))
+
+
+def env_json(record: Record) -> str:
+    """JSON with no `$` in it, because the kubelet expands `$(NAME)` in a variable's value."""
+    return record.model_dump_json(exclude_defaults=True).replace("$", "\\u0024")
+
+
+def _request_variables() -> Iterator[str]:
+    return (f"{REQUEST_ENV}_{index}" if index else REQUEST_ENV for index in count())
 
 
 def hub_token_env(field: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from enginebuild_api.report import Report
-from enginebuild_api.request import REQUEST_ENV, BuildRequest
+from enginebuild_api.request import BuildRequest
 from enginebuild_builder.driver import drive
 from enginebuild_builder.failures import failure_of
 from enginebuild_builder.mpirun import Launcher
@@ -34,7 +34,7 @@ COMMANDS: dict[str, Callable[[BuildRequest], Report]] = {
 
 def main(command: str) -> int:
     exit_on_sigterm()
-    request = BuildRequest.model_validate_json(os.environ[REQUEST_ENV])
+    request = BuildRequest.from_env(os.environ)
     try:
         report = COMMANDS[command](request)
     except (OSError, ValueError) as error:  # What the pod before this one left cannot be read.

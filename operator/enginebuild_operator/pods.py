@@ -10,7 +10,6 @@ from enginebuild_api.request import (
     PREPARE_COMMAND,
     PUBLISH_COMMAND,
     PULL_SECRETS_MOUNT,
-    REQUEST_ENV,
     SOURCES_FOLDER,
     BuildRequest,
     credentials_folder,
@@ -69,7 +68,7 @@ def _cpu_pod(request: BuildRequest, image: str, settings: Settings, command: Seq
     container.update(command=list(command), resources=resources)
     pod |= _given(serviceAccountName=run.service_account_name)
     variables = {
-        REQUEST_ENV: request.as_env_value(),
+        **request.as_env(),
         "HF_ENDPOINT": settings.hugging_face.endpoint,
         "HTTPS_PROXY": settings.proxy.https_proxy,
         "HTTP_PROXY": settings.proxy.http_proxy,
@@ -87,7 +86,7 @@ def launcher_pod(request: BuildRequest, image: str, settings: Settings) -> Manif
     pod = _rank_pod(request, image, settings)
     container = pod["containers"][0]
     container["command"] = list(LAUNCH_COMMAND)
-    container["env"].append({"name": REQUEST_ENV, "value": request.as_env_value()})
+    container["env"] += [{"name": name, "value": value} for name, value in request.as_env().items()]
     return pod
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
+from enginebuild_api.preflight.run_fields import check_run_fields
 from enginebuild_api.resource import GROUP
 from enginebuild_api.spec import EngineBuildSpec
 from enginebuild_api.spec.publish import OciTarget
@@ -28,7 +29,7 @@ _Match = Callable[[str, str], bool]
 
 def violations(spec: EngineBuildSpec, settings: Settings) -> str | None:
     """Why the spec may not run, if that is so."""
-    policy, problems = settings.policy, list(_reserved(spec, settings))
+    policy, problems = settings.policy, [*_reserved(spec, settings), *map(str, check_run_fields(spec))]
     for rule, field, value in _requests(spec, settings):
         patterns = getattr(policy, rule)
         if not allows(patterns, value, _MATCHERS.get(rule, fnmatchcase)):
