@@ -323,8 +323,8 @@ spec:
                             maxLength: 253
                             minLength: 1
                             type: string
-                            description: The column that holds text or chat messages. Unset, one named text, article or the
-                              like.
+                            description: The column that holds text or chat messages, with dots for a nested one, such as
+                              body.messages. Unset, one named text, article, messages or the like.
                           summaryColumn:
                             maxLength: 253
                             minLength: 1
@@ -1052,7 +1052,8 @@ spec:
                         maxLength: 253
                         minLength: 1
                         type: string
-                        description: The column that holds text or chat messages. Unset, one named text, article or the like.
+                        description: The column that holds text or chat messages, with dots for a nested one, such as body.messages.
+                          Unset, one named text, article, messages or the like.
                       summaryColumn:
                         maxLength: 253
                         minLength: 1

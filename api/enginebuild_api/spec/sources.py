@@ -87,7 +87,8 @@ class Dataset(Source):
         None,
         min_length=1,
         max_length=253,
-        description="The column that holds text or chat messages. Unset, one named text, article or the like.",
+        description="The column that holds text or chat messages, with dots for a nested one, such as body.messages. "
+        "Unset, one named text, article, messages or the like.",
     )
     summary_column: str | None = Field(
         None,

@@ -1,73 +1,102 @@
 """Finds the text in a record."""
 
-import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from enginebuild_api.spec.sources import Dataset
-from enginebuild_builder.data.formats import DataError, same_name
+from enginebuild_builder.data.cells import clean, parsed
+from enginebuild_builder.data.conversations import BESIDE, conversation_row
+from enginebuild_builder.data.records import Columns, DataError, same_name
 from enginebuild_builder.data.rows import Row
 
-_TEXT_COLUMNS = ("text", "article", "messages", "conversations", "content", "document", "prompt")
+Cells = dict[str, Any]
+
+_TEXT_COLUMNS = ("text", "article", "messages", "conversations", "content", "document", "prompt", "conversation")
 _SUMMARY_COLUMNS = ("highlights", "summary")
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_DEEPEST_SEARCH = 3
+_NAMES_SHOWN = 12
+_MESSAGES_AS_JSON = re.compile(r'\s*\[\s*\{.*?"(role|from)"', re.DOTALL)
 
 
-def text_columns(dataset: Dataset) -> tuple[str, ...]:
-    return (same_name(dataset.column),) if dataset.column else _TEXT_COLUMNS
+def columns_of(dataset: Dataset) -> Columns:
+    text = _starts(dataset.column) if dataset.column else _TEXT_COLUMNS
+    summary = _starts(dataset.summary_column) if dataset.summary_column else _SUMMARY_COLUMNS
+    return Columns(text, (*summary, *BESIDE))
 
 
 def row_of(record: Any, dataset: Dataset, where: str) -> Row | None:
     """None for a blank record."""
     value, summary = record, None
+    beside: Cells = {}
     if isinstance(record, Mapping):
-        cells = {same_name(name): cell for name, cell in record.items()}
+        cells = _cells(record)
         if all(cell in (None, "") for cell in cells.values()):
             return None
-        value = _cell(cells, text_columns(dataset), "column", where)
+        value, beside = _at(cells, dataset.column, "column", where) if dataset.column else (record, {})
+        if isinstance(value, Mapping):
+            value, beside = _search(_cells(value), f"{dataset.column}." if dataset.column else "", where)
         if dataset.summary_column:
-            summary = _cell(cells, (same_name(dataset.summary_column),), "summaryColumn", where)
+            summary = _at(cells, dataset.summary_column, "summaryColumn", where)[0]
         else:
-            summary = next((cells[name] for name in _SUMMARY_COLUMNS if name in cells), None)
-    value = _unpacked(value)
-    messages = [_message(turn, where) for turn in value] if isinstance(value, list) else None
-    text = (
-        "\n".join(message["content"] for message in messages).strip() if messages is not None else _clean(value, where)
-    )
-    return Row(text=text, messages=messages, summary=_clean(summary, where) or None) if text else None
+            summary = next((each[name] for each in (beside, cells) for name in _SUMMARY_COLUMNS if name in each), None)
+    if isinstance(value, str) and _MESSAGES_AS_JSON.match(value):
+        value = parsed(value)
+    row = conversation_row(value, beside, where) if isinstance(value, list) else Row(text=clean(value, where))
+    return row.replace(summary=clean(summary, where) or None) if row.text else None
 
 
-def _cell(cells: Mapping[str, Any], names: tuple[str, ...], field: str, where: str) -> Any:
-    for name in names:
-        if name in cells:
-            return cells[name]
-    raise DataError(f"has no column {' or '.join(names)} at {where}, only {', '.join(list(cells)[:12])}. Set {field}")
+def _cells(value: Any) -> Cells:
+    """A list's items are named by their positions."""
+    named = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
+    return {same_name(name): cell for name, cell in named}
 
 
-def _unpacked(value: Any) -> Any:
-    """CSV holds a conversation as JSON text."""
-    if isinstance(value, str) and value.lstrip().startswith("[{") and ('"role"' in value or '"from"' in value):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
+def _starts(path: str) -> tuple[str, ...]:
+    """A column's own name may have dots, so any start of a path may be one. The longest is first."""
+    parts = same_name(path).split(".")
+    return tuple(".".join(parts[:count]) for count in range(len(parts), 0, -1))
 
 
-def _message(turn: Any, where: str) -> dict[str, str]:
-    role = turn.get("role") or turn.get("from") if isinstance(turn, Mapping) else None
-    if not isinstance(role, str):
-        raise DataError(f"has a list at {where} that is not chat messages. Give each a role and a content")
-    content = turn.get("content") or turn.get("value")
-    if isinstance(content, list):
-        content = "\n".join(str(part.get("text") or "") for part in content if isinstance(part, Mapping))
-    return {"role": _SHAREGPT_ROLES.get(role, role), "content": _clean(content, where)}
+def _at(record: Cells, path: str, field: str, where: str) -> tuple[Any, Cells]:
+    """The value at a dotted path, and the cells beside it."""
+    cells, rest = record, same_name(path)
+    while name := next((start for start in _starts(rest) if start in cells), None):
+        if name == rest or cells[name] in (None, ""):
+            return cells[name], cells
+        cells, rest = _cells(parsed(cells[name])), rest[len(name) + 1 :]
+    raise _missing(record, "", (path,), field, where)
 
 
-def _clean(value: Any, where: str) -> str:
-    if value is not None and not isinstance(value, str):
-        raise DataError(f"has {type(value).__name__} at {where}, not text. Set column to one that holds text")
-    text = (value or "").replace("\r\n", "\n").strip()
-    if "\0" in text:
-        raise DataError(f"has a NUL character at {where}. Save it as UTF-8")
-    return text.encode(errors="replace").decode()
+def _search(record: Cells, prefix: str, where: str) -> tuple[Any, Cells]:
+    """The text column of the record, or else of the only object inside it that has one."""
+    if name := _text_column(record):
+        return record[name], record
+    found = [(path, name, cells) for path, cells in _objects(record, prefix) if (name := _text_column(cells))]
+    if not found:
+        raise _missing(record, prefix, _TEXT_COLUMNS, "column", where)
+    if len(found) > 1:
+        paths = " and ".join(path + name for path, name, _ in found[:_NAMES_SHOWN])
+        raise DataError(f"has text in {paths} at {where}. Set column to one of them")
+    _, name, cells = found[0]
+    return cells[name], cells
+
+
+def _text_column(cells: Cells) -> str | None:
+    """In a table of mixed rows, each has every column and fills one."""
+    names = [name for name in _TEXT_COLUMNS if name in cells]
+    return next((name for name in names if cells[name] is not None), names[0] if names else None)
+
+
+def _objects(cells: Cells, prefix: str, depth: int = _DEEPEST_SEARCH) -> Iterator[tuple[str, Cells]]:
+    for name, cell in cells.items() if depth else ():
+        if isinstance(cell, Mapping):
+            yield (path := f"{prefix}{name}."), (inner := _cells(cell))
+            yield from _objects(inner, path, depth - 1)
+
+
+def _missing(record: Cells, prefix: str, wanted: tuple[str, ...], field: str, where: str) -> DataError:
+    objects = [(prefix, record), *_objects(record, prefix)]
+    names = [path + name for path, cells in objects for name, cell in cells.items() if not isinstance(cell, Mapping)]
+    shown = ", ".join(name[:60] for name in (names or list(record))[:_NAMES_SHOWN])
+    return DataError(f"has no column {' or '.join(wanted)} at {where}, only {shown}. Set {field}")

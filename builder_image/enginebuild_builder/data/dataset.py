@@ -1,36 +1,49 @@
 """Reads rows from the files of a data set."""
 
+import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
+from typing import Any
 
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.spec.sources import Dataset
-from enginebuild_builder.data.columns import row_of, text_columns
-from enginebuild_builder.data.formats import READERS, DataError, read_records, suffix_of
+from enginebuild_builder.data.columns import columns_of, row_of
+from enginebuild_builder.data.formats import READERS, read_records, suffix_of
+from enginebuild_builder.data.records import DataError
 from enginebuild_builder.data.rows import Row
 from enginebuild_builder.sources.base import OpenSource
 
 _NOT_DATA = re.compile(r"(readme|licen[sc]e)\b.*|dataset_(infos?|dict)\.json|state\.json|\..*", re.IGNORECASE)
 
 
-def read_dataset(source: OpenSource, dataset: Dataset, splits: tuple[str, ...], most: int) -> list[Row]:
-    """The first `most` distinct rows. Files beyond those are not downloaded."""
-    rows: dict[str, Row] = {}
+def read_dataset(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) -> Iterator[Row]:
+    """Its distinct rows. A file is downloaded when its first row is asked for."""
+    seen: set[bytes] = set()
     for name in _files(source, dataset, splits):
         source.fetch([name])
         try:
-            for where, record in read_records(source.folder([name]) / name, text_columns(dataset)):
-                if row := row_of(record, dataset, where):
-                    rows.setdefault(row.text, row)
-                if len(rows) == most:
-                    return list(rows.values())
+            for where, record in read_records(source.folder([name]) / name, columns_of(dataset)):
+                if (row := _row(record, dataset, where)) and (identity := identity_of(row)) not in seen:
+                    seen.add(identity)
+                    yield row.replace(where=f"{name} at {where}")
         except DataError as error:
             raise BuildError(Reason.SOURCE_CORRUPT, f"{source.field}: {name} {error}.") from None
-    if not rows:
+    if not seen:
         raise BuildError(Reason.SOURCE_CORRUPT, f"{source.field}: the data set has no row with text in it.")
-    return list(rows.values())
+
+
+def identity_of(row: Row) -> bytes:
+    """Rows with the same text are one row."""
+    return hashlib.sha256(row.text.encode()).digest()
+
+
+def _row(record: Any, dataset: Dataset, where: str) -> Row | None:
+    try:
+        return row_of(record, dataset, where)
+    except RecursionError:
+        raise DataError(f"is nested too deeply at {where}. Correct or remove that row") from None
 
 
 def _files(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) -> list[str]:

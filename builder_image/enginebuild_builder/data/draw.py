@@ -1,20 +1,26 @@
 """Chooses the calibration and evaluation rows of a build. No row is in both."""
 
-import hashlib
+from collections.abc import Collection, Iterable
+from itertools import islice
 from pathlib import Path
 
 from enginebuild_api.job import Fetched
-from enginebuild_api.keys import files_digest
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA
-from enginebuild_builder.data.dataset import read_dataset
+from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, EngineBuildSpec
+from enginebuild_builder.data.dataset import identity_of, read_dataset
 from enginebuild_builder.data.default_text import default_rows
-from enginebuild_builder.data.rows import ROWS, Row
+from enginebuild_builder.data.pool import Draw
+from enginebuild_builder.data.rows import Row, write_rows
+from enginebuild_builder.data.shorten import shortened
+from enginebuild_builder.data.tokenizer_names import is_tokenizer_file
+from enginebuild_builder.data.tokens import dataset_field, no_tokenizer
 from enginebuild_builder.sources import Sources
 
 EVALUATION_ROWS = 64
 # Rows are drawn from this many at the start of a data set, or from twice the samples if that is more.
 _POOL = 10_000
+# Of an evaluation row, unless ROUGE asks for longer prompts.
+_EVALUATED_TOKENS = 32_768
 _FILE_NAMES = {CALIBRATION_DATA: "calibration.json", EVALUATION_DATA: "evaluation.json"}
 
 
@@ -23,15 +29,17 @@ def draw_rows(sources: Sources) -> tuple[dict[str, Fetched], list[str]]:
     spec = sources.request.spec
     if spec.diffusion:
         return {}, []
+    warnings = _check_tokenizer(sources)
     rows: dict[str, list[Row]] = {}
+    used: dict[bytes, Row] = {}
     held_out: list[Row] = []
-    warnings: list[str] = []
     if spec.quantization.calibrated:
-        rows[CALIBRATION_DATA], held_out = _calibration_rows(sources, warnings)
+        used, held_out = _calibration_rows(sources, warnings)
+        rows[CALIBRATION_DATA] = list(used.values())
     if not spec.validation.skip and spec.validation.dataset:
-        rows[EVALUATION_DATA] = _evaluation_rows(sources, used=rows.get(CALIBRATION_DATA, []))
+        rows[EVALUATION_DATA] = _evaluation_rows(sources, used)
     elif not spec.validation.skip and spec.quantization.enabled:
-        rows[EVALUATION_DATA] = held_out if spec.quantization.calibrated else _hold_out(default_rows())[1]
+        rows[EVALUATION_DATA] = held_out if spec.quantization.calibrated else _divide(default_rows(), spec)[1]
         if not rows[EVALUATION_DATA]:
             message = f"{CALIBRATION_DATA}: its one row leaves none to evaluate on. Add rows, or set {EVALUATION_DATA}."
             raise BuildError(Reason.INVALID_SPEC, message)
@@ -39,51 +47,71 @@ def draw_rows(sources: Sources) -> tuple[dict[str, Fetched], list[str]]:
     if rouge and rouge.against == "summaries" and not any(row.summary for row in rows.get(EVALUATION_DATA, [])):
         message = f"spec.validation.rouge.against: no row has a summary. Set {EVALUATION_DATA} and its summaryColumn."
         raise BuildError(Reason.INVALID_SPEC, message)
+    for field, drawn in rows.items():
+        if places := [row.where for row in drawn if row.had_media]:
+            warnings.append(
+                f"{dataset_field(spec, field)}: only the text of messages is used. Images or other media are left "
+                f"out of {len(places)} of the {len(drawn)} drawn rows, such as {places[0]}."
+            )
     folder = Path(sources.request.run_dir)
-    return {field: _write(folder / _FILE_NAMES[field], drawn) for field, drawn in rows.items()}, warnings
+    return {field: write_rows(folder / _FILE_NAMES[field], drawn) for field, drawn in rows.items()}, warnings
 
 
-def _calibration_rows(sources: Sources, warnings: list[str]) -> tuple[list[Row], list[Row]]:
+def _check_tokenizer(sources: Sources) -> list[str]:
+    """Raises for a user's text that nothing could read, and returns warnings. A config alone is given a tokenizer."""
+    spec, model = sources.request.spec, sources.opened.get(MODEL)
+    has_tokenizer = not model or any(map(is_tokenizer_file, model.names()))
+    for field in (CALIBRATION_DATA, *(() if spec.validation.skip else (EVALUATION_DATA,))):
+        if not has_tokenizer and (origin := dataset_field(spec, field)):
+            raise no_tokenizer(origin)
+    if not has_tokenizer and spec.validation.prompts and not spec.validation.skip:
+        raise no_tokenizer("spec.validation.prompts")
+    if not spec.quantization.calibrated or spec.quantization.calibration.dataset:
+        return []
+    if not has_tokenizer:
+        return [f"{MODEL}: it has no tokenizer, so random tokens calibrate it. Add the tokenizer for better scales."]
+    return [
+        f"{CALIBRATION_DATA}: not set, so Python's language reference calibrates the model. "
+        "Text like that which it will serve gives better scales."
+    ]
+
+
+def _calibration_rows(sources: Sources, warnings: list[str]) -> tuple[dict[bytes, Row], list[Row]]:
     """Some rows are held out even when nothing will evaluate them, so that validation never changes the artifact."""
-    calibration = sources.request.spec.quantization.calibration
-    if calibration.dataset:
-        most = max(_POOL, 2 * calibration.samples)
-        pool = read_dataset(sources.open(CALIBRATION_DATA), calibration.dataset, ("train",), most)
-    else:
-        pool = default_rows()
-        warnings.append(
-            f"{CALIBRATION_DATA}: not set, so Python's language reference calibrates the model. "
-            "Text like that which it will serve gives better scales."
-        )
-    usable, held_out = _hold_out(pool)
-    if calibration.dataset and len(usable) < calibration.samples:
-        warnings.append(f"{CALIBRATION_DATA}: it gives {len(usable)} rows, not the {calibration.samples} of samples.")
-    return _shuffled(usable, f"seed {calibration.seed}")[: calibration.samples], held_out
+    spec, calibration = sources.request.spec, sources.request.spec.quantization.calibration
+    if not calibration.dataset:
+        return _divide(default_rows(), spec)
+    rows = read_dataset(sources.open(CALIBRATION_DATA), calibration.dataset, ("train",))
+    used, held_out = _divide(islice(rows, max(_POOL, 2 * calibration.samples)), spec)
+    if len(used) < calibration.samples:
+        warnings.append(f"{CALIBRATION_DATA}: it gives {len(used)} rows, not the {calibration.samples} of samples.")
+    return used, held_out
 
 
-def _evaluation_rows(sources: Sources, used: list[Row]) -> list[Row]:
-    dataset, texts = sources.request.spec.validation.dataset, {row.text for row in used}
-    assert dataset
+def _divide(pool: Iterable[Row], spec: EngineBuildSpec) -> tuple[dict[bytes, Row], list[Row]]:
+    """The calibration rows by identity, and those held out."""
+    calibration, size = spec.quantization.calibration, 0
+    held = Draw("hold out", EVALUATION_ROWS, _evaluated_tokens(spec))
+    drawn = Draw(f"seed {calibration.seed}", calibration.samples + EVALUATION_ROWS, calibration.max_length)
+    for row in pool:
+        size, identity = size + 1, identity_of(row)
+        held.offer(identity, row)
+        drawn.offer(identity, row)
+    held_out = dict(held.rows()[: max(size // 8, size > 1)])
+    usable = [(identity, row) for identity, row in drawn.rows() if identity not in held_out]
+    return dict(usable[: calibration.samples]), list(held_out.values())
+
+
+def _evaluation_rows(sources: Sources, used: Collection[bytes]) -> list[Row]:
+    spec = sources.request.spec
+    assert spec.validation.dataset
     splits = ("test", "validation", "valid", "val", "eval", "dev")
-    pool = read_dataset(sources.open(EVALUATION_DATA), dataset, splits, len(used) + EVALUATION_ROWS)
-    if rows := [row for row in pool if row.text not in texts][:EVALUATION_ROWS]:
+    pool = read_dataset(sources.open(EVALUATION_DATA), spec.validation.dataset, splits)
+    unused = (shortened(row, _evaluated_tokens(spec)) for row in pool if identity_of(row) not in used)
+    if rows := list(islice(unused, EVALUATION_ROWS)):
         return rows
     raise BuildError(Reason.INVALID_SPEC, f"{EVALUATION_DATA}: calibration uses all of its rows. Give other text.")
 
 
-def _hold_out(pool: list[Row]) -> tuple[list[Row], list[Row]]:
-    rows = _shuffled(pool, "hold out")
-    count = min(EVALUATION_ROWS, max(len(rows) // 8, len(rows) > 1))
-    return rows[count:], rows[:count]
-
-
-def _shuffled(rows: list[Row], salt: str) -> list[Row]:
-    """By hash, so the order depends on neither the file's order nor the version of Python."""
-    return sorted(rows, key=lambda row: hashlib.sha256(f"{salt}\n{row.text}".encode()).digest())
-
-
-def _write(path: Path, rows: list[Row]) -> Fetched:
-    data = ROWS.dump_json(rows, exclude_none=True)
-    path.write_bytes(data)
-    digest = files_digest({path.name: hashlib.sha256(data).hexdigest()})
-    return Fetched(folder=str(path.parent), files=[path.name], digest=digest)
+def _evaluated_tokens(spec: EngineBuildSpec) -> int:
+    return max(_EVALUATED_TOKENS, (spec.validation.rouge and spec.validation.rouge.prompt_tokens) or 0)

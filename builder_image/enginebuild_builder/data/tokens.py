@@ -1,5 +1,6 @@
 """Rows and prompts as tokens. What cannot be used as it is given is refused by name."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from enginebuild_api.diagnosis import excerpt
@@ -19,12 +20,15 @@ def row_tokens(job: Job, field: str, tokenizer: Any, max_length: int) -> list[li
 
     Without a tokenizer, a user's data set is refused and the built-in text gives no rows.
     """
-    rows = read_rows(job, field)
+    rows, origin = read_rows(job, field), dataset_field(job.spec, field)
     if tokenizer is None:
-        if rows and (origin := dataset_field(job.spec, field)):
+        if rows and origin:
             raise no_tokenizer(origin)
         return []
-    return encode_rows(rows, dataset_field(job.spec, field), tokenizer, max_length, job.shape.vocab_size)
+    return [
+        encode_text(text, where, tokenizer, max_length, job.shape.vocab_size, add_special_tokens=not is_chat)
+        for where, text, is_chat in row_texts(rows, origin, tokenizer)
+    ]
 
 
 def text_tokens(job: Job, tokenizer: Any, text: str, max_length: int, where: str) -> list[int]:
@@ -62,10 +66,9 @@ def no_tokenizer(field: str) -> BuildError:
     )
 
 
-def encode_rows(
-    rows: list[Row], origin: str | None, tokenizer: Any, max_length: int, vocabulary: int
-) -> list[list[int]]:
-    sequences, refused = [], []
+def row_texts(rows: list[Row], origin: str | None, tokenizer: Any) -> Iterator[tuple[str, str, bool]]:
+    """Each row's place and text, and whether the chat template wrote it. Raises at the end if that refused any."""
+    refused = []
     for number, row in enumerate(rows, start=1):
         place = row.where or f"drawn row {number}"
         is_chat = bool(row.messages and tokenizer.chat_template)
@@ -73,12 +76,10 @@ def encode_rows(
             text = render(tokenizer, row) if is_chat else row.text
         except Exception as error:  # A template is a program, and can raise anything.
             refused.append((place, error))
-            continue
-        where = f"{origin}: {place}" if origin else BUILT_IN
-        sequences.append(encode_text(text, where, tokenizer, max_length, vocabulary, add_special_tokens=not is_chat))
+        else:
+            yield f"{origin}: {place}" if origin else BUILT_IN, text, is_chat
     if refused:
-        raise _refusal(refused, origin, tokenizer, none_passed=not sequences)
-    return sequences
+        raise _refusal(refused, origin, tokenizer, none_passed=len(refused) == len(rows))
 
 
 def encode_text(
