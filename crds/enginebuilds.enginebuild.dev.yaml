@@ -1653,6 +1653,9 @@ spec:
                   image:
                     type: string
                     description: The MPIJob's image, by digest where a registry gave one.
+                  imageScope:
+                    type: string
+                    description: 'Set when the image is known only by its tag: the run whose results alone may be reused.'
                   tensorrtLlmVersion:
                     type: string
                     description: The version of TensorRT-LLM in that image.
@@ -1764,6 +1767,18 @@ spec:
                         revision:
                           type: string
                           description: For a retry, the model's commit in the attempt before.
+                        resolvedImage:
+                          type: string
+                          description: For a retry, the MPIJob's image in the attempt before.
+                        resolvedVersion:
+                          type: string
+                          description: For a retry, the version of TensorRT-LLM in that image.
+                        imageScope:
+                          type: string
+                          description: For an image that is known only by its tag, the earlier run that this attempt resumes.
+                        imageId:
+                          type: string
+                          description: For such an image, the ID that the launcher's node gave it.
                       required:
                       - specKey
                       - workspaceClaim

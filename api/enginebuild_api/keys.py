@@ -98,7 +98,7 @@ def _toolchain(resolved: Resolved) -> dict[str, str | None]:
         "image": resolved.image and resolved.image.rpartition("@")[2],
         "tensorrtLlm": resolved.tensorrt_llm_version,
         "modelopt": resolved.modelopt_version,
-    }
+    } | ({"imageScope": resolved.image_scope} if resolved.image_scope else {})
 
 
 def _settings(record: Record, *without: str) -> dict[str, Any]:

@@ -53,6 +53,11 @@ class BuildRequest(Record):
     volumes: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     # Set when the stages run in another image than prepare does.
     stage_image: str | None = None
+    # For an automatic retry, what that image and its TensorRT-LLM were resolved to. No registry is asked again.
+    resolved_image: str | None = None
+    resolved_version: str | None = None
+    # Should the image be known only by its tag: the earlier run whose results this one may reuse.
+    image_scope: str | None = None
     # Set when a GPU profile of the chart says what the GPU is.
     profiled_gpu: GpuModel | None = None
 

@@ -33,6 +33,9 @@ class Resolved(Record):
     dtype: Dtype | None = Field(None, description="Type of the unquantized weights.")
     limits: ExplicitLimits | None = Field(None, description="The limits passed to trtllm-build.")
     image: str | None = Field(None, description="The MPIJob's image, by digest where a registry gave one.")
+    image_scope: str | None = Field(
+        None, description="Set when the image is known only by its tag: the run whose results alone may be reused."
+    )
     tensorrt_llm_version: str | None = Field(None, description="The version of TensorRT-LLM in that image.")
     modelopt_version: str | None = Field(None, description="The version of ModelOpt that quantizes, where known.")
     estimates: MemoryEstimate | None = Field(None, description="What the build is expected to need.")

@@ -35,6 +35,12 @@ class AttemptInputs(Record):
     profiled_gpu: GpuModel | None = Field(None, description="What the chart's GPU profile says that GPU is.")
     per_node: int | None = Field(None, description="The most ranks in one pod.")
     revision: str | None = Field(None, description="For a retry, the model's commit in the attempt before.")
+    resolved_image: str | None = Field(None, description="For a retry, the MPIJob's image in the attempt before.")
+    resolved_version: str | None = Field(None, description="For a retry, the version of TensorRT-LLM in that image.")
+    image_scope: str | None = Field(
+        None, description="For an image that is known only by its tag, the earlier run that this attempt resumes."
+    )
+    image_id: str | None = Field(None, description="For such an image, the ID that the launcher's node gave it.")
 
 
 class AttemptJob(Record):

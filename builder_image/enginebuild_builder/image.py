@@ -2,9 +2,9 @@
 
 import base64
 import hashlib
-import json
 import platform
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,11 @@ from typing import Any
 import httpx
 
 from enginebuild_builder.http_client import http_client
+from enginebuild_builder.pull_secrets import DOCKER_HUB, DOCKER_HUB_API, Login, logins_for
 
-_DOCKER_HUB = "docker.io"
-_DOCKER_HUB_API = f"registry-1.{_DOCKER_HUB}"
+# Short, because some clusters can never reach their registry from a pod.
+_PAUSES_SECONDS = (0.5, 1, 2, 4)
+_PATIENCE_SECONDS = 15
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -49,33 +51,60 @@ def parse_reference(image: str) -> Reference:
         name, _, tag = name.rpartition(":")
     registry, slash, repository = name.partition("/")
     if not slash or not (registry == "localhost" or "." in registry or ":" in registry):
-        registry, repository = _DOCKER_HUB, name
-    if registry == _DOCKER_HUB and "/" not in repository:
+        registry, repository = DOCKER_HUB, name
+    if registry == DOCKER_HUB and "/" not in repository:
         repository = f"library/{repository}"
     return Reference(name, registry, repository, digest or tag)
 
 
 def inspect_image(image: str, pull_secrets: Path) -> ImageFacts:
-    reference = parse_reference(image)
-    try:
-        with http_client(timeout=10) as http:
-            registry = _Registry(http, reference, _credentials(pull_secrets, reference.registry))
-            top = registry.get(f"manifests/{reference.tag_or_digest}")
-            manifest = top.json()
-            if "manifests" in manifest:
-                manifest = registry.get(f"manifests/{_for_this_platform(manifest['manifests'])}").json()
-            variables = registry.get(f"blobs/{manifest['config']['digest']}").json()["config"].get("Env") or []
-    except httpx.HTTPStatusError as error:
-        raise RegistryError(f"{reference.registry} answered HTTP {error.response.status_code}") from None
-    except (httpx.HTTPError, httpx.InvalidURL, LookupError, TypeError, ValueError) as error:
-        raise RegistryError(f"{reference.registry} gave no usable answer ({type(error).__name__})") from None
+    """Tries each login in turn, and then none."""
+    reference, errors = parse_reference(image), []
+    with http_client(timeout=10) as http:
+        for login in (*logins_for(pull_secrets, reference.registry, reference.repository), None):
+            try:
+                return _inspect_patiently(_Registry(http, reference, login), reference)
+            except httpx.HTTPStatusError as error:
+                errors.append(f"answered HTTP {error.response.status_code}")
+                if _may_pass(error):
+                    break
+            except (httpx.HTTPError, httpx.InvalidURL, LookupError, TypeError, ValueError) as error:
+                errors.append(f"gave no usable answer ({type(error).__name__})")
+                break
+    raise RegistryError(f"{reference.registry} {errors[0]}")
+
+
+def _inspect_patiently(registry: "_Registry", reference: Reference) -> ImageFacts:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for pause in _PAUSES_SECONDS:
+        try:
+            return _inspect(registry, reference)
+        except httpx.HTTPError as error:
+            if not _may_pass(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(pause)
+    return _inspect(registry, reference)
+
+
+def _may_pass(error: httpx.HTTPError) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.is_server_error or error.response.status_code == httpx.codes.TOO_MANY_REQUESTS
+    return isinstance(error, httpx.TransportError)
+
+
+def _inspect(registry: "_Registry", reference: Reference) -> ImageFacts:
+    top = registry.get(f"manifests/{reference.tag_or_digest}")
+    manifest = top.json()
+    if "manifests" in manifest:
+        manifest = registry.get(f"manifests/{_for_this_platform(manifest['manifests'])}").json()
+    variables = registry.get(f"blobs/{manifest['config']['digest']}").json()["config"].get("Env") or []
     version = dict(variable.partition("=")[::2] for variable in variables).get("TRT_LLM_VERSION")
     return ImageFacts(f"{reference.name}@sha256:{hashlib.sha256(top.content).hexdigest()}", version or None)
 
 
 class _Registry:
-    def __init__(self, http: httpx.Client, reference: Reference, credentials: tuple[str, str] | None) -> None:
-        host = _DOCKER_HUB_API if reference.registry == _DOCKER_HUB else reference.registry
+    def __init__(self, http: httpx.Client, reference: Reference, credentials: Login | None) -> None:
+        host = DOCKER_HUB_API if reference.registry == DOCKER_HUB else reference.registry
         # As container runtimes do, speak plain HTTP to this machine only.
         scheme = "http" if host.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
         self._base = f"{scheme}://{host}/v2/{reference.repository}"
@@ -104,15 +133,3 @@ def _for_this_platform(manifests: list[dict[str, Any]]) -> str:
     architecture = "arm64" if platform.machine() in ("aarch64", "arm64") else "amd64"
     matching = [entry for entry in manifests if entry.get("platform", {}).get("architecture") == architecture]
     return str((matching or manifests)[0]["digest"])
-
-
-def _credentials(pull_secrets: Path, registry: str) -> tuple[str, str] | None:
-    hosts = {registry} | ({f"index.{_DOCKER_HUB}", _DOCKER_HUB_API} if registry == _DOCKER_HUB else set())
-    for path in sorted(pull_secrets.glob("*/.dockerconfigjson")):
-        for address, entry in json.loads(path.read_bytes()).get("auths", {}).items():
-            if address.rpartition("://")[2].partition("/")[0] in hosts:
-                if "password" in entry:
-                    return entry["username"], entry["password"]
-                user, _, password = base64.b64decode(entry["auth"]).decode().partition(":")
-                return user, password
-    return None

@@ -36,6 +36,8 @@ def _look_up_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
         require_library(spec)
         modelopt = machine.library_version("nvidia-modelopt") if spec.quantization.enabled else None
         return Resolved(tensorrt_llm_version=machine.tensorrt_llm_version(), modelopt_version=modelopt), []
+    if request.resolved_image:
+        return _as_named(request, request.resolved_image, request.resolved_version, "the attempt before could not")
     version = spec.run.tensorrt_llm_version
     if "@" in image and (version or spec.output is not Output.TENSORRT_ENGINE):
         return Resolved(image=image, tensorrt_llm_version=version), []
@@ -46,11 +48,7 @@ def _look_up_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
         facts = inspect_image(image, Path(PULL_SECRETS_MOUNT))
     except RegistryError as error:
         # Nodes may hold the image already, or reach the registry with credentials that pods do not have.
-        warning = (
-            f"spec.run.image: cannot look up {image}: {error}. It runs as named, and a later push to that tag "
-            "goes unnoticed. Give it by digest, with spec.run.tensorrtLlmVersion."
-        )
-        return Resolved(image=image, tensorrt_llm_version=version), [warning]
+        return _as_named(request, image, version, str(error))
     version = facts.tensorrt_llm_version or version
     if spec.output is Output.TENSORRT_ENGINE and not version:
         raise BuildError(
@@ -59,6 +57,18 @@ def _look_up_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
             f"{_WITHOUT_THE_LIBRARY} If the image does hold it, set spec.run.tensorrtLlmVersion.",
         )
     return Resolved(image=facts.pinned, tensorrt_llm_version=version), []
+
+
+def _as_named(request: BuildRequest, image: str, version: str | None, cause: str) -> tuple[Resolved, list[str]]:
+    """A tag may have moved, so what is made with one belongs to this build and its retries alone."""
+    resolved = Resolved(image=image, tensorrt_llm_version=version)
+    if "@" in image:
+        return resolved, []
+    warning = (
+        f"spec.run.image: cannot look up {image}: {cause}. It runs as named, and no other build reuses its results. "
+        "To share them, give the image by digest, here or in the chart."
+    )
+    return resolved.replace(image_scope=request.image_scope or request.run_id), [warning]
 
 
 def require_library(spec: EngineBuildSpec, expected: str | None = None) -> None:

@@ -8,7 +8,7 @@ from enginebuild_api.resource import EngineBuild
 from enginebuild_api.spec import EngineBuildSpec
 from enginebuild_api.spec.run import Run
 from enginebuild_api.status import Attempt, AttemptInputs, AttemptJob, EngineBuildStatus
-from enginebuild_operator import naming
+from enginebuild_operator import images, naming
 from enginebuild_operator.settings import Settings
 
 # The fields of spec.run that only the operator's clock reads.
@@ -60,15 +60,17 @@ def next_attempt(build: EngineBuild, settings: Settings, now: datetime) -> Attem
         run_id=run_id,
         started_at=now,
         generation=build.metadata.generation,
-        inputs=freeze_inputs(build.spec, settings),
+        inputs=images.in_earlier_scope(freeze_inputs(build.spec, settings), build.status),
         job=requested_job(run_id, naming.PREPARE, build.spec.run, now),
     )
 
 
 def inputs_for_retry(status: EngineBuildStatus) -> AttemptInputs | None:
-    """The last attempt's, with its commit, so that a branch that has moved meanwhile undoes no finished stage."""
+    """The last attempt's, with its commit and image, so that a moved branch or tag undoes no finished stage."""
     inputs, revision = status.attempts[-1].inputs, status.resolved and status.resolved.revision
-    return inputs and inputs.replace(revision=revision or inputs.revision)
+    if not inputs:
+        return None
+    return images.in_earlier_scope(images.pinned(inputs, status), status).replace(revision=revision or inputs.revision)
 
 
 def requested_job(run_id: str, role: str, run: Run, now: datetime) -> AttemptJob:
@@ -98,4 +100,7 @@ def build_request(spec: EngineBuildSpec, run_id: str, inputs: AttemptInputs) -> 
         volumes={claim: f"/volumes/{index}" for index, claim in enumerate(claims)},
         profiled_gpu=inputs.profiled_gpu,
         stage_image=None if inputs.stage_image == inputs.prepare_image else inputs.stage_image,
+        resolved_image=inputs.resolved_image,
+        resolved_version=inputs.resolved_version,
+        image_scope=inputs.image_scope,
     )

@@ -53,6 +53,8 @@ class Pod(Child):
     out_of_memory: bool = False
     termination_message: str = ""
     ended_at: datetime | None = None
+    # What its node calls the image, once the container has started.
+    image_id: str | None = None
 
     @property
     def active(self) -> bool:
@@ -143,7 +145,9 @@ def _read_job(common: dict[str, Any], kind: str, conditions: Body) -> Job:
 
 def _read_pod(common: dict[str, Any], status: Body, conditions: Body) -> Pod:
     containers = status.get("containerStatuses") or []
-    state: Body = next((item.get("state") or {} for item in containers if item["name"] == CONTAINER), {})
+    container: Body = next((item for item in containers if item["name"] == CONTAINER), {})
+    state: Body = container.get("state") or {}
+    common = common | {"image_id": container.get("imageID") or None}
     disruption = None
     if conditions.get("DisruptionTarget", {}).get("status") == "True":
         disruption = _explain(conditions["DisruptionTarget"])

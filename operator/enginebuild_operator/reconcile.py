@@ -10,7 +10,7 @@ from enginebuild_api.report import Report
 from enginebuild_api.request import known_before_prepare
 from enginebuild_api.resource import RETRY_ANNOTATION, EngineBuild
 from enginebuild_api.status import Attempt, EngineBuildStatus, Retries
-from enginebuild_operator import attempts, manifests, policy, retries, surroundings
+from enginebuild_operator import attempts, images, manifests, policy, retries, surroundings
 from enginebuild_operator.admission import seat_of
 from enginebuild_operator.children import Observed
 from enginebuild_operator.cleanup import jobs_to_delete
@@ -147,6 +147,14 @@ def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: 
     build, role = build.replace(status=with_attempt(build.status, attempt)), attempt.job.role
     if attempt.job.state == "Held":
         return _admit(build, attempt, observed, settings, now)
+    if image_id := _image_id_of_a_tag(build.status, attempt, observed):
+        assert attempt.inputs
+        if _digest(attempt.inputs.image_id or image_id) != _digest(image_id):
+            message = f"{attempt.inputs.stage_image} is another image now ({image_id}), so the build starts over."
+            status = images.without_scope(ended(build.status, SUPERSEDED, message, now))
+            return _begin(build.replace(status=status), settings, now, status.attempts[-1])
+        attempt = attempt.replace(inputs=attempt.inputs.replace(image_id=image_id))
+        build = build.replace(status=with_attempt(build.status, attempt))
     observed = replace(observed, progress=observed.progress or build.status.progress)
     match _step(build, attempt, observed, settings, now):
         case Working() as working:
@@ -161,6 +169,17 @@ def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: 
             return _publish(build, stored, settings, now)
         case Ending() as ending:
             return _end(build, ending, settings, now)
+
+
+def _image_id_of_a_tag(status: EngineBuildStatus, attempt: Attempt, observed: Observed) -> str | None:
+    if not (attempt.job and attempt.job.role == LAUNCHER and status.resolved and status.resolved.image_scope):
+        return None
+    launcher = main_pod(observed, attempt.number, LAUNCHER)
+    return launcher.image_id if launcher else None
+
+
+def _digest(image_id: str) -> str:
+    return image_id.rpartition("@")[2]
 
 
 def _step(

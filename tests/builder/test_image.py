@@ -8,13 +8,16 @@ import shutil
 import httpx
 import pytest
 
+from enginebuild_api.keys import artifact_inputs, key_of
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.resource import parse_build
 from enginebuild_builder import requirements
 from enginebuild_builder.image import Reference, parse_reference
+from enginebuild_builder.pull_secrets import logins_for
 from hack.servers.registry import CREDENTIALS, registry_server
 from tests.support.cli import resource
+from tests.support.relay import relay
 
 MANIFEST, INDEX = "application/vnd.oci.image.manifest.v1+json", "application/vnd.oci.image.index.v1+json"
 
@@ -57,9 +60,64 @@ def pull_secrets(host, tmp_path, monkeypatch):
     return tmp_path / "0"
 
 
-def resolve(image, **run):
+def resolve(image, request=None, **run):
     spec = parse_build(resource(output="TensorRTEngine", run=run)).spec
-    return requirements.resolve_image(BuildRequest(run_id="r", spec=spec, workspace_uri="", stage_image=image))
+    first = BuildRequest(run_id="r", spec=spec, workspace_uri="", stage_image=image)
+    return requirements.resolve_image(first.replace(**request or {}))
+
+
+def key(image, **request):
+    spec = parse_build(resource(output="TensorRTEngine")).spec
+    return key_of(artifact_inputs(spec, resolve(image, request)[0], {}))
+
+
+def test_only_a_retry_shares_the_key_of_a_tag_that_cannot_be_looked_up(host):
+    push(host, "private", ["TRT_LLM_VERSION=1.2.1"])
+    image = f"{host}/builder:private"
+    assert key(image, run_id="first") != key(image, run_id="other")
+    assert key(image, run_id="first") == key(image, run_id="retry", image_scope="first")
+    by_digest = f"{host}/builder@sha256:{'0' * 64}"
+    assert key(by_digest, run_id="first") == key(by_digest, run_id="other")
+
+
+def test_an_automatic_retry_keeps_its_key_whatever_the_registry_says_now(host, pull_secrets):
+    image = f"{host}/builder:moving"
+    unknown = key(image, run_id="first")
+    push(host, "moving", ["TRT_LLM_VERSION=1.2.1"])
+    assert key(image, resolved_image=image, image_scope="first") == unknown
+    known, pinned = key(image), resolve(image)[0].image
+    push(host, "moving", ["TRT_LLM_VERSION=1.2.1", "NEW=1"])
+    assert key(image, resolved_image=pinned, resolved_version="1.2.1") == known != key(image)
+
+
+def write_logins(folder, *secrets):
+    """Each Secret maps addresses to passwords."""
+    for index, passwords in enumerate(secrets):
+        auths = {address: {"username": CREDENTIALS[0], "password": word} for address, word in passwords.items()}
+        (folder / str(index)).mkdir(exist_ok=True)
+        (folder / f"{index}/.dockerconfigjson").write_text(json.dumps({"auths": auths}))
+
+
+def test_a_dropped_connection_is_tried_again(host, pull_secrets):
+    digest, cuts = push(host, "flaky", ["TRT_LLM_VERSION=1.2.1"]), [True]
+    with relay(int(host.partition(":")[2]), on_sent=lambda _: cuts and cuts.pop()) as port:
+        write_logins(pull_secrets.parent, {f"127.0.0.1:{port}": CREDENTIALS[1]})
+        assert resolve(f"127.0.0.1:{port}/builder:flaky")[0].image.endswith(digest)
+
+
+def test_each_matching_login_is_tried(host, pull_secrets):
+    digest = push(host, "logins", ["TRT_LLM_VERSION=1.2.1"])
+    write_logins(pull_secrets.parent, {host: "expired"}, {host.replace("127", "*", 1): CREDENTIALS[1]})
+    assert resolve(f"{host}/builder:logins")[0].image.endswith(digest)
+
+
+def test_logins_match_as_the_kubelet_matches_them(tmp_path):
+    matching = ["eu.r.test/team/app", "https://eu.r.test/v2/team", "eu.r.test", "*.r.test"]
+    others = ["eu.r.test/other", "eu.r.test:5000", "*.test", "r.test", "https://index.docker.io/v1/"]
+    write_logins(tmp_path, {address: address for address in [*others, *reversed(matching)]}, {})
+    (tmp_path / "1/.dockerconfigjson").write_text("not JSON")
+    assert [password for _, password in logins_for(tmp_path, "eu.r.test", "team/app")] == matching
+    assert [password for _, password in logins_for(tmp_path, "docker.io", "library/app")] == others[-1:]
 
 
 def test_a_tag_gives_a_digest_and_a_version(host, pull_secrets):
