@@ -36,6 +36,8 @@ _CONTESTS = {
     Case.S3_PUBLISH: ("S3 publish", "rclone", Cases.s3_publish),
     Case.S3_PULL: ("S3 pull", "rclone", Cases.s3_pull),
 }
+# We download with the Hub's client, and then check a SHA-256, which it does not.
+_LIMITS = {Case.HUB_DOWNLOAD: 1.2}
 
 
 def transfer(
@@ -52,7 +54,8 @@ def transfer(
     with harness.scratch(folder) as work, ExitStack() as stack:
         files = Files(work, layers, tiny=tiny)
         cases = Cases(files, work, stack)
-        for name, peer, set_up in (_CONTESTS[each] for each in case or Case):
+        for each in case or Case:
+            name, peer, set_up = _CONTESTS[each]
             contest = set_up(cases)
             sides = {f"{name}, enginebuild": contest.ours, f"{name}, {peer}": contest.peer}
             trials = {
@@ -60,7 +63,7 @@ def transfer(
                 for title, side in sides.items()
             }
             results += harness.summarize(harness.rounds(trials, repeats))
-            targets.append(time_target(f"{name}, beside {peer}", results[-1], 1))
+            targets.append(time_target(f"{name}, beside {peer}", results[-1], _LIMITS.get(each, 1)))
         size = sum(path.stat().st_size for path in files.model.iterdir())
     settings = {"bytes": size, "rclone": " ".join((*RCLONE_DOWNLOAD, *RCLONE_UPLOAD)), "repeats": repeats}
     Report(benchmark="transfer", settings=settings, results=results, targets=targets).show(output)

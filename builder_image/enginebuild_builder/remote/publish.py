@@ -95,8 +95,8 @@ def _to_registry(target: OciTarget, folder: Path, manifest: Manifest, own: FileE
     with ThreadPoolExecutor(1) as pool:
         problems = pool.submit(find_problems, folder, manifest)
         try:
-            repository.push_files(folder, files, counter.add)
+            layers = repository.push_files(folder, files, counter.add)
         finally:
             # A registry refuses a damaged file too, but does not say whose fault it is.
             _refuse(problems.result())
-    return repository.tag(manifest, files, target.tag or folder.name)
+    return repository.tag(manifest, layers, target.tag or folder.name)
