@@ -1,5 +1,6 @@
 import os
 
+import numpy  # noqa: F401  Before pyarrow, which would load the system's libstdc++, too old for torch.
 import pytest
 from hypothesis import HealthCheck, settings
 

@@ -1,62 +1,16 @@
 """Calibration and evaluation rows, from files as people save them."""
 
-import csv
 import gzip
-import io
 import json
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.resource import parse_build
 from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA
-from enginebuild_builder.data.draw import draw_rows
-from enginebuild_builder.data.rows import ROWS
-from enginebuild_builder.local import local_request
-from enginebuild_builder.sources import Sources
 from hack.servers.hub import hub_server
-from tests.support.cli import resource
-
-TEXTS = ["First, with a comma", 'Second; "quoted"', "Třetí\nline", "네 번째"]
-
-
-def on_volume(path, **fields):
-    return {"volume": {"claimName": "data", "path": path}, **fields}
-
-
-def draw(folder, calibration=None, validation=None):
-    quantization = {} if calibration is None else {"format": "fp8", "calibration": calibration}
-    spec = parse_build(resource(quantization=quantization, validation=validation or {})).spec
-    request = local_request(spec, folder / ".workspace", {"data": folder})
-    (folder / request.run_dir).mkdir(parents=True)
-    inputs, warnings = draw_rows(Sources(request, lambda _: None))
-    rows = {
-        field: ROWS.validate_json((folder / each.folder / each.files[0]).read_bytes()) for field, each in inputs.items()
-    }
-    return rows, warnings
-
-
-def read(folder, name, data, **fields):
-    (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return draw(folder, validation={"dataset": on_volume(name, **fields)})[0][EVALUATION_DATA]
-
-
-def as_csv(texts=TEXTS, header=("id", "text"), **options):
-    output = io.StringIO()
-    rows = [(number, text)[-len(header) :] for number, text in enumerate(texts)]
-    csv.writer(output, **options).writerows([header, *rows])
-    return output.getvalue()
-
-
-def as_parquet(**columns):
-    output = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.table(columns), output)
-    return output.getvalue()
-
+from tests.support.data import TEXTS, as_csv, as_parquet, draw, on_volume, read
 
 JSON_LINES = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in TEXTS)
 SAME_ROWS = {

@@ -30,6 +30,12 @@ BROKEN = {
     "named template": ({_NAMED: "{% if"}, _NAMED, "line 1"),
     "template in the config": (edited(_CONFIG, chat_template="{{") | {"chat_template.jinja": None}, _CONFIG, "line 1"),
 }
+# A token that was added to the tokenizer, and not to the model.
+PADDED = edited(_CONFIG, pad_token="<pad>")
+STRICT = {
+    "chat_template.jinja": "{% for m in messages %}{% if (m.role == 'user') != loop.index0 is even %}"
+    "{{ raise_exception('Turns must alternate') }}{% endif %}{{ m.content }}{% endfor %}"
+}
 OWN_CODE = edited(_CONFIG, tokenizer_class="Own", auto_map={"AutoTokenizer": ["tokenization_own.Own", None]}) | {
     "tokenization_own.py": """
 from transformers import PreTrainedTokenizer

@@ -12,6 +12,7 @@ from enginebuild_builder.data.rows import Row
 BESIDE = ("system", "tools", "functions")
 MAX_MESSAGES = 100_000
 _ROLES = {"human": "user", "gpt": "assistant", "function": "tool", "observation": "tool", "function_call": "assistant"}
+_CONTENTS = ("content", "value", "refusal")
 # Besides the role, the content and the calls, what templates read of a message.
 _KEPT = ("name", "tool_call_id", "reasoning_content", "reasoning", "thinking")
 
@@ -24,26 +25,27 @@ def conversation_row(turns: list[Any], beside: Mapping[str, Any], where: str) ->
     messages = [message for turn in turns for message in reader.messages(turn)]
     if messages and messages[0]["role"] != "system" and (system := reader.text(beside.get("system"))):
         messages.insert(0, {"role": "system", "content": system})
-    tools = _tools(parsed(beside.get("tools") or beside.get("functions")), where)
+    tools = reader.tools(parsed(beside.get("tools") or beside.get("functions")))
     text = "\n".join(map(turn_text, messages)).strip()
     if text and tools:
         text = f"{as_json(tools)}\n{text}"
     if len(text) > MAX_RECORD:
         raise too_long(where)
-    return Row(text=text, messages=messages, tools=tools or None, had_media=reader.had_media)
+    return Row(text=text, messages=messages, tools=tools or None, left_out=tuple(reader.left_out))
 
 
 class _Reader:
     def __init__(self, where: str) -> None:
-        self._where, self.had_media = where, False
+        self._where = where
+        self.left_out: set[str] = set()
 
     def messages(self, turn: Any) -> Iterator[dict[str, Any]]:
         """One, but for a turn whose parts are tools' results: each of those is a message."""
         role = turn.get("role") or turn.get("from") if isinstance(turn, Mapping) else None
         if not isinstance(role, str):
             raise DataError(f"has a list at {self._where} that is not chat messages. Give each a role and a content")
-        content = next((turn[key] for key in ("content", "value", "refusal") if turn.get(key) not in (None, "")), None)
         calls = _listed(parsed(turn.get("tool_calls") or turn.get("function_call")))
+        content = self._content(turn, bool(calls))
         if role == "function_call":
             content, calls = None, _listed(parsed(content))
         role, kept = _ROLES.get(role, clean(role, self._where)), {key: turn.get(key) for key in _KEPT}
@@ -76,7 +78,7 @@ class _Reader:
             if isinstance(text, str):
                 texts.append(text)
             elif isinstance(part, Mapping) and "type" in part:
-                self.had_media = True
+                self.left_out.add("images or other media")
             else:
                 raise DataError(f"has a message at {self._where} whose content is neither text nor parts. Correct it")
         return clean("\n".join(texts), self._where)
@@ -91,12 +93,19 @@ class _Reader:
         spelled = named | {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
         return dict(plain(spelled, self._where))
 
+    def tools(self, value: Any) -> list[dict[str, Any]]:
+        tools = [parsed(tool) for tool in _listed(value)]
+        if not all(isinstance(tool, Mapping) for tool in tools):
+            self.left_out.add("tools that are not JSON schemas")
+            return []
+        return list(plain([_function(tool) if "name" in tool else tool for tool in tools], self._where))
 
-def _tools(value: Any, where: str) -> list[dict[str, Any]]:
-    tools = [parsed(tool) for tool in _listed(value)]
-    if not all(isinstance(tool, Mapping) for tool in tools):
-        raise DataError(f"has tools at {where} that are not JSON schemas. Correct them, or rename that column")
-    return list(plain([_function(tool) if "name" in tool else tool for tool in tools], where))
+    def _content(self, turn: Mapping[str, Any], has_calls: bool) -> Any:
+        if not has_calls and not any(key in turn for key in _CONTENTS):
+            unread = [key for key in turn if key not in ("role", "from", *_KEPT) and isinstance(turn[key], str | list)]
+            if unread:
+                raise DataError(f"has a message at {self._where} with {unread[0][:60]} and no content. Rename it")
+        return next((turn[key] for key in _CONTENTS if turn.get(key) not in (None, "")), None)
 
 
 def _function(tool: Mapping[str, Any]) -> dict[str, Any]:

@@ -48,11 +48,10 @@ def draw_rows(sources: Sources) -> tuple[dict[str, Fetched], list[str]]:
         message = f"spec.validation.rouge.against: no row has a summary. Set {EVALUATION_DATA} and its summaryColumn."
         raise BuildError(Reason.INVALID_SPEC, message)
     for field, drawn in rows.items():
-        if places := [row.where for row in drawn if row.had_media]:
-            warnings.append(
-                f"{dataset_field(spec, field)}: only the text of messages is used. Images or other media are left "
-                f"out of {len(places)} of the {len(drawn)} drawn rows, such as {places[0]}."
-            )
+        for what in sorted({what for row in drawn for what in row.left_out}):
+            places = [row.where for row in drawn if what in row.left_out]
+            count = f"{len(places)} of the {len(drawn)} rows for {Path(_FILE_NAMES[field]).stem}"
+            warnings.append(f"{dataset_field(spec, field)}: {what} are left out of {count}, such as {places[0]}.")
     folder = Path(sources.request.run_dir)
     return {field: write_rows(folder / _FILE_NAMES[field], drawn) for field, drawn in rows.items()}, warnings
 

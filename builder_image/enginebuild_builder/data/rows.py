@@ -20,8 +20,8 @@ class Row(Record):
     summary: str | None = None
     # Its file and line. They are kept out of the rows' digest, so that moving a row builds nothing again.
     where: str = Field("", exclude=True)
-    # It had parts that are not text, such as images.
-    had_media: bool = Field(False, exclude=True)
+    # What it had that cannot be used, such as images.
+    left_out: tuple[str, ...] = Field((), exclude=True)
 
     def tokens(self, tokenizer: Any, max_length: int) -> list[int]:
         """A conversation goes through the model's chat template, if it has one."""
