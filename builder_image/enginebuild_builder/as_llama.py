@@ -62,6 +62,6 @@ def load_as_llama(tensors: Mapping[str, Tensor], shape: ModelShape, **options: A
         rope_theta=shape.rope_base,
         rope_scaling=shape.rope_scaling and dict(shape.rope_scaling),
         attention_bias=shape.qkv_bias,
-        tie_word_embeddings=shape.tied_embeddings,
+        tie_word_embeddings=shape.tied_embeddings and "lm_head.weight" not in tensors,
     )
     return transformers.LlamaForCausalLM.from_pretrained(None, config=config, state_dict=dict(tensors), **options)

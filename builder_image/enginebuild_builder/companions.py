@@ -1,5 +1,6 @@
 """The files that a server needs beside the weights."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,26 +8,41 @@ from enginebuild_api.job import Job
 from enginebuild_api.manifest import TOKENIZER_FOLDER
 from enginebuild_api.spec import MODEL, Output
 from enginebuild_builder.convert.config import CONFIG_NAME
-from enginebuild_builder.inputs.model import is_companion
+from enginebuild_builder.convert.hugging_face import without_code, write_json
+from enginebuild_builder.hf_checkpoint import INDEX_NAME
 
 
 def add_companions(job: Job) -> None:
-    """Copies the tokenizer into the artifact, and each adapter into lora/POSITION as trtllm-build does."""
-    artifact = Path(job.artifact_dir)
-    # The model's files have code only with trustRemoteCode, and its tokenizer may be part of that.
-    names = [name for name in job.inputs[MODEL].files if is_companion(name) or name.endswith(".py")]
-    _copy(job.source_dir, names, artifact)
-    if job.spec.output is Output.TENSORRT_ENGINE and not job.spec.diffusion:
-        # trtllm-serve's chat endpoint reads the model's config.json from beside the tokenizer. An engine has its own.
-        _copy(job.source_dir, [*names, CONFIG_NAME], artifact / TOKENIZER_FOLDER)
+    """Copies the model's other files into the artifact, and each adapter into lora/POSITION as trtllm-build does."""
+    artifact, trusted = Path(job.artifact_dir), job.spec.model.trust_remote_code
+    if not job.spec.diffusion:
+        files = job.inputs[MODEL].files
+        names = [name for name in files if name not in (CONFIG_NAME, INDEX_NAME) and not name.endswith(".safetensors")]
+        _copy(job.source_dir, names, artifact, keep_code=trusted)
+        if job.spec.output is Output.TENSORRT_ENGINE:
+            # trtllm-serve's chat endpoint reads the model's config.json from beside the tokenizer.
+            _copy(job.source_dir, [*names, CONFIG_NAME], artifact / TOKENIZER_FOLDER, keep_code=trusted)
     for position, field in enumerate(job.spec.adapters()):
         folder, adapter = artifact / "lora" / str(position), job.inputs[field]
         # trtllm-build's ranks all copy to these paths at once, so what they leave cannot be trusted.
         shutil.rmtree(folder, ignore_errors=True)
-        _copy(adapter.folder, adapter.files, folder)
+        _copy(adapter.folder, adapter.files, folder, keep_code=True)
 
 
-def _copy(source: str, names: list[str], folder: Path) -> None:
+def _copy(source: str, names: list[str], folder: Path, *, keep_code: bool) -> None:
     for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(Path(source, name), folder / name)
+        (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(Path(source, name), target)
+        if not keep_code and name.endswith(".json"):
+            _drop_auto_map(target)
+
+
+def _drop_auto_map(path: Path) -> None:
+    """Any other file keeps its bytes, such as a vocabulary with that word in it, or one that is not JSON after all."""
+    if b'"auto_map"' in (text := path.read_bytes()):
+        try:
+            changed = (plain := without_code(settings := json.loads(text))) != settings
+        except (ValueError, RecursionError):
+            return
+        if changed:
+            write_json(path, plain)

@@ -1,6 +1,7 @@
 """The weights in a Hugging Face folder: which files hold them, and whether they are what config.json describes."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
@@ -26,9 +27,10 @@ def weights_name(number: int, files: int) -> str:
 
 
 def main_type(tensors: Mapping[str, StoredTensor]) -> str:
-    """The type of the largest float tensor, such as bfloat16."""
-    floats = (tensor for tensor in tensors.values() if tensor.dtype in FLOAT_TYPES)
-    return FLOAT_TYPES[max(floats, key=lambda tensor: tensor.size).dtype].name
+    """The type of most matrices, such as bfloat16. The largest may be an embedding that is kept in float32."""
+    floats = [tensor for tensor in tensors.values() if tensor.dtype in FLOAT_TYPES]
+    counts = Counter(tensor.dtype for tensor in [each for each in floats if len(each.shape) > 1] or floats)
+    return FLOAT_TYPES[max(sorted(counts), key=counts.__getitem__)].name
 
 
 def index_file(names: Collection[str]) -> str | None:

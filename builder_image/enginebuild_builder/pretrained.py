@@ -8,6 +8,7 @@ import transformers
 
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.hf_checkpoint import main_type, stored_tensors
+from enginebuild_builder.stored_head import has_own_head
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 
@@ -39,9 +40,13 @@ class Pretrained:
     def model(self, **options: Any) -> Any:
         """By default on the host and in its stored type. Its weights are then mapped, and read only when used."""
         stored = getattr(torch, main_type(stored_tensors(self._folder)))
+        config = self.config()
+        # transformers 4 would put the embedding in place of the stored head.
+        if has_own_head(self._folder):
+            config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
         model, loading = transformers.AutoModelForCausalLM.from_pretrained(
             self._folder,
-            config=self.config(),
+            config=config,
             use_safetensors=True,
             output_loading_info=True,
             **({"dtype": stored} | options | self._options),

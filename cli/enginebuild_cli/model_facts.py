@@ -7,8 +7,9 @@ from typing import Any
 from enginebuild_api.dit import dit_shape
 from enginebuild_api.facts import Facts
 from enginebuild_api.request import BuildRequest
-from enginebuild_api.shape import read_shape
+from enginebuild_api.shape import ModelShape, read_shape
 from enginebuild_api.spec import MODEL, EngineBuildSpec
+from enginebuild_builder.own_code import check_model_code
 from enginebuild_cli.documents import read_model_config
 from enginebuild_cli.errors import UnreadableInputError, require_extra
 
@@ -38,7 +39,7 @@ def facts_of(
         if (source.volume.claim_name in volumes if source.volume else not model_config)
     ]
     if config is not None and not adapters:
-        return Facts(shape=read_shape(config))
+        return Facts(shape=_shape(spec, config))
     require_extra("builder", "filelock", "httpx", "huggingface_hub", "numpy")
 
     from enginebuild_builder.inputs.adapter import open_adapter
@@ -48,5 +49,11 @@ def facts_of(
     sources = Sources(BuildRequest(run_id="check", spec=spec, workspace_uri="", volumes=mounts), lambda _: None)
     if config is None:
         config = known[address] = sources.open(MODEL).read_json("config.json")
-    shape = read_shape(config)
+    shape = _shape(spec, config)
     return Facts(shape=shape, adapters=[open_adapter(field, sources.open(field), shape)[0] for field in adapters])
+
+
+def _shape(spec: EngineBuildSpec, config: Mapping[str, Any]) -> ModelShape:
+    shape = read_shape(config)
+    check_model_code(spec, config, shape)
+    return shape

@@ -9,7 +9,6 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
-from transformers.models.gemma2.modeling_gemma2 import Gemma2RMSNorm
 
 from enginebuild_api.layout import Layout
 from enginebuild_api.reasons import BuildError, Reason
@@ -139,17 +138,6 @@ def test_awq_keeps_the_output_of_other_architectures(tmp_path, model_type):
     assert "model.layers.1.self_attn.k_proj.k_scale" in tensors
 
 
-@pytest.mark.parametrize("kind", [torch.nn.RMSNorm, torch.nn.LayerNorm, Gemma2RMSNorm])
-def test_a_scale_folds_into_each_kind_of_norm(kind):
-    torch.manual_seed(0)
-    norm, inputs, scale = kind(16), torch.randn(4, 16), torch.rand(16) + 0.5
-    for parameter in norm.parameters():
-        parameter.data += torch.randn(16)
-    expected = norm(inputs) * scale
-    hf_writer.fold(norm, scale)
-    torch.testing.assert_close(norm(inputs), expected)
-
-
 def test_experts_are_quantized_and_their_router_is_not(tmp_path):
     saved(tmp_path / "model", "qwen3_moe", num_experts=4, num_experts_per_tok=2, moe_intermediate_size=64)
     folder = build(tmp_path / "model", tmp_path, output=HF, quantization={"format": "fp8"})
@@ -194,10 +182,11 @@ def test_what_outgrows_float16_is_refused(tmp_path, tensor, factor, said):
 @pytest.mark.parametrize("step", ["moved", "_bytes"])
 def test_a_failure_to_fetch_or_write_the_last_layer_fails_the_stage(model, tmp_path, monkeypatch, output, step):
     module = writer if step == "moved" else tensor_file
-    works, last = getattr(module, step), by_name(model)["model.layers.2.input_layernorm.weight"]
+    whole = by_name(build(model, tmp_path / "whole", output=HF, quantization={"format": "fp8"}))
+    works, last = getattr(module, step), whole["model.layers.2.mlp.down_proj.weight"]
 
     def fails_at_the_end(tensor, *args):
-        if tensor.dtype == last.dtype and torch.equal(tensor, last):
+        if tensor.dtype == last.dtype and torch.equal(tensor.float(), last.float()):
             raise OSError(errno.EIO, "broken")
         return works(tensor, *args)
 

@@ -45,6 +45,9 @@ def assert_same(folder, spec):
     ours, theirs = read_tensors(folder / "checkpoint"), read_tensors(folder / "modelopt")
     # The exporter writes no rotary table.
     ours = {key: tensor for key, tensor in ours.items() if key[1] != "embed_positions"}
+    if spec["quantization"]["format"] == "int4_wo":
+        # The server requires these, and ModelOpt writes none.
+        assert all((ours.pop(key) == 1).all() for key in list(ours) if key[1].endswith("pre_quant_scale"))
     assert ours.keys() == theirs.keys()
     for key, tensor in ours.items():
         assert (tensor.dtype, tensor.shape) == (theirs[key].dtype, theirs[key].shape), key

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,8 @@ import numpy as np
 
 from enginebuild_api.job import Job
 from enginebuild_api.manifest import FileEntry
-from enginebuild_api.spec import MODEL, Dtype
+from enginebuild_api.shape import read_shape
+from enginebuild_api.spec import Dtype
 from enginebuild_builder.convert.blocks import read_blocks
 from enginebuild_builder.convert.config import CONFIG_NAME
 from enginebuild_builder.convert.plan import Rows, TensorPlan
@@ -20,10 +20,12 @@ from enginebuild_builder.convert.writer import write_hashed
 from enginebuild_builder.hf_checkpoint import INDEX_NAME, SINGLE_NAME, main_type
 from enginebuild_builder.safetensors_file import FLOAT_TYPES, STORED_TYPES, StoredTensor, encode_header
 
+_TIED = "tie_word_embeddings"
+
 
 def written_types(source: Mapping[str, StoredTensor], dtype: Dtype) -> dict[str, np.dtype[Any]]:
-    """In a model that already has the type, what it holds in float32 on purpose stays so."""
-    cast = FLOAT_TYPES if main_type(source) != dtype else {}
+    """What a 16-bit model holds in float32 is so on purpose, and stays so."""
+    cast = FLOAT_TYPES.keys() if main_type(source) == "float32" else FLOAT_TYPES.keys() - {"F32"}
     return {name: np.dtype(dtype) if each.dtype in cast else STORED_TYPES[each.dtype] for name, each in source.items()}
 
 
@@ -47,24 +49,28 @@ def copy_tensors(path: Path, tensors: Mapping[str, StoredTensor], types: Mapping
 def write_description(
     job: Job, places: Mapping[str, str], size: int, quantization: Mapping[str, Any] | None = None
 ) -> None:
-    """config.json, the model's code, and an index if one is needed. `places` has the file of each tensor."""
+    """config.json, and an index if one is needed. `places` has the file of each tensor."""
     folder = Path(job.checkpoint_dir)
     config = json.loads(Path(job.source_dir, CONFIG_NAME).read_bytes())
+    if not job.spec.model.trust_remote_code:
+        config = without_code(config)
+    if read_shape(config).tied_embeddings and not job.shape.tied_embeddings:
+        # Most loaders would go by the flag, and skip the stored head.
+        config[_TIED] = False
+        if _TIED in (config.get("text_config") or ()):
+            config["text_config"][_TIED] = False
     # transformers 5 reads the first and older versions the second.
     config |= {"dtype": job.dtype, "torch_dtype": job.dtype}
     write_json(folder / CONFIG_NAME, config | {"quantization_config": quantization} if quantization else config)
     if set(places.values()) != {SINGLE_NAME}:
         write_json(folder / INDEX_NAME, {"metadata": {"total_size": size}, "weight_map": dict(sorted(places.items()))})
-    copy_code(job)
 
 
-def copy_code(job: Job) -> None:
-    """The source's files have code only with trustRemoteCode."""
-    for name in job.inputs[MODEL].files:
-        if name.endswith(".py"):
-            target = Path(job.checkpoint_dir, name)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(Path(job.source_dir, name), target)
+def without_code(settings: Any) -> Any:
+    """Less each auto_map, which names classes in the model's own code. In a vocabulary that word has a number."""
+    if isinstance(settings, dict):
+        return {key: without_code(each) for key, each in settings.items() if key != "auto_map" or type(each) is int}
+    return list(map(without_code, settings)) if isinstance(settings, list) else settings
 
 
 def write_json(path: Path, value: object) -> None:

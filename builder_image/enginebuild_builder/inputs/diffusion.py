@@ -31,7 +31,7 @@ def open_diffusion(sources: Sources, model: Diffusion) -> dict[str, Input]:
 
 
 def _dit_files(source: OpenSource, model: Diffusion) -> list[str]:
-    names = [name for name in source.names() if name.endswith(_SUFFIXES)]
+    names = [name for name in source.names() if name.endswith(_SUFFIXES) and "/" not in name]
     if model.checkpoint_file and model.checkpoint_file in source.names():
         return [model.checkpoint_file]
     if len(names) == 1 and not model.checkpoint_file:

@@ -1,39 +1,49 @@
-"""Writes what ModelOpt's export_hf_checkpoint does, a layer at a time."""
+"""Writes a quantized Hugging Face checkpoint in ModelOpt's format. What is not quantized comes from the source."""
 
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
 from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
-from torch import Tensor, nn
+from torch import Tensor
 
 from enginebuild_api.job import Job
 from enginebuild_api.manifest import FileEntry
-from enginebuild_api.quantized import AWQ_FORMATS
-from enginebuild_builder.convert.hugging_face import write_description, write_json
-from enginebuild_builder.hf_checkpoint import LM_HEAD, QUANT_CONFIG_NAME, weights_name
+from enginebuild_api.quantized import AWQ_FORMATS, INT4_FORMATS
+from enginebuild_builder.convert.hugging_face import write_description, write_json, written_types
+from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME, weights_name
 from enginebuild_builder.quantize import recipes
+from enginebuild_builder.quantize.exclusions import exclusions
+from enginebuild_builder.quantize.ranges import SharedInput
+from enginebuild_builder.quantize.smoothing import is_joined, move_smoothing
 from enginebuild_builder.quantize.tensor_file import write_tensors
 from enginebuild_builder.quantize.writer import CalibratedLayer, Writer, producer
 
 # A file is gathered in memory, and several are hashed and written at once.
 FILE_BYTES = 512 << 20
+SMOOTHING = "pre_quant_scale"
 _THREADS = 3
 
 
 class HuggingFaceWriter(Writer):
-    def __init__(self, job: Job, device: torch.device, layers_path: str) -> None:
+    def __init__(self, job: Job, device: torch.device, layers_path: str | None = None) -> None:
+        """With `layers_path`, the tensors outside the layers are written at once."""
         super().__init__(job, device, _THREADS)
+        self._dtype, self._types = getattr(torch, job.dtype), written_types(self.source, job.dtype)
         self._gathered: dict[str, Tensor] = {}
         self._parts: list[list[str]] = []
         self._written: dict[int, FileEntry] = {}
-        self._bytes = 0
-        self._inside = tuple(f"{layers_path}.{index}." for index in range(job.shape.layers))
-        self.conveyor.start(self._add_the_rest)
+        self._bytes = self._gathered_bytes = 0
+        self._plain: list[str] = []
+        # The number of inputs of each.
+        self._quantized: dict[str, int] = {}
+        if layers_path:
+            inside = tuple(f"{layers_path}.{index}." for index in range(job.shape.layers))
+            self.conveyor.start(partial(self.copy, [name for name in self.source if not name.startswith(inside)]))
 
     def add(self, layer: CalibratedLayer) -> None:
-        plain = list(layer.module.state_dict())
+        prefix = f"{layer.path}."
         tensors: dict[str, Tensor] = {}
         if layer.inputs:
             recipes.calibrate(layer.inputs, self.format, self.group_size)
@@ -41,25 +51,56 @@ class HuggingFaceWriter(Writer):
             # The runtime itself gives FP8 modules one scale when it joins them.
             if self.format != "fp8":
                 recipes.share_scales(shared)
-            linears = recipes.export(shared, self.group_size)
-            if self.format in AWQ_FORMATS and shared.norm:
-                fold(shared.norm, next(iter(linears.values())).pre_quant_scale)
-                linears = {name: replace(linear, pre_quant_scale=None) for name, linear in linears.items()}
-            for name, linear in linears.items():
-                found = {kind: tensor for kind, tensor in vars(linear).items() if tensor is not None}
-                tensors |= {
-                    f"{name}.{kind}": each.squeeze() if each.ndim == 1 else each for kind, each in found.items()
-                }
+            norm = self.move_smoothing(shared, prefix)
+            tensors |= norm or {}
+            for name, linear in recipes.export(shared, self.group_size).items():
+                for kind, each in vars(linear).items():
+                    if each is not None and (kind != SMOOTHING or norm is None):
+                        tensors[f"{prefix}{name}.{kind}"] = each.squeeze() if each.ndim == 1 else each
         if layer.kv_scales is not None:
             attention = next(name for name, each in layer.module.named_modules() if "Attention" in type(each).__name__)
             keys, values = layer.kv_scales
-            tensors |= {f"{attention}.k_proj.k_scale": keys, f"{attention}.v_proj.v_scale": values}
-        state = layer.module.state_dict()
-        tensors = {name: state[name] for name in plain} | tensors
-        self.fetch({f"{layer.path}.{name}": tensor for name, tensor in tensors.items()}, self._gather)
+            tensors |= {f"{prefix}{attention}.k_proj.k_scale": keys, f"{prefix}{attention}.v_proj.v_scale": values}
 
-    def finish(self, unquantized: list[str]) -> list[FileEntry]:
+        def take(fetched: dict[str, Tensor]) -> None:
+            self.gather(fetched)
+            self.copy(name for name in self.source if name.startswith(prefix) and name not in fetched)
+
+        self.fetch(tensors, take)
+
+    def move_smoothing(self, shared: SharedInput, prefix: str = "") -> dict[str, Tensor] | None:
+        """The tensors of the norm that has taken it, if any has. None where the modules keep their own."""
+        if self.format not in AWQ_FORMATS:
+            return None
+        names = {kind: f"{prefix}{shared.norm_name}.{kind}" for kind in ("weight", "bias")}
+        stored = {kind: self.unquantized(name) for kind, name in names.items() if name in self.source}
+        moved = move_smoothing(shared, self.format, stored, self._dtype)
+        return moved and {names[kind]: tensor for kind, tensor in moved.items()}
+
+    def unquantized(self, name: str) -> Tensor:
+        """A tensor of the source, in the type that the checkpoint gives it."""
+        return self.cast(name, self.read(name)) if self._types[name] == self.job.dtype else self.read(name)
+
+    def copy(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.gather({name: self.unquantized(name)})
+
+    def gather(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, tensor in tensors.items():
+            if name.endswith(".weight") and tensor.element_size() == 1:
+                self._quantized[name.removesuffix(".weight")] = tensor.shape[-1]
+            elif tensor.ndim > 1 and tensor.element_size() > 1 and "_scale" not in name.rpartition(".")[2]:
+                self._plain.append(name.removesuffix(".weight"))
+        self._gathered |= tensors
+        self._gathered_bytes += sum(tensor.nbytes for tensor in tensors.values())
+        if self._gathered_bytes >= FILE_BYTES:
+            self._flush()
+
+    def finish(self, unquantized: list[str] | None = None) -> list[FileEntry]:
+        """The tensors themselves show what is unquantized, also in modules that transformers did not load."""
         self.conveyor.wait()
+        if self.format in INT4_FORMATS:
+            self.gather(self._neutral_smoothing())
         self._flush()
         self.wait()
         count, files = len(self._parts), []
@@ -69,39 +110,29 @@ class HuggingFaceWriter(Writer):
             (self.folder / self._written[number].path).rename(self.folder / name)
             files.append(self._written[number].replace(path=name))
             places |= dict.fromkeys(names, name)
-        settings: dict[str, Any] = {"producer": producer(), "quantization": self.settings(unquantized)}
+        excluded = exclusions(self._plain, self._quantized)
+        settings: dict[str, Any] = {"producer": producer(), "quantization": self.settings(excluded)}
         write_json(self.folder / QUANT_CONFIG_NAME, settings)
-        write_description(self.job, places, self._bytes, convert_hf_quant_config_format(settings))
+        # Older versions of ModelOpt leave the group size out.
+        groups = {"group_size": self.group_size} if self.group_size else {}
+        write_description(self.job, places, self._bytes, convert_hf_quant_config_format(settings) | groups)
         return files
 
-    def _add_the_rest(self) -> None:
-        """The tensors outside the layers."""
-        for name in self.source:
-            tied = name == LM_HEAD and self.job.shape.tied_embeddings
-            if not (tied or name.startswith(self._inside) or ".rotary_emb." in name):
-                self._gather({name: self.cast(name, self.read(name))})
-
-    def _gather(self, tensors: dict[str, Tensor]) -> None:
-        self._gathered |= tensors
-        self._bytes += sum(tensor.nbytes for tensor in tensors.values())
-        if sum(tensor.nbytes for tensor in self._gathered.values()) >= FILE_BYTES:
-            self._flush()
+    def _neutral_smoothing(self) -> dict[str, Tensor]:
+        """For the modules that have none, and of which the loader requires it."""
+        names = set(self._gathered).union(*self._parts)
+        return {
+            name: torch.ones(inputs, dtype=self._dtype)
+            for module, inputs in self._quantized.items()
+            if (name := f"{module}.{SMOOTHING}") not in names and not is_joined(module, self._quantized)
+        }
 
     def _flush(self) -> None:
         if self._gathered:
             self.later(partial(self._write, len(self._parts), self._gathered))
             self._parts.append(list(self._gathered))
-            self._gathered = {}
+            self._bytes += self._gathered_bytes
+            self._gathered, self._gathered_bytes = {}, 0
 
     def _write(self, number: int, tensors: dict[str, Tensor]) -> None:
         self._written[number] = write_tensors(self.folder / f"part{number}", tensors)
-
-
-def fold(norm: Any, scale: Tensor | None) -> None:
-    """Makes the norm multiply its output by `scale`."""
-    zeros = {name: torch.zeros_like(parameter) for name, parameter in norm.named_parameters()}
-    # Gemma's norms, among others, multiply by one more than their weight.
-    adds_one = torch.func.functional_call(norm, zeros, torch.rand_like(norm.weight)[None]).any()
-    norm.weight = nn.Parameter((norm.weight + 1) * scale - 1 if adds_one else norm.weight * scale)
-    if "bias" in zeros:
-        norm.bias = nn.Parameter(norm.bias * scale)

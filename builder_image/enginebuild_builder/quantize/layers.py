@@ -34,12 +34,13 @@ class Batch:
         move = cache(partial(moved, device=device))
         return Batch(move(self.hidden), tree_map_only(Tensor, move, self.calls))
 
-    def advance(self, layer: nn.Module, index: int, device: torch.device, kv_cache: object = None) -> None:
+    def advance(self, layer: nn.Module, index: int, device: torch.device, kv_cache: object = None) -> Tensor:
         """Passes through layer `index`, which is on `device`. The batch itself stays where it is."""
         args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(device), self.calls[index])
         kwargs |= {name: kv_cache for name in _CACHE_ARGUMENTS if name in kwargs}
         output = layer(self.hidden.to(device), *args, **kwargs)
         self.hidden = (output if isinstance(output, Tensor) else output[0]).to(self.hidden.device)
+        return self.hidden
 
 
 class Layers:

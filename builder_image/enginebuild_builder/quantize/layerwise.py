@@ -1,5 +1,6 @@
 """Calibrates, quantizes and writes a model one decoder layer at a time. The ranks share the calibration batches."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,7 +37,8 @@ def quantize_layers(
     for index, module in layers.on(device):
         progress("Quantizing", index, job.shape.layers, "layers")
         path = f"{layers.path}.{index}"
-        inputs = [each for each in shared_inputs(module, index, probe, device) if _is_quantized(job, path, each)]
+        found = shared_inputs(module, partial(probe.advance, module, index, device))
+        inputs = [each.only(names) for each in found if (names := _to_quantize(job, path, each))]
         unquantized -= {f"{path}.{name}" for each in inputs for name in each.linears}
         scales = None
         if settings.calibrated:
@@ -72,16 +74,19 @@ def _samples(job: Job, tokens: list[Tensor]) -> dict[int, Tensor]:
     return {number: part.nonzero()[:, 0] for number, part in enumerate(chosen.split(sizes))}
 
 
-def _is_quantized(job: Job, path: str, shared: SharedInput) -> bool:
+def _to_quantize(job: Job, path: str, shared: SharedInput) -> list[str]:
     settings = job.spec.quantization
-    names = [f"{path}.{name}" for name in shared.linears]
-    excluded = [name for name in names if is_excluded(name, settings.exclude_modules)]
-    if excluded and excluded != names:
-        raise BuildError(
-            Reason.INVALID_SPEC,
-            f"spec.quantization.excludeModules: the runtime joins {', '.join(names)} into one. Exclude all or none.",
-        )
-    return settings.format != "none" and not excluded
+    excluded = [name for name in shared.linears if is_excluded(f"{path}.{name}", settings.exclude_modules)]
+    # Where attention and the MLP read one input, the runtime still keeps them apart.
+    for parent in sorted({name.rpartition(".")[0] for name in excluded}):
+        joined = [name for name in shared.linears if name.rpartition(".")[0] == parent]
+        if not set(joined) <= set(excluded):
+            names = ", ".join(f"{path}.{name}" for name in joined)
+            raise BuildError(
+                Reason.INVALID_SPEC,
+                f"spec.quantization.excludeModules: the runtime joins {names} into one. Exclude all or none.",
+            )
+    return [name for name in shared.linears if settings.format != "none" and name not in excluded]
 
 
 def _seen(kv_peaks: Tensor, job: Job) -> Tensor:

@@ -14,19 +14,18 @@ from enginebuild_builder.quantize.layerwise import quantize_layers
 from enginebuild_builder.quantize.progress import Progress
 from enginebuild_builder.quantize.whole_model import quantize_whole
 from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.tokenizer import load_tokenizer
 
 
 def quantize_model(
     job: Job, stored: Collection[str], world: Group, device: torch.device, progress: Progress
 ) -> StageResult:
     source = Pretrained(Path(job.source_dir), job.spec.model.trust_remote_code)
-    tokens = calibration_tokens(job, source.tokenizer()) if job.spec.quantization.calibrated else []
+    tokens = calibration_tokens(job, load_tokenizer(job)) if job.spec.quantization.calibrated else []
     if not job.shape.experts:
         model = source.model()
         if layers := Layers.of(model, job.shape.layers, stored, getattr(torch, job.dtype)):
             return quantize_layers(job, model, layers, tokens, world, device, progress)
         del model
     assert job.spec.output is Output.PYTORCH_CHECKPOINT, "preflight allows rank files only for the native families"
-    if world.rank == 0:
-        quantize_whole(job, source, tokens, progress)
-    return StageResult()
+    return StageResult(files=[] if world.rank else quantize_whole(job, source, tokens, progress))

@@ -24,6 +24,7 @@ from enginebuild_builder.runtime.checkpoint import (
     read_settings,
     require_forms,
 )
+from enginebuild_builder.runtime.joined import require_loadable_smoothing
 from enginebuild_builder.runtime.quantized import AWQ, FLOATS, HUGGING_FACE, RANK_FILES, Form, Quantization
 
 KEY_SCALE, VALUE_SCALE = "k_scale", "v_scale"
@@ -69,7 +70,6 @@ def require_native_forms(tensors: Mapping[str, Tensor], shape: ModelShape, confi
     """Holds names, shapes and types to config.json, for an architecture that the reference runtime has."""
     quantization, plain = config.quantization, (config.torch_dtype, torch.float32)
     forms = {hf_checkpoint.LM_HEAD: Form([shape.vocab_size, shape.hidden_size], plain, optional=True)}
-    forms |= {name: Form(list(tensors[name].shape)) for name in tensors if ".rotary_emb." in name}
     for name, size in hf_checkpoint.expected_tensors(shape):
         module = name.rpartition(".")[0]
         if len(size) == 2 and ".layers." in name and quantization.algorithm_of(module):
@@ -78,7 +78,10 @@ def require_native_forms(tensors: Mapping[str, Tensor], shape: ModelShape, confi
             forms[name] = Form(list(size), plain)
     if quantization.kv_cache_quant_algo:
         forms |= {f"model.layers.{layer}.{name}": Form([]) for layer in range(shape.layers) for name in _CACHE_SCALES}
-    require_forms(_FILES, tensors, forms)
+    # The weights check holds the tensors of other modules, such as MTP layers, to the source's.
+    modules = {name.rpartition(".")[0] for name in forms}
+    require_forms(_FILES, {name: each for name, each in tensors.items() if name.rpartition(".")[0] in modules}, forms)
+    require_loadable_smoothing(tensors, quantization)
 
 
 def require_scales(tensors: Mapping[str, Tensor], quantization: Quantization) -> None:
@@ -98,6 +101,7 @@ def require_scales(tensors: Mapping[str, Tensor], quantization: Quantization) ->
         size = (len(weight) * (1 + (algorithm in AWQ)), weight.shape[1] * (1 + (algorithm == "NVFP4")))
         forms |= {f"{module}.{part}": form for part, form in quantization.forms(size, HUGGING_FACE).items()}
     require_forms(_FILES, tensors, forms)
+    require_loadable_smoothing(tensors, quantization)
     keys, values = (sum(name.endswith(f".{scale}") for name in tensors) for scale in (KEY_SCALE, VALUE_SCALE))
     if keys != values or bool(keys) != bool(quantization.kv_cache_quant_algo):
         raise ArtifactError(f"{keys} key and {values} value scales do not fit {QUANT_CONFIG_NAME}")

@@ -93,9 +93,11 @@ class Quantization(BaseModel):
             forms[names.scale_2] = one
         if algorithm in ACTIVATIONS:
             forms[names.input_scale] = one
-        if algorithm == "W8A8_SQ_PER_CHANNEL" or (algorithm in AWQ and self.pre_quant_scale):
-            # In a Hugging Face checkpoint, AWQ's may be folded into the norm before the layer.
-            forms[names.smoothing] = Form([columns], optional=algorithm in AWQ and names is HUGGING_FACE)
+        if algorithm in AWQ and names is HUGGING_FACE:
+            # Whether a layer must have one depends on whether the loader joins it with others.
+            forms[names.smoothing] = Form([columns], optional=True)
+        elif algorithm == "W8A8_SQ_PER_CHANNEL" or (algorithm in AWQ and self.pre_quant_scale):
+            forms[names.smoothing] = Form([columns])
         return forms
 
 

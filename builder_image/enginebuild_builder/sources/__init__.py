@@ -4,6 +4,7 @@ from pathlib import Path
 
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.request import SOURCES_FOLDER, BuildRequest, hub_token_env
+from enginebuild_api.spec import MODEL
 from enginebuild_api.spec.sources import Dataset, Source
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.progress import Show
@@ -31,25 +32,30 @@ class Sources:
 
     def _open(self, field: str, source: Source) -> OpenSource:
         is_data = isinstance(source, Dataset)
+        is_model = field == MODEL and not self.request.spec.diffusion
         if source.hugging_face:
             # Imported here because an HTTP client doubles the start-up time of a build from a volume.
             from enginebuild_builder.sources.hub import HubFiles
-            from enginebuild_builder.sources.hub_client import HubClient
+            from enginebuild_builder.sources.hub_repo import HubRepo
 
-            client = HubClient(f"{field}.huggingFace", source.hugging_face, hub_token_env(field), is_data)
+            client = HubRepo(f"{field}.huggingFace", source.hugging_face, hub_token_env(field), is_data)
             return HubFiles(client, self._downloads, self._digests, self.show)
         if source.s3:
             from enginebuild_builder.s3 import S3Folder
             from enginebuild_builder.sources.bucket import BucketFiles
 
-            return BucketFiles(S3Folder(field, source.s3), self._downloads, self._digests, self.show, nested=is_data)
+            bucket = S3Folder(field, source.s3)
+            return BucketFiles(bucket, self._downloads, self._digests, self.show, nested=is_data or is_model)
         if source.volume:
             claim = source.volume.claim_name
             if claim not in self.request.volumes:
                 message = f"{field}.volume.claimName: {claim} is not mounted. Pass --volume {claim}=DIR."
                 raise BuildError(Reason.SOURCE_NOT_FOUND, message)
             mount = self.request.volumes[claim]
-            return VolumeFiles(f"{field}.volume", source.volume, mount, self._digests, self.show, nested=is_data)
+            files = VolumeFiles(f"{field}.volume", source.volume, mount, self._digests, self.show, nested=is_data)
+            if is_model:
+                files.list_beside_model(Path(self.request.workspace))
+            return files
         raise BuildError(
             Reason.INVALID_SPEC, f"{field}: this kind of source has no files. Use huggingFace, s3 or volume."
         )

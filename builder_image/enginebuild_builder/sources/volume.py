@@ -1,7 +1,8 @@
 """Files on a mounted volume. They are read where they are, never copied."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from enginebuild_api.reasons import BuildError, Reason
@@ -10,6 +11,9 @@ from enginebuild_builder.digests import Digests
 from enginebuild_builder.files import files_under
 from enginebuild_builder.progress import ByteCounter, Show
 from enginebuild_builder.sources.base import OpenSource
+
+# A folder beside a model with more files than this is none of a server's business, and is listed no further.
+MAX_FOLDER_FILES = 1000
 
 
 class VolumeFiles(OpenSource):
@@ -22,7 +26,8 @@ class VolumeFiles(OpenSource):
         self._root = Path(mount).resolve()
         given = self._root / source.path
         try:
-            if self._inside(given).is_file():
+            self._is_file = self._inside(given).is_file()
+            if self._is_file:
                 self._folder, self._names = self._inside(given.parent), {given.name}
             else:
                 self._folder = self._inside(given)
@@ -36,6 +41,30 @@ class VolumeFiles(OpenSource):
             ) from None
         except PermissionError:
             raise self._unreadable(source.path) from None
+
+    def list_beside_model(self, workspace: Path) -> None:
+        """Adds the files in subfolders, except for the workspace's."""
+
+        def is_workspace(folder: Path) -> bool:
+            return workspace.exists() and folder.samefile(workspace)
+
+        def below(path: Path, seen: set[Path]) -> Iterator[str]:
+            """What cannot be entered counts as a file, which then cannot be read."""
+            try:
+                target = self._inside(path)
+                if target in seen or is_workspace(target):
+                    return
+                entries = sorted(islice(path.iterdir(), MAX_FOLDER_FILES + 1))
+                seen.add(target)
+            except (BuildError, OSError):
+                yield path.relative_to(self._folder).as_posix()
+                return
+            for entry in entries:
+                yield from below(entry, seen)
+
+        if not self._is_file and not is_workspace(self._folder):
+            for folder in filter(Path.is_dir, self._folder.iterdir()):
+                self._names.update(islice(below(folder, {self._folder, *self._folder.parents}), MAX_FOLDER_FILES + 1))
 
     def names(self) -> Collection[str]:
         return self._names

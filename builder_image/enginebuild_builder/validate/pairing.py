@@ -19,10 +19,10 @@ from enginebuild_builder.runtime.checkpoint import (
     shard_name,
 )
 from enginebuild_builder.runtime.hf_files import KEY_SCALE, VALUE_SCALE
-from enginebuild_builder.runtime.quantized import HUGGING_FACE, RANK_FILES, Quantization, Spelling
+from enginebuild_builder.runtime.quantized import FLOATS, HUGGING_FACE, RANK_FILES, Quantization, Spelling
 
 # A layer's modules: the source's name, and the axis that tensor parallelism splits.
-_MODULES = {
+MODULES = {
     "input_layernorm": ("input_layernorm", None),
     "post_layernorm": ("post_attention_layernorm", None),
     "attention.qkv": ("self_attn.q_proj", 0),
@@ -35,6 +35,8 @@ _CACHED = dict(zip(CACHE_SCALES, (["keys"], ["values"], ["keys", "values"]), str
     KEY_SCALE: ["keys"],
     VALUE_SCALE: ["values"],
 }
+# The tensors that hold all of a layer's experts, and what lies in each expert's rows.
+_STACKS = {"gate_up_proj": ("gate_proj", "up_proj"), "up_proj": ("up_proj",), "down_proj": ("down_proj",)}
 
 
 class Feed(NamedTuple):
@@ -42,7 +44,7 @@ class Feed(NamedTuple):
 
     # The first of the layers that read the same input.
     group: str
-    # The norm that gives it, if one does, and what that norm adds to its weight.
+    # The norm that gives it, if only linear layers read that norm's output, and what that norm adds to its weight.
     norm: str | None = None
     norm_offset: float = 0.0
     # GPT-2's layers store their weight as [inputs, outputs].
@@ -71,6 +73,12 @@ class Pairing(Protocol):
 
     def mine(self) -> list[str]:
         """The tensors that this rank checks."""
+
+    def missing(self) -> list[str]:
+        """The source's tensors that the artifact lacks."""
+
+    def dtype_of(self, name: str) -> torch.dtype | None:
+        """The type of an unquantized tensor. None where the files check has seen to it."""
 
     def label(self, name: str) -> str:
         """A tensor's name for a message."""
@@ -109,6 +117,13 @@ class RankFilePairing:
     def mine(self) -> list[str]:
         return [] if self._place.context else list(self.tensors)
 
+    def missing(self) -> list[str]:
+        """The files check has required each tensor that a rank file has a place for."""
+        return []
+
+    def dtype_of(self, name: str) -> None:
+        return None
+
     def label(self, name: str) -> str:
         return f"{name} in {self._file}"
 
@@ -136,7 +151,7 @@ class RankFilePairing:
         return self._layers[int(name.split(".")[2])]
 
     def _entry(self, module: str) -> tuple[str, int | None]:
-        return _MODULES[module.split(".", 3)[3]]
+        return MODULES[module.split(".", 3)[3]]
 
     def _vocabulary(self, name: str) -> Tensor:
         whole = self._source["model.embed_tokens.weight" if name == EMBEDDING or self._tied else "lm_head.weight"]
@@ -163,19 +178,29 @@ class HuggingFacePairing:
         quantization: Quantization,
         feeds: Mapping[str, Feed],
         turn: slice,
+        dtype: torch.dtype | None = None,
     ) -> None:
         self.tensors, self.quantization, self.feeds = tensors, quantization, feeds
-        self._source, self._turn = source, turn
+        self._source, self._turn, self._dtype = _with_experts_apart(source, tensors), turn, dtype
+        wide = [each.dtype == torch.float32 for each in source.values() if each.dtype in FLOATS and each.dim() > 1]
+        # In a model that is mostly of 16 bits, float32 is on purpose.
+        self._cast = FLOATS if 2 * sum(wide) > len(wide) else (torch.float16, torch.bfloat16)
 
     def mine(self) -> list[str]:
         return sorted(self.tensors)[self._turn]
+
+    def missing(self) -> list[str]:
+        return sorted(self._source.keys() - map(self._source_name, self.tensors))[self._turn]
+
+    def dtype_of(self, name: str) -> torch.dtype | None:
+        stored = self._source[self._source_name(name)].dtype
+        return self._dtype if stored in self._cast else stored
 
     def label(self, name: str) -> str:
         return name
 
     def expected(self, name: str) -> Tensor | None:
-        # A source may have been saved without the prefix of its base model.
-        found = self._source.get(name, self._source.get(name.partition(".")[2]))
+        found = self._source.get(self._source_name(name))
         feed = self.feeds.get(name.removesuffix(".weight"))
         if found is not None and feed and feed.transposed and self.tensors[name].element_size() == 1:
             return found.T
@@ -190,3 +215,22 @@ class HuggingFacePairing:
     def layer_of(self, name: str) -> int:
         number = re.search(r"\.(\d+)\.", name)
         return int(number[1]) if number else 0
+
+    def _source_name(self, name: str) -> str:
+        """A source may have been saved without the prefix of its base model."""
+        short = name.partition(".")[2]
+        return name if name in self._source or short in self.tensors else short
+
+
+def _with_experts_apart(source: Mapping[str, Tensor], artifact: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Quantized experts have a tensor each, also where the source stacks them."""
+    apart = {}
+    for name, tensor in source.items():
+        experts, _, stack = name.rpartition(".")
+        if name in artifact or stack not in _STACKS or tensor.dim() != 3:
+            apart[name] = tensor
+            continue
+        for number, expert in enumerate(tensor):
+            for part, weight in zip(_STACKS[stack], expert.chunk(len(_STACKS[stack])), strict=False):
+                apart[f"{experts}.{number}.{part}.weight"] = weight
+    return apart

@@ -1,10 +1,14 @@
 """What the weight and scale checks need to see of the source at work."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from enginebuild_builder.runtime.by_layer import OnBatch, run_by_layer, runs_by_layer
 from enginebuild_builder.runtime.streamed import CacheHook, last_logits, linear_layers, padded, watching
@@ -18,9 +22,16 @@ _SMALLER, _MORE = 4, 8
 
 
 def measure_ranges(model: Any, sequences: Sequence[list[int]], device: torch.device, cache: bool) -> dict[str, Tensor]:
-    """The largest magnitude in each input channel of each linear layer, and with `cache` in keys.N and values.N."""
-    # Which tokens an expert is calibrated on is up to the quantizer.
+    """The largest magnitude in each input channel of each linear layer, and of layer N's experts as experts.N.
+
+    With `cache`, also that in keys.N and values.N.
+    """
+    # Which tokens one expert is calibrated on is up to the quantizer, but together they see all.
     layers = {name: layer for name, layer in linear_layers(model).items() if ".experts." not in name}
+    for name, experts in model.named_modules():
+        if found := re.fullmatch(r"(.*?\.(\d+)(\..*)?)\.experts", name):
+            is_called = not isinstance(experts, torch.nn.ModuleList | torch.nn.ModuleDict)
+            layers[f"experts.{found[2]}"] = experts if is_called else model.get_submodule(found[1])
     ranges: dict[str, Tensor] = {}
     padding = torch.zeros(0, 0)
 
@@ -56,18 +67,37 @@ def trace_feeds(model: Any, device: torch.device) -> dict[str, Feed]:
     }
     inputs: dict[str, Tensor] = {}
     outputs: dict[str, Tensor] = {}
-    with (
-        watching(layers, lambda name, given, _: inputs.update({name: given})),
-        watching(norms, lambda name, _, output: outputs.update({name: output})),
-    ):
+    reads = _Reads()
+
+    def see_output(name: str, _: Tensor, output: Tensor) -> None:
+        outputs[name], reads.counts[id(output)] = output, 0
+
+    with watching(layers, lambda name, given, _: inputs.update({name: given})), watching(norms, see_output), reads:
         last_logits(model, [[1, 1]], [1], device)
-    givers, groups, feeds = {id(output): name for name, output in outputs.items()}, dict[int, str](), {}
+    # A norm that a router or the residual reads too has no room for smoothing.
+    by_layers = Counter(map(id, inputs.values()))
+    givers = {id(output): name for name, output in outputs.items() if reads.counts[id(output)] == by_layers[id(output)]}
+    groups, feeds = dict[int, str](), {}
     for name, given in inputs.items():
         norm = givers.get(id(given))
         offset = _offset(norms[norm], given) if norm else 0.0
         transposed = not isinstance(layers[name], torch.nn.Linear)
         feeds[name] = Feed(groups.setdefault(id(given), name), norm, offset, transposed)
     return feeds
+
+
+class _Reads(TorchFunctionMode):
+    """For tensors by their id, counts the calls that make other tensors of them."""
+
+    def __init__(self) -> None:
+        self.counts: dict[int, int] = {}
+
+    def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if any(isinstance(each, Tensor) for each in tree_leaves(result)):
+            for read in self.counts.keys() & map(id, tree_leaves((args, kwargs))):
+                self.counts[read] += read != id(result)
+        return result
 
 
 @torch.no_grad()

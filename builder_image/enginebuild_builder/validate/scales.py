@@ -4,6 +4,7 @@ A wrong one hardly moves the logits of a few rows, and clips or flushes values o
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -23,6 +24,8 @@ _FP8_CACHE_FLOOR = 1.0
 # ModelOpt's exporter averages the smoothing of W4A8 layers that share an input, and gives them the largest of the
 # scales that they had before.
 _RESMOOTHED_ROOM = 2.0
+# The layers of an expert that read the tokens which the router sends it.
+_EXPERT_INPUT = re.compile(r".*\.experts\.\d+\.(gate_proj|up_proj|w1|w3)")
 
 
 class Scale(NamedTuple):
@@ -38,6 +41,8 @@ class Scale(NamedTuple):
     room: float = 1.0
     # What the exporter may have raised it to.
     floor: float = 0.0
+    # The loader gives all of a layer's experts the largest of their scales.
+    pooled: bool = False
 
 
 def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.device) -> Iterator[Scale]:
@@ -56,12 +61,16 @@ def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.de
 
 def judge_scales(scales: Sequence[Scale], bound: float, note: str = "") -> Check:
     """An exporter applies its floor to all scales or to none, so the reading that more of them fit is taken."""
+    largest: dict[str, float] = defaultdict(float)
+    for scale in scales:
+        largest[scale.layer] = max(largest[scale.layer], scale.stored)
+    scales = [each._replace(stored=largest[each.layer]) if each.pooled and each.stored > 0 else each for each in scales]
     floored = [
         scale if scale.wanted is None else scale._replace(wanted=max(scale.wanted, scale.floor)) for scale in scales
     ]
     factors = min(_factors(floored), _factors(scales), key=lambda found: sum(factor > bound for factor, _ in found))
-    factor, worst = max(factors, default=(1.0, ""))
     unknown = sum(scale.wanted is None for scale in scales)
+    factor, worst = max(factors) if unknown < len(scales) else (math.inf, "no scale was compared")
     details = (worst, note, f"{unknown} scales have no range in the source" if unknown else "")
     return at_most(SCALES, "off by a factor of", factor, bound, "; ".join(filter(None, details)))
 
@@ -100,11 +109,14 @@ def _layer_scales(pairing: Pairing, module: str, matrix: Matrix, ranges: Mapping
     assert matrix.input_scale is not None
     layer, names, w4a8 = pairing.source_module(module), pairing.names, matrix.algorithm == "W4A8_AWQ"
     group, wanted = pairing.feeds.get(layer, Feed(layer)).group, None
+    if expert := matrix.smoothing is None and _EXPERT_INPUT.fullmatch(layer):
+        layer = group = f"experts.{pairing.layer_of(layer)}"
     if layer in ranges:
         peaks = pairing.input_part(module, ranges[layer]) * smoothing_of(pairing, module, matrix).cpu().nan_to_num()
         wanted = float(peaks.abs().max()) / ACTIVATIONS[matrix.algorithm][1]
     room = _RESMOOTHED_ROOM if w4a8 and names is HUGGING_FACE else 1.0
-    yield Scale(pairing.label(f"{module}.{names.input_scale}"), float(matrix.input_scale), wanted, layer, group, room)
+    label = pairing.label(f"{module}.{names.input_scale}")
+    yield Scale(label, float(matrix.input_scale), wanted, layer, group, room, pooled=bool(expert))
     if w4a8 and matrix.scale_2 is not None:
         # The kernels widen the weight to FP8 with it. The weights check vouches for the values.
         wanted = float(matrix.values().abs().max()) / FP8_MAX

@@ -23,9 +23,9 @@ _DEAD_GAIN = 1e-4
 
 
 class WeightError(NamedTuple):
-    # None for a tensor that the source does not have.
-    error: float | None
+    error: float
     default_bound: float
+    # Its name, and what is wrong with it if its values cannot be compared.
     tensor: str
 
 
@@ -37,35 +37,35 @@ def map_source(folder: Path) -> dict[str, Tensor]:
 
 def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightError]:
     """For this rank's share. Scales, and norms that hold one, count within the weight that they scale."""
-    folded = {f"{feed.norm}.{kind}" for feed in _folded_feeds(pairing) for kind in ("weight", "bias")}
+    norms = _folded_norms(pairing)
+    for name in pairing.missing():
+        yield WeightError(math.inf, 0.0, f"{name} is missing")
     for name in pairing.mine():
         module, _, kind = name.rpartition(".")
-        if kind in pairing.names or cached_ranges(pairing, name) or (name in folded and kind == "weight"):
+        found, label = pairing.tensors[name], pairing.label(name)
+        if _is_scale(pairing, name):
             continue
-        found, source, label = pairing.tensors[name], pairing.expected(name), pairing.label(name)
-        if source is None:
-            yield WeightError(None, 0.0, label)
+        if (source := pairing.expected(name)) is None:
+            yield WeightError(math.inf, 0.0, f"{label} is not in the source")
         elif kind == "weight" and (matrix := matrix_of(pairing, module, device)):
             yield WeightError(*_rounding_error(matrix, source, smoothing_of(pairing, module, matrix)), label)
-        elif name in folded:
-            factor = _norm_factor(pairing, Feed(module, module))
-            yield WeightError(_relative_error(found.float(), source * factor.nan_to_num(1.0)), _ROUNDING_SUM, label)
-        else:
+        elif (dtype := pairing.dtype_of(name)) and found.dtype != dtype:
+            yield WeightError(math.inf, 0.0, f"{label} is {found.dtype}, not {dtype}".replace("torch.", ""))
+        elif module not in norms:
             yield WeightError(_plain_error(found, source), 0.0, label)
+        elif kind != "weight":
+            factor = _norm_factor(pairing, norms[module]).nan_to_num(1.0)
+            error = _relative_error(found.float(), source * factor) if found.shape == source.shape else math.inf
+            yield WeightError(error, _ROUNDING_SUM, label)
 
 
 def judge_weights(errors: Iterable[WeightError], bound: float | None, note: str = "") -> Check:
     """The figure is the largest error that fails, or else the largest."""
-    errors = list(errors)
-    bounded = [
-        (error, default if bound is None else bound, tensor) for error, default, tensor in errors if error is not None
-    ]
-    error, most, tensor = max(
-        bounded, key=lambda each: (each[0] > each[1], each[0]), default=(math.inf, 0.0, "no tensor is the source's")
+    bounded = [(error, default if bound is None else bound, tensor) for error, default, tensor in errors]
+    error, most, said = max(
+        bounded, key=lambda each: (each[0] > each[1], each[0]), default=(math.inf, 0.0, "no tensor was compared")
     )
-    unknown = len(errors) - len(bounded)
-    details = (tensor if error else "", note, f"{unknown} tensors have no name in the source" if unknown else "")
-    return at_most(WEIGHTS, "relative error", error, most, "; ".join(filter(None, details)))
+    return at_most(WEIGHTS, "relative error", error, most, "; ".join(filter(None, (said if error else "", note))))
 
 
 def matrix_of(pairing: Pairing, module: str, device: torch.device) -> Matrix | None:
@@ -74,30 +74,42 @@ def matrix_of(pairing: Pairing, module: str, device: torch.device) -> Matrix | N
 
 def smoothing_of(pairing: Pairing, module: str, matrix: Matrix) -> Tensor:
     """What the artifact multiplies the source's input to a layer by. NaN marks a channel that carries nothing."""
+    if (feed := pairing.feeds.get(module)) and _may_be_folded(pairing, module, feed):
+        return _norm_factor(pairing, feed).to(matrix.weight.device)
     if matrix.smoothing is not None:
         return matrix.smoothing.nan_to_num(0.0, 0.0, 0.0)
-    if (feed := pairing.feeds.get(module)) and _is_folded(pairing, module, feed):
-        return _norm_factor(pairing, feed).to(matrix.weight.device)
     return torch.ones((), device=matrix.weight.device)
 
 
-def _is_folded(pairing: Pairing, module: str, feed: Feed) -> bool:
-    """Whether AWQ's input scale is in the norm before a layer."""
-    weight, quantization = pairing.tensors.get(f"{module}.weight"), pairing.quantization
+def _is_scale(pairing: Pairing, name: str) -> bool:
+    """Of a quantized layer, or of a quantized KV cache."""
+    module, _, kind = name.rpartition(".")
+    if cached_ranges(pairing, name):
+        return bool(pairing.quantization.kv_cache_quant_algo)
+    return kind in pairing.names and _is_quantized(pairing, module)
+
+
+def _is_quantized(pairing: Pairing, module: str) -> bool:
+    weight = pairing.tensors.get(f"{module}.weight")
+    return weight is not None and weight.element_size() == 1
+
+
+def _may_be_folded(pairing: Pairing, module: str, feed: Feed) -> bool:
+    """Whether AWQ's input scale, if the layer has one, is in the norm before it."""
+    quantization, own = pairing.quantization, pairing.tensors.get(f"{module}.{pairing.names.smoothing}")
     return (
         quantization.quant_algo in AWQ
         and quantization.pre_quant_scale
         and f"{feed.norm}.weight" in pairing.tensors
-        and weight is not None
-        and weight.element_size() == 1
-        and f"{module}.{pairing.names.smoothing}" not in pairing.tensors
+        and _is_quantized(pairing, module)
+        and (own is None or bool((own == 1).all()))
     )
 
 
-def _folded_feeds(pairing: Pairing) -> list[Feed]:
+def _folded_norms(pairing: Pairing) -> dict[str | None, Feed]:
     """A norm that also feeds a layer without that scale must be the source's."""
-    plain = {feed.norm for module, feed in pairing.feeds.items() if not _is_folded(pairing, module, feed)}
-    return [feed for feed in pairing.feeds.values() if feed.norm not in plain]
+    plain = {feed.norm for module, feed in pairing.feeds.items() if not _may_be_folded(pairing, module, feed)}
+    return {feed.norm: feed for feed in pairing.feeds.values() if feed.norm not in plain}
 
 
 def _norm_factor(pairing: Pairing, feed: Feed) -> Tensor:
@@ -107,7 +119,9 @@ def _norm_factor(pairing: Pairing, feed: Feed) -> Tensor:
         return torch.zeros(())
     gain, source_gain = found.float() + feed.norm_offset, source.to(found.dtype).float() + feed.norm_offset
     dead = (gain.abs() < _DEAD_GAIN) & (source_gain.abs() < _DEAD_GAIN)
-    return (gain / source_gain).nan_to_num(0.0, 0.0, 0.0).masked_fill(dead, torch.nan)
+    factor = (gain / source_gain).nan_to_num(0.0, 0.0, 0.0).masked_fill(gain == source_gain, 1)
+    # With a bias, even a channel without gain carries something.
+    return factor if f"{feed.norm}.bias" in pairing.tensors else factor.masked_fill(dead, torch.nan)
 
 
 def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[float, float]:
@@ -124,7 +138,9 @@ def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[
 
 def _plain_error(found: Tensor, source: Tensor) -> float:
     """Against the source cast to the same type, without vocabulary padding."""
-    found, source = found[: len(source)] if found.dim() == source.dim() == 2 else found, source.to(found.dtype)
+    if found.dim() == source.dim() == 2 and not found[len(source) :].any():
+        found = found[: len(source)]
+    source = source.to(found.dtype)
     if found.shape != source.shape:
         return math.inf
     if torch.equal(found, source):

@@ -1,0 +1,103 @@
+"""Puts AWQ's smoothing where TensorRT-LLM's PyTorch backend finds it.
+
+For W4A16 that backend reads no pre_quant_scale of the modules that it joins, and for W4A8 only the first one's.
+It requires one of every other module.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from modelopt.torch.quantization.model_calib import max_calibrate
+from torch import Tensor, nn
+
+from enginebuild_api.spec.quantization import Format
+from enginebuild_builder.quantize.ranges import SharedInput
+
+# The modules that the loader joins, and the sibling without which it does not.
+_JOINED = {
+    **dict.fromkeys(("q_proj", "k_proj", "v_proj"), "k_proj"),
+    **dict.fromkeys(("gate_proj", "up_proj"), "gate_proj"),
+    **{name: name for name in ("qkv_proj", "gate_up_proj")},
+}
+
+
+def is_joined(module: str, modules: Collection[str]) -> bool:
+    name = module.rpartition(".")[2]
+    return name in _JOINED and module.removesuffix(name) + _JOINED[name] in modules
+
+
+def move_smoothing(
+    shared: SharedInput, name: Format, stored: Mapping[str, Tensor], dtype: torch.dtype
+) -> dict[str, Tensor] | None:
+    """Takes the smoothing off modules that the loader may join: into their norm, as far as that is exact.
+
+    `stored` has the norm's unchanged tensors, by `weight` and `bias`, and the result has their replacements.
+    None means that the modules keep their pre_quant_scale.
+    """
+    first: Any
+    module, first = next(iter(shared.linears.items()))
+    if len(shared.linears) == 1 and not (is_joined(module, [module]) or module.endswith(".q_proj")):
+        return None
+    scale = first.input_quantizer.pre_quant_scale.float().cpu()
+    tensors, kept = fold(shared.norm, stored, scale, dtype) if shared.norm and stored else ({}, torch.ones_like(scale))
+    if not torch.equal(kept, scale):
+        if name == "w4a8_awq":
+            return None
+        for linear in shared.linears.values():
+            _smooth_again(linear, scale / kept)
+    return tensors
+
+
+def fold(
+    norm: nn.Module, stored: Mapping[str, Tensor], scale: Tensor, dtype: torch.dtype
+) -> tuple[dict[str, Tensor], Tensor]:
+    """New tensors for the norm, and what they multiply its output by: `scale`, in each channel that can hold it."""
+    if (offset := _offset(norm, len(scale))) is None:
+        return {}, torch.ones_like(scale)
+    offsets = {"weight": offset, "bias": 0.0}
+    old = {kind: tensor.float() + offsets[kind] for kind, tensor in stored.items()}
+
+    def scaled(kind: str, factor: Tensor) -> Tensor:
+        return (old[kind] * factor - offsets[kind]).to(stored[kind].dtype)
+
+    def served(kind: str, factor: Tensor) -> Tensor:
+        """A server may read a float32 norm into the model's type."""
+        return scaled(kind, factor).to(dtype).float() + offsets[kind]
+
+    def holds(kind: str, factor: Tensor) -> Tensor:
+        """To within one rounding."""
+        return (served(kind, factor) - old[kind] * factor).abs() <= torch.finfo(dtype).eps * (old[kind] * factor).abs()
+
+    # Near -1, the weight of a norm that adds 1 has few steps. The nearest gives the scale that the channel can have.
+    kept = scale.where(holds("weight", scale), served("weight", scale) / old["weight"])
+    usable = (kept > 0) & kept.isfinite() & (old["weight"] != 0)
+    for kind in stored:
+        usable &= holds(kind, kept)
+    kept = kept.where(usable, 1)
+    return {kind: scaled(kind, kept).where(usable, tensor) for kind, tensor in stored.items()}, kept
+
+
+def _offset(norm: nn.Module, width: int) -> float | None:
+    """What the norm adds to its weight before it multiplies by it. None for a norm of any other form."""
+    parameters = dict(norm.named_parameters())
+    if not parameters.keys() <= {"weight", "bias"} or any(each.shape != (width,) for each in parameters.values()):
+        return None
+    device, generator = parameters["weight"].device, torch.Generator().manual_seed(0)
+    inputs, weight, bias, scale = (torch.rand(4, width, generator=generator) + 0.5).to(device)
+
+    def output(factor: Tensor | float, offset: float) -> Tensor:
+        values = {"weight": (weight + offset) * factor - offset, "bias": bias * factor}
+        found: Tensor = torch.func.functional_call(
+            norm, {kind: values[kind] for kind in parameters}, inputs[None, None]
+        )
+        return found / factor
+
+    return next((each for each in (0.0, 1.0) if torch.allclose(output(scale, each), output(1, each), atol=1e-4)), None)
+
+
+def _smooth_again(linear: Any, factor: Tensor) -> None:
+    weight = linear.weight
+    linear.weight = nn.Parameter((weight.float() * factor.to(weight.device)).to(weight.dtype))
+    linear.weight_quantizer.reset_amax()
+    max_calibrate(linear.weight_quantizer, lambda quantizer: quantizer(linear.weight), distributed_sync=False)
