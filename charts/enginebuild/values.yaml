@@ -44,6 +44,10 @@ builder:
 # For the operator and the builders.
 imagePullPolicy: IfNotPresent
 
+# The uid and gid of every pod, and the fsGroup of a build's. none leaves them to the cluster.
+# auto is none on OpenShift, and 1000 elsewhere.
+runAsUser: auto
+
 workspace:
   # The default of spec.workspace.claimName: a PersistentVolumeClaim of this name in the build's namespace.
   claimName: ""

@@ -25,7 +25,6 @@ from enginebuild_operator.settings import Settings
 
 Manifest = dict[str, Any]
 
-_USER = 1000
 _SSH_PORT = 2222
 _SSHD_COMMAND = ("/usr/sbin/sshd", "-De", "-f", "/etc/enginebuild/sshd_config")
 _CA_MOUNT = "/var/run/enginebuild/ca"
@@ -197,9 +196,7 @@ def _pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
         "imagePullSecrets": [secret.dump() for secret in request.spec.run.image_pull_secrets],
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "fsGroup": _USER,
+            **_given(runAsUser=settings.run_as_user, runAsGroup=settings.run_as_user, fsGroup=settings.run_as_user),
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
         },

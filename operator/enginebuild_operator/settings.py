@@ -121,6 +121,8 @@ class Settings(Input):
     policy: Policy = Field(default_factory=Policy)
     builder: Builder = Field(default_factory=Builder)
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    # Also the group and the fsGroup. None leaves all three to the cluster, as OpenShift requires.
+    run_as_user: int | None = 1000
     workspace: Workspace = Field(default_factory=Workspace)
     gpu: Gpus = Field(default_factory=Gpus)
     hugging_face: HuggingFace = Field(default_factory=HuggingFace)

@@ -1,9 +1,12 @@
 import pytest
 import yaml
 
+from enginebuild_api.resource import parse_build
+from enginebuild_operator.manifests import planned_manifests
 from enginebuild_operator.settings import Settings
 from hack.operator_process import CHART
 from tests.support.chart import MONITORING, documents, helm_template, render
+from tests.support.children import TWO_PODS, build_document, pod_from
 
 FULL = yaml.safe_load((CHART / "ci/full-values.yaml").read_text())
 
@@ -46,12 +49,36 @@ def test_an_empty_list_or_a_zero_is_not_taken_for_the_default():
         ({"workspace": {"claim": "work"}}, "claim"),
         ({"gpu": {"profiles": {"H100": {"perNode": 0}}}}, "perNode"),
         ({"builder": {"cpuImage": ""}}, "cpuImage"),
+        ({"runAsUser": 0}, "runAsUser"),
     ],
 )
 def test_a_bad_value_is_refused_by_name(values, field):
     result = helm_template(values=values)
     assert result.returncode
     assert field in result.stderr
+
+
+OPENSHIFT = "--api-versions=security.openshift.io/v1"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "uid"),
+    [
+        ([], 1000),
+        ([OPENSHIFT], None),
+        (["--set=runAsUser=none"], None),
+        ([OPENSHIFT, "--set=runAsUser=1000680000"], 1000680000),
+    ],
+)
+def test_the_ids_of_every_pod_are_left_to_openshift_or_chosen(arguments, uid):
+    objects = render(*arguments)
+    context = objects["Deployment"]["spec"]["template"]["spec"]["securityContext"]
+    assert (context.get("runAsUser"), context.get("runAsGroup"), context["runAsNonRoot"]) == (uid, uid, True)
+    build = parse_build(build_document(publish={"s3": {"uri": "s3://bucket"}}, **TWO_PODS))
+    prepare, mpi_job, publish = planned_manifests(build, settings_of(objects))
+    for job, role in ((prepare, "prepare"), (mpi_job, "launcher"), (mpi_job, "worker"), (publish, "publish")):
+        context = pod_from(job, role)["spec"]["securityContext"]
+        assert [context.get(name) for name in ("runAsUser", "runAsGroup", "fsGroup")] == [uid] * 3
 
 
 def test_monitoring_comes_only_where_its_kinds_exist(defaults):

@@ -31,6 +31,7 @@ builder:
       requests: {cpu: 8}
       limits: {memory: 256Gi}
 imagePullPolicy: Always
+runAsUser: 1000680000
 workspace:
   claimName: enginebuild-workspace
 gpu:

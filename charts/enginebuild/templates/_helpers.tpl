@@ -22,6 +22,18 @@ labels:
   {{- include "enginebuild.labels" . | nindent 2 }}
 {{- end -}}
 
+{{/* A pod's runAsUser and runAsGroup. Empty where the cluster assigns them. */}}
+{{- define "enginebuild.ids" -}}
+{{- $id := .Values.runAsUser | default "auto" -}}
+{{- if eq (toString $id) "auto" -}}
+  {{- $id = ternary "none" 1000 (.Capabilities.APIVersions.Has "security.openshift.io/v1") -}}
+{{- end -}}
+{{- if ne (toString $id) "none" -}}
+runAsUser: {{ int64 $id }}
+runAsGroup: {{ int64 $id }}
+{{- end -}}
+{{- end -}}
+
 {{/* The operator's settings. An empty string is left out, and "$" is escaped because the kubelet expands $(NAME). */}}
 {{- define "enginebuild.settings" -}}
 {{- $settings := pick .Values "imagePullPolicy" "watchNamespaces" "policy" -}}
@@ -32,6 +44,7 @@ labels:
   {{- end -}}
   {{- $_ := set $settings $group $given -}}
 {{- end -}}
+{{- $_ := set $settings "runAsUser" (include "enginebuild.ids" . | fromYaml).runAsUser -}}
 {{- toJson $settings | replace "$" "\\u0024" -}}
 {{- end -}}
 

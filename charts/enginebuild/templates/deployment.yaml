@@ -31,8 +31,7 @@ spec:
               {{- include "enginebuild.selector" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
-        runAsUser: 1000
-        runAsGroup: 1000
+        {{- include "enginebuild.ids" . | nindent 8 }}
         seccompProfile:
           type: RuntimeDefault
       containers:
