@@ -35,6 +35,8 @@ async def watch(mirror: Mirror) -> None:
                     return
                 logger.warning("The watches failed, and start again: %r", run.exception())
             mirror.stale.set()
+            # And again once they are back, for what is deleted meanwhile.
+            asyncio.get_running_loop().call_later(_RESTART_SECONDS + _CHECK_SECONDS, mirror.stale.set)
         if await _signalled_within(_RESTART_SECONDS):
             return
 
