@@ -58,6 +58,8 @@ class BuildRequest(Record):
     resolved_version: str | None = None
     # Should the image be known only by its tag: the earlier run whose results this one may reuse.
     image_scope: str | None = None
+    # For a launcher, how long its workers' pods may take to start.
+    start_timeout_seconds: int = 0
     # Set when a GPU profile of the chart says what the GPU is.
     profiled_gpu: GpuModel | None = None
 

@@ -22,7 +22,9 @@ HOSTFILE = Path("/etc/mpi/hostfile")
 def _launch(request: BuildRequest) -> Report:
     job = RunFolder(request).read_job()
     per_pod = job.spec.ranks_per_pod
-    return drive(job, Launcher(per_pod, HOSTFILE if per_pod < job.spec.ranks else None, echo=True), log_progress)
+    hostfile = HOSTFILE if per_pod < job.spec.ranks else None
+    launcher = Launcher(per_pod, hostfile, echo=True, start_timeout_seconds=request.start_timeout_seconds)
+    return drive(job, launcher, log_progress)
 
 
 COMMANDS: dict[str, Callable[[BuildRequest], Report]] = {

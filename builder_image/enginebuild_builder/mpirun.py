@@ -1,6 +1,7 @@
 """Runs one stage as one MPI job. The driver itself never initialises MPI, so each stage starts clean and frees all."""
 
 import ctypes
+import math
 import os
 import signal
 import socket
@@ -39,6 +40,7 @@ class Launcher:
     hostfile: Path | None = None
     # Also copy the ranks' output to ours, for `kubectl logs`.
     echo: bool = False
+    start_timeout_seconds: int = 0
 
     def workers(self) -> list[str]:
         """The first host is the launcher itself."""
@@ -46,18 +48,32 @@ class Launcher:
         return [line.split()[0] for line in lines if line.strip()][1:]
 
     def wait_for_peers(self) -> None:
-        """A worker's name resolves a little after it is ready, and mpirun gives up at the first failure."""
-        deadline = time.monotonic() + PEER_TIMEOUT_SECONDS
+        """mpirun gives up at the first failure.
+
+        A worker's pod has the start timeout. Once it runs, only DNS can lag, and GPUs do not wait long for that.
+        """
+        start_by = time.monotonic() + self.start_timeout_seconds + PEER_TIMEOUT_SECONDS
         for host in self.workers():
-            while True:
-                try:
-                    socket.create_connection((host, SSH_PORT), timeout=5).close()
-                    break
-                except OSError as error:
-                    if time.monotonic() > deadline:
-                        message = f"Cannot reach {host} on port {SSH_PORT}: {error}. Check DNS and NetworkPolicies."
-                        raise BuildError(Reason.COMMUNICATION_FAILED, message) from None
-                    time.sleep(0.2)
+            answer_by = math.inf
+            while error := _unreachable(host):
+                now = time.monotonic()
+                if answer_by == math.inf and host in self._running_hosts():
+                    answer_by = now + PEER_TIMEOUT_SECONDS
+                if now > answer_by:
+                    message = f"Cannot reach {host} on port {SSH_PORT}: {error}. Check DNS and NetworkPolicies."
+                    raise BuildError(Reason.COMMUNICATION_FAILED, message)
+                if now > start_by and answer_by == math.inf:
+                    message = f"The pod of {host} has not started in time (spec.run.startTimeoutSeconds)."
+                    raise BuildError(Reason.START_TIMEOUT, message)
+                time.sleep(0.2)
+
+    def _running_hosts(self) -> list[str]:
+        """mpi-operator keeps this script to the pods that run, as lines of `echo HOST`."""
+        assert self.hostfile
+        try:
+            return self.hostfile.with_name("discover_hosts.sh").read_text().split()
+        except FileNotFoundError:  # The kubelet is replacing the folder's contents.
+            return []
 
     def run(self, stage: Stage, log: Path, show: Show) -> int:
         """Returns mpirun's exit status. The log's folder is the working directory."""
@@ -125,6 +141,14 @@ class Launcher:
         if not os.access(Path.home(), os.W_OK):
             fixed["HOME"] = tempfile.gettempdir()  # Libraries keep their caches there.
         return defaults | inherited | fixed
+
+
+def _unreachable(host: str) -> str | None:
+    try:
+        socket.create_connection((host, SSH_PORT), timeout=5).close()
+    except OSError as error:
+        return str(error)
+    return None
 
 
 def usable_cores() -> int:

@@ -36,6 +36,8 @@ class Job(Child):
     message: str = ""
     # By a queue, which has not admitted it or has preempted it.
     suspended: bool = False
+    # The pods that an MPIJob has beside its launcher.
+    workers: int = 0
 
     @property
     def finished(self) -> bool:
@@ -131,7 +133,9 @@ def read_child(kind: str, body: Body) -> Child:
     if kind == "Pod":
         return _read_pod(common, status, conditions)
     spec: Body = body.get("spec") or {}
-    return _read_job(common | {"suspended": bool(spec.get("runPolicy", spec).get("suspend"))}, kind, conditions)
+    common["suspended"] = bool(spec.get("runPolicy", spec).get("suspend"))
+    common["workers"] = spec.get("mpiReplicaSpecs", {}).get("Worker", {}).get("replicas", 0)
+    return _read_job(common, kind, conditions)
 
 
 def _read_job(common: dict[str, Any], kind: str, conditions: Body) -> Job:

@@ -67,6 +67,9 @@ def mpi_job(
     request = build_request(build.spec, attempt.run_id, attempt.inputs)
     image = resolved_image or attempt.inputs.stage_image
     workers = request.spec.ranks // request.spec.ranks_per_pod - 1
+    rules = settings.builder.for_run(build.spec.run)
+    if workers:
+        request = request.replace(start_timeout_seconds=rules.start_timeout_seconds)
     replicas = {
         role.capitalize(): {
             "replicas": count,
@@ -77,7 +80,7 @@ def mpi_job(
         if count
     }
     metadata, queued = _metadata(build, attempt, LAUNCHER), {}
-    if queue := settings.builder.for_run(build.spec.run).queue_name:
+    if queue := rules.queue_name:
         metadata["labels"][naming.QUEUE_LABEL] = queue
         # Kueue's webhook would set this too. Without Kueue, the job must not start as though it were admitted.
         queued = {"suspend": True}

@@ -58,6 +58,16 @@ def main_pod(observed: Observed, attempt: int, role: str) -> Pod | None:
     return next(iter(observed.pods(attempt, role)), None)
 
 
+def has_started(attempt: Attempt, observed: Observed) -> bool:
+    """An MPIJob that a queue admits gets all its pods at once, so its launcher may run long before its workers."""
+    assert attempt.job
+    job, main = observed.job(attempt.job.name), main_pod(observed, attempt.number, attempt.job.role)
+    if attempt.job.state == "Running" or (main and main.state == "Ended"):
+        return True
+    workers = sum(pod.state != "Pending" for pod in observed.pods(attempt.number, WORKER))
+    return bool(main and main.state == "Running" and workers >= (job.workers if job else 0))
+
+
 def track(attempt: Attempt, observed: Observed, rules: Builder, now: datetime) -> Working | Prepared | Ending:
     record = attempt.job
     assert record
@@ -78,7 +88,7 @@ def track(attempt: Attempt, observed: Observed, rules: Builder, now: datetime) -
     if job.finished or (record.state == "Running" and not main):
         _require_fresh(observed)
         return ended_without_pod(job)
-    if record.state == "Running" or (main and main.state == "Running"):
+    if has_started(attempt, observed):
         return _running(record.replace(state="Running", running_at=record.running_at or now), observed, rules, now)
     # To create a Job again costs no GPU, so that it was seen is not worth a write.
     record = record.replace(state="Created") if record.role == LAUNCHER else record

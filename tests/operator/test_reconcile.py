@@ -102,7 +102,9 @@ FAULTS = {
 @pytest.mark.parametrize(("fault", "reason", "text"), FAULTS.values(), ids=FAULTS)
 def test_a_fault_frees_the_gpus_at_once(fault, reason, text):
     world = World(**TWO_PODS)
-    fault(world, world.launch(), world.add_pod("worker", pod_running()))
+    launcher, worker = world.launch(), world.add_pod("worker", pod_running())
+    world.settle()
+    fault(world, launcher, worker)
     assert world.settle() == reason
     assert text in world.ready.message
     assert not world.of_kind("MPIJob")

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -89,6 +89,8 @@ def launch(space, **spec):
     job = space.job("MPIJob")
     launcher = space.start_pod(job, "launcher")
     space.set_status(launcher, pod_running())
+    if "Worker" in job["spec"]["mpiReplicaSpecs"]:
+        space.set_status(space.start_pod(job, "worker"), pod_running())
     space.wait_for(build, "Starting", "running")
     return build, job, launcher
 
@@ -123,7 +125,7 @@ def test_a_build_waits_for_mpi_operator_and_goes_on_when_it_arrives(before_mpi_o
 def test_a_build_from_apply_to_ready_to_deleted(space, operator, logs):
     before = count(operator, "enginebuild_builds_total", result="succeeded", reason="Built")
     build, job, launcher = launch(space, **TWO_PODS)
-    assert space.start_pod(job, "worker")["spec"]["containers"][0]["image"] == RESOLVED_IMAGE
+    assert pod_from(job, "worker")["spec"]["containers"][0]["image"] == RESOLVED_IMAGE
 
     progress = Progress(stage="convert", message="Writing shards", done=1, total=2, unit="ranks")
     logs[launcher["metadata"]["name"]] = "".join(
@@ -179,9 +181,23 @@ def test_an_edit_supersedes_and_suspend_stops(space):
 
 def test_an_evicted_worker_ends_the_attempt_and_frees_the_rest(space):
     build, job, _ = launch(space, **TWO_PODS)
-    space.set_status(space.start_pod(job, "worker"), pod_evicted())
+    space.set_status(pod_from(job, "worker"), pod_evicted())
     space.wait_for(build, "RetryBackoff", "Evicted")
     eventually(lambda: space.list("MPIJob") == [])
+
+
+def test_a_log_that_was_just_rotated_is_not_silence_since_the_start(space, logs):
+    build, _, launcher = launch(space, run={"silenceTimeoutSeconds": 600})
+    name, now = launcher["metadata"]["name"], datetime.now(UTC)
+    logs[name] = f"{now.isoformat()} {encode_progress(Progress(stage='convert'))}\n"
+    status = space.wait_for(build, "Converting")["status"]
+    logs[name] = ""
+    status["attempts"][0]["job"]["runningAt"] = (now - timedelta(hours=3)).isoformat()
+    status["progress"]["message"] = "Three hours on"
+    space.set_status(build, status)
+    space.wait_for(build, "Converting", "Three hours on")
+    space.edit(build, run={"silenceTimeoutSeconds": 1})
+    space.wait_for(build, "DeadlineExceeded", "logged nothing")
 
 
 def test_a_deleted_mpijob_is_not_made_again(space):

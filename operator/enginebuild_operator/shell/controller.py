@@ -66,6 +66,7 @@ class Controller:
         document = stored.document() if stored else {}
         if not stored or "deletionTimestamp" in document["metadata"]:
             self._refusals.pop(key, None)
+            self._lookups.forget(key)
             self.cache.ledger.put(key, None)
             return None
         status = EngineBuildStatus.model_validate(document.pop("status"))

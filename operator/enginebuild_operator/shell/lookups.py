@@ -20,7 +20,7 @@ from enginebuild_operator.reconcile import running_attempt
 from enginebuild_operator.settings import Settings
 from enginebuild_operator.shell.kube import REQUEST_ERRORS, Kube
 from enginebuild_operator.shell.survey import Question, Survey
-from enginebuild_operator.tracking import main_pod, pods_of
+from enginebuild_operator.tracking import has_started, main_pod, pods_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,6 @@ _OBSTACLES = (
 )
 # A pod's status tells why it is not scheduled, and there may be such an Event for each of thousands.
 _WARNINGS = "type=Warning,reason!=FailedScheduling"
-_NEVER = datetime.fromtimestamp(0, UTC)
 # The operators of a node selector's terms, as a label selector spells them.
 _OPERATORS = {
     "In": "{} in ({})",
@@ -60,6 +59,12 @@ class _Claim:
 class Lookups:
     def __init__(self, kube: Kube, survey: Survey, settings: Settings) -> None:
         self._kube, self._survey, self._settings = kube, survey, settings
+        # For each build whose pod's log is empty, that pod and since when. The kubelet serves only its newest file,
+        # so a log is empty just after a rotation too, and only output causes one.
+        self._empty_logs: dict[str, tuple[str, datetime]] = {}
+
+    def forget(self, key: str) -> None:
+        self._empty_logs.pop(key, None)
 
     async def added_to(self, observed: Observed, build: EngineBuild, key: str) -> Observed:
         attempt, namespace = running_attempt(build.status), build.metadata.namespace
@@ -68,22 +73,27 @@ class Lookups:
         job, main = observed.job(attempt.job.name), main_pod(observed, attempt.number, attempt.job.role)
         if job and job.suspended:
             return replace(observed, surroundings=Surroundings(queue_message=await self._queue_message(job)))
-        started = attempt.job.state == "Running" or bool(main and main.state != "Pending")
+        started = has_started(attempt, observed)
         if attempt.job.role == PREPARE or not started:
             found = await self.prerequisites(build, attempt, key)
             if job and not started:
                 ask = partial(self._survey.ask, key, attempt.job.requested_at)
                 found = replace(found, warning=await self._warning(ask, job, attempt, observed))
             observed = replace(observed, surroundings=found)
-        return await self._with_log(observed, main) if main and main.state == "Running" else observed
+        return await self._with_log(observed, main, key) if started and main and main.state == "Running" else observed
 
-    async def _with_log(self, observed: Observed, pod: Pod) -> Observed:
+    async def _with_log(self, observed: Observed, pod: Pod, key: str) -> Observed:
         log = await self._kube.log_tail(pod.namespace, pod.name)
         if log is None:
             return observed
         lines = [line.partition(" ") for line in log.split("\n") if line]
+        if not lines:
+            if key not in self._empty_logs or self._empty_logs[key][0] != pod.uid:
+                self._empty_logs[key] = pod.uid, datetime.now(UTC)
+            return replace(observed, last_output_at=self._empty_logs[key][1])
+        self.forget(key)
         try:
-            last_output_at = datetime.fromisoformat(lines[-1][0]) if lines else _NEVER
+            last_output_at = datetime.fromisoformat(lines[-1][0])
         except ValueError:
             last_output_at = None
         progress = last_progress("\n".join(text for _, _, text in lines))
