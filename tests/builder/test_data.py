@@ -19,6 +19,7 @@ SAME_ROWS = {
     "upper.JSONL": JSON_LINES.replace('"text"', '"Text"'),
     "zipped.jsonl.gz": gzip.compress(JSON_LINES.encode()),
     "lines.json": JSON_LINES,
+    "list.jsonl": json.dumps([{"text": text} for text in TEXTS], indent=2),
     "strings.json": json.dumps(TEXTS),
     "wrapped.json": json.dumps({"version": 1, "data": [{"article": text} for text in TEXTS]}, indent=2),
     "columns.json": json.dumps({"text": TEXTS}),
@@ -79,7 +80,7 @@ def test_chosen_columns_and_conversations(tmp_path):
     (row,) = read(tmp_path, "a.csv", "Body,Short Form\nlong,short\n", column="body", summaryColumn="short_form")
     assert (row.text, row.summary) == ("long", "short")
     turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
-    sharegpt = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
+    sharegpt = [{"from": "human", "value": "Hi"}, {"from": "GPT", "value": "Hello"}]
     for record in ({"messages": turns}, {"conversations": sharegpt}, {"messages": json.dumps(turns)}):
         (row,) = read(tmp_path, "b.jsonl", json.dumps(record))
         assert (row.text, row.messages) == ("Hi\nHello", turns)

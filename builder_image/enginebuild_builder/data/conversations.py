@@ -42,13 +42,13 @@ class _Reader:
     def messages(self, turn: Any) -> Iterator[dict[str, Any]]:
         """One, but for a turn whose parts are tools' results: each of those is a message."""
         role = turn.get("role") or turn.get("from") if isinstance(turn, Mapping) else None
-        if not isinstance(role, str):
+        if not isinstance(role, str) or not (role := clean(role, self._where).lower()):
             raise DataError(f"has a list at {self._where} that is not chat messages. Give each a role and a content")
         calls = _listed(parsed(turn.get("tool_calls") or turn.get("function_call")))
         content = self._content(turn, bool(calls))
         if role == "function_call":
             content, calls = None, _listed(parsed(content))
-        role, kept = _ROLES.get(role, clean(role, self._where)), {key: turn.get(key) for key in _KEPT}
+        role, kept = _ROLES.get(role, role), {key: turn.get(key) for key in _KEPT}
         if role == "tool" and not (content is None or isinstance(content, str) or _is_parts(content)):
             content = as_json(content)
         parts, results = [], []

@@ -19,9 +19,12 @@ _NOT_SPACE = re.compile(r"\S")
 _DECODER = json.JSONDecoder()
 
 
-def read_json_lines(path: Path, _: Columns) -> Records:
+def read_json_lines(path: Path, columns: Columns) -> Records:
     for number, line in lines_of(path):
-        if line := line.strip():
+        if (line := line.strip()) == "[" and number == 1:
+            yield from read_json(path, columns)
+            return
+        if line:
             try:
                 yield f"line {number}", json.loads(line)
             except (ValueError, RecursionError):
