@@ -14,12 +14,6 @@ def reserve(descriptor: int, size: int) -> None:
         ctypes.CDLL(None).fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size))
 
 
-def start_write_back(descriptor: int) -> None:
-    """For all that a file holds so far, whoever writes it."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
-
-
 class WriteBack:
     """Sends a file to the disk while it is still being written. The pages stay cached for the next stage.
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from email.utils import formatdate
 
 import pytest
@@ -18,6 +19,7 @@ from enginebuild_api.keys import key_of
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.request import EXTRA_CA_ENV, REQUEST_ENV
 from enginebuild_api.resource import parse_build
+from enginebuild_builder import progress
 from enginebuild_builder.local import local_request
 from enginebuild_builder.sources import Sources, hub_repo
 from hack.servers.hub import hub_server
@@ -103,7 +105,7 @@ def test_a_rate_limit_is_waited_out_in_sight(open_source, hub, slept, path, head
     }
     hub.rate_limit = (path, headers.get(header, {}), time.monotonic() + 280)
     assert_fetched(open_source(show=(shown := []).append), [WEIGHTS])
-    assert any("rate limit" in progress.message for progress in shown)
+    assert any("rate limit" in each.message for each in shown)
     assert sum(slept) <= 301
     assert sum(path in asked for asked, _ in hub.requests) <= (13 if header == "none" else 3)
 
@@ -125,6 +127,29 @@ def test_a_file_too_large_for_one_answer_comes_in_ranges_from_a_mirror_without_x
         assert_fetched(open_source())
     hub.honour_ranges, hub.largest_answer, hub.cut_after = True, 100_000, 70_000
     assert_fetched(open_source())
+
+
+@pytest.mark.parametrize("again", ["the same bytes", "other bytes"])
+def test_a_file_that_is_sent_again_from_its_start_is_checked_again(open_source, hub, monkeypatch, slept, again):
+    """The right bytes are hashed as they arrive. Then the connection breaks, and the server ignores the range."""
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 100_000)
+    monkeypatch.setattr(progress, "_INTERVAL_SECONDS", 0)
+    seen, sends = threading.Event(), []
+
+    def send(connection, file, *_):
+        sends.append(data := file.read())
+        if len(sends) == 1:
+            connection.sendall(data[:200_000])
+            seen.wait(300)
+        else:
+            connection.sendall(data if again == "the same bytes" else bytes(9) + data[9:])
+
+    monkeypatch.setattr(socket.socket, "sendfile", send)
+    hub.honour_ranges = False
+    source = open_source(show=lambda shown: shown.done == 200_000 and seen.set())
+    with pytest.raises(BuildError, match="does not match") if again == "other bytes" else nullcontext():
+        assert_fetched(source, [WEIGHTS])
+    assert seen.is_set()
 
 
 def test_a_silent_mirror_does_not_hang_a_listing(open_source, hub, monkeypatch, slept):

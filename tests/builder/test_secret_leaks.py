@@ -17,10 +17,13 @@ from enginebuild_api.reasons import Reason
 from enginebuild_api.redaction import redact
 from enginebuild_api.request import credentials_folder
 from enginebuild_api.resource import parse_build
+from enginebuild_builder import requirements
 from enginebuild_builder.failures import failure_of
 from enginebuild_builder.local import local_request, run_locally
+from enginebuild_builder.prepare import prepare
 from enginebuild_builder.run_folder import RunFolder
 from tests.support.cli import resource
+from tests.support.models import write_model
 from tests.support.stored import Stored
 
 # Every word of a value has this in it, which no escaping changes. So any word that gets out is seen.
@@ -79,12 +82,17 @@ def server(monkeypatch):
         server.shutdown()
 
 
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("models") / "model").parent
+
+
 @pytest.fixture
-def pod(tmp_path_factory, capfd, caplog, monkeypatch):
+def pod(tmp_path_factory, capfd, caplog, monkeypatch, models):
     """Fails a build with these Secrets, and looks at all that it shows or stores. Events quote the status."""
     caplog.set_level(logging.WARNING)
 
-    def run(variables=None, files=None, **spec):
+    def run(variables=None, files=None, image=None, **spec):
         folder, field = tmp_path_factory.mktemp("pod"), "spec.publish" if "publish" in spec else "spec.model"
         with monkeypatch.context() as patch:
             patch.setattr(request_module, "CREDENTIALS_MOUNT", str(folder / "secrets"))
@@ -97,6 +105,11 @@ def pod(tmp_path_factory, capfd, caplog, monkeypatch):
             if "publish" in spec:
                 report = Stored(folder / "workspace", {"config.json": 9}).publish(spec["publish"])
                 result = RunFolder(local_request(build.spec, folder / "workspace", {})).write_report(report)
+            elif image:
+                patch.setattr(request_module, "PULL_SECRETS_MOUNT", str(mount.parent))
+                patch.setattr(requirements, "PULL_SECRETS_MOUNT", str(mount.parent))
+                request = local_request(build.spec, folder / "workspace", {"models": models}).replace(stage_image=image)
+                result = RunFolder(request).write_report(prepare(request, shown.append)[0])
             else:
                 result = run_locally(build, folder / "workspace", {}, shown.append).status
         stored = [path.read_text(errors="replace") for path in (folder / "workspace").rglob("*") if path.is_file()]
@@ -131,11 +144,12 @@ def test_an_s3_secret(pod, server, key, value, fault, path):
         assert pod(files=secret, model=BUCKET).diagnosis
 
 
+@pytest.mark.parametrize("use", ["publish", "pull"])
 @pytest.mark.parametrize("shape", ["file", "auth", "encoded", "encoded pair", "password", "registrytoken"])
 @settings(quick, max_examples=5)
 @given(value=VALUES, fault=st.sampled_from(["garbles", 400, 401, 403]))
 @example(value=PLAIN, fault=400)
-def test_a_registry_login(pod, server, shape, value, fault):
+def test_a_registry_login(pod, server, use, shape, value, fault):
     server.fault, text = fault, value.decode(errors="replace")
     entry = {
         "encoded": {"auth": base64.b64encode(value.replace(b":", b"")).decode()},
@@ -143,6 +157,9 @@ def test_a_registry_login(pod, server, shape, value, fault):
         "password": {"username": "tester", "password": text},
     }.get(shape, {shape: text})
     login = value if shape == "file" else json.dumps({"auths": {server.host: entry}}).encode()
+    if use == "pull":
+        assert "cannot look up" in str(pod(files={".dockerconfigjson": login}, image=f"{server.host}/builder").warnings)
+        return
     target = {"oci": {"repository": f"{server.host}/models", "plainHttp": True}}
     assert pod(files={".dockerconfigjson": login}, publish=target).failure.reason is Reason.PUBLISH_FAILED
 

@@ -13,6 +13,7 @@ from enginebuild_builder.files import fsync, sha256_of
 from enginebuild_builder.progress import Show
 from enginebuild_builder.sources.download import DownloadedSource
 from enginebuild_builder.sources.hub_repo import HubRepo, RemoteFile
+from enginebuild_builder.sources.hub_settings import NEVER_REWRITES
 from enginebuild_builder.sources.watched import watched
 
 
@@ -57,8 +58,10 @@ class HubFiles(DownloadedSource):
         part.unlink(missing_ok=True)
         part.mkdir()
         try:
-            path = self._receive(file, part, on_bytes)
-            if not (sha256_of(path) == file.sha256 if file.sha256 else _git_id(path) == file.git_id):
+            path, seen = self._receive(file, part, on_bytes)
+            # Some versions of Xet write out of order, so only a match proves anything.
+            proven = NEVER_REWRITES and seen is not None and seen == file.sha256
+            if not (proven or (sha256_of(path) == file.sha256 if file.sha256 else _git_id(path) == file.git_id)):
                 raise self._mismatch(name)
             fsync(path)
             path.replace(target)
@@ -68,7 +71,7 @@ class HubFiles(DownloadedSource):
             self._digests.remember(target, file.sha256)
         return file.size
 
-    def _receive(self, file: RemoteFile, scratch: Path, on_bytes: Callable[[int], None]) -> Path:
+    def _receive(self, file: RemoteFile, scratch: Path, on_bytes: Callable[[int], None]) -> tuple[Path, str | None]:
         most = 0
 
         def on_size(size: int) -> None:
@@ -82,12 +85,12 @@ class HubFiles(DownloadedSource):
             on_bytes(0)
             self._show(progress)
 
-        def attempt() -> Path:
+        def attempt() -> tuple[Path, str | None]:
             return watched(lambda: self._repo.download(self._commit, file, scratch), scratch, on_size)
 
-        path = self._patiently(attempt, on_wait, headway=lambda: most)
+        received = self._patiently(attempt, on_wait, headway=lambda: most)
         on_size(file.size)
-        return path
+        return received
 
     def _mismatch(self, name: str) -> BuildError:
         message = f"{self.field}: the downloaded {name} does not match its digest. Check the mirror or proxy."

@@ -10,6 +10,9 @@ from huggingface_hub import constants
 from enginebuild_builder.certificates import ca_bundle
 from enginebuild_builder.http_client import http_client
 
+_TAKES_OUR_CLIENT = hasattr(huggingface_hub, "set_client_factory")
+# No byte of a download is written twice, so it can be hashed as it grows. Our client sees to that.
+NEVER_REWRITES = _TAKES_OUR_CLIENT
 _XET = {
     "HF_XET_TELEMETRY_ENABLED": "false",
     # Xet would take gigabytes on a large node, and prepare is a small pod.
@@ -32,7 +35,7 @@ def set_up_library(endpoint: str) -> None:
     if bundle := ca_bundle():
         # For Xet, and for requests, on which the library was built before 1.0.
         os.environ["SSL_CERT_FILE"] = os.environ["REQUESTS_CA_BUNDLE"] = bundle
-    if hasattr(huggingface_hub, "set_client_factory"):
+    if _TAKES_OUR_CLIENT:
         huggingface_hub.set_client_factory(lambda: _client(httpx.URL(endpoint).host))
 
 
@@ -47,6 +50,9 @@ def _client(host: str) -> httpx.Client:
         # The library would wait out some rate limits, unseen and for as long as it is asked to, and fail on others.
         if response.status_code == httpx.codes.TOO_MANY_REQUESTS:
             response.raise_for_status()
+        # The library would write the file again in place. This way it starts a new one.
+        if "Range" in response.request.headers and response.status_code == httpx.codes.OK:
+            raise httpx.ReadError("the connection broke, and the server cannot resume")
 
     client = http_client(timeout_seconds())
     client.event_hooks = {"request": [before], "response": [after]}

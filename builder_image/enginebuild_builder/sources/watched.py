@@ -1,19 +1,24 @@
 """Follows a download that a library makes, which cannot be stopped and in some versions reports no progress."""
 
+import hashlib
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import closing, suppress
+from io import FileIO
 from pathlib import Path
 
-from enginebuild_builder.write_back import start_write_back
+from enginebuild_builder.write_back import WriteBack
 
-_WATCH_SECONDS = 0.1
+_WATCH_SECONDS = 0.05
+_BLOCK_BYTES = 8 << 20
 
 
-def watched(download: Callable[[], Path], scratch: Path, on_size: Callable[[int], None]) -> Path:
-    """Tells `on_size` the length of the .incomplete file below `scratch`, and sends that file on to the disk.
+def watched(download: Callable[[], Path], scratch: Path, on_size: Callable[[int], None]) -> tuple[Path, str | None]:
+    """Follows the .incomplete file below `scratch`: tells `on_size` its length, hashes it and sends it to the disk.
 
+    The SHA-256 is of the bytes as they were first seen, and None for a file that arrived too soon to be followed.
     If `on_size` raises, or a signal does, the download is left behind in a thread that does not keep the process alive.
     """
     result: Future[Path] = Future()
@@ -26,10 +31,30 @@ def watched(download: Callable[[], Path], scratch: Path, on_size: Callable[[int]
 
     threading.Thread(target=run, daemon=True).start()
     while not wait([result], _WATCH_SECONDS).done:
-        with suppress(FileNotFoundError):  # It has just been renamed.
-            path = next(scratch.rglob("*.incomplete"), None)
-            on_size(path.stat().st_size if path else 0)
-            if path:
-                with path.open("rb") as file:
-                    start_write_back(file.fileno())
-    return result.result()
+        on_size(0)
+        if file := _open_incomplete(scratch):
+            with file:
+                digest, path = _follow(file, result, on_size), result.result()
+                return path, digest if os.path.samestat(os.fstat(file.fileno()), path.stat()) else None
+    return result.result(), None
+
+
+def _open_incomplete(scratch: Path) -> FileIO | None:
+    with suppress(FileNotFoundError, StopIteration):
+        return FileIO(next(scratch.rglob("*.incomplete")))
+    return None
+
+
+def _follow(file: FileIO, result: Future[Path], on_size: Callable[[int], None]) -> str:
+    digest, block = hashlib.sha256(), memoryview(bytearray(_BLOCK_BYTES))
+    with closing(WriteBack(file.fileno())) as write_back:
+        while True:
+            ended, size = result.done(), os.fstat(file.fileno()).st_size
+            on_size(size)
+            write_back.up_to(size)
+            if count := file.readinto(block):
+                digest.update(block[:count])
+            elif ended:
+                return digest.hexdigest()
+            else:
+                wait([result], _WATCH_SECONDS)
