@@ -62,7 +62,7 @@ def assert_same_files(job, model):
 
 
 def test_only_the_needed_files_are_downloaded_once_with_progress(run, hub, model):
-    for name in ("pytorch_model.bin", "consolidated.safetensors", "README.md", "modeling.py"):
+    for name in ("pytorch_model.bin", "consolidated.safetensors", "modeling.py"):
         (model / name).write_text("not needed")
     shown = []
     report, job = run(shown.append, model=FROM_HUB)

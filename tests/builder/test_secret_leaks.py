@@ -96,7 +96,7 @@ def pod(tmp_path_factory, capfd, caplog, monkeypatch, models):
         folder, field = tmp_path_factory.mktemp("pod"), "spec.publish" if "publish" in spec else "spec.model"
         with monkeypatch.context() as patch:
             patch.setattr(request_module, "CREDENTIALS_MOUNT", str(folder / "secrets"))
-            (mount := folder / credentials_folder(field)).mkdir(parents=True)
+            (mount := folder / ("pull/0" if image else credentials_folder(field))).mkdir(parents=True)
             for key, value in (files or {}).items():
                 (mount / key).write_bytes(value)
             for name, value in (variables or {}).items():
@@ -158,7 +158,8 @@ def test_a_registry_login(pod, server, use, shape, value, fault):
     }.get(shape, {shape: text})
     login = value if shape == "file" else json.dumps({"auths": {server.host: entry}}).encode()
     if use == "pull":
-        assert "cannot look up" in str(pod(files={".dockerconfigjson": login}, image=f"{server.host}/builder").warnings)
+        report = pod(files={".dockerconfigjson": login}, image=f"{server.host}/builder")
+        assert "cannot look up" in str(report.warnings), report.failure
         return
     target = {"oci": {"repository": f"{server.host}/models", "plainHttp": True}}
     assert pod(files={".dockerconfigjson": login}, publish=target).failure.reason is Reason.PUBLISH_FAILED

@@ -83,7 +83,8 @@ class HubRepo:
         url = self._url(commit, file.name)
         with http_client(timeout_seconds()) as http, path.open("ab") as output:
             while (start := output.tell()) < file.size:
-                span = {"Range": f"bytes={start}-{min(start + RANGE_BYTES, file.size) - 1}"}
+                last = min(start + RANGE_BYTES, file.size) - 1
+                span = {"Range": f"bytes={start}-{last}", "Accept-Encoding": "identity"}
                 with http.stream("GET", url, headers=self._headers | span) as response:
                     if response.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
                         raise self.faults.not_a_hub()
