@@ -166,7 +166,7 @@ def test_whatever_happens_the_limit_holds_and_ready_means_that_every_member_is(l
         world.settle()
         assert len(world.running()) <= limit
     world.finish()
-    members = world.cache.sets["set"].members
+    members = world.cache.sets["set"].expanded()[1]
     assert {name: body["spec"] for name, body in world.builds.items()} == {each.name: each.spec for each in members}
     phases = {read_child(body).state.phase for body in world.builds.values()}
     assert world.reason == ("Built" if phases == {"succeeded"} else "BuildFailed")

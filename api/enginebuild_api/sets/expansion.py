@@ -1,6 +1,7 @@
 """From a set to its members, for the operator and the CLI alike."""
 
 import itertools
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,9 @@ from enginebuild_api.typos import did_you_mean, nearest
 
 # Before any is excluded.
 MAX_COMBINATIONS = 10_000
+# The template and the values, as JSON, each counted once for every member that has it.
+MAX_EXPANDED_BYTES = 16 * 2**20
+_MOST_PROBLEMS = 20
 
 # A name of this length is also a label's value.
 _MAX_NAME = 63
@@ -54,7 +58,7 @@ class Member:
 def expand(build_set: EngineBuildSet) -> list[Member]:
     """In the order in which they start. Raises for a fault of the matrix; a member's own are in its `problems`."""
     spec = build_set.spec
-    if problems := list(_matrix_problems(spec)):
+    if problems := list(itertools.islice(_matrix_problems(spec), _MOST_PROBLEMS)):
         raise InvalidResourceError(problems)
     choices = [*_combinations(spec), *(([variant], {}) for variant in spec.include)]
     if not choices:
@@ -63,6 +67,7 @@ def expand(build_set: EngineBuildSet) -> list[Member]:
         raise InvalidResourceError(
             [f"spec.matrix: {len(choices)} members are more than the limit of {MAX_MEMBERS}; split the set"]
         )
+    _require_size(spec, [variants for variants, _ in choices])
     members = [_member(build_set, variants, names) for variants, names in choices]
     if twice := _repeated(member.name for member in members):
         raise InvalidResourceError([f"spec.matrix: two members are named {twice[0]}; rename a value or an include"])
@@ -90,6 +95,29 @@ def _matrix_problems(spec: EngineBuildSetSpec) -> Iterator[str]:
                 yield f"{field}: the matrix has no such axis{did_you_mean(nearest(name, values))}"
             elif value not in values[name]:
                 yield f"{field}: the axis has no value {value!r}{did_you_mean(nearest(value, values[name]))}"
+
+
+def _require_size(spec: EngineBuildSetSpec, members: Sequence[Sequence[Variant]]) -> None:
+    """Reckoned from the parts, before any member is made."""
+    uses = Counter(id(variant) for variants in members for variant in variants)
+    lists = {f"spec.matrix[{index}]": axis.values for index, axis in enumerate(spec.matrix)}
+    shares = {
+        field: sum(uses[id(variant)] * _size(variant.spec) for variant in variants)
+        for field, variants in (lists | {"spec.include": spec.include}).items()
+    }
+    shares["spec.template"] = len(members) * _size([spec.template.metadata.labels, spec.template.spec])
+    if (size := sum(shares.values())) > MAX_EXPANDED_BYTES:
+        field = max(shares, key=shares.__getitem__)
+        raise InvalidResourceError(
+            [
+                f"{field}: the specs of {len(members)} members add up to {math.ceil(size / 2**20)} MiB, more than the "
+                f"limit of {MAX_EXPANDED_BYTES // 2**20}; shorten this part, or split the set"
+            ]
+        )
+
+
+def _size(value: Any) -> int:
+    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
 
 
 def _combinations(spec: EngineBuildSetSpec) -> Iterator[tuple[Sequence[Variant], dict[str, str]]]:

@@ -3,25 +3,55 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from enginebuild_api.resource import API_VERSION, parse_resource
+from enginebuild_api.resource import API_VERSION, InvalidResourceError, Metadata, parse_resource
 from enginebuild_api.sets import SET_KIND, EngineBuildSet
 from enginebuild_api.sets.expansion import Member, expand
 from enginebuild_operator.children import Body
 from enginebuild_operator.sets.children import Child, owner_of, read_child
 
 
-@dataclass(slots=True)
+class Expansion:
+    """What one generation of a set stands for. That can take seconds to work out, so it is done in steps, and kept."""
+
+    def __init__(self, body: Body) -> None:
+        self._body: Body | None = body
+        self._unchecked: list[Member] = []
+        # The set and its members, or else its problems.
+        self.outcome: tuple[EngineBuildSet, list[Member]] | list[str] = []
+
+    @property
+    def done(self) -> bool:
+        return not (self._body or self._unchecked)
+
+    def step(self) -> None:
+        if not self._body:
+            member = self._unchecked[-1]
+            _ = member.problems, member.digest  # Both are kept by the member.
+            self._unchecked.pop()
+            return
+        try:
+            document = {"apiVersion": API_VERSION, "kind": SET_KIND, **self._body, "status": None}
+            build_set = parse_resource(EngineBuildSet, document)
+            members = expand(build_set)
+            self.outcome, self._unchecked = (build_set, members), list(members)
+        except InvalidResourceError as error:
+            self.outcome = error.problems
+        self._body = None
+
+
+@dataclass(frozen=True, slots=True)
 class StoredSet:
     body: Body
-    # Kept for as long as the generation is, because every change of a child would expand the set again.
-    members: list[Member] | None = None
+    expansion: Expansion
 
     def expanded(self) -> tuple[EngineBuildSet, list[Member]]:
-        """Without its status. Raises InvalidResourceError."""
-        document = {"apiVersion": API_VERSION, "kind": SET_KIND, **self.body, "status": None}
-        build_set = parse_resource(EngineBuildSet, document)
-        self.members = self.members or expand(build_set)
-        return build_set, self.members
+        """Without its status. Takes whatever steps are left. Raises InvalidResourceError."""
+        while not self.expansion.done:
+            self.expansion.step()
+        if isinstance(self.expansion.outcome, list):
+            raise InvalidResourceError(self.expansion.outcome)
+        build_set, members = self.expansion.outcome
+        return build_set.replace(metadata=Metadata.model_validate(self.body["metadata"])), members
 
 
 class SetCache:
@@ -50,7 +80,7 @@ class SetCache:
         if kind == SET_KIND:
             old = self.sets.get(key)
             same_spec = old and old.body["metadata"]["generation"] == body["metadata"]["generation"]
-            self.sets[key] = StoredSet(body, old.members if old and same_spec else None)
+            self.sets[key] = StoredSet(body, old.expansion if old and same_spec else Expansion(body))
         else:
             family, child = self._children.setdefault(key, {}), read_child(body)
             if family.get(uid) == child:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from enginebuild_api.reasons import Reason
 from enginebuild_api.sets import EngineBuildSet, EngineBuildSetStatus
 from enginebuild_api.sets.expansion import Member
-from enginebuild_api.sets.summary import PENDING, RUNNING, State, failed, is_stopped, summarize
+from enginebuild_api.sets.summary import PENDING, RUNNING, State, failed, in_state, is_stopped, summarize
 from enginebuild_operator.sets.children import Child, retry_token
 
 REFUSAL_RETRY = timedelta(seconds=30)
@@ -62,6 +62,16 @@ def reconcile_set(
             room -= 1
     delete = [child for name, child in children.items() if name not in states and not child.deleting]
     return SetPlan(summarize(build_set, states, now), delete, write, min(waits, default=None))
+
+
+def reconcile_invalid_set(
+    status: EngineBuildSetStatus, generation: int, problem: str, children: Mapping[str, Child], now: datetime
+) -> SetPlan:
+    """No member is touched. A set that was finished under a release with other limits stays Ready while they do."""
+    succeeded = sum(child.state.phase == "succeeded" for child in children.values())
+    if status.observed_generation == generation and status.total == status.succeeded == succeeded:
+        return SetPlan(status)
+    return SetPlan(in_state(status, generation, Reason.INVALID_SPEC, problem, now))
 
 
 def _needs_write(member: Member, child: Child | None, retry: str | None) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from dataclasses import replace
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -15,6 +16,7 @@ from enginebuild_operator.children import Body, Observed, Refusal
 from enginebuild_operator.manifests import cpu_job
 from enginebuild_operator.metrics import OperatorMetrics
 from enginebuild_operator.naming import PREPARE, ROLE_LABEL, UID_LABEL
+from enginebuild_operator.pacing import Pacer
 from enginebuild_operator.plan import NeedsFreshRead, Plan
 from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
 from enginebuild_operator.settings import Settings
@@ -34,6 +36,7 @@ class Controller:
     def __init__(self, kube: Kube, mirror: Mirror, settings: Settings) -> None:
         self._kube, self._mirror, self._settings = kube, mirror, settings
         self._refusals: dict[str, Refusal] = {}
+        self._pacer = Pacer()
         self.queue = WorkQueue(self._lane_of)
         self.survey = Survey(self.queue.add_routine)
         self._lookups = Lookups(kube, self.survey, settings)
@@ -45,6 +48,9 @@ class Controller:
         return self.cache.all_keys()
 
     async def handle(self, key: str) -> float | None:
+        stored = self.cache.build(key)
+        if stored and (delay := self._pacer.delay(key, stored.namespace, len(stored.text), time.monotonic())):
+            return delay
         self.metrics.reconciles.inc()
         with self.metrics.reconcile_errors.count_exceptions():
             try:
@@ -67,6 +73,7 @@ class Controller:
         if not stored or "deletionTimestamp" in document["metadata"]:
             self._refusals.pop(key, None)
             self._lookups.forget(key)
+            self._pacer.forget(key)
             self.cache.ledger.put(key, None)
             return None
         status = EngineBuildStatus.model_validate(document.pop("status"))

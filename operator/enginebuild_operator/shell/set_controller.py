@@ -1,20 +1,21 @@
 """Feeds reconcile_set from its cache, and carries out its plans."""
 
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 from enginebuild_api.conditions import FAILED
-from enginebuild_api.reasons import Reason
 from enginebuild_api.resource import KIND, InvalidResourceError, Metadata
 from enginebuild_api.sets import SET_KIND, EngineBuildSetStatus
 from enginebuild_api.sets.expansion import Member
-from enginebuild_api.sets.summary import in_state
 from enginebuild_api.status import ready_of
 from enginebuild_operator.changes import Event
 from enginebuild_operator.children import Body
-from enginebuild_operator.sets.cache import SetCache, StoredSet
+from enginebuild_operator.sets.cache import Expansion, SetCache, StoredSet
 from enginebuild_operator.sets.children import Child, manifest, owner_of
-from enginebuild_operator.sets.reconcile import Refusal, SetPlan, reconcile_set
+from enginebuild_operator.sets.reconcile import Refusal, SetPlan, reconcile_invalid_set, reconcile_set
 from enginebuild_operator.shell.kube import ApiError, Kube
 from enginebuild_operator.shell.mirror import Mirror
 from enginebuild_operator.work_queue import WorkQueue
@@ -22,13 +23,17 @@ from enginebuild_operator.work_queue import WorkQueue
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
 # A write that succeeds wakes the set at once, through the cache. This is for one that did not.
 _AFTER_WRITES_SECONDS = 1
+# How long one set is expanded for before it goes to the back of its namespace's lane.
+_TURN_SECONDS = 0.05
 
 
 class SetController:
     def __init__(self, kube: Kube, mirror: Mirror) -> None:
         self._kube = kube
         self._refusals: dict[str, dict[str, Refusal]] = {}
-        self.queue = WorkQueue()
+        self.queue = WorkQueue(self._lane_of)
+        # Off the event loop. A single thread, because each more would take its share of the interpreter from the loop.
+        self._expander = ThreadPoolExecutor(max_workers=1)
         self._cache = SetCache(self.queue.add)
         mirror.subscribe(self._cache, (KIND, SET_KIND))
 
@@ -40,6 +45,9 @@ class SetController:
         if not stored or "deletionTimestamp" in stored.body["metadata"]:
             self._refusals.pop(key, None)
             return None
+        if not stored.expansion.done:
+            await asyncio.get_running_loop().run_in_executor(self._expander, _take_turn, stored.expansion)
+            return 0
         metadata, status = stored.body["metadata"], EngineBuildSetStatus.model_validate(stored.body.get("status") or {})
         plan = self._plan(key, stored, status)
         # This comes first because it fails for a set that was edited or deleted meanwhile.
@@ -52,15 +60,17 @@ class SetController:
             await self._write(key, Metadata.model_validate(metadata), member, present)
         return _AFTER_WRITES_SECONDS if plan.write else plan.requeue_after
 
+    def _lane_of(self, key: str, changed: bool) -> str | None:
+        stored = self._cache.sets.get(key)
+        return (stored.body["metadata"]["namespace"] if stored else "") if changed else None
+
     def _plan(self, key: str, stored: StoredSet, status: EngineBuildSetStatus) -> SetPlan:
-        now = datetime.now(UTC)
+        now, children = datetime.now(UTC), self._cache.children(key)
         try:
             build_set, members = stored.expanded()
         except InvalidResourceError as error:
-            generation = stored.body["metadata"]["generation"]
-            return SetPlan(in_state(status, generation, Reason.INVALID_SPEC, str(error), now))
-        children, refusals = self._cache.children(key), self._refusals.get(key, {})
-        return reconcile_set(build_set.replace(status=status), members, children, refusals, now)
+            return reconcile_invalid_set(status, stored.body["metadata"]["generation"], str(error), children, now)
+        return reconcile_set(build_set.replace(status=status), members, children, self._refusals.get(key, {}), now)
 
     async def _write_status(self, metadata: Body, old: EngineBuildSetStatus, new: EngineBuildSetStatus) -> bool:
         """False if the set changed or went meanwhile."""
@@ -102,3 +112,9 @@ class SetController:
             return body
         self._cache.remove(uid)
         return None
+
+
+def _take_turn(expansion: Expansion) -> None:
+    end = time.monotonic() + _TURN_SECONDS
+    while not expansion.done and time.monotonic() < end:
+        expansion.step()
