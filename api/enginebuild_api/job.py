@@ -24,6 +24,8 @@ class Fetched(Record):
     # The files in it that the build reads.
     files: list[str] = Field(default_factory=list)
     digest: str = ""
+    # For a folder that others write to: the names in it that a loader looks for, whether the build reads them or not.
+    sought: list[str] | None = None
 
 
 class Job(Record):
@@ -37,6 +39,10 @@ class Job(Record):
     inputs: dict[str, Fetched]
     # Where the artifact is while the stages write and check it.
     artifact_dir: str
+    # Where validation leaves new references, until the driver has seen that the source held still.
+    new_references_dir: str | None = None
+    # That of the release that prepared the job, and made its keys.
+    converter_revision: int = 1
     # The artifact is already stored, and only its validation is missing.
     validate_only: bool = False
     # It is not ours, so validation may not even add a file to it.

@@ -13,8 +13,11 @@ from enginebuild_api.base import Record
 from enginebuild_api.results import Resolved
 from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, VAE, EngineBuildSpec, Output
 
-# Raise this when a fix changes the files that the same inputs give.
-CONVERTER_REVISION = 1
+# Raise one of these when a fix changes the files that the same inputs give.
+CONVERTER_REVISION = 2
+DIT_CONVERTER_REVISION = 1
+# Raise this when validation may refuse what it passed before.
+GATE_REVISION = 2
 
 
 def key_of(value: Any) -> str:
@@ -37,12 +40,16 @@ def publish_key(spec: EngineBuildSpec) -> str | None:
     return key_of(_settings(spec.publish))[:12] if spec.publish else None
 
 
+def converter_revision(spec: EngineBuildSpec) -> int:
+    return DIT_CONVERTER_REVISION if spec.diffusion else CONVERTER_REVISION
+
+
 def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[str, str]) -> dict[str, Any]:
     """All that determines what convert writes. `digests` has each input's contents by field: names never count."""
     rank_files = spec.output is not Output.PYTORCH_CHECKPOINT
     quantized = spec.quantization.enabled
     inputs = {
-        "converter": CONVERTER_REVISION,
+        "converter": converter_revision(spec),
         "source": digests.get(MODEL),
         "dtype": resolved.dtype,
         "parallelism": rank_files and _settings(spec.parallelism),
@@ -87,6 +94,7 @@ def timing_cache_key(resolved: Resolved) -> str:
 def validation_key(spec: EngineBuildSpec, digests: Mapping[str, str]) -> str:
     """Changes when a stored artifact must be validated again."""
     settings = _settings(spec.validation, "dataset")
+    settings["gate"] = GATE_REVISION
     settings["data"] = digests.get(EVALUATION_DATA)
     settings["fp32Accumulation"] = spec.build.context_fmha.fp32_accumulation
     return key_of(settings)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enginebuild_api import workspace
 from enginebuild_api.facts import Facts
 from enginebuild_api.job import Fetched, Job
-from enginebuild_api.keys import artifact_inputs, checkpoint_inputs, key_of
+from enginebuild_api.keys import artifact_inputs, checkpoint_inputs, converter_revision, key_of
 from enginebuild_api.memory import estimate_memory
 from enginebuild_api.request import BuildRequest, known_before_prepare
 from enginebuild_api.results import Resolved
@@ -43,4 +43,6 @@ def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Ma
         dtype=dtype,
         inputs=dict(inputs),
         artifact_dir=f"{request.workspace}/{workspace.STAGING}/{resolved.key}/artifact",
+        new_references_dir=str(request.run_dir / workspace.REFERENCES),
+        converter_revision=converter_revision(spec),
     )

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from enginebuild_api.job import Job
-from enginebuild_api.keys import artifact_inputs
+from enginebuild_api.keys import artifact_inputs, converter_revision
 from enginebuild_api.manifest import Manifest
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Report
@@ -27,6 +27,7 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
     stages = StageRunner(job, launcher, slot.digests, show)
     report = Report(run_id=job.request.run_id, outcome="Built", resolved=job.resolved)
     try:
+        _require_our_keys(job)
         require_library(job.spec, job.resolved.tensorrt_llm_version)
         gpus = [str(gpu) for gpu in require_gpus(job.request)]
         launcher.wait_for_peers()
@@ -54,6 +55,16 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
     )
 
 
+def _require_our_keys(job: Job) -> None:
+    """Otherwise this release's files would be stored under the key of another's."""
+    if job.converter_revision != converter_revision(job.spec):
+        message = (
+            "spec.run.image: it holds another release of enginebuild than the one that prepared this attempt. "
+            "If that outlasts an upgrade, use an image of the chart's release and run `enginebuild retry`."
+        )
+        raise BuildError(Reason.VERSION_MISMATCH, message, retryable=True)
+
+
 def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manifest:
     stages.run()
     assert stages.validation
@@ -77,6 +88,7 @@ def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manife
 
 
 def _revalidate(job: Job, stored: Manifest, stages: StageRunner, slot: Slot) -> Manifest:
+    stages.files = stored.files
     stages.run()
     assert stages.validation
     # Validation may add a file, such as a sample image. It may change none.

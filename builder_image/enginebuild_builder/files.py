@@ -5,6 +5,7 @@ import os
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import BinaryIO
 
 _BLOCK_BYTES = 4 << 20
 
@@ -33,9 +34,14 @@ def fsync(path: Path) -> None:
 
 
 def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return sha256_of_open(file)
+
+
+def sha256_of_open(file: BinaryIO) -> str:
     """Each block is hashed while the next is read."""
     digest = hashlib.sha256()
-    with path.open("rb") as file, ThreadPoolExecutor(1) as hasher:
+    with ThreadPoolExecutor(1) as hasher:
         block = file.read(_BLOCK_BYTES)
         while block:
             hashing = hasher.submit(digest.update, block)

@@ -1,5 +1,6 @@
 """An attempt's folder in the workspace, through which prepare, the driver and the ranks talk."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from enginebuild_api.job import JOB_NAME, Job, StageResult
@@ -56,3 +57,11 @@ class RunFolder:
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, text, sync=False)
+
+
+def keep_references(job: Job) -> None:
+    """Lets other builds use the source's results that this attempt computed. A workspace that cannot is no fault."""
+    for path in sorted(Path(job.new_references_dir).glob("[!.]*")) if job.new_references_dir else ():
+        with suppress(OSError):
+            Path(job.references_dir).mkdir(exist_ok=True)
+            path.replace(Path(job.references_dir, path.name))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from enginebuild_api.job import Job
 from enginebuild_api.memory import written_bytes
+from enginebuild_api.plan import plan_stages
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.capacity import check_disk
 from enginebuild_api.preflight.waivers import apply_waivers
@@ -22,7 +23,10 @@ def require_space(job: Job, sources: Sources, *, is_stored: bool) -> list[str]:
         if not source.in_place and (fetched := job.inputs.get(field)):
             size = sum(source.size(name) for name in fetched.files if name in source.names())
             download += _missing(size, fetched.folder)
-    checkpoint, engines = (0, 0) if is_stored else written_bytes(job.spec, job.shape)
+    checkpoint, engines = written_bytes(job.spec, job.shape)
+    if is_stored:  # Validating an engine may take its checkpoint.
+        converts = any(stage.name == "convert" for stage in plan_stages(job.replace(validate_only=True)))
+        checkpoint, engines = checkpoint * converts, 0
     written = _missing(checkpoint, job.checkpoint_dir) + _missing(engines, job.artifact_dir)
     return enforce(apply_waivers(job.spec, check_disk(download, written, usage.free)))
 

@@ -8,10 +8,16 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from enginebuild_api.job import StageResult
+from enginebuild_api.keys import key_of
 from enginebuild_api.manifest import MANIFEST_NAME, FileEntry
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.files import files_under, fsync, write_atomically
 from enginebuild_builder.verify import file_problem
+
+
+class _Record(StageResult):
+    # A hash of the rest and of the record's place, so that one that has lost an entry or was moved counts for nothing.
+    checksum: str
 
 
 class StageOutput:
@@ -24,8 +30,10 @@ class StageOutput:
     def finished(self) -> StageResult | None:
         """The stage's result, if it has run to its end and its files are undamaged."""
         try:
-            result = StageResult.model_validate_json(self._record.read_bytes())
+            result = _Record.model_validate_json(self._record.read_bytes())
         except (FileNotFoundError, ValidationError):
+            return None
+        if result.checksum != self._checksum(result):
             return None
         if any(file_problem(self.folder, file, self._digests.of) for file in result.files):
             return None
@@ -53,8 +61,12 @@ class StageOutput:
     def finish(self, result: StageResult) -> StageResult:
         """`result.files` are those that the ranks hashed as they wrote. The returned result lists all."""
         result = result.replace(files=seal(self.folder, result.files, self._digests))
-        write_atomically(self._record, result.model_dump_json())
+        write_atomically(self._record, _Record(**dict(result), checksum=self._checksum(result)).model_dump_json())
         return result
+
+    def _checksum(self, result: StageResult) -> str:
+        contents = result.model_dump(mode="json", exclude_defaults=True, exclude={"checksum"})
+        return key_of([self._record.parts[-2:], contents])
 
 
 def keep_only(folder: Path, files: Sequence[FileEntry]) -> None:

@@ -5,9 +5,9 @@ from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
-from enginebuild_api.job import Job, StageResult
-from enginebuild_api.keys import files_digest, key_of, validation_key
-from enginebuild_api.manifest import FileEntry
+from enginebuild_api.job import Fetched, Job, StageResult
+from enginebuild_api.keys import key_of, validation_key
+from enginebuild_api.manifest import FileEntry, digest_of
 from enginebuild_api.plan import Stage, plan_stages
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Failure
@@ -20,8 +20,9 @@ from enginebuild_builder.locks import holding
 from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.oom import watch_memory
 from enginebuild_builder.progress import Show
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_builder.run_folder import RunFolder, keep_references
 from enginebuild_builder.stage_output import StageOutput
+from enginebuild_builder.unchanged import unchanged
 
 
 class StageError(Exception):
@@ -41,11 +42,13 @@ class StageRunner:
         self.validation = ValidationResult(result="Skipped") if job.spec.validation.skip else None
         # Those of the artifact.
         self.files: list[FileEntry] = []
+        # Those of an engine's checkpoint.
+        self._checkpoint: list[FileEntry] = []
 
     def run(self) -> None:
         for stage in plan_stages(self._job):
             self.step = stage.name
-            if self._job.validate_only:
+            if self._job.validate_only and stage.name == "validate":
                 self._take(self._execute(stage))
                 continue
             with ExitStack() as stack:
@@ -73,15 +76,35 @@ class StageRunner:
             self._show(Progress(stage=stage.name, message="Already done"))
         else:
             with output.writing(keep=earlier):
-                result = self._execute(stage)
-                if in_artifact and not earlier:
-                    add_companions(self._job)
-                result = output.finish(result)
+                result = output.finish(self._execute(stage, with_companions=in_artifact and not earlier))
         if in_artifact:
             self.files = result.files
+        else:
+            self._checkpoint = result.files
         return result
 
-    def _execute(self, stage: Stage) -> StageResult:
+    def _execute(self, stage: Stage, *, with_companions: bool = False) -> StageResult:
+        with unchanged(self._reads(), self._digests):
+            result = self._launch(stage)
+            if with_companions:
+                add_companions(self._job)
+        if stage.name == "validate":
+            keep_references(self._job)
+            self._take(result)
+            _require_passed(result.validation)
+        return result
+
+    def _reads(self) -> dict[str, Fetched]:
+        """The inputs, and what the stages so far have made of them."""
+        job = self._job
+        made = ("The checkpoint", job.checkpoint_dir, self._checkpoint), ("The artifact", job.artifact_dir, self.files)
+        return job.inputs | {
+            name: Fetched(folder=folder, files=[file.path for file in files], digest=digest_of(files))
+            for name, folder, files in made
+            if files
+        }
+
+    def _launch(self, stage: Stage) -> StageResult:
         self._show(Progress(stage=stage.name, message=f"Starting {stage.ranks} rank{'s' * (stage.ranks > 1)}"))
         started, log = time.monotonic(), self._folder.log(stage.name)
         memory_kill = watch_memory(self._launcher, self._folder.log("oom"))
@@ -98,22 +121,11 @@ class StageRunner:
         results = self._folder.read_results(stage.name) if stage.reports else [finish_engine(self._job)]
         if stage.reports and len(results) != stage.ranks:
             raise BuildError(Reason.BUILD_FAILED, f"Only {len(results)} of {stage.ranks} ranks finished {stage.name}.")
-        result = StageResult(
+        return StageResult(
             files=[file for result in results for file in result.files],
             warnings=list(dict.fromkeys(warning for result in results for warning in result.warnings)),
             validation=next((result.validation for result in results if result.validation), None),
         )
-        if stage.name == "validate":
-            self._take(result)
-            _require_passed(result.validation)
-        self._require_unchanged_inputs()
-        return result
-
-    def _require_unchanged_inputs(self) -> None:
-        """Otherwise the result would be stored under the key of other weights."""
-        for field, fetched in self._job.inputs.items():
-            if files_digest(self._digests.of_all(Path(fetched.folder), fetched.files)) != fetched.digest:
-                raise BuildError(Reason.SOURCE_CORRUPT, f"{field}: its files changed during the build. Build it again.")
 
 
 def _require_passed(validation: ValidationResult | None) -> None:

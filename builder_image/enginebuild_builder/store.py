@@ -7,7 +7,7 @@ from pathlib import Path
 
 from enginebuild_api import workspace
 from enginebuild_api.job import Job
-from enginebuild_api.keys import validation_key
+from enginebuild_api.keys import GATE_REVISION, converter_revision, key_of, validation_key
 from enginebuild_api.manifest import MANIFEST_NAME, Manifest
 from enginebuild_api.results import Artifact, ValidationResult
 from enginebuild_builder.digests import Digests
@@ -36,6 +36,10 @@ class Slot:
             manifest = read_manifest(self.folder)
         except NoManifestError:
             return None
+        # An image of an earlier release stores its own files under whatever key prepare gave it.
+        made_for = manifest.resolved.key, manifest.inputs.get("converter")
+        if made_for != (self._job.key, converter_revision(self._job.spec)):
+            return None
         if find_problems(self.folder, manifest, self.digests.of):
             return None
         with suppress(PermissionError):
@@ -45,13 +49,17 @@ class Slot:
     def validation_in(self, manifest: Manifest) -> ValidationResult | None:
         """The stored result that satisfies this job, if any."""
         if self._job.spec.validation.skip:
-            return manifest.validation
-        result = manifest.passes.get(self._validation_key)
+            return manifest.validation if manifest.validated else ValidationResult(result="Skipped")
+        result = manifest.passes.get(self._pass_key(manifest))
         return result if result and result.result == "Passed" else None
 
     def with_validation(self, manifest: Manifest, validation: ValidationResult) -> Manifest:
-        passes = {self._validation_key: validation} if validation.result == "Passed" else {}
-        return manifest.replace(validation=validation, passes=manifest.passes | passes)
+        passes = dict(manifest.passes) if manifest.validated else {}
+        if validation.result == "Passed":
+            passes[self._pass_key(manifest)] = validation
+        return manifest.replace(
+            files_digest=manifest.digest, validation=validation, gate_revision=GATE_REVISION, passes=passes
+        )
 
     def describe(self, manifest: Manifest) -> Artifact:
         return Artifact(
@@ -61,7 +69,7 @@ class Slot:
             output=manifest.output,
             limits=manifest.limits,
             size_bytes=sum(file.size for file in manifest.files),
-            validated=manifest.validation.result == "Passed",
+            validated=manifest.validated,
         )
 
     def commit(self, staged: Path, manifest: Manifest) -> None:
@@ -73,6 +81,8 @@ class Slot:
             shutil.rmtree(self.folder)
         staged.rename(self.folder)
         fsync(self.folder.parent)
+        for file in manifest.files:
+            self.digests.moved(staged / file.path, self.folder / file.path)
         self._clear_staging()
 
     def revise(self, manifest: Manifest) -> None:
@@ -83,9 +93,8 @@ class Slot:
     def _clear_staging(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)
 
-    @property
-    def _validation_key(self) -> str:
-        return validation_key(self._job.spec, self._job.digests)
+    def _pass_key(self, manifest: Manifest) -> str:
+        return key_of([manifest.digest, validation_key(self._job.spec, self._job.digests)])
 
     def _write_manifest(self, folder: Path, manifest: Manifest) -> None:
         # The temporary file goes elsewhere: left inside by a kill, it would count as damage.

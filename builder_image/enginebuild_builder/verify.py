@@ -46,6 +46,8 @@ def find_problems(folder: Path, manifest: Manifest, digest_of: Callable[[Path], 
 
     with ThreadPoolExecutor(_THREADS) as pool:
         problems = [text for text in pool.map(problem, manifest.files) if text]
+    if manifest.lost_entries:
+        problems.append(f"{MANIFEST_NAME}: it no longer lists the files that it was written with")
     unlisted = sorted(present - {file.path for file in manifest.files})
     return problems + [f"{name}: not in the manifest" for name in unlisted]
 

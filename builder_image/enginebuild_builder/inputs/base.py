@@ -8,6 +8,7 @@ from typing import Protocol
 from enginebuild_api.job import Fetched
 from enginebuild_api.keys import files_digest
 from enginebuild_builder.sources.base import OpenSource
+from enginebuild_builder.unchanged import changed, sought_among
 
 
 class Input(Protocol):
@@ -31,7 +32,13 @@ class SourceFiles:
         folder = self.source.folder(names)
         if self.source.in_place:  # Before hashing, which is not quick.
             self.check(folder)
-        return Fetched(folder=str(folder), files=names, digest=files_digest(self.source.digests(names)))
+        digests = self.source.digests(names)
+        # The job's shape comes from the configs as they were parsed, and its key from them as they were hashed.
+        if any(digests.get(name, digest) != digest for name, digest in self.source.parsed):
+            raise changed(self.source.field)
+        # One file alone is read by its own name, and may lie among other models.
+        sought = sought_among(self.source.names()) if self.source.in_place and len(names) > 1 else None
+        return Fetched(folder=str(folder), files=names, digest=files_digest(digests), sought=sought)
 
     def fetch(self) -> None:
         if not self.source.in_place:

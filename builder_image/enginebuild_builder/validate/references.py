@@ -17,7 +17,7 @@ from enginebuild_api.keys import key_of
 from enginebuild_api.spec import MODEL
 
 # Raise this when a fix changes the results that the same inputs give.
-_REVISION = 1
+_REVISION = 2
 _DIGEST = "sha256"
 
 
@@ -26,13 +26,15 @@ def remembered(job: Job, inputs: object, compute: Callable[[], dict[str, Tensor]
     source = job.digests[MODEL]
     if not source:
         return compute()
-    path = Path(job.references_dir, key_of([_REVISION, source, job.spec.model.trust_remote_code, inputs]))
-    with suppress(OSError, SafetensorError, KeyError):
-        stored = load_file(path)
-        if torch.equal(stored.pop(_DIGEST), _digest(path.name, stored)):
-            with suppress(OSError):
-                os.utime(path)
-            return stored
+    key = key_of([_REVISION, source, job.spec.model.trust_remote_code, inputs])
+    path = Path(job.new_references_dir or job.references_dir, key)
+    for known in (Path(job.references_dir, key), path):
+        with suppress(OSError, SafetensorError, KeyError):
+            stored = load_file(known)
+            if torch.equal(stored.pop(_DIGEST), _digest(key, stored)):
+                with suppress(OSError):
+                    os.utime(known)
+                return stored
     result = compute()
     private = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     with suppress(OSError, SafetensorError):

@@ -35,7 +35,8 @@ def verify(
     if output is Format.JSON:
         print_json({"ok": not problems, "problems": problems})
     elif manifest and not problems:
-        validated = "validated" if manifest.validation.result == "Passed" else "unvalidated"
+        otherwise = "passed by another release's checks" if manifest.validation.result == "Passed" else "unvalidated"
+        validated = "validated" if manifest.validated else otherwise
         print(f"OK: {len(manifest.files)} files match the manifest ({manifest.output}, {validated}, {manifest.digest})")
         if loadable:
             is_engine = manifest.output is Output.TENSORRT_ENGINE
