@@ -8,5 +8,7 @@ STAGING = "staging"
 ARTIFACTS = "artifacts"
 RUNS = "runs"
 
-# Names the namespace whose resources use the workspace, so that pruning asks them first.
+# A file for each claim that has led a cluster's builds here, so that pruning asks them first.
+USERS = "users"
+# The last of their namespaces. The first release's pruning knows only this file, and without it would ask nobody.
 NAMESPACE_FILE = "namespace"

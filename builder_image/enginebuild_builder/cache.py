@@ -1,10 +1,13 @@
 """Lists what a workspace holds, and removes what nothing needs."""
 
+import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -14,9 +17,12 @@ from enginebuild_api.job import JOB_NAME, Job
 from enginebuild_api.manifest import MANIFEST_NAME
 from enginebuild_api.status import EngineBuildStatus
 from enginebuild_builder.digests import DIGESTS_FOLDER, Digests
-from enginebuild_builder.locks import is_held, lock_file, trying
+from enginebuild_builder.locks import FOLDER_LOCK, is_held, lock_file, trying
 from enginebuild_builder.verify import NoManifestError, read_manifest
+from enginebuild_builder.workspace_entries import is_ours, read_report
+from enginebuild_builder.workspace_users import read_users, untraced_runs
 
+UNTRACED = "a build of an unrecorded cluster, perhaps"
 _KINDS = {
     folders.ARTIFACTS: "artifact",
     folders.STAGING: "unfinished",
@@ -39,24 +45,28 @@ class Entry(Record):
     needed_by: str | None = None
 
 
-def cluster_namespace(workspace: Path) -> str | None:
-    """The namespace whose resources use this workspace, if any ever has."""
-    try:
-        return (workspace / folders.NAMESPACE_FILE).read_text().strip()
-    except FileNotFoundError:
-        return None
-
-
 class Cache:
-    def __init__(self, workspace: Path, resources: dict[str, EngineBuildStatus], listed_at: datetime) -> None:
-        """`resources` are the statuses, by name, of the builds that use the workspace, read after `listed_at`."""
+    def __init__(
+        self,
+        workspace: Path,
+        resources: dict[str, EngineBuildStatus],
+        listed_at: datetime,
+        specs: Mapping[str, Any] | None = None,
+        *,
+        keep_untraced: bool = True,
+    ) -> None:
+        """`resources` and `specs` are, by name, those of the builds that use the workspace, read after `listed_at`."""
         self._workspace, self._resources, self._listed_at = workspace, resources, listed_at
+        # What is needed whatever happens meanwhile.
+        self._kept = dict.fromkeys(self._untraced(), UNTRACED) if keep_untraced else {}
+        for name, spec in (specs or {}).items():
+            self._kept |= dict.fromkeys(_sources_in(workspace, spec), name)
 
     def entries(self) -> list[Entry]:
         """The least recently used first."""
         entries = []
         for folder, kind in _KINDS.items():
-            for path in self._workspace.glob(f"{folder}/*"):
+            for path in filter(is_ours, self._workspace.glob(f"{folder}/*")):
                 with suppress(FileNotFoundError):  # A running build may remove it.
                     size, relative = sum(file.lstat().st_size for file in _files(path)), f"{folder}/{path.name}"
                     entries.append(
@@ -88,8 +98,11 @@ class Cache:
                 digests = Digests(self._workspace / DIGESTS_FOLDER)
                 for file in _files(path):
                     digests.forget(file)
-                if path.is_dir() and not path.is_symlink():
+                if path.is_dir():
                     (path / MANIFEST_NAME).unlink(missing_ok=True)
+                    # What marks downloads as ours goes last, so that a removal that is cut short can be finished.
+                    for file in sorted(_files(path), key=lambda file: file.name == FOLDER_LOCK):
+                        file.unlink()
                     shutil.rmtree(path)
                 else:
                     path.unlink()
@@ -97,8 +110,23 @@ class Cache:
             return False
         return True
 
+    def _untraced(self) -> Iterator[str]:
+        """What builds may need whose cluster is unknown: that they were not listed does not show them to be gone."""
+        for user in read_users(self._workspace).values():
+            yield from user.earlier
+        listed = {_build_of(each.run_id) for status in self._resources.values() for each in status.attempts}
+        for run, job in untraced_runs(self._workspace):
+            if _build_of(run.name) in listed:
+                continue
+            yield from (f"{folders.RUNS}/{run.name}", f"{folders.ARTIFACTS}/{job.resolved.get('key')}")
+            yield from _sources_in(self._workspace, job.request.spec)
+            if not (report := read_report(run)) or report.outcome == "Prepared":
+                with suppress(FileNotFoundError, ValidationError):
+                    yield from _paths_of(Job.model_validate_json((run / JOB_NAME).read_bytes()))
+
     def _needs(self, own_lock: str = "") -> "_Needs":
         needs, running = _Needs(self._listed_at), {}
+        needs.paths |= self._kept
         for name, status in self._resources.items():
             if status.artifact:
                 needs.paths[status.artifact.path] = name
@@ -107,7 +135,7 @@ class Cache:
             if status.attempts and not any(c.type == "Finished" and c.status == "True" for c in status.conditions):
                 running[status.attempts[-1].run_id] = name
         for run in self._workspace.glob(f"{folders.RUNS}/*"):
-            is_new = _used(run) >= self._listed_at
+            is_new = _used(run) >= self._listed_at and is_ours(run)
             if run.name in running or is_new or (run.name != own_lock and is_held(self._workspace, run.name)):
                 needs.add_run(run, running.get(run.name, "a running build"))
         return needs
@@ -129,7 +157,7 @@ class _Needs:
         except (FileNotFoundError, ValidationError):
             self._since = min(self._since, _used(run))
             return
-        self.paths |= dict.fromkeys(_paths_of(job), name)
+        self.paths |= dict.fromkeys([*_paths_of(job), *_sources_in(run.parent.parent, job.spec.dump())], name)
 
 
 def _paths_of(job: Job) -> Iterator[str]:
@@ -143,6 +171,23 @@ def _paths_of(job: Job) -> Iterator[str]:
         # The job knows the workspace by its path in the pods.
         if Path(path).is_relative_to(job.request.workspace):
             yield "/".join(Path(path).relative_to(job.request.workspace).parts[:2])
+
+
+def _sources_in(workspace: Path, spec: Any) -> Iterator[str]:
+    """The entries that a spec's volumes may lead to. Any claim may be the workspace, or a folder above it."""
+    if isinstance(spec, dict) and isinstance(volume := spec.get("volume"), dict):
+        path = str(volume.get("path", ""))
+        with suppress(OSError, ValueError):
+            for place in (Path(path), Path(os.path.realpath(workspace / path))):
+                yield from map("/".join, pairwise(place.parts))
+    elif isinstance(spec, dict | list):
+        for part in spec.values() if isinstance(spec, dict) else spec:
+            yield from _sources_in(workspace, part)
+
+
+def _build_of(run_id: str) -> str:
+    """A run id is a build's name, a hash of its uid, and the attempt's number."""
+    return run_id.rpartition("-")[0]
 
 
 def _files(path: Path) -> Sequence[Path]:

@@ -24,7 +24,7 @@ class Digests:
     def __init__(self, folder: Path, volumes: Mapping[str, str] | None = None) -> None:
         """`volumes` names mounts as every pod would. The workspace's name is empty; unless given, it holds `folder`."""
         self._folder = folder
-        mounts = {Path(path).resolve(): name for name, path in ({"": str(folder.parent)} | dict(volumes or {})).items()}
+        mounts = {Path(path).resolve(): name for name, path in (volumes or {"": str(folder.parent)}).items()}
         self._innermost_first = sorted(mounts.items(), reverse=True)
 
     @classmethod
@@ -33,7 +33,7 @@ class Digests:
         folder = Path(request.run_dir if request.spec.cache.full_hash else request.workspace, DIGESTS_FOLDER)
         # Outside a cluster, a claim's name is any folder's that the user gives it to.
         volumes = {f"{request.namespace or path}/{claim}": path for claim, path in request.volumes.items()}
-        return cls(folder, {"": request.workspace} | volumes)
+        return cls(folder, volumes | {"": request.workspace})
 
     def of(self, path: Path) -> str:
         # Through one descriptor, because the name may lead to another file at any moment.

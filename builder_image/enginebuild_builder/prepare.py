@@ -13,10 +13,8 @@ from enginebuild_api.request import SOURCES_FOLDER, BuildRequest, known_before_p
 from enginebuild_api.resolve import resolve_job
 from enginebuild_api.results import Metrics, Progress
 from enginebuild_api.spec import MODEL
-from enginebuild_api.workspace import NAMESPACE_FILE
 from enginebuild_builder.data.draw import draw_rows
 from enginebuild_builder.failures import failure_of
-from enginebuild_builder.files import write_atomically
 from enginebuild_builder.inputs import open_inputs
 from enginebuild_builder.inputs.base import Input
 from enginebuild_builder.locks import lock_file, trying
@@ -26,6 +24,7 @@ from enginebuild_builder.run_folder import RunFolder
 from enginebuild_builder.sources import Sources
 from enginebuild_builder.space import require_space
 from enginebuild_builder.store import Slot
+from enginebuild_builder.workspace_users import record_user
 
 
 def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
@@ -89,11 +88,10 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
 def _open_workspace(request: BuildRequest) -> None:
     try:
         Path(request.workspace, SOURCES_FOLDER).mkdir(parents=True, exist_ok=True)
-        Path(request.run_dir).mkdir(parents=True, exist_ok=True)
-        # Taking any lock shows, before a download, that the file system has them.
+        # This also shows, before any download, that the file system has locks.
         with trying(lock_file(Path(request.workspace), request.run_id)):
-            if request.namespace:
-                write_atomically(Path(request.workspace, NAMESPACE_FILE), request.namespace, sync=False)
+            record_user(request)
+            Path(request.run_dir).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST):
             raise

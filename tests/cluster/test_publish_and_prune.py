@@ -24,7 +24,10 @@ def test_a_published_artifact_can_be_pulled_and_pruning_keeps_what_is_pointed_to
     files.run("enginebuild", "pull", "--plain-http", "--digest", artifact["digest"], artifact["uri"], "/models/pulled")
     assert json.loads(files.run("enginebuild", "verify", "-o", "json", "/models/pulled"))["ok"]
 
-    files.run("cp", "-r", "/models/pulled", "/workspace/artifacts/orphan")
+    files.run("cp", "-r", "/models/pulled", "/workspace/artifacts/mine")
+    builds.apply("deleted", new_model())
+    orphan = builds.built("deleted")["status"]["artifact"]["path"]
+    builds.kubectl("delete", "enginebuild", "deleted")
     workspace = {"namespace": builds.namespace, "claimName": WORKSPACE_CLAIM, "olderThan": "0s"}
     local_cluster.install_chart({f"prune.workspaces[0].{name}": value for name, value in workspace.items()})
     try:
@@ -35,5 +38,6 @@ def test_a_published_artifact_can_be_pulled_and_pruning_keeps_what_is_pointed_to
     finally:
         local_cluster.install_chart()
     left = files.run("ls", "/workspace/artifacts").split()
-    assert "orphan" not in left
+    assert orphan.removeprefix("artifacts/") not in left
+    assert "mine" in left
     assert artifact["path"].removeprefix("artifacts/") in left

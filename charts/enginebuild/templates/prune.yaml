@@ -6,19 +6,28 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{ toJson $metadata }}
+{{- range $user := prepend (default list $workspace.sharedWith) $workspace }}
+{{- $rights := deepCopy $metadata }}
+{{- if or (ne $user.namespace $workspace.namespace) (ne $user.claimName $workspace.claimName) }}
+{{- $whose := printf "%s/%s" $workspace.namespace $user.claimName | sha256sum | trunc 8 }}
+{{- $rights = merge (dict "name" (printf "%s-%s" $name $whose) "namespace" $user.namespace) $rights }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {{ toJson $metadata }}
+metadata: {{ toJson $rights }}
 rules:
   - {apiGroups: [enginebuild.dev], resources: [enginebuilds], verbs: [list]}
+  # The claim's uid shows that this is the cluster whose builds used the workspace.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], resourceNames: [{{ $user.claimName | quote }}], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {{ toJson $metadata }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+metadata: {{ toJson $rights }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $rights.name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $workspace.namespace | quote }}}
+{{- end }}
 ---
 # kubectl finds a pod's own credentials only when it is given no request timeout.
 apiVersion: v1

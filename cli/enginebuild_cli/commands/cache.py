@@ -1,4 +1,5 @@
 import re
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +8,7 @@ import typer
 
 from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, parse_duration
 from enginebuild_cli.errors import UnreadableInputError, reading, require_extra
-from enginebuild_cli.kubectl import BUILDS, Kubectl
+from enginebuild_cli.kubectl import Kubectl
 from enginebuild_cli.options import Format, FormatOption, WorkspaceOption
 
 if TYPE_CHECKING:
@@ -24,10 +25,19 @@ def ls(
     context: ContextOption = None,
 ) -> None:
     """List the entries, the least recently used first."""
+    require_extra("builder", "filelock")
+
+    from enginebuild_builder.cache import Cache
     from enginebuild_cli.display import size_text
+    from enginebuild_cli.workspace_builds import UnaskedError
 
     with reading(workspace):
-        entries = _open(workspace, kubeconfig, context).entries()
+        try:
+            entries = _open(workspace, Kubectl(kubeconfig, context)).entries()
+        except UnaskedError as error:
+            print(f"warning: {error}", file=sys.stderr)
+            entries = Cache(workspace, {}, datetime.now(UTC)).entries()
+            entries = [entry.replace(needed_by="builds that cannot be asked, perhaps") for entry in entries]
     size = sum(entry.size_bytes for entry in entries)
     _print(entries, output, {"sizeBytes": size}, f"{len(entries)} entries, {size_text(size)}")
 
@@ -42,11 +52,21 @@ def prune(
         str | None, typer.Option(metavar="SIZE", help="Then remove the least recently used down to this, such as 2Ti.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
+    only_cluster: Annotated[
+        bool,
+        typer.Option(
+            "--only-cluster",
+            help="State that no unrecorded cluster or namespace uses the workspace, so that nothing is kept for one.",
+        ),
+    ] = False,
     output: FormatOption = Format.TEXT,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
     """Remove old entries. What a running build uses, or an EngineBuild points to, always stays."""
+    require_extra("builder", "filelock")
+
+    from enginebuild_api.reasons import BuildError
     from enginebuild_cli.display import size_text
 
     if older_than is None and max_size is None:
@@ -54,7 +74,11 @@ def prune(
     age = None if older_than is None else timedelta(seconds=parse_duration(older_than, "--older-than"))
     most = None if max_size is None else _parse_size(max_size)
     with reading(workspace):
-        removed, left = _open(workspace, kubeconfig, context).prune(age, most, dry_run=dry_run)
+        cache = _open(workspace, Kubectl(kubeconfig, context), keep_untraced=not only_cluster)
+    try:
+        removed, left = cache.prune(age, most, dry_run=dry_run)
+    except (OSError, BuildError) as error:
+        raise UnreadableInputError(f"--workspace {workspace}: cannot prune it: {error}") from None
     freed = sum(entry.size_bytes for entry in removed)
     verb = "Would remove" if dry_run else "Removed"
     summary = f"{verb} {len(removed)} entries, {size_text(freed)}, leaving {size_text(left)}."
@@ -63,18 +87,22 @@ def prune(
     _print(removed, output, {"dryRun": dry_run, "freedBytes": freed, "sizeBytes": left}, summary)
 
 
-def _open(workspace: Path, kubeconfig: str | None, context: str | None) -> "Cache":
-    require_extra("builder", "filelock")
-
-    from enginebuild_builder.cache import Cache, cluster_namespace
-    from enginebuild_cli.cluster_builds import read_cluster_build
+def _open(workspace: Path, kubectl: Kubectl, *, keep_untraced: bool = True) -> "Cache":
+    from enginebuild_builder.cache import Cache
+    from enginebuild_builder.workspace_users import read_users
+    from enginebuild_cli.workspace_builds import builds_of
 
     if not workspace.is_dir():
         raise UnreadableInputError(f"--workspace {workspace}: not a folder")
-    listed_at, items = datetime.now(UTC), []
-    if namespace := cluster_namespace(workspace):
-        items = Kubectl(kubeconfig, context, namespace).get(BUILDS)["items"]
-    return Cache(workspace, {build.metadata.name: build.status for build in map(read_cluster_build, items)}, listed_at)
+    listed_at = datetime.now(UTC)
+    try:
+        users = read_users(workspace)
+    except ValueError as error:
+        raise UnreadableInputError(f"{error}. Remove it if the namespace in its name has no builds here.") from None
+    builds = builds_of(users, kubectl)
+    statuses = {name: build.status for name, build in builds.items()}
+    specs = {name: build.body.get("spec") for name, build in builds.items()}
+    return Cache(workspace, statuses, listed_at, specs, keep_untraced=keep_untraced)
 
 
 def _parse_size(text: str) -> int:
