@@ -13,6 +13,7 @@ from enginebuild_api.request import SOURCES_FOLDER, BuildRequest, known_before_p
 from enginebuild_api.resolve import resolve_job
 from enginebuild_api.results import Metrics, Progress
 from enginebuild_api.spec import MODEL
+from enginebuild_builder.data.check import check_text
 from enginebuild_builder.data.draw import draw_rows
 from enginebuild_builder.failures import failure_of
 from enginebuild_builder.inputs import open_inputs
@@ -48,6 +49,7 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
         if stored and (validation := slot.validation_in(stored)):
             hit = report.replace(outcome="CacheHit", artifact=slot.describe(stored), validation=validation)
             return hit.replace(warnings=[*job.warnings, *stored.warnings], metrics=metrics()), None
+        check_text(sources, job.shape, job.inputs)
         job = job.replace(warnings=[*job.warnings, *require_space(job, sources, is_stored=stored is not None)])
         for each in inputs:
             each.fetch()
@@ -60,7 +62,9 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
 
 def prepare_validation(request: BuildRequest, artifact: Path, show: Show) -> Job:
     """A job that only checks the artifact in a folder. Nothing is looked up in the store."""
-    job, inputs = _resolve(Sources(request, show))
+    sources = Sources(request, show)
+    job, inputs = _resolve(sources)
+    check_text(sources, job.shape, job.inputs)
     job = job.replace(artifact_dir=str(artifact), validate_only=True, read_only=True)
     RunFolder(request).write_job(job)
     for each in inputs:
@@ -78,6 +82,8 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     facts = facts.replace(tensorrt_llm_version=found.tensorrt_llm_version, modelopt_version=found.modelopt_version)
     warnings += [*image_warnings, *enforce(check_model(spec, facts))]
     rows, data_warnings = draw_rows(sources)
+    if inputs[MODEL].downloads_to_describe():
+        check_text(sources, facts.shape, rows)
     described = {field: each.describe() for field, each in inputs.items()}
     revision = sources.opened[MODEL].revision if MODEL in sources.opened else None
     job = resolve_job(request, facts, found.replace(revision=revision), described | rows)

@@ -15,8 +15,8 @@ from enginebuild_builder import digests, unchanged
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.prepare import prepare
 from enginebuild_builder.sources.volume import VolumeFiles
-from tests.support.models import model_config, write_model
 from tests.support.attempts import TINY, build_in, ran, request_in
+from tests.support.models import model_config, write_model
 
 WEIGHTS = "model.safetensors"
 

@@ -15,8 +15,8 @@ from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.prepare import prepare
 from enginebuild_builder.remote.pull import open_remote, pull
 from enginebuild_builder.verify import find_problems, read_manifest
-from tests.support.cli import enginebuild
 from tests.support.attempts import build_in, lose, ran, request_in, unpack_first_release
+from tests.support.cli import enginebuild
 from tests.support.world import World
 
 PYTORCH, RANKS, DIT = "pytorch-0000000a-1", "ranks-0000000b-1", "dit-0000000c-1"

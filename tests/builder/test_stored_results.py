@@ -10,8 +10,8 @@ from enginebuild_builder import store
 from enginebuild_builder.prepare import prepare
 from enginebuild_builder.verify import find_problems, read_manifest
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
-from tests.support.models import write_model
 from tests.support.attempts import TINY, build_in, lose, ran, request_in
+from tests.support.models import write_model
 
 VALIDATED = {"output": "PyTorchCheckpoint", "validation": {}}
 SKIPPED = {"output": "PyTorchCheckpoint"}

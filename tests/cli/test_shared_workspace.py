@@ -11,12 +11,12 @@ from enginebuild_builder.cache import Cache
 from enginebuild_builder.locks import holding
 from enginebuild_builder.prepare import prepare
 from hack.apiserver import api_server
+from tests.support.attempts import TINY, attempt, build_in, request_in, unpack_first_release
 from tests.support.chart import documents
 from tests.support.children import build_document
 from tests.support.cli import enginebuild
 from tests.support.models import model_config, write_model
 from tests.support.nodeless import Namespace
-from tests.support.attempts import TINY, attempt, build_in, request_in, unpack_first_release
 
 NUMBERS = itertools.count()
 CLAIM = {

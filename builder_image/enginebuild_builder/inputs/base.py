@@ -12,8 +12,11 @@ from enginebuild_builder.unchanged import changed, sought_among
 
 
 class Input(Protocol):
+    def downloads_to_describe(self) -> bool:
+        """Whether its digest is known only after a download that has yet to begin."""
+
     def describe(self) -> Fetched:
-        """Where it will be and what its digest is, without downloading weights."""
+        """Where it will be and what its digest is, without downloading weights if the source states their digests."""
 
     def fetch(self) -> None:
         """Called only when a stage will read it. Raises unless the files are then there and sound."""
@@ -26,6 +29,12 @@ class SourceFiles:
     choose: Callable[[OpenSource], list[str]]
     # Raises a BuildError for a folder that a stage could not use. It should be quick.
     check: Callable[[Path], None]
+
+    def downloads_to_describe(self) -> bool:
+        # Only a revision of the Hub comes with its files' digests.
+        return not (
+            self.source.in_place or self.source.revision or self.source.folder(self.choose(self.source)).exists()
+        )
 
     def describe(self) -> Fetched:
         names = self.choose(self.source)

@@ -30,6 +30,9 @@ class RandomModel:
         self._request, self._config, self._shape, self._show = request, config, shape, show
         self._dtype = resolve_dtype(request.spec, shape)
 
+    def downloads_to_describe(self) -> bool:
+        return False
+
     def describe(self) -> Fetched:
         # transformers picks its class by model_type, and there is no code beside this config for auto_map to name.
         config = {"model_type": self._shape.family, **self._config, "torch_dtype": self._dtype, "dtype": self._dtype}
