@@ -15,9 +15,11 @@ from enginebuild_api.results import Metrics, Progress
 from enginebuild_api.spec import MODEL
 from enginebuild_builder.data.check import check_text
 from enginebuild_builder.data.draw import draw_rows
+from enginebuild_builder.digests import Digests
 from enginebuild_builder.failures import failure_of
 from enginebuild_builder.inputs import open_inputs
 from enginebuild_builder.inputs.base import Input
+from enginebuild_builder.inputs.model import left_out_warnings, with_stored_head
 from enginebuild_builder.locks import lock_file, trying
 from enginebuild_builder.progress import Show
 from enginebuild_builder.requirements import require_converter, resolve_image
@@ -25,6 +27,7 @@ from enginebuild_builder.run_folder import RunFolder
 from enginebuild_builder.sources import Sources
 from enginebuild_builder.space import require_space
 from enginebuild_builder.store import Slot
+from enginebuild_builder.unchanged import unchanged
 from enginebuild_builder.workspace_users import record_user
 
 
@@ -51,9 +54,7 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
             return hit.replace(warnings=[*job.warnings, *stored.warnings], metrics=metrics()), None
         check_text(sources, job.shape, job.inputs)
         job = job.replace(warnings=[*job.warnings, *require_space(job, sources, is_stored=stored is not None)])
-        for each in inputs:
-            each.fetch()
-        job = job.replace(metrics=metrics())
+        job = _fetch(job, inputs).replace(metrics=metrics())
         RunFolder(request).write_job(job)
     except Exception as error:
         return report.replace(outcome="Failed", failure=failure_of(error, "prepare"), metrics=metrics()), None
@@ -67,9 +68,16 @@ def prepare_validation(request: BuildRequest, artifact: Path, show: Show) -> Job
     check_text(sources, job.shape, job.inputs)
     job = job.replace(artifact_dir=str(artifact), validate_only=True, read_only=True)
     RunFolder(request).write_job(job)
+    job = _fetch(job, inputs)
+    RunFolder(request).write_job(job)
+    return job
+
+
+def _fetch(job: Job, inputs: list[Input]) -> Job:
     for each in inputs:
         each.fetch()
-    return job
+    with unchanged(job.inputs, Digests.for_request(job.request)):
+        return with_stored_head(job)
 
 
 def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
@@ -88,7 +96,7 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     revision = sources.opened[MODEL].revision if MODEL in sources.opened else None
     job = resolve_job(request, facts, found.replace(revision=revision), described | rows)
     require_converter(job)
-    return job.replace(warnings=[*warnings, *data_warnings]), list(inputs.values())
+    return job.replace(warnings=[*warnings, *data_warnings, *left_out_warnings(sources, job)]), list(inputs.values())
 
 
 def _open_workspace(request: BuildRequest) -> None:

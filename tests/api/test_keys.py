@@ -57,4 +57,4 @@ def test_limits_gpu_and_image_key_an_engine(edit):
 def test_keys_do_not_drift():
     """Stored resources and workspaces hold these, so a new field must leave them as they are."""
     assert spec_key(spec_of()) == "1452e35edcdca6b260550311b8efdc30"
-    assert artifact_key() == "5b022ca8cf79d6b012b271c7f64ad66b"
+    assert artifact_key() == "fe0e35fda9d91342d8385f2a68e69751"

@@ -48,7 +48,7 @@ def test_its_artifacts_and_records_open(folder):
     artifact = artifact_of(folder, PYTORCH)
     assert "passed by another release's checks" in enginebuild("verify", artifact).stdout
     for command in (
-        ["export", "serve", artifact],
+        ["export", "deployment", artifact, "--name", "demo", "--uri", "pvc://work/artifact", "--image", "server"],
         ["report", artifact, "--out", folder / "artifact.html"],
         ["report", folder / "workspace/runs" / PYTORCH, "--out", folder / "run.html"],
     ):

@@ -64,8 +64,7 @@ spec:
           imagePullSecrets: {{ toJson (default list $workspace.imagePullSecrets) }}
           securityContext:
             runAsNonRoot: true
-            runAsUser: 1000
-            runAsGroup: 1000
+            {{- include "enginebuild.ids" $ | nindent 12 }}
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: prune
