@@ -1,4 +1,4 @@
-"""Seeded damage to one tensor or one config field of a checkpoint."""
+"""Seeded damage to one tensor or one config field of a checkpoint, and the list of all kinds of damage."""
 
 import json
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+
+from benchmarks.file_damage import any_file, any_key, chat_template
 
 WEIGHT_SCALES = (
     *("weight_scale", "weight_scale_2", "pre_quant_scale"),
@@ -111,4 +113,10 @@ CORRUPTIONS: dict[str, Corruption] = {
     "NaN": partial(_one_tensor, _one_nan, ("",)),
     "rope base": partial(_config_field, {key: [1e3, 1e4, 5e5] for key in ("rope_theta", "rotary_base")}),
     "other config field": partial(_config_field, _OTHER_FIELDS),
+    "any config key": any_key(lambda place: place.startswith("config.json:")),
+    "declared format": any_key(lambda place: ":quantization" in place),
+    "tokenizer": any_key(lambda place: place.startswith("tokenizer")),
+    "end token": any_key(lambda place: place.endswith(("eos_token", "eos_token_id"))),
+    "chat template": chat_template,
+    "any file": any_file,
 }

@@ -16,11 +16,11 @@ from enginebuild_builder.mpirun import Launcher
 _RANKS = 2
 _LEAST_SHARE = 0.98
 _TINY_CORRUPTIONS = 4
-_STATIC_CHECKS = {"config", "files", "weights", "scales"}
+_STATIC_CHECKS = {"config", "files", "tokenizer", "weights", "scales"}
 
 
 def gate(
-    corruptions: Annotated[int, typer.Option(min=1, help="How many faults to make.")] = 216,
+    corruptions: Annotated[int, typer.Option(min=1, help="How many faults to make.")] = 360,
     seed: Annotated[int, typer.Option(min=0, help="Decides the models, the calibration rows and the faults.")] = 0,
     tiny: TinyOption = False,
     output: FormatOption = Format.TEXT,

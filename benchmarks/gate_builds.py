@@ -10,6 +10,7 @@ from mpi4py import MPI
 
 from enginebuild_api.job import Job
 from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_builder.companions import add_companions
 from enginebuild_builder.data.default_text import default_rows
 from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
 from enginebuild_builder.local import local_request
@@ -18,6 +19,7 @@ from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.stages.quantize import quantize
 
 _VOCABULARY, _ROWS, _TOKENS = 320, 8, 128
+_TEMPLATE = "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}\n{% endfor %}"
 _SIZES = {
     "num_hidden_layers": 2,
     "hidden_size": 128,
@@ -33,6 +35,7 @@ def write_tiny_model(folder: Path, family: str, seed: int, steps: int = 0, **con
     folder.mkdir(parents=True)
     for name, content in tokenizer_files(_VOCABULARY).items():
         (folder / name).write_text(json.dumps(content))
+    (folder / "chat_template.jinja").write_text(_TEMPLATE)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     ends = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), tokenizer.eos_token_id)
     torch.manual_seed(seed)
@@ -45,11 +48,12 @@ def write_tiny_model(folder: Path, family: str, seed: int, steps: int = 0, **con
 
 
 def build_here(source: Path, workspace: Path, **spec: Any) -> Job:
-    """Prepares and quantizes. The job's artifact is ready to be validated."""
+    """Prepares and quantizes, so that the artifact is ready to be validated. The claim `all` is the source's parent."""
     settings = EngineBuildSpec.model_validate({"model": {"volume": {"claimName": "model"}}} | spec)
-    report, job = prepare(local_request(settings, workspace, {"model": source}), lambda _: None)
+    report, job = prepare(local_request(settings, workspace, {"model": source, "all": source.parent}), lambda _: None)
     assert job, report.failure
     quantize(job, Group(MPI.COMM_SELF), lambda *_: None)
+    add_companions(job)
     return job
 
 

@@ -50,7 +50,9 @@ def _good_builds(folder: Path, seed: int) -> Iterator[Trial]:
         source = write_tiny_model(folder / f"model{number}", family, seed + number, steps)
         calibration = {"samples": samples, "maxLength": length, "seed": seed + number}
         for (name, cache), (output, layouts) in product(_FORMATS, _LAYOUTS.items()):
-            # A PyTorchCheckpoint has no INT8 KV cache.
+            # A PyTorchCheckpoint has no INT8 activations or KV cache.
+            if (name, output) == ("int8_sq", "PyTorchCheckpoint"):
+                continue
             cache = "none" if (cache, output) == ("int8", "PyTorchCheckpoint") else cache
             quantization = {"format": name, "kvCache": cache, "calibration": calibration}
             spec = {"output": output, "parallelism": layouts[number], "quantization": quantization}

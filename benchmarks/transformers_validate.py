@@ -14,7 +14,7 @@ from enginebuild_builder.lasting_imports import lasting_imports
 with lasting_imports():
     import torch
     from torch import Tensor
-    from torch.nn.functional import kl_div, pad
+    from torch.nn.functional import kl_div, nll_loss, pad
     from torch.nn.utils.rnn import pad_sequence
     from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
 
@@ -36,6 +36,17 @@ def generate(model: Any, prompts: list[list[int]], new_tokens: int) -> tuple[Ten
     return joined[:, -new_tokens:].argmax(-1), joined
 
 
+def score(model: Any, rows: list[Tensor]) -> Tensor:
+    """The log-probabilities at each position of the rows, end to end."""
+    logits = model(pad_sequence(rows, batch_first=True), use_cache=False).logits
+    return torch.cat([each[: len(row)] for each, row in zip(logits, rows, strict=True)]).log_softmax(-1)
+
+
+def surprise(scores: Tensor, rows: list[Tensor]) -> Tensor:
+    following = torch.cat([pad(row[1:], (0, 1), value=-1) for row in rows])
+    return nll_loss(scores, following, ignore_index=-1)
+
+
 def agrees(expected: Tensor, tokens: Tensor, near_tie: float) -> Tensor:
     return expected.amax(-1) - expected.gather(-1, tokens[:, None])[:, 0] <= near_tie * expected.std(-1)
 
@@ -45,13 +56,18 @@ def main(source: str, artifact: str, task_file: str, result_file: str) -> None:
     task = json.loads(Path(task_file).read_text())
     tokenizer, new_tokens = AutoTokenizer.from_pretrained(source), task["newTokens"]
     prompts = [tokenizer.encode(text)[: task["promptTokens"]] for text in task["prompts"]]
-    tokens, artifact_logits = generate(load(artifact), prompts, new_tokens)
+    rows = [torch.tensor(tokenizer.encode(text)[: task["passageTokens"]]) for text in task["passages"]]
+    model = load(artifact)
+    (tokens, artifact_logits), artifact_scores = generate(model, prompts, new_tokens), score(model, rows)
+    del model
     sequences = [torch.cat([torch.tensor(prompt), new[:-1]]) for prompt, new in zip(prompts, tokens, strict=True)]
-    source_logits = load(source)(pad_sequence(sequences, batch_first=True), use_cache=False).logits
+    model = load(source)
+    source_scores = score(model, rows)
+    source_logits = model(pad_sequence(sequences, batch_first=True), use_cache=False).logits
     divergence, top1, greedy = 0.0, [], []
     for index, (prompt, sequence) in enumerate(zip(prompts, sequences, strict=True)):
-        rows = min(len(prompt), task["scoredPositions"]) + new_tokens - 1
-        expected, found = source_logits[index, : len(sequence)][-rows:], artifact_logits[index, -rows:]
+        last = min(len(prompt), task["scoredPositions"]) + new_tokens - 1
+        expected, found = source_logits[index, : len(sequence)][-last:], artifact_logits[index, -last:]
         divergence += float(kl_div(found.log_softmax(-1), expected.log_softmax(-1), reduction="sum", log_target=True))
         top1 += agrees(expected, found.argmax(-1), task["nearTie"]).tolist()
         greedy += agrees(expected[-new_tokens:], tokens[index], task["nearTie"]).tolist()
@@ -59,6 +75,8 @@ def main(source: str, artifact: str, task_file: str, result_file: str) -> None:
         "logits-kl": divergence / len(top1),
         "logits-top1": sum(top1) / len(top1),
         "greedy-text": sum(greedy) / len(greedy),
+        "general-kl": float(kl_div(artifact_scores, source_scores, reduction="batchmean", log_target=True)),
+        "general-perplexity": float((surprise(artifact_scores, rows) - surprise(source_scores, rows)).exp()),
     }
     Path(result_file).write_text(json.dumps({"figures": figures, "texts": tokenizer.batch_decode(tokens)}))
 

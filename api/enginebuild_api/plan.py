@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from enginebuild_api.base import Record
+from enginebuild_api.evidence import has_readable_checkpoint
 from enginebuild_api.job import Job
 from enginebuild_api.spec import Output
 from enginebuild_api.trtllm_build import trtllm_build_argv
@@ -20,13 +21,14 @@ class Stage(Record):
 
 def plan_stages(job: Job) -> list[Stage]:
     stages = []
-    if not job.validate_only:
+    # Validating a stored engine reads its checkpoint, which may have been pruned.
+    if not job.validate_only or has_readable_checkpoint(job.spec, job.shape):
         stages.append(_own_stage("convert", converter_module(job), job, writes=job.checkpoint_dir))
-        if job.spec.output is Output.TENSORRT_ENGINE:
-            argv = trtllm_build_argv(job)
-            stages.append(Stage(name="build", ranks=job.spec.ranks, argv=argv, writes=job.artifact_dir, reports=False))
-            if job.spec.diffusion:
-                stages.append(_own_stage("build-vae", "build_vae", job, writes=job.artifact_dir))
+    if not job.validate_only and job.spec.output is Output.TENSORRT_ENGINE:
+        argv = trtllm_build_argv(job)
+        stages.append(Stage(name="build", ranks=job.spec.ranks, argv=argv, writes=job.artifact_dir, reports=False))
+        if job.spec.diffusion:
+            stages.append(_own_stage("build-vae", "build_vae", job, writes=job.artifact_dir))
     if not job.spec.validation.skip:
         stages.append(_own_stage("validate", "validate", job, writes=job.artifact_dir))
     return stages

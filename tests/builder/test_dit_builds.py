@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import onnx
 import pytest
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -60,6 +61,13 @@ def other_guidance(folder):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"cfg_scale": 1.0}))
 
 
+def halve_a_decoder_weight(folder):
+    model = onnx.load(folder / "vae_decoder.onnx")
+    (weight,) = (each for each in model.graph.initializer if each.name.endswith("conv_out.weight"))
+    weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight) / 2, weight.name))
+    onnx.save(model, folder / "vae_decoder.onnx")
+
+
 # Each damage, and the checks that must catch it.
 DAMAGES = {
     "none": (lambda folder: None, set()),
@@ -70,6 +78,9 @@ DAMAGES = {
     "nan": (scaled("pos_embed", float("nan")), {"weights", "prediction", "image"}),
     "missing tensor": (edit_tensors(lambda tensors: tensors.pop("pos_embed")), {"files"}),
     "no decoder": (lambda folder: (folder / "vae_decoder.onnx").write_bytes(b"cut"), {"files"}),
+    "another decoder": (halve_a_decoder_weight, {"vae-decoder"}),
+    "extra tensor": (edit_tensors(lambda tensors: tensors.update(extra=tensors["pos_embed"] * 2)), {"files"}),
+    "extra file": (lambda folder: (folder / "rank2.safetensors").touch(), {"files"}),
     "guidance": (other_guidance, {"config"}),
 }
 ENGINE_DAMAGES = {
@@ -111,7 +122,7 @@ def test_context_parallel_ranks_share_a_file_and_validating_again_keeps_the_pict
     status = build(tmp_path, parallelism={"context": 2})
     folder = artifact_folder(tmp_path, status)
     assert [path.name for path in folder.glob("rank*")] == ["rank0.safetensors"]
-    assert {name for name, result in results(status).items() if result != "Passed"} == {"vae-decoder"}
+    assert set(results(status).values()) == {"Passed"}
     picture = (folder / "sample.png").read_bytes()
     again = run_build(
         tmp_path, **SPEC | {"validation": {"images": {"steps": 2, "seed": 1}}}, parallelism={"context": 2}

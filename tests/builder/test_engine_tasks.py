@@ -33,6 +33,7 @@ GOOD = {
     "unchunked": {"limits": LIMITS | {"maxNumTokens": 64}, "build": {"contextFmha": {"paged": False}}},
     "adapters": {"lora": lora_spec("real", "zero")},
     "one at a time": {"lora": lora_spec("real"), "limits": LIMITS | {"maxBatchSize": 1}},
+    "large batch": {"limits": LIMITS | {"maxBatchSize": 64}},
     "arctic": ARCTIC,
 }
 FAULTS = {
@@ -43,6 +44,8 @@ FAULTS = {
     "garbage": ("garbage", {"validation": SHORT | ROUGE}),
     "real adapter ignored": ("adapters", {"lora": lora_spec("real")}),
     "zero adapter ignored": ("adapters", {"lora": lora_spec("zero")}),
+    "wrong logits": ("nan", {}),
+    "tight bound": ("", GOOD["lookahead"] | {"validation": SHORT | {"maxPerplexityRatio": 0.9}}),
     "arctic with NaN": ("nan", ARCTIC),
     "arctic with no output": ("empty", ARCTIC),
 }
@@ -101,8 +104,19 @@ def test_run_time_options_reach_the_runner(runs):
     assert loaded(runs["lookahead"], "max_beam_width", "lookahead_config") == [("ModelRunnerCpp", 1, [5, 5, 5])]
 
 
-def test_logits_are_compared_where_the_engine_gives_them(runs):
-    assert "logits-kl" in verdicts(runs["logits"], "Passed") & verdicts(runs["default"], "NotRun")
+def test_logits_are_compared_where_the_engine_can_give_them(runs):
+    assert "logits-kl" in verdicts(runs["default"], "Passed") & verdicts(runs["lookahead"], "NotRun")
+    assert "logits-kl" in verdicts(runs["wrong logits"], "Failed")
+
+
+def test_the_executor_reserves_logits_for_a_small_batch(runs):
+    assert loaded(runs["large batch"], "max_batch_size", "gather_generation_logits") == [("ModelRunnerCpp", 16, True)]
+
+
+def test_bounds_are_enforced_on_the_checkpoint_of_an_engine_that_gives_no_logits(runs):
+    checks = checks_of(runs["tight bound"][0])
+    assert verdicts(runs["tight bound"], "Failed") == {"general-perplexity"}
+    assert checks["general-perplexity"].message.endswith("in the engine's checkpoint")
 
 
 def test_what_an_engine_cannot_do_is_not_run(runs):
@@ -111,7 +125,7 @@ def test_what_an_engine_cannot_do_is_not_run(runs):
 
 
 def test_random_weights_are_held_to_shape_and_finiteness(runs):
-    assert verdicts(runs["arctic"], "Passed") == {"config", "files", "output-shape", "logits-finite"}
+    assert verdicts(runs["arctic"], "Passed") == {"config", "files", "tokenizer", "output-shape", "logits-finite"}
     assert verdicts(runs["arctic with NaN"], "Failed") == {"logits-finite"}
     assert verdicts(runs["arctic with no output"], "Failed") == {"output-shape"}
 

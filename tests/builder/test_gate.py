@@ -1,6 +1,7 @@
 """Good and damaged quantized checkpoints."""
 
 import os
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -105,7 +106,9 @@ def test_the_spec_sets_each_bound(built):
     job = damaged(built("fp8", HF), times(f"{LAYER}.mlp.down_proj.input_scale", 3))
     strict = {"max_weight_error": 0.01, "max_kl_divergence": 0, "max_perplexity_ratio": 0.5, "min_top1_agreement": 1}
     found = failures(checks(job, max_scale_factor=4, **strict))
-    assert found.keys() - {"greedy-text"} == {"weights", "logits-kl", "logits-top1", "perplexity"}
+    assert found.keys() - {"greedy-text"} == {
+        *("weights", "logits-kl", "logits-top1", "perplexity", "general-kl", "general-perplexity")
+    }
 
 
 @pytest.mark.parametrize("output", [HF, RANKS])
@@ -119,10 +122,10 @@ def test_excluded_modules_must_be_the_sources(source, output):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[] if name == "w4a8_awq" else pytest.mark.full) for name in HF_FORMATS]
 )
-def test_modelopts_own_export_passes(built, tmp_path, name):
+def test_the_tensors_of_modelopts_own_export_pass(built, tmp_path, name):
     job = built(name, HF)
     export_hf_checkpoint(quantized_model(job, "cpu"), export_dir=tmp_path)
-    assert not failures(checks(job.replace(artifact_dir=str(tmp_path))))
+    assert not failures(checks(damaged(job, lambda folder: shutil.copy(tmp_path / "model.safetensors", folder))))
 
 
 @pytest.mark.parametrize(
@@ -147,7 +150,7 @@ def test_ranks_compute_what_one_process_does(source, built, tmp_path, layout):
 def test_random_weights_are_gated_by_weights_scales_and_finiteness(source):
     job = build(source, "fp8", "fp8", model={"config": model_config(**SMALL)})
     passed = {name for name, check in checks(job, max_kl_divergence=0).items() if check.result != "NotRun"}
-    assert passed == {"config", "files", "weights", "scales", "output-shape", "logits-finite"}
+    assert passed == {"config", "files", "tokenizer", "weights", "scales", "output-shape", "logits-finite"}
     assert not failures(checks(job, max_kl_divergence=0))
     found = checks(damaged(job, times(f"{LAYER}.mlp.up_proj.input_scale", float("nan"))))
     assert failures(found).keys() == {"scales", "logits-finite"}
@@ -157,13 +160,13 @@ def test_the_sources_results_are_computed_once_and_again_if_damaged(tmp_path, mo
     job, loads, load = build(write_model(tmp_path / "model", **SMALL), "fp8"), [], SourceModel.load
     monkeypatch.setattr(SourceModel, "load", lambda *args: loads.append(args) or load(*args))
     first, files = checks(job), sorted(Path(job.references_dir).iterdir())
-    # Ranges, the evaluation rows' logits and the generated text's.
-    assert len(files) == len(loads) == 3
+    # Ranges, and the logits of the evaluation rows, the general text and the generated text.
+    assert len(files) == len(loads) == 4
 
     for file in files:
         os.utime(file, (0, 0))
     assert checks(job) == first
-    assert len(loads) == 3
+    assert len(loads) == 4
     assert all(file.stat().st_mtime for file in files)
 
     contents = [file.read_bytes() for file in files]

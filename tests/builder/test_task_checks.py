@@ -9,10 +9,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from enginebuild_api.layout import Layout
-from enginebuild_builder.companions import add_companions
 from tests.support.adapters import QKV, lora_spec, write_adapter
 from tests.support.models import model_config, write_model
-from tests.support.tasks import checkpoint_job, prepare_in
+from tests.support.tasks import checkpoint_job
 from tests.support.validation import checks_of, validate_all
 
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_key_value_heads": 2}
@@ -51,6 +50,7 @@ def stretch_rope_beyond_100_tokens(folder):
     config = json.loads((folder / "config.json").read_text())
     scaling = {"max_position_embeddings": 100, "rotary_scaling": {"rope_type": "dynamic", "factor": 50.0}}
     (folder / "config.json").write_text(json.dumps(config | scaling))
+    edit_tensors("rank0.safetensors", lambda table: table[:, :100], "embed_positions")(folder)
 
 
 reverse_embeddings = edit_tensors("rank0.safetensors", lambda array: array[::-1], "vocab_embedding")
@@ -101,9 +101,7 @@ def results(tmp_path_factory):
 
     write_model(root / "granite", **SMALL, architectures=["GraniteForCausalLM"], model_type="granite")
     other = {"model": volume("granite"), "output": "PyTorchCheckpoint", "validation": SHORT | {"beams": 2}}
-    _, job = prepare_in(root, lora=lora_spec("real"), **other)
-    jobs["other architecture"] = job.replace(artifact_dir=str(shutil.copytree(root / "granite", root / "copy")))
-    add_companions(jobs["other architecture"])
+    jobs["other architecture"] = checkpoint_job(root, root / "copy", lora=lora_spec("real"), **other)
 
     write_model(root / "internlm2", "internlm2", bias=True, **SMALL)
     for layout in INTERNLM2_LAYOUTS:
@@ -167,7 +165,7 @@ def test_an_adapter_with_little_or_no_effect_passes(results, name):
     ],
 )
 def test_the_artifacts_own_adapters_are_held_to_the_originals(results, name, evidence):
-    assert failed(results[name]) == {"adapters-alone", "adapters-mixed"}
+    assert failed(results[name]) == {"files", "adapters-alone", "adapters-mixed"}
     assert evidence in checks_of(results[name])["adapters-alone"].message
 
 
@@ -177,9 +175,9 @@ def test_a_missing_adapter_fails(results):
     assert "lora/0 lacks" in checks["adapters-alone"].message
 
 
-def test_what_the_runtime_lacks_is_not_run(results):
+def test_transformers_runs_beams_and_adapters(results):
     checks = checks_of(results["other architecture"])
-    assert (checks["beams"].result, checks["adapters-alone"].result) == ("Passed", "NotRun"), checks
+    assert checks["beams"].result == checks["adapters-alone"].result == "Passed", checks
 
 
 def test_random_weights_must_give_finite_logits(results):

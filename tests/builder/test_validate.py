@@ -1,7 +1,6 @@
 """Good and damaged checkpoints on the reference runtime, all in one MPI job."""
 
 import json
-import shutil
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from enginebuild_api.layout import Layout
 from enginebuild_api.report import Report
+from enginebuild_builder.companions import add_companions
 from tests.support.convert import convert
 from tests.support.models import LLAMA3_ROPE, write_model
 from tests.support.validation import checks_of, job_for, validate_all
@@ -159,8 +159,9 @@ def results(tmp_path_factory):
 
     def add(name, model, layout, dtype="bfloat16", damage=lambda folder: None, **spec):
         artifact = convert(model, root / f"artifact{len(jobs)}", layout, dtype)
-        damage(artifact)
         jobs[name] = job_for(model, artifact, layout, dtype, **spec)
+        add_companions(jobs[name])
+        damage(artifact)
 
     for name, case in GOOD.items():
         model = write_model(root / name, case.family, dtype=case.dtype, files=2, **SMALL, **case.config)
@@ -174,13 +175,9 @@ def results(tmp_path_factory):
         add(f"peaked, {name}", peaked, TP2_PP2, damage=damage, validation={"newTokens": 2})
 
     add("peaked, rounded", write_model(root / "wide", dtype="float32", **SMALL), Layout())
-    loose = {"maxWeightError": 1.5, "maxKlDivergence": 100, "minTop1Agreement": 0}
+    loose = {"maxWeightError": 1.5, "maxKlDivergence": 100, "minTop1Agreement": 0, "maxPerplexityRatio": 1000}
     add("loose", peaked, TP2_PP2, damage=DAMAGE["zeroed tensor"][0], validation=loose)
     add("loose, NaN", peaked, TP2_PP2, damage=DAMAGE["NaN"][0], validation=loose)
-    add("prompts without a tokenizer", flat["bfloat16"], Layout(), validation={"prompts": ["Hello"]})
-    broken = shutil.copytree(peaked, root / "broken tokenizer")
-    (broken / "tokenizer.json").write_text("{")
-    add("broken tokenizer", broken, Layout())
     large = write_overflowing_model(root / "large activations")
     add("large activations in bfloat16", large, Layout())
     add("large activations in float16", large, Layout(), "float16")
@@ -244,12 +241,9 @@ def test_activations_that_outgrow_float16_fail(results):
     assert "overflow spec.dtype" in check.message
 
 
-@pytest.mark.parametrize(
-    ("name", "field"), [("prompts without a tokenizer", "spec.validation.prompts"), ("broken tokenizer", "spec.model")]
-)
-def test_random_tokens_stand_in_for_text_with_a_warning(results, name, field):
-    assert results[name].validation.result == "Passed"
-    assert [warning.split(":")[0] for warning in results[name].warnings] == [field]
+def test_only_a_source_without_a_tokenizer_is_checked_on_random_tokens(results):
+    assert checks_of(results["bfloat16 to bfloat16"])["tokenizer"].message == "the source has none"
+    assert checks_of(results["one rank"])["tokenizer"].result == "Passed"
 
 
 def test_every_result_leaves_half_of_a_termination_message_free(results):

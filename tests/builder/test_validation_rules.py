@@ -27,7 +27,7 @@ def job(tmp_path_factory):
 def test_a_request_fits_the_engine_and_the_model(job, sequence, prompt, step, positions):
     limits = Limits(max_seq_len=sequence, max_input_len=min(prompt, sequence), max_num_tokens=step).explicit(positions)
     job = job.replace(resolved=job.resolved.replace(limits=limits), shape=job.shape.replace(max_positions=positions))
-    request, _ = make_request(job, None)
+    request = make_request(job, None)
     assert request.new_tokens >= 1
     for tokens in request.prompts:
         assert 1 <= len(tokens) <= min(prompt, step, min(sequence, positions) - request.new_tokens)

@@ -9,12 +9,15 @@ from unittest import mock
 
 from enginebuild_api.job import Job, StageResult
 from enginebuild_api.resource import parse_build
+from enginebuild_api.spec import Output
 from enginebuild_api.trtllm_build import trtllm_build_argv
 from enginebuild_builder.companions import add_companions
 from enginebuild_builder.convert.config import checkpoint_config
 from enginebuild_builder.engine import adapters_copied
 from enginebuild_builder.local import local_request
 from enginebuild_builder.prepare import prepare
+from enginebuild_builder.stages.copy_model import copy
+from enginebuild_builder.stages.rank import Rank
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import resource
 from tests.support.convert import convert
@@ -31,7 +34,11 @@ def prepare_in(folder, **spec):
 def checkpoint_job(folder, artifact, **spec):
     """A job whose checkpoint, adapters included, is in `artifact`."""
     job = _prepared(folder, artifact, spec)
-    convert(Path(job.source_dir), artifact, job.spec.parallelism.layout, job.dtype)
+    if job.spec.output is Output.PYTORCH_CHECKPOINT:
+        artifact.mkdir()
+        copy(Rank("convert", job, 0, 1, None))
+    else:
+        convert(Path(job.source_dir), artifact, job.spec.parallelism.layout, job.dtype)
     add_companions(job)
     return job
 
@@ -81,6 +88,7 @@ def _run_cases(path):
         job, os.environ["STAND_IN_FAULT"] = Job.model_validate(data), fault
         with adapters_copied(job):
             build_ranks(parse_arguments(trtllm_build_argv(job)[1:]))
+        add_companions(job)
         runtime.LOADED.clear()
         results[name] = [validate(job, Group(MPI.COMM_WORLD.Dup()), lambda _: None).dump(), list(runtime.LOADED)]
     path.write_text(json.dumps(results))

@@ -9,6 +9,7 @@ from enginebuild_api.plan import Stage
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.results import Resolved
 from enginebuild_api.spec import MODEL, EngineBuildSpec
+from enginebuild_builder.files import files_under
 from enginebuild_builder.mpirun import Launcher
 from tests.support.convert import shape_in
 
@@ -30,7 +31,7 @@ def job_for(model, artifact, layout, dtype="bfloat16", **spec):
         resolved=Resolved(limits=spec.limits.explicit(shape.max_positions) if spec.gpus else None),
         shape=shape,
         dtype=dtype,
-        inputs={MODEL: Fetched(folder=str(model))},
+        inputs={MODEL: Fetched(folder=str(model), files=files_under(model))},
         artifact_dir=str(artifact),
     )
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.capacity import check_gpu_memory
-from enginebuild_api.preflight.checkable import check_model_runs, check_world_runs
+from enginebuild_api.preflight.checkable import check_bounds, check_model_runs, check_world_runs
 from enginebuild_api.preflight.diffusion import check_diffusion, check_diffusion_memory
 from enginebuild_api.preflight.engine_args import check_engine_args, check_random_weights
 from enginebuild_api.preflight.findings import Finding
@@ -45,6 +45,7 @@ MODEL_CHECKS: list[ModelCheck] = [
     check_gpu,
     check_pod_memory,
     check_diffusion_memory,
+    check_bounds,
 ]
 # These run for text models, and not for diffusion.
 TEXT_CHECKS: list[ModelCheck] = [

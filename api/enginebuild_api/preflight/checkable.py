@@ -1,8 +1,9 @@
-"""Ready needs a check of the model's output, so a spec under which none could run must say validation.skip."""
+"""Ready needs a check of the model's output, and every bound of the spec enforced. Otherwise the spec is refused."""
 
 from collections.abc import Iterator
 
 from enginebuild_api.architectures import converter_of
+from enginebuild_api.evidence import engine_gives_logits, has_readable_checkpoint
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.spec import EngineBuildSpec, Output
@@ -12,6 +13,14 @@ CHECKABLE = Rule(
     "spec.validation.skip",
     "certain",
     "Some check of the model's output can run, or validation.skip is set.",
+    waivable=False,
+)
+
+BOUNDS = Rule(
+    "validation-bounds",
+    "spec.validation",
+    "certain",
+    "Each bound that the spec sets is one that a check of this build can enforce.",
     waivable=False,
 )
 
@@ -36,3 +45,29 @@ def check_model_runs(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             "Only validation.skip allows that.",
             fixes=[_SKIP],
         )
+
+
+def check_bounds(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    given = {} if spec.validation.skip else spec.validation.model_dump(exclude_defaults=True, by_alias=True)
+    for name, why in _unenforceable(spec, facts).items():
+        if name in given:
+            fixes = [setting(f"validation.{name}", None)]
+            yield BOUNDS.finding(f"It cannot be enforced: {why}.", fixes=fixes, field=f"{BOUNDS.field}.{name}")
+
+
+def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
+    """Each such field of spec.validation, and why."""
+    found: dict[str, str] = {}
+    of_output = ("maxKlDivergence", "maxPerplexityRatio", "minTop1Agreement")
+    if spec.output is Output.TENSORRT_ENGINE and not has_readable_checkpoint(spec, facts.shape):
+        found["maxWeightError"] = "this engine's weights cannot be compared with a source's"
+        found["maxPerplexityRatio"] = f"only the engine can run {facts.shape.architecture}, and it scores no rows"
+        if not engine_gives_logits(spec):
+            found["maxKlDivergence"] = "an engine with pipeline stages or lookahead gives no logits"
+    if spec.model.config is not None:
+        found |= dict.fromkeys(of_output, "the logits of random weights are not compared")
+    if spec.weightless:
+        found["rouge"] = "an engine with random weights has no source to compare with"
+    if spec.diffusion:
+        found |= dict.fromkeys((*of_output, "maxScaleFactor", "rouge"), "it bounds a check of text models")
+    return found

@@ -103,7 +103,7 @@ class Validation(Input):
         ge=0,
         le=1000,
         description="Bound on the mean KL divergence of the artifact's next-token distribution from the source's. "
-        "Unset, it follows from the formats, and is 0.01 without quantization.",
+        "Unset, it is 0.25, or less for a format that loses less: 0.01 without quantization.",
     )
     min_top1_agreement: float | None = Field(
         None,
@@ -123,8 +123,8 @@ class Validation(Input):
         None,
         ge=0,
         le=1e9,
-        description="Bound on the artifact's perplexity on the evaluation rows, divided by the source's. "
-        "Unset, it follows from the formats.",
+        description="Bound on the artifact's perplexity divided by the source's, on the evaluation rows and on "
+        "built-in general text. Unset, it is 1.25, or less for a format that loses less.",
     )
     max_scale_factor: float = Field(
         1.5,

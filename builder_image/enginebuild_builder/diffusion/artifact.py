@@ -1,8 +1,7 @@
 """Checks of a DiT artifact's files, before anything runs."""
 
-import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,8 @@ from enginebuild_api.spec import Dtype
 from enginebuild_api.spec.diffusion import Diffusion
 from enginebuild_builder.convert.config import CONFIG_NAME
 from enginebuild_builder.diffusion.tensors import FP8, Tensors, parameters, real_values
+from enginebuild_builder.runtime.checkpoint import ArtifactError
+from enginebuild_builder.validate.json_keys import key_problems, read_object
 
 
 def relative_error(found: Tensor, expected: Tensor) -> float:
@@ -27,18 +28,17 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
 
 def config_problems(folder: Path, expected: Mapping[str, Any], is_engine: bool) -> list[str]:
     try:
-        config = json.loads((folder / CONFIG_NAME).read_bytes())
-        return list(_differences(config["pretrained_config"] if is_engine else config, expected))
-    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
-        return [f"{CONFIG_NAME} cannot be read ({type(error).__name__})"]
+        config = read_object(folder, CONFIG_NAME)
+    except ArtifactError as error:
+        return [str(error)]
+    return list(key_problems(_ours(config.get("pretrained_config"), expected) if is_engine else config, expected))
 
 
-def _differences(found: Mapping[str, Any], expected: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in expected.items():
-        if isinstance(value, Mapping):
-            yield from _differences(found.get(key) or {}, value)
-        elif found.get(key) != value:
-            yield f"{key} is {found.get(key)}, not {value}"
+def _ours(found: Any, expected: object) -> object:
+    """Less the keys that TensorRT-LLM adds to an engine's."""
+    if not (isinstance(found, Mapping) and isinstance(expected, Mapping)):
+        return found
+    return {key: _ours(found[key], value) for key, value in expected.items() if key in found}
 
 
 def onnx_problems(path: Path) -> list[str]:
@@ -63,7 +63,8 @@ def read_shard(path: Path, model: Diffusion, dtype: Dtype, fp8: bool, ranks: int
         wanted, tensor = parameter.fixed_type or getattr(torch, dtype), shard.get(parameter.name)
         if tensor is None or (tensor.dtype, tensor.shape) != (wanted, shape):
             problems.append(f"{path.name} lacks {parameter.name} as {wanted} {list(shape)}")
-    return shard, problems
+    unknown = shard.keys() - {parameter.name for parameter in parameters(model, fp8)}
+    return shard, problems + [f"{path.name} holds {name}, which a DiT has no place for" for name in sorted(unknown)]
 
 
 def worst_tensor(shard: Tensors, source: Tensors, model: Diffusion, ranks: int, rank: int) -> tuple[float, str]:

@@ -11,6 +11,7 @@ from enginebuild_api.job import Job, StageResult
 from enginebuild_api.results import Check, ValidationResult
 from enginebuild_api.spec import VAE, Output
 from enginebuild_api.spec.diffusion import Images
+from enginebuild_builder.convert.config import CONFIG_NAME
 from enginebuild_builder.convert.shard import shard_name
 from enginebuild_builder.diffusion.artifact import (
     config_problems,
@@ -26,9 +27,10 @@ from enginebuild_builder.diffusion.network import ReferenceDiT
 from enginebuild_builder.diffusion.sampler import Denoiser, Step, sample
 from enginebuild_builder.diffusion.source import load_source
 from enginebuild_builder.diffusion.tensors import is_fp8
-from enginebuild_builder.diffusion.vae import INPUT, LATENT_SCALE, VaeDecoder
+from enginebuild_builder.diffusion.vae import INPUT, LATENT_SCALE, VaeDecoder, run_onnx
 from enginebuild_builder.runtime.device import device_of
 from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.validate.carried import stray_files
 from enginebuild_builder.validate.verdicts import CONFIG, FILES, WEIGHTS, at_most, not_run, without_problems
 
 RANKS, PREDICTION, DECODER = "ranks-agree", "prediction", "vae-decoder"
@@ -42,6 +44,8 @@ _MAX_DECODER_ERROR = 0.05
 # A golden retriever and an otter, in ImageNet.
 _DEFAULT_LABELS = (207, 360)
 _COMPARED_STEPS = 5
+# The evaluator keeps every intermediate value: 5 GiB for a whole image of 256 px. A corner meets every weight too.
+_ONNX_LATENT_SIZE = 8
 
 
 def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageResult:
@@ -116,7 +120,10 @@ class _Gate:
         decoder = VaeDecoder(Path(self._job.inputs[VAE].folder)).to(self._device)
         expected = torch.cat([decoder(latent.to(self._device)).cpu() for latent in latents.split(1)])
         if not self.is_engine:
-            self.checks.append(not_run(DECODER, "only an engine has a plan of the decoder"))
+            corner = latents[:1, :, :_ONNX_LATENT_SIZE, :_ONNX_LATENT_SIZE]
+            found = run_onnx(self._folder / VAE_ONNX_NAME, corner)
+            error = relative_error(found, decoder(corner.to(self._device)).cpu())
+            self.checks.append(at_most(DECODER, "relative error", error, _MAX_DECODER_ERROR))
             return expected
         torch.cuda.empty_cache()
         plan = Engine(self._folder / VAE_PLAN_NAME, self._device)
@@ -127,7 +134,8 @@ class _Gate:
     def _open_engine(self) -> Denoiser | None:
         paths = self._folder / f"rank{self._world.rank}.engine", self._folder / VAE_PLAN_NAME
         missing = [f"{path.name} is missing" for path in paths if not path.is_file() or not path.stat().st_size]
-        if not self._without_problems(FILES, missing):
+        engines = {f"rank{rank}.engine" for rank in range(self._world.size)}
+        if not self._without_problems(FILES, missing + self._stray({*engines, VAE_PLAN_NAME})):
             return None
         self.checks.append(not_run(WEIGHTS, "an engine's weights cannot be read"))
         return EngineDiT(self._folder, self._job.spec, self._world.rank, self._device)
@@ -136,6 +144,7 @@ class _Gate:
         job, world, layout = self._job, self._world, self._job.spec.parallelism.layout
         index = layout.shard_of(world.rank)
         shard, problems = read_shard(self._folder / shard_name(index), self._model, job.dtype, self._fp8, layout.tensor)
+        problems += self._stray({*map(shard_name, range(layout.shards)), VAE_ONNX_NAME})
         if not self._without_problems(FILES, problems + onnx_problems(self._folder / VAE_ONNX_NAME)):
             return None
         source = load_source(job)
@@ -146,7 +155,10 @@ class _Gate:
         self.checks.append(at_most(WEIGHTS, "relative error", error, most, where if error else ""))
         # Preflight allows only one kind of parallelism, so its group is the world.
         groups = (None, world) if layout.context > 1 else (world, None)
-        return ReferenceDiT(self._model, shard, self._device, *groups, as_float16=job.dtype == "float16")
+        return ReferenceDiT(self._model, shard, self._device, *groups, dtype=getattr(torch, job.dtype))
+
+    def _stray(self, written: set[str]) -> list[str]:
+        return list(stray_files(self._folder, {CONFIG_NAME, SAMPLE_NAME, *written}))
 
     def _without_problems(self, name: str, problems: list[str]) -> bool:
         problems = list(dict.fromkeys(problem for found in self._world.collect(problems) for problem in found))

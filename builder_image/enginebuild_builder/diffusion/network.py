@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from enginebuild_api.spec.diffusion import Diffusion
 from enginebuild_builder.diffusion.tensors import FREQUENCIES, INPUT_SCALE, OUTPUT_CHANNELS, real_values, to_fp8
+from enginebuild_builder.runtime.rounding import within_range
 
 if TYPE_CHECKING:
     from enginebuild_builder.runtime.group import Group
@@ -18,7 +19,6 @@ _LONGEST_PERIOD = 10_000
 _NORM_EPSILON = 1e-6
 # DiT guides three of the four latent channels.
 _GUIDED_CHANNELS = 3
-_FLOAT16_MAX = torch.finfo(torch.float16).max
 
 
 class ReferenceDiT:
@@ -32,9 +32,9 @@ class ReferenceDiT:
         tensor_group: "Group | None" = None,
         context_group: "Group | None" = None,
         *,
-        as_float16: bool = False,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
-        self._model, self._device, self._as_float16 = model, device, as_float16
+        self._model, self._device, self._dtype = model, device, dtype
         self._tensor_group, self._context_group = tensor_group, context_group
         self._values = {name: real_values(tensors, name).to(device) for name in tensors}
 
@@ -46,12 +46,12 @@ class ReferenceDiT:
         return torch.cat([torch.cat([guided, guided]), output[:, _GUIDED_CHANNELS:]], dim=1).cpu()
 
     def linear(self, name: str, inputs: Tensor, summed_over: "Group | None" = None) -> Tensor:
+        inputs = within_range(inputs, self._dtype)
         if (scale := self._values.get(f"{name}.{INPUT_SCALE}")) is not None:
             inputs = to_fp8(inputs, scale).float() * scale
         outputs = functional.linear(inputs, self._values[f"{name}.weight"])
         outputs = (summed_over.sum(outputs) if summed_over else outputs) + self._values[f"{name}.bias"]
-        # A model whose activations outgrow float16 must fail here, as it would in an engine.
-        return outputs.masked_fill(outputs.abs() > _FLOAT16_MAX, torch.inf) if self._as_float16 else outputs
+        return within_range(outputs, self._dtype)
 
     def _predict(self, latent: Tensor, timestep: Tensor, label: Tensor) -> Tensor:
         model, values, patch = self._model, self._values, self._model.patch_size
@@ -82,10 +82,11 @@ class ReferenceDiT:
 
     def _block(self, name: str, hidden: Tensor, condition: Tensor) -> Tensor:
         shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = self._modulation(name, condition)
-        hidden = hidden + gate * self._attend(f"{name}.attn", _modulated(hidden, shift, scale))
+        attended = self._attend(f"{name}.attn", _modulated(hidden, shift, scale))
+        hidden = within_range(hidden + gate * attended, self._dtype)
         wide = self.linear(f"{name}.mlp.fc", _modulated(hidden, mlp_shift, mlp_scale))
         wide = functional.gelu(wide, approximate="tanh")
-        return hidden + mlp_gate * self.linear(f"{name}.mlp.proj", wide, self._tensor_group)
+        return within_range(hidden + mlp_gate * self.linear(f"{name}.mlp.proj", wide, self._tensor_group), self._dtype)
 
     def _attend(self, name: str, hidden: Tensor) -> Tensor:
         head_size = self._model.hidden_size // self._model.heads

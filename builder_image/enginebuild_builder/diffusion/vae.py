@@ -55,3 +55,11 @@ def export_onnx(decoder: VaeDecoder, latent_size: int, path: Path) -> None:
             dynamic_axes={INPUT: {0: "batch"}, OUTPUT: {0: "batch"}},
             dynamo=False,
         )
+
+
+def run_onnx(path: Path, latents: Tensor) -> Tensor:
+    """With the onnx package's own evaluator, which shares nothing with the exporter."""
+    from onnx.reference import ReferenceEvaluator
+
+    (images,) = ReferenceEvaluator(str(path)).run([OUTPUT], {INPUT: latents.float().cpu().numpy()})
+    return torch.tensor(images)

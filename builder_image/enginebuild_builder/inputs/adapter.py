@@ -1,7 +1,10 @@
 """A LoRA adapter in PEFT's format."""
 
+import math
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from enginebuild_api.adapters import CONFIG_NAME, WEIGHTS_NAME, AdapterShape, check_matrices, mismatch, read_adapter
 from enginebuild_api.reasons import BuildError, Reason
@@ -18,7 +21,7 @@ def open_adapter(field: str, source: OpenSource, model: ModelShape) -> tuple[Ada
 
 
 def check_adapter(folder: Path, adapter: AdapterShape, model: ModelShape) -> None:
-    """Raises a BuildError unless the folder's tensors fit the model. Reads only their header."""
+    """Raises a BuildError unless the folder's tensors fit the model, and are finite."""
     try:
         tensors = read_header(folder / WEIGHTS_NAME)
     except BuildError as error:
@@ -26,6 +29,11 @@ def check_adapter(folder: Path, adapter: AdapterShape, model: ModelShape) -> Non
     check_matrices(adapter, {name: tensor.shape for name, tensor in tensors.items()}, model)
     if odd := sorted(name for name, tensor in tensors.items() if tensor.dtype not in FLOAT_TYPES):
         raise mismatch(adapter.field, f"{odd[0]} is of type {tensors[odd[0]].dtype}. Save it in float16 or wider")
+    for name, tensor in sorted(tensors.items()):
+        values = np.fromfile(tensor.path, FLOAT_TYPES[tensor.dtype], math.prod(tensor.shape), offset=tensor.offset)
+        if not np.isfinite(values).all():
+            fix = "Use a save from before its training diverged"
+            raise BuildError(Reason.SOURCE_CORRUPT, f"{adapter.field}: {name} holds NaN or infinity. {fix}.")
 
 
 def _files(source: OpenSource) -> list[str]:

@@ -13,10 +13,12 @@ from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.linear import Linear, Weights
 from enginebuild_builder.runtime.lora import Adapter, add_updates
 from enginebuild_builder.runtime.rope import rotate
+from enginebuild_builder.runtime.rounding import within_range
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "swiglu": functional.silu,
+    "swish": functional.silu,
     "relu": functional.relu,
     "gelu": functional.gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
@@ -80,7 +82,8 @@ class DecoderLayer:
         return hidden + self._adapted(self._proj, "mlp.proj", inner, step)
 
     def _adapted(self, linear: Linear, module: str, inputs: Tensor, step: Step) -> Tensor:
-        return add_updates(linear(inputs), inputs, (self._index, module), step.adapters, self._tensor)
+        outputs, dtype = linear(inputs), self._config.torch_dtype
+        return add_updates(outputs, inputs, (self._index, module), step.adapters, self._tensor, dtype)
 
     def _attention(self, normed: Tensor, step: Step) -> Tensor:
         config = self._config
@@ -88,7 +91,8 @@ class DecoderLayer:
         qkv = self._adapted(self._qkv, "attention.qkv", normed, step).unflatten(
             1, (heads + 2 * kv_heads, config.head_size)
         )
-        qkv[:, : heads + kv_heads] = rotate(qkv[:, : heads + kv_heads], step.rope_table)
+        rotated = rotate(qkv[:, : heads + kv_heads], step.rope_table)
+        qkv[:, : heads + kv_heads] = within_range(rotated, config.torch_dtype)
         # Sharing keys and values, rather than trading tokens for heads, works for any number of heads.
         keys_values = step.context.concatenate(self._as_cached(qkv[:, heads:].contiguous()), step.shares)
         output = torch.empty_like(qkv[:, :heads])
@@ -113,6 +117,8 @@ def _attend(queries: Tensor, keys_values: Tensor, window: int | None) -> Tensor:
 
 
 def rms_norm(hidden: Tensor, weight: Tensor, config: CheckpointConfig) -> Tensor:
+    """Every value of the residual stream passes here."""
+    hidden = within_range(hidden, config.torch_dtype)
     return functional.rms_norm(hidden, weight.shape, weight.float(), config.norm_epsilon)
 
 

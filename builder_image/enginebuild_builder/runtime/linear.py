@@ -10,13 +10,12 @@ from torch.nn import functional
 from enginebuild_builder.runtime.checkpoint import CACHE_SCALES, EMBEDDING, HEAD, CheckpointConfig
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.quantized import ACTIVATIONS, RANK_FILES, ROUNDED_AT_LOAD, Matrix, read_matrix
-from enginebuild_builder.runtime.rounding import as_fp8, round_integer, scale_for
+from enginebuild_builder.runtime.rounding import as_fp8, round_integer, scale_for, within_range
 
 # A larger shard stays in its own type, and each weight is widened only while it is used.
 _WIDEN_UP_TO_BYTES = 1 << 30
 # The head of a large vocabulary would take gigabytes in float32.
 _WIDEN_AT_ONCE = 1 << 26
-_FLOAT16_MAX = torch.finfo(torch.float16).max
 _FP8_CAPABILITY = (8, 9)
 _FP8_TILE = 16
 
@@ -28,21 +27,27 @@ def has_fp8_products(device: torch.device) -> bool:
 
 
 class Weights:
-    """A shard on its device."""
+    """A shard on its device. A `streamed` one stays on the host, and each matrix goes there while it is used."""
 
-    def __init__(self, tensors: Mapping[str, Tensor], config: CheckpointConfig, device: torch.device) -> None:
-        self._small = sum(tensor.nbytes for tensor in tensors.values()) <= _WIDEN_UP_TO_BYTES
-        self._quantization, self._device = config.quantization, device
+    def __init__(
+        self, tensors: Mapping[str, Tensor], config: CheckpointConfig, device: torch.device, streamed: bool = False
+    ) -> None:
+        self._small = not streamed and sum(tensor.nbytes for tensor in tensors.values()) <= _WIDEN_UP_TO_BYTES
+        self._quantization, self._device, self._streamed = config.quantization, device, streamed
         self._stored_quantized = any(tensor.element_size() == 1 for tensor in tensors.values())
         self.dtype = config.torch_dtype
         self.tensors = {}
         for name, tensor in tensors.items():
             # Only a few rows of the embedding are ever read.
             widened = self._small and tensor.element_size() > 1 and name != EMBEDDING
-            self.tensors[name] = tensor.to(device, torch.float32 if widened else tensor.dtype)
+            stays = streamed and tensor.dim() > 1
+            self.tensors[name] = tensor if stays else tensor.to(device, torch.float32 if widened else tensor.dtype)
 
     def product(self, module: str) -> Product:
         """From inputs to outputs, without the bias."""
+        return (lambda inputs: self._product(module)(inputs)) if self._streamed else self._product(module)
+
+    def _product(self, module: str) -> Product:
         matrix = read_matrix(self.tensors, module, self._quantization.quant_algo, RANK_FILES, self._device)
         if matrix is None:
             return self._plain_product(module)
@@ -61,7 +66,8 @@ class Weights:
         return lambda keys_values: ACTIVATIONS[algorithm][0](keys_values, scale)
 
     def _plain_product(self, module: str) -> Product:
-        weight, largest = self.tensors[f"{module}.weight"], ROUNDED_AT_LOAD.get(self._quantization.algorithm_of(module))
+        weight = self.tensors[f"{module}.weight"].to(self._device)
+        largest = ROUNDED_AT_LOAD.get(self._quantization.algorithm_of(module))
         if largest is None or module == HEAD or self._stored_quantized:
             return partial(_widened_product, weight)
         # TensorRT-LLM takes each row's largest magnitude to the far end of the signed range.
@@ -85,19 +91,17 @@ class Linear:
         biases = [weights.tensors[f"{part}.bias"] for part in parts if f"{part}.bias" in weights.tensors]
         self._products = [weights.product(part) for part in parts]
         self._bias = torch.cat(biases) if biases else None
-        self._can_overflow = weights.dtype is torch.float16
+        self._dtype = weights.dtype
         self._summed_over = summed_over
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = within_range(inputs, self._dtype)
         outputs = _joined([product(inputs) for product in self._products])
         if self._summed_over:
-            outputs = self._summed_over.sum(outputs)
+            outputs = self._summed_over.sum(within_range(outputs, self._dtype))
         if self._bias is not None:
             outputs += self._bias
-        if self._can_overflow:
-            # A model whose activations outgrow float16 must fail here, as it would in an engine.
-            outputs.masked_fill_(outputs.abs() > _FLOAT16_MAX, torch.inf)
-        return outputs
+        return within_range(outputs, self._dtype)
 
 
 def fp8_product(matrix: Matrix, inputs: Tensor) -> Tensor:

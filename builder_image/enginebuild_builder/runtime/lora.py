@@ -13,6 +13,7 @@ from torch import Tensor
 from enginebuild_api.adapters import CONFIG_NAME, WEIGHTS_NAME, parse_tensor_name
 from enginebuild_builder.runtime.checkpoint import CheckpointConfig
 from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.runtime.rounding import within_range
 
 # PEFT's name for each module, and the checkpoint's.
 _MODULES = {
@@ -65,7 +66,12 @@ def load_adapter(folder: Path, config: CheckpointConfig, rank: int, device: torc
 
 
 def add_updates(
-    outputs: Tensor, inputs: Tensor, where: tuple[int, str], adapters: Sequence[tuple[slice, Adapter]], tensor: Group
+    outputs: Tensor,
+    inputs: Tensor,
+    where: tuple[int, str],
+    adapters: Sequence[tuple[slice, Adapter]],
+    tensor: Group,
+    dtype: torch.dtype,
 ) -> Tensor:
     """A module's outputs, with each adapter applied to its own rows."""
     updates = [(rows, update) for rows, adapter in adapters for update in adapter.get(where, ())]
@@ -73,5 +79,6 @@ def add_updates(
         return outputs
     change = torch.zeros_like(outputs)
     for rows, update in updates:
-        change[rows, update.column : update.column + len(update.up)] = inputs[rows] @ update.down.T @ update.up.T
-    return outputs + (tensor.sum(change) if where[1] in _SPLIT_BY_INPUTS else change)
+        narrow = within_range(inputs[rows] @ within_range(update.down, dtype).T, dtype)
+        change[rows, update.column : update.column + len(update.up)] = narrow @ within_range(update.up, dtype).T
+    return within_range(outputs + (tensor.sum(change) if where[1] in _SPLIT_BY_INPUTS else change), dtype)

@@ -43,6 +43,7 @@ class ReferenceRunner:
         device: torch.device,
         window: int | None,
         serving: Serving | None = None,
+        streamed: bool = False,
     ) -> None:
         layout = config.layout
         place = layout.place_of(world.rank)
@@ -54,7 +55,7 @@ class ReferenceRunner:
         self._tensor = world.split(layout.rank_at(place._replace(tensor=0)))
         self._context = world.split(layout.shard_of(world.rank))
         self._rope = Rope(config.head_size, config.rotary_base, config.rotary_scaling, config.max_position_embeddings)
-        self._weights = Weights(shard, config, device)
+        self._weights = Weights(shard, config, device, streamed)
         self._layers = [
             DecoderLayer(config, self._weights, index, self._tensor)
             for index in range(len(layout.layers_of(place.pipeline, config.num_hidden_layers)))
@@ -78,6 +79,7 @@ class ReferenceRunner:
         del self._layers, self._weights, self._adapters, self._reusable
         self._tensor.free()
         self._context.free()
+        torch.cuda.empty_cache()
 
     def _read_prompts(self, request: Request, window: int | None) -> tuple[list[_Feed], list[Tensor]]:
         """Fills each prompt's cache, a chunk at a time. Rank 0 also gets the logits of its scored positions."""
@@ -162,11 +164,11 @@ class ReferenceRunner:
 
     def _embed(self, tokens: list[int]) -> Tensor:
         table = self._weights.tensors[EMBEDDING]
-        ids = torch.tensor(tokens, dtype=torch.long, device=self._device)
+        ids = torch.tensor(tokens, dtype=torch.long, device=table.device)
         if not self._config.use_parallel_embedding:
-            return table[ids].float()
+            return table[ids].to(self._device).float()
         elsewhere = ids // len(table) != self._place.tensor
-        return self._tensor.sum(table[ids % len(table)].float().masked_fill(elsewhere[:, None], 0))
+        return self._tensor.sum(table[ids % len(table)].float().masked_fill(elsewhere[:, None], 0).to(self._device))
 
     def _logits(self, hidden: Tensor) -> Tensor:
         part = Linear(self._weights, HEAD)(rms_norm(hidden, self._weights.tensors[FINAL_NORM], self._config))

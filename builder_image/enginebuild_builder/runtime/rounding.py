@@ -11,6 +11,11 @@ INT8_MAX = 127.0
 INT4_MAX = 7.0
 
 
+def within_range(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """What a server would hold in float16 is lost beyond its range. NaN marks that, since rounding clips infinity."""
+    return values.masked_fill(values.abs() > torch.finfo(dtype).max, torch.nan) if dtype is torch.float16 else values
+
+
 def as_fp8(values: Tensor, scale: Tensor) -> Tensor:
     """Kernels saturate, where PyTorch's cast would give NaN."""
     return (values / scale).clamp_(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn)

@@ -33,6 +33,7 @@ class Generation:
     # Of beams, the best.
     tokens: list[int]
     # Float32 on the CPU. A row for each scored prompt position, then one for each new token but the last.
+    # A row is not finite where the artifact would overflow its own type.
     # None for beams, and from a runner that gives no logits.
     logits: Tensor | None = None
     other_beams: list[list[int]] = field(default_factory=list)
@@ -47,10 +48,6 @@ class Serving:
     reuse: bool = False
     # The artifact's own copy of each adapter.
     adapters: Sequence[Path] = ()
-
-
-class CannotRunError(Exception):
-    """The runner lacks what a request needs. That is no fault of the artifact's."""
 
 
 class Runner(Protocol):

@@ -32,6 +32,20 @@ def resident(part: torch.nn.Module) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def in_stored_types(model: Any) -> Iterator[None]:
+    """Meanwhile a streamed model computes with each weight in the type that it was loaded in."""
+    loans = [module.loan for module in model.modules() if hasattr(module, "loan")]
+    wide = [loan.dtype for loan in loans]
+    try:
+        for loan in loans:
+            loan.dtype = None
+        yield
+    finally:
+        for loan, dtype in zip(loans, wide, strict=True):
+            loan.dtype = dtype
+
+
 def padded(sequences: Sequence[Sequence[int]]) -> Tensor:
     """Attention is causal, so padding on the right needs no mask."""
     return torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens) for tokens in sequences], batch_first=True)
@@ -98,7 +112,8 @@ class _Loan:
 
     def __init__(self, module: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
         self._stored = [(parameter, parameter.data) for parameter in module.parameters(recurse=False)]
-        self._device, self._dtype, self._extended = device, dtype, False
+        self._device, self._extended = device, False
+        self.dtype: torch.dtype | None = dtype
         module.register_forward_pre_hook(self._lend)
         module.register_forward_hook(self._restore)
 
@@ -115,7 +130,7 @@ class _Loan:
     def _lend(self, *_: object) -> None:
         if not self._extended:
             for parameter, data in self._stored:
-                parameter.data = data.to(self._device).to(self._dtype)
+                parameter.data = data.to(self._device).to(self.dtype or data.dtype)
 
     def _restore(self, *_: object) -> None:
         if not self._extended:

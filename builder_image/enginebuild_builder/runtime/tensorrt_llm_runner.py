@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from enginebuild_api.evidence import engine_gives_logits
 from enginebuild_api.job import Job
 from enginebuild_builder.engine_config import engine_limits, model_windows
 from enginebuild_builder.runtime.runner import Generation, Request
@@ -13,6 +14,8 @@ from enginebuild_builder.runtime.serving import capacity_of, serving_of
 
 # The library's default is 0.9. This leaves room for logits and adapters.
 _KV_CACHE_SHARE = 0.8
+# The executor reserves room for the logits of this many requests. An engine is built for 2048 by default.
+_LARGEST_BATCH = 16
 # No token has this number, and the runners pad their output with it.
 _NO_END_TOKEN = -1
 
@@ -25,9 +28,8 @@ class TensorRTLLMRunner:
         self._is_cpp = build.runs_in_executor
         lookahead = speculative and speculative.lookahead
         self._lookahead = lookahead and [lookahead.window_size, lookahead.ngram_size, lookahead.verification_set_size]
-        wants_logits = build.logits.gather_context or build.logits.gather_generation or job.spec.weightless
-        # With pipeline stages, the C++ runner's leader waits for logits that the last stage never sends.
-        self._gives_logits = wants_logits and not speculative and job.spec.parallelism.pipeline == 1
+        self._gives_logits = engine_gives_logits(job.spec)
+        self._batch = min(limits.max_batch_size, _LARGEST_BATCH)
         self._runner: Any = None
         self._opened_for: tuple[int, list[int] | None] | None = None
 
@@ -37,7 +39,7 @@ class TensorRTLLMRunner:
         limited = windows if min(windows) < longest else None
         self._open(request.beams, limited)
         options = self._options(request) | ({} if self._is_cpp else {"max_attention_window_size": limited})
-        size = self._limits.max_batch_size
+        size = self._batch
         if not self._is_cpp:  # It has no scheduler, and runs a batch in one step.
             size = max(min(size, self._limits.max_num_tokens // max(map(len, request.prompts))), 1)
         generations = []
@@ -73,6 +75,7 @@ class TensorRTLLMRunner:
         }
         if self._is_cpp:
             options |= {
+                "max_batch_size": self._batch,
                 "max_input_len": max(capacity_of(self._job).prompt, self._limits.max_prompt_len),
                 "max_beam_width": beams,
                 "max_attention_window_size": windows,

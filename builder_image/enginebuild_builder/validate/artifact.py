@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, TypeVar
 import torch
 from torch import Tensor
 
+from enginebuild_api.evidence import has_readable_checkpoint
 from enginebuild_api.job import Job
+from enginebuild_api.reasons import BuildError
 from enginebuild_api.results import Check, ValidationDetails
 from enginebuild_api.spec import Output
+from enginebuild_builder.convert.config import CONFIG_NAME
+from enginebuild_builder.engine_config import compare_with_request
+from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME
 from enginebuild_builder.runtime import hf_files
-from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, read_config, read_shard
+from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, read_config, read_shard, shard_name
 from enginebuild_builder.runtime.decoder import activation_of
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.quantized import ACTIVATIONS, Quantization
@@ -21,16 +26,23 @@ from enginebuild_builder.runtime.runner import Generation, Request, Runner
 from enginebuild_builder.runtime.serving import serving_of
 from enginebuild_builder.runtime.tensorrt_llm_runner import TensorRTLLMRunner
 from enginebuild_builder.validate import hf_config
+from enginebuild_builder.validate.carried import carried_problems
 from enginebuild_builder.validate.config import arithmetic_problems, quantization_problems, structure_problems
+from enginebuild_builder.validate.declared import exclusion_problems
 from enginebuild_builder.validate.details import layer_errors
 from enginebuild_builder.validate.library_config import library_config_problems
 from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, llama_feeds
+from enginebuild_builder.validate.rank_keys import rank_key_problems
+from enginebuild_builder.validate.rotary_table import table_problems
 from enginebuild_builder.validate.scales import judge_scales, read_scales
-from enginebuild_builder.validate.verdicts import CONFIG, FILES, SCALES, WEIGHTS, not_run, without_problems
+from enginebuild_builder.validate.verdicts import CONFIG, FILES, WEIGHTS, not_run, noted, without_problems
+from enginebuild_builder.validate.weight_files import weight_file_names, weight_file_problems
 from enginebuild_builder.validate.weights import judge_weights, map_source, weight_errors
 
 if TYPE_CHECKING:
     from enginebuild_builder.validate.source_results import SourceResults
+
+IN_CHECKPOINT = "in the engine's checkpoint"
 
 OpenRunner = Callable[[], Runner]
 _Result = TypeVar("_Result")
@@ -41,10 +53,11 @@ class Inspection:
 
     def __init__(self, job: Job, world: Group, device: torch.device, progress: Callable[[str], None]) -> None:
         self.checks: list[Check] = []
-        self.warnings: list[str] = []
         self.details = ValidationDetails()
         # Whether the reference runtime's own layers run the artifact.
         self.native = job.spec.output is not Output.TENSORRT_ENGINE
+        # For an engine whose checkpoint the reference runtime can run.
+        self.open_checkpoint: OpenRunner | None = None
         self._job, self._world, self._device, self._progress = job, world, device, progress
         self._folder = Path(job.artifact_dir)
 
@@ -53,7 +66,7 @@ class Inspection:
         """For rank 0. The other ranks are spared the import of transformers."""
         from enginebuild_builder.validate.source_results import SourceResults
 
-        return SourceResults(self._job, self._device, self.warnings)
+        return SourceResults(self._job, self._device)
 
     def run(self) -> OpenRunner | None:
         """None for an artifact that cannot be run."""
@@ -65,8 +78,8 @@ class Inspection:
             return None
 
     def _rank_files(self) -> OpenRunner:
-        config = self._rank_config(None)
-        shard = self._step(FILES, lambda _: read_shard(self._folder, config, self._world.rank))
+        config, shard = self._read_rank_files(self._folder)
+        self._check_beside({CONFIG_NAME, *(shard_name(config.layout, rank) for rank in range(self._world.size))})
         self._compare_shard(config, shard)
         return self._reference_runner(config, shard, self._job.shape.sliding_window)
 
@@ -77,40 +90,64 @@ class Inspection:
             if not ((engine := self._folder / f"rank{rank}.engine").is_file() and engine.stat().st_size):
                 raise ArtifactError(f"{engine.name} is missing")
 
+        def compare_build(_: object) -> None:
+            try:
+                compare_with_request(job)
+            except (BuildError, KeyError) as error:
+                raise ArtifactError(f"{CONFIG_NAME}: {error}") from None
+
         if job.shape.family:
-            self._rank_config("pretrained_config")
+            self._rank_config(self._folder, "pretrained_config")
         else:
             self._step(CONFIG, lambda problems: problems.extend(library_config_problems(job, self._world.size)))
+        self._step(CONFIG, compare_build)
         self._step(FILES, find_file)
-        self._compare_engines_checkpoint()
+        endings = (".engine", "_managed_weights.safetensors")
+        self._check_beside({CONFIG_NAME, *(f"rank{each}{end}" for each in range(self._world.size) for end in endings)})
+        if has_readable_checkpoint(job.spec, job.shape):
+            self._engines_checkpoint()
+        else:
+            self.checks.append(not_run(WEIGHTS, "an engine's weights cannot be read"))
         return partial(TensorRTLLMRunner, job, rank)
 
-    def _compare_engines_checkpoint(self) -> None:
-        job, folder = self._job, Path(self._job.checkpoint_dir)
-        why = "an engine's weights cannot be read"
-        if not (job.spec.quantization.enabled and job.shape.family):
-            self.checks.append(not_run(WEIGHTS, why))
-        elif not all(self._world.collect((folder / "config.json").exists())):
-            self.checks += [not_run(name, f"{why}, and its checkpoint is gone") for name in (WEIGHTS, SCALES)]
-        else:
+    def _engines_checkpoint(self) -> None:
+        """It stays on the host: its weights may be wider than the engine's, and need not fit the GPU."""
+        job, earlier = self._job, len(self.checks)
+        try:
+            config, shard = self._read_rank_files(Path(job.checkpoint_dir))
+            self._compare_shard(config, shard)
+        finally:
+            self.checks[earlier:] = noted(self.checks[earlier:], IN_CHECKPOINT)
+        if job.spec.model.config is None:
+            self.open_checkpoint = partial(
+                ReferenceRunner, config, shard, self._world, self._device, job.shape.sliding_window, streamed=True
+            )
 
-            def read(_: object) -> tuple[CheckpointConfig, dict[str, Tensor]]:
-                config = read_config(folder)
-                if problems := structure_problems(config, job, self._world.size):
-                    raise ArtifactError(f"the engine's checkpoint: {problems[0]}")
-                return config, read_shard(folder, config, self._world.rank)
+    def _read_rank_files(self, folder: Path) -> tuple[CheckpointConfig, dict[str, Tensor]]:
+        config = self._rank_config(folder, None)
 
-            self._compare_shard(*self._step(FILES, read), note="in the engine's checkpoint")
+        def read(problems: list[str]) -> dict[str, Tensor]:
+            shard = read_shard(folder, config, self._world.rank)
+            problems += table_problems(folder, config, self._job.shape, self._world.rank)
+            return shard
+
+        return config, self._step(FILES, read)
+
+    def _check_beside(self, written: set[str]) -> None:
+        """All but the files that hold the weights and describe them. Only rank 0's checks count."""
+        if self._world.rank == 0:
+            from enginebuild_builder.validate.tokenizer_check import check_tokenizer
+
+            self.checks.append(without_problems(FILES, list(carried_problems(self._job, written))))
+            self.checks.append(check_tokenizer(self._job, self.source.tokenizer))
 
     def _hugging_face(self) -> OpenRunner:
         job, world = self._job, self._world
         self.native = hf_config.has_reference_runtime(job.shape)
 
         def read(problems: list[str]) -> tuple[Quantization, CheckpointConfig | None, int | None]:
-            settings, shape = hf_config.read_hf_config(self._folder)
-            quantization = hf_files.read_quantization(self._folder)
-            problems += hf_config.hf_config_problems(settings, shape, quantization, job)
-            problems += quantization_problems(quantization, job)
+            shape, quantization = hf_config.read_hf_shape(self._folder), hf_files.read_quantization(self._folder)
+            problems += quantization_problems(quantization, job) or hf_config.hf_config_problems(self._folder, job)
             config = None
             if self.native and hf_config.has_reference_runtime(shape):
                 config = hf_config.runtime_config(shape, quantization, job)
@@ -120,8 +157,10 @@ class Inspection:
 
         quantization, config, window = self._step(CONFIG, read)
 
-        def load(_: object) -> tuple[dict[str, Tensor], OpenRunner]:
+        def load(problems: list[str]) -> tuple[dict[str, Tensor], OpenRunner]:
             tensors = hf_files.read_tensors(self._folder)
+            problems += exclusion_problems(tensors, quantization.exclude_modules or (), job)
+            problems += weight_file_problems(self._folder)
             if config is None:
                 hf_files.require_scales(tensors, quantization)
                 runner = self._transformers_runner(tensors, quantization)
@@ -131,12 +170,15 @@ class Inspection:
             return tensors, self._reference_runner(config, shard, window)
 
         tensors, open_runner = self._step(FILES, load)
+        described = {CONFIG_NAME, QUANT_CONFIG_NAME} if job.spec.quantization.enabled else {CONFIG_NAME}
+        self._check_beside(described | weight_file_names(self._folder))
         feeds = llama_feeds(job.shape.layers)
         if not self.native and quantization.quant_algo:
             feeds = self._on_rank_0(lambda: self.source.feeds())
-        source, turn = Path(job.source_dir), slice(world.rank, None, world.size)
+        source, turn, dtype = Path(job.source_dir), slice(world.rank, None, world.size), getattr(torch, job.dtype)
         self._compare(
-            lambda: HuggingFacePairing(tensors, hf_files.map_tensors(source), quantization, feeds, turn), quantization
+            lambda: HuggingFacePairing(tensors, hf_files.map_tensors(source), quantization, feeds, turn, dtype),
+            quantization,
         )
         return open_runner
 
@@ -150,41 +192,43 @@ class Inspection:
 
         return TransformersRunner(self._job, tensors, quantization, self._device)
 
-    def _rank_config(self, section: str | None) -> CheckpointConfig:
+    def _rank_config(self, folder: Path, section: str | None) -> CheckpointConfig:
+        """In an engine's `section`, TensorRT-LLM has added keys of its own."""
+
         def read(problems: list[str]) -> CheckpointConfig:
-            config = read_config(self._folder, section)
-            if self.native:
+            config = read_config(folder, section)
+            if not section:
                 activation_of(config)
             fatal = structure_problems(config, self._job, self._world.size)
             problems += fatal + arithmetic_problems(config, self._job)
             problems += quantization_problems(config.quantization, self._job)
             if fatal:
                 raise ArtifactError(fatal[0])
+            if not (section or problems):
+                problems += rank_key_problems(folder, self._job)
             return config
 
         return self._step(CONFIG, read)
 
-    def _compare_shard(self, config: CheckpointConfig, shard: dict[str, Tensor], note: str = "") -> None:
+    def _compare_shard(self, config: CheckpointConfig, shard: dict[str, Tensor]) -> None:
         source, tied = Path(self._job.source_dir), self._job.shape.tied_embeddings
         self._compare(
-            lambda: RankFilePairing(shard, map_source(source), config, self._world.rank, tied),
-            config.quantization,
-            note,
+            lambda: RankFilePairing(shard, map_source(source), config, self._world.rank, tied), config.quantization
         )
 
-    def _compare(self, pair: Callable[[], Pairing], quantization: Quantization, note: str = "") -> None:
+    def _compare(self, pair: Callable[[], Pairing], quantization: Quantization) -> None:
         """`pair` maps the source. Each check has its own mapping, so that none is left while transformers has one."""
         settings = self._job.spec.validation
         self._progress("Comparing weights with the source")
         errors = self._from_all_ranks(list(weight_errors(pair(), self._device)))
-        self.checks.append(judge_weights(errors, settings.max_weight_error, note))
+        self.checks.append(judge_weights(errors, settings.max_weight_error))
         self.details = self.details.replace(layers=layer_errors(errors))
         has_scales = quantization.quant_algo in ACTIVATIONS or quantization.kv_cache_quant_algo
         if has_scales and self._job.spec.quantization.calibrated:
             self._progress("Measuring the source's ranges")
             ranges = self._on_rank_0(lambda: self.source.ranges())
             scales = self._from_all_ranks(list(read_scales(pair(), ranges, self._device)))
-            self.checks.append(judge_scales(scales, settings.max_scale_factor, note))
+            self.checks.append(judge_scales(scales, settings.max_scale_factor))
 
     def _step(self, check: str, work: Callable[[list[str]], _Result]) -> _Result:
         """`work` lists the problems with which the artifact still runs, and raises an ArtifactError for any other."""

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
+from torch import Tensor
+
 from enginebuild_api.job import Job, StageResult
 from enginebuild_api.results import Check
 from enginebuild_api.spec import Output
@@ -11,13 +13,14 @@ from enginebuild_builder.diffusion.gate import validate as validate_dit
 from enginebuild_builder.runtime.device import device_of
 from enginebuild_builder.runtime.group import Group
 from enginebuild_builder.runtime.linear import has_fp8_products
-from enginebuild_builder.runtime.runner import Generation
-from enginebuild_builder.validate.artifact import Inspection, OpenRunner
+from enginebuild_builder.runtime.runner import Runner
+from enginebuild_builder.validate.artifact import IN_CHECKPOINT, Inspection, OpenRunner
 from enginebuild_builder.validate.details import sample_outputs
-from enginebuild_builder.validate.output import check_output, check_rows
-from enginebuild_builder.validate.prompts import evaluation_requests, make_request
+from enginebuild_builder.validate.output import check_general_text, check_output, check_rows, compact
+from enginebuild_builder.validate.overflow import OverflowWatch
+from enginebuild_builder.validate.prompts import Rows, Texts, make_texts, scoring_requests
 from enginebuild_builder.validate.tasks import Tasks
-from enginebuild_builder.validate.tolerances import tolerances_of
+from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, tolerances_of
 from enginebuild_builder.validate.verdicts import FINITE, GREEDY, KL, TOP1, conclude, not_run, noted
 
 
@@ -32,48 +35,59 @@ def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageRe
         return StageResult()
     is_engine = job.spec.output is Output.TENSORRT_ENGINE
     if not is_engine:
-        checks = noted(checks, (KL, FINITE), _arithmetic(job, inspection.native, has_fp8_products(device)))
+        checks = noted(checks, _arithmetic(job, inspection.native, has_fp8_products(device)), only=(KL, FINITE))
     result = conclude("tensorrt-llm" if is_engine else "reference", checks)
-    return StageResult(validation=result.replace(details=inspection.details), warnings=inspection.warnings)
+    return StageResult(validation=result.replace(details=inspection.details))
 
 
 def _check_output(
     job: Job, world: Group, inspection: Inspection, open_runner: OpenRunner, progress: Callable[[str], None]
 ) -> list[Check]:
     """The artifact runs first and is freed. The source then runs a module at a time, and never has to fit a GPU."""
-    requests, tokenizer, random_weights = None, None, job.spec.model.config is not None
-    if world.rank == 0:
-        request, is_text = make_request(job, inspection.source.tokenizer)
-        tokenizer = inspection.source.tokenizer if is_text else None
-        if job.spec.validation.prompts and not is_text:
-            inspection.warnings.append("spec.validation.prompts: not used, as no tokenizer fits the model.")
-        scores_rows = job.spec.output is not Output.TENSORRT_ENGINE and not random_weights
-        requests = request, evaluation_requests(job, tokenizer) if scores_rows else []
-    request, row_requests = world.broadcast(requests)
-    tasks = Tasks(job, request, tokenizer)
+    tokenizer = inspection.source.tokenizer if world.rank == 0 else None
+    texts = world.broadcast(make_texts(job, tokenizer) if world.rank == 0 else None)
+    tasks, watch, scored = Tasks(job, texts.greedy, tokenizer), OverflowWatch(), None
+    if inspection.open_checkpoint:
+        progress("Scoring the engine's checkpoint")
+        with closing(watch.around(inspection.open_checkpoint())) as runner:
+            scored = _logits(runner, texts.evaluation), _logits(runner, texts.general)
     progress("Generating with the artifact")
-    with closing(open_runner()) as runner:
-        generations = runner.generate(request)
-        scored = [each for rows in row_requests for each in runner.generate(rows)]
+    with closing(watch.around(open_runner())) as runner:
+        generations = runner.generate(texts.greedy)
+        if job.spec.output is not Output.TENSORRT_ENGINE:
+            scored = _logits(runner, texts.evaluation), _logits(runner, texts.general)
         tasks.run(runner, world, progress)
     if world.rank != 0:
         return []
-    decode = tokenizer.decode if tokenizer else lambda tokens: " ".join(map(str, tokens))
-    inspection.details = inspection.details.replace(samples=sample_outputs(request, generations, decode))
-    source = inspection.source
+    decode = (lambda tokens: " ".join(map(str, tokens))) if tokenizer is None else tokenizer.decode
+    inspection.details = inspection.details.replace(samples=sample_outputs(texts.greedy, generations, decode))
+    source, tolerances = inspection.source, tolerances_of(job.spec)
     task_checks = tasks.judge(generations, partial(source.model.load, source.device), source.device)
-    if random_weights:
+    if job.spec.model.config is not None:
         # Their layers amplify any rounding, so no bound on the logits tells a good build from a bad one.
         return [*(not_run(name, "the weights are random") for name in (KL, TOP1, GREEDY)), *task_checks]
     progress("Comparing with transformers")
-    if scored:
-        generations = [Generation(generation.tokens) for generation in generations]
-    tolerances = tolerances_of(job.spec)
-    checks = check_output(request, generations, source.logits, job.shape.vocab_size, tolerances, decode)
-    if scored:
-        rows = [row for each in row_requests for row in each.prompts]
-        checks = [checks[-1], *check_rows(rows, scored, source.logits, tolerances)]
-    return checks + task_checks
+    checks = _check_scores(job, inspection, texts, *scored) if scored else []
+    # Where rows give the figures, the prompts' few tokens only must not be far off.
+    if has_rows := bool(scored and texts.evaluation):
+        tolerances = tolerances._replace(max_kl_divergence=FEW_TOKENS_ALLOWANCE * tolerances.max_kl_divergence)
+    on_prompts = check_output(texts.greedy, generations, source.logits, job.shape.vocab_size, tolerances, decode)
+    checks += [check for check in on_prompts if not (has_rows and check.name == TOP1)]
+    return checks + [watch.check()] * (job.dtype == "float16") + task_checks
+
+
+def _logits(runner: Runner, rows: Rows) -> list[Tensor]:
+    generations = (generation for request in scoring_requests(rows) for generation in runner.generate(request))
+    return [compact(generation.logits) for generation in generations if generation.logits is not None]
+
+
+def _check_scores(
+    job: Job, inspection: Inspection, texts: Texts, evaluation: list[Tensor], general: list[Tensor]
+) -> list[Check]:
+    source_logits, tolerances = inspection.source.logits, tolerances_of(job.spec)
+    checks = check_rows(texts.evaluation, evaluation, source_logits, tolerances) if texts.evaluation else []
+    checks += check_general_text(texts.general, general, source_logits, tolerances)
+    return noted(checks, IN_CHECKPOINT) if inspection.open_checkpoint else checks
 
 
 def _arithmetic(job: Job, native: bool, fp8_products: bool) -> str:

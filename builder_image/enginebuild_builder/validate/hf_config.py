@@ -1,48 +1,43 @@
-"""Holds a PyTorchCheckpoint's config.json to the source's."""
+"""Compares a PyTorchCheckpoint's config.json with the source's and the spec."""
 
-import json
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from enginebuild_api.architectures import SLICED_FAMILIES
 from enginebuild_api.job import Job
 from enginebuild_api.reasons import BuildError
 from enginebuild_api.shape import ROPE_NUMBERS, ModelShape, read_shape
 from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config
+from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME
 from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig
 from enginebuild_builder.runtime.decoder import ACTIVATIONS
 from enginebuild_builder.runtime.quantized import Quantization
-from enginebuild_builder.validate.config import differences
-
-# What saving a model may change or spell anew. The shape covers the meaning of the rope keys.
-_REWRITTEN = (
-    *("_name_or_path", "auto_map", "transformers_version", "use_cache"),
-    *("dtype", "torch_dtype", "rope_parameters", "rope_scaling"),
-)
+from enginebuild_builder.validate.declared import PRODUCER, wanted_quantization_config, wanted_settings
+from enginebuild_builder.validate.json_keys import key_problems, read_object, without_code
 
 
-def read_hf_config(folder: Path) -> tuple[dict[str, Any], ModelShape]:
+def read_hf_shape(folder: Path) -> ModelShape:
     try:
-        config = json.loads((folder / CONFIG_NAME).read_bytes())
-        return config, read_shape(config)
+        return read_shape(read_object(folder, CONFIG_NAME))
     except BuildError as error:
         raise ArtifactError(error.message.removeprefix("spec.model: ")) from None
-    except (OSError, ValueError) as error:
-        raise ArtifactError(f"{CONFIG_NAME} cannot be read ({type(error).__name__})") from None
 
 
-def hf_config_problems(config: dict[str, Any], shape: ModelShape, quantization: Quantization, job: Job) -> list[str]:
-    source = json.loads(Path(job.source_dir, CONFIG_NAME).read_bytes())
-    keys = [key for key in source if key not in _REWRITTEN and None not in (source[key], config.get(key))]
-    meanings = [name for name in ModelShape.model_fields if name not in ("dtype", "quantized_with")]
-    problems = differences(*((key, config[key], source[key]) for key in keys)) or differences(
-        *((name, getattr(shape, name), getattr(job.shape, name)) for name in meanings)
-    )
-    problems += differences(*((key, config[key], job.dtype) for key in ("dtype", "torch_dtype") if config.get(key)))
-    # Some servers read the format from here, and others from hf_quant_config.json.
-    if algorithm := (config.get("quantization_config") or {}).get("quant_algo"):
-        problems += differences(("quantization_config.quant_algo", algorithm, quantization.quant_algo))
-    return problems
+def hf_config_problems(folder: Path, job: Job) -> Iterator[str]:
+    """config.json is the source's, but for the type, the format, a head that is not tied and code that was left out."""
+    wanted = read_object(Path(job.source_dir), CONFIG_NAME) | {"dtype": job.dtype, "torch_dtype": job.dtype}
+    if read_shape(wanted).tied_embeddings and not job.shape.tied_embeddings:
+        wanted["tie_word_embeddings"] = False
+        if "tie_word_embeddings" in (wanted.get("text_config") or {}):
+            wanted["text_config"]["tie_word_embeddings"] = False
+    if not job.spec.model.trust_remote_code:
+        wanted = without_code(wanted)
+    if job.spec.quantization.enabled:
+        file = read_object(folder, QUANT_CONFIG_NAME)
+        problems = key_problems(file, {"producer": PRODUCER, "quantization": wanted_settings(job)})
+        yield from (f"{QUANT_CONFIG_NAME}: {problem}" for problem in problems)
+        wanted["quantization_config"] = wanted_quantization_config(job, file)
+    yield from key_problems(read_object(folder, CONFIG_NAME), wanted)
 
 
 def has_reference_runtime(shape: ModelShape) -> bool:

@@ -11,6 +11,8 @@ from enginebuild_builder.runtime.runner import Generation, Request
 from enginebuild_builder.validate.form import malformed
 from enginebuild_builder.validate.tolerances import NEAR_TIE, Tolerances
 from enginebuild_builder.validate.verdicts import (
+    GENERAL_KL,
+    GENERAL_PERPLEXITY,
     GREEDY,
     KL,
     PERPLEXITY,
@@ -46,7 +48,7 @@ def check_output(
         for rows, generation in zip(expected, generations, strict=True)
     ]
     worst = shares.index(min(shares))
-    sample = f"prompt {worst + 1} continues {decode(generations[worst].tokens)[:60]!r}"
+    sample = f"prompt {worst + 1} continues {decode(generations[worst].tokens)!r:.64}"
     greedy = at_least(GREEDY, "token agreement", sum(shares) / len(shares), tolerances.min_top1_agreement, sample)
 
     found = [generation.logits for generation in generations if generation.logits is not None]
@@ -55,33 +57,64 @@ def check_output(
     return [*_check_logits(expected, found, tolerances), greedy]
 
 
+def compact(logits: Tensor) -> Tensor:
+    """Less each position's largest. Near zero, where the likely tokens then are, half the bytes are exact enough."""
+    return (logits - logits.amax(-1, keepdim=True)).clamp_(min=torch.finfo(torch.float16).min).half()
+
+
 def check_rows(
-    rows: Sequence[Sequence[int]], scored: Sequence[Generation], source_logits: SourceLogits, tolerances: Tolerances
+    rows: Sequence[Sequence[int]], found: Sequence[Tensor], source_logits: SourceLogits, tolerances: Tolerances
 ) -> list[Check]:
-    """`scored` has the artifact's logits at every position of the rows."""
-    found = [generation.logits for generation in scored if generation.logits is not None]
+    """`found` has the artifact's logits at every position of the rows."""
     expected = source_logits(rows, [len(row) for row in rows])
-    ratio = float((_surprise(rows, found) - _surprise(rows, expected)).exp())
-    perplexity = at_most(PERPLEXITY, "ratio to the source's", ratio, tolerances.max_perplexity_ratio)
-    return [*_check_logits(expected, found, tolerances), perplexity]
+    return [
+        *_check_logits(expected, found, tolerances),
+        _check_perplexity(PERPLEXITY, rows, expected, found, tolerances),
+    ]
+
+
+def check_general_text(
+    rows: Sequence[Sequence[int]], found: Sequence[Tensor], source_logits: SourceLogits, tolerances: Tolerances
+) -> list[Check]:
+    expected = source_logits(rows, [len(row) for row in rows])
+    return [
+        _check_divergence(GENERAL_KL, expected, found, tolerances),
+        _check_perplexity(GENERAL_PERPLEXITY, rows, expected, found, tolerances),
+    ]
 
 
 def _check_logits(expected: Sequence[Tensor], found: Sequence[Tensor], tolerances: Tolerances) -> list[Check]:
-    """A sequence at a time, since all together may take a gigabyte."""
-    pairs, count = list(zip(expected, found, strict=True)), sum(map(len, expected))
-    divergence = sum(mean_divergence(theirs, ours) * len(ours) for theirs, ours in pairs) / count
+    pairs, count = zip(expected, found, strict=True), sum(map(len, expected))
     agreement = sum(_agreement(theirs, ours.argmax(-1)) * len(ours) for theirs, ours in pairs) / count
-    cause = "" if math.isfinite(divergence) else _overflow(expected)
     return [
-        at_most(KL, "mean KL divergence", divergence, tolerances.max_kl_divergence, cause),
+        _check_divergence(KL, expected, found, tolerances),
         at_least(TOP1, "top-1 agreement", round(agreement, 9), tolerances.min_top1_agreement),
     ]
+
+
+def _check_divergence(name: str, expected: Sequence[Tensor], found: Sequence[Tensor], tolerances: Tolerances) -> Check:
+    """A sequence at a time, since all together may take a gigabyte."""
+    pairs, count = zip(expected, found, strict=True), sum(map(len, expected))
+    divergence = sum(mean_divergence(theirs, ours.float()) * len(ours) for theirs, ours in pairs) / count
+    cause = "" if math.isfinite(divergence) else _overflow(expected)
+    return at_most(name, "mean KL divergence", divergence, tolerances.max_kl_divergence, cause)
+
+
+def _check_perplexity(
+    name: str,
+    rows: Sequence[Sequence[int]],
+    expected: Sequence[Tensor],
+    found: Sequence[Tensor],
+    tolerances: Tolerances,
+) -> Check:
+    ratio = float((_surprise(rows, found) - _surprise(rows, expected)).exp())
+    return at_most(name, "ratio to the source's", ratio, tolerances.max_perplexity_ratio)
 
 
 def _surprise(rows: Sequence[Sequence[int]], logits: Sequence[Tensor]) -> Tensor:
     """The mean negative log-likelihood of each row's next tokens."""
     losses = [
-        torch.nn.functional.cross_entropy(each[:-1], torch.tensor(row[1:]), reduction="none")
+        torch.nn.functional.cross_entropy(each[:-1].float(), torch.tensor(row[1:]), reduction="none")
         for row, each in zip(rows, logits, strict=True)
     ]
     return torch.cat(losses).mean()

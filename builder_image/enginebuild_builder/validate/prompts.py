@@ -3,12 +3,14 @@
 import random
 from bisect import bisect
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from enginebuild_api.job import Job
+from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.spec import EVALUATION_DATA
-from enginebuild_builder.data.rows import read_rows
+from enginebuild_builder.data.tokens import BUILT_IN, dataset_field, row_tokens, text_tokens
 from enginebuild_builder.runtime.runner import Request
+from enginebuild_builder.validate.general_text import PASSAGES
 
 # About a hundred tokens each: an error in the rotary embedding grows with the distance between tokens.
 DEFAULT_PROMPTS = (
@@ -33,17 +35,25 @@ _SCORED_POSITIONS = 128
 _EVALUATED_POSITIONS = 2048
 _ROWS_AT_ONCE = 4
 
+Rows = list[list[int]]
 
-def make_request(job: Job, tokenizer: Any) -> tuple[Request, bool]:
-    """The request, and whether it is text. Without a tokenizer that fits the model, it is seeded random tokens."""
-    vocabulary = job.shape.vocab_size
-    texts = job.spec.validation.prompts or DEFAULT_PROMPTS
-    prompts = [] if tokenizer is None else [tokenizer.encode(text) for text in texts]
-    is_text = bool(prompts) and all(prompt and max(prompt) < vocabulary for prompt in prompts)
-    if not is_text:
-        generator = random.Random(0)
-        prompts = [generator.choices(range(vocabulary), k=length) for length in _RANDOM_LENGTHS]
 
+class Texts(NamedTuple):
+    """The tokens of the prompts that the artifact continues, and of the rows on which it is scored."""
+
+    greedy: Request
+    evaluation: Rows
+    general: Rows
+
+
+def make_texts(job: Job, tokenizer: Any) -> Texts:
+    """Only a source without a tokenizer gets seeded random tokens. Random weights are not scored."""
+    if job.spec.model.config is not None:
+        return Texts(make_request(job, tokenizer), [], [])
+    return Texts(make_request(job, tokenizer), _evaluation_rows(job, tokenizer), general_rows(job, tokenizer))
+
+
+def make_request(job: Job, tokenizer: Any) -> Request:
     longest_sequence = longest_prompt = job.shape.max_positions
     if limits := job.resolved.limits:
         longest_sequence = min(longest_sequence, limits.max_seq_len)
@@ -51,20 +61,47 @@ def make_request(job: Job, tokenizer: Any) -> tuple[Request, bool]:
     new_tokens = max(min(job.spec.validation.new_tokens, longest_sequence // 2), 1)
     if limits and job.spec.build.kv_cache == "disabled":
         new_tokens = 1
-    longest_prompt = max(min(longest_prompt, longest_sequence - new_tokens), 1)
-    return Request([prompt[:longest_prompt] for prompt in prompts], new_tokens, _SCORED_POSITIONS), is_text
+    longest = max(min(longest_prompt, longest_sequence - new_tokens), 1)
+    if given := job.spec.validation.prompts:
+        fields = (f"spec.validation.prompts[{index}]" for index in range(len(given)))
+        prompts = [text_tokens(job, tokenizer, text, longest, field) for text, field in zip(given, fields, strict=True)]
+    elif tokenizer is not None:
+        prompts = [text_tokens(job, tokenizer, text, longest, BUILT_IN) for text in DEFAULT_PROMPTS]
+    else:
+        prompts = _random_rows(job, 0, [min(length, longest) for length in _RANDOM_LENGTHS])
+    return Request(prompts, new_tokens, _SCORED_POSITIONS)
 
 
-def evaluation_requests(job: Job, tokenizer: Any) -> list[Request]:
-    """For the logits at every position of the first evaluation rows. A build with no such rows has none."""
-    vocabulary, longest = job.shape.vocab_size, min(_SCORED_POSITIONS, job.shape.max_positions - 1)
-    rows = read_rows(job, EVALUATION_DATA)
-    sequences = (
-        [] if tokenizer is None else [tokens for row in rows if len(tokens := row.tokens(tokenizer, longest)) > 1]
-    )
-    if rows and (not sequences or max(map(max, sequences)) >= vocabulary):
-        generator = random.Random(1)
-        sequences = [generator.choices(range(vocabulary), k=longest) for _ in range(_EVALUATED_POSITIONS // longest)]
-    sequences = sequences[: bisect(list(accumulate(map(len, sequences))), _EVALUATED_POSITIONS)]
-    starts = range(0, len(sequences), _ROWS_AT_ONCE)
-    return [Request(sequences[start : start + _ROWS_AT_ONCE], 1, longest) for start in starts]
+def general_rows(job: Job, tokenizer: Any) -> Rows:
+    if tokenizer is None:
+        return _random_rows(job, 2, [_row_length(job)] * len(PASSAGES))
+    return [text_tokens(job, tokenizer, text, _row_length(job), BUILT_IN) for text in PASSAGES]
+
+
+def scoring_requests(rows: Rows) -> list[Request]:
+    """For the logits at every position."""
+    starts = range(0, len(rows), _ROWS_AT_ONCE)
+    return [Request(rows[start : start + _ROWS_AT_ONCE], 1, _SCORED_POSITIONS) for start in starts]
+
+
+def _evaluation_rows(job: Job, tokenizer: Any) -> Rows:
+    """The first of them. A build with no such rows has none."""
+    if EVALUATION_DATA not in job.inputs:
+        return []
+    longest = _row_length(job)
+    rows = [tokens for tokens in row_tokens(job, EVALUATION_DATA, tokenizer, longest) if len(tokens) > 1]
+    if tokenizer is None:
+        return _random_rows(job, 1, [longest] * (_EVALUATED_POSITIONS // longest))
+    if not rows:
+        message = f"no row has the two tokens that scoring needs. Set {EVALUATION_DATA} to longer text."
+        raise BuildError(Reason.INVALID_SPEC, f"{dataset_field(job.spec, EVALUATION_DATA)}: {message}")
+    return rows[: bisect(list(accumulate(map(len, rows))), _EVALUATED_POSITIONS)]
+
+
+def _row_length(job: Job) -> int:
+    return min(_SCORED_POSITIONS, job.shape.max_positions - 1)
+
+
+def _random_rows(job: Job, seed: int, lengths: list[int]) -> Rows:
+    generator = random.Random(seed)
+    return [generator.choices(range(job.shape.vocab_size), k=length) for length in lengths]

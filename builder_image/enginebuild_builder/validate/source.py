@@ -17,10 +17,6 @@ class SourceModel:
     def __init__(self, folder: Path, trust_remote_code: bool) -> None:
         self._folder, self._pretrained = folder, Pretrained(folder, trust_remote_code)
 
-    def tokenizer(self) -> Any:
-        """None for a folder that has none."""
-        return self._pretrained.tokenizer()
-
     def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int], device: torch.device) -> list[Tensor]:
         """The logits of the last `rows[i]` positions of each sequence, from one pass over the weights."""
         return last_logits(self.load(device), sequences, rows, device)

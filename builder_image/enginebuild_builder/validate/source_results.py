@@ -8,6 +8,8 @@ from torch import Tensor
 
 from enginebuild_api.job import Job
 from enginebuild_builder.quantize.batches import calibration_tokens
+from enginebuild_builder.tokenizer import load_tokenizer
+from enginebuild_builder.validate.output import compact
 from enginebuild_builder.validate.pairing import Feed
 from enginebuild_builder.validate.probes import measure_ranges, trace_feeds
 from enginebuild_builder.validate.references import remembered
@@ -15,22 +17,17 @@ from enginebuild_builder.validate.source import SourceModel
 
 
 class SourceResults:
-    def __init__(self, job: Job, device: torch.device, warnings: list[str]) -> None:
+    def __init__(self, job: Job, device: torch.device) -> None:
         self._job, self.device = job, device
         self.model = SourceModel(Path(job.source_dir), job.spec.model.trust_remote_code)
-        try:
-            self.tokenizer = self.model.tokenizer()
-        except Exception as error:  # The tokenizer libraries raise bare Exceptions.
-            self.tokenizer = None
-            warnings.append(f"spec.model: the tokenizer cannot be loaded ({type(error).__name__}).")
+        self.tokenizer = load_tokenizer(job)
 
     def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int]) -> list[Tensor]:
         """Of the last `rows[i]` positions of each sequence, less each position's largest."""
 
         def compute() -> dict[str, Tensor]:
-            # Near zero, where the likely tokens then are, half the bytes are exact enough.
             logits = self.model.logits(sequences, rows, self.device)
-            return {str(index): (each - each.amax(-1, keepdim=True)).half() for index, each in enumerate(logits)}
+            return {str(index): compact(each) for index, each in enumerate(logits)}
 
         stored = remembered(self._job, ["logits", sequences, rows], compute)
         return [stored[str(index)].float() for index in range(len(rows))]

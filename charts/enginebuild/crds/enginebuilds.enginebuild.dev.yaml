@@ -1211,8 +1211,8 @@ spec:
                     maximum: 1000
                     minimum: 0
                     type: number
-                    description: Bound on the mean KL divergence of the artifact's next-token distribution from the source's.
-                      Unset, it follows from the formats, and is 0.01 without quantization.
+                    description: 'Bound on the mean KL divergence of the artifact''s next-token distribution from the source''s.
+                      Unset, it is 0.25, or less for a format that loses less: 0.01 without quantization.'
                   minTop1Agreement:
                     maximum: 1
                     minimum: 0
@@ -1229,8 +1229,8 @@ spec:
                     maximum: 1000000000.0
                     minimum: 0
                     type: number
-                    description: Bound on the artifact's perplexity on the evaluation rows, divided by the source's. Unset,
-                      it follows from the formats.
+                    description: Bound on the artifact's perplexity divided by the source's, on the evaluation rows and on
+                      built-in general text. Unset, it is 1.25, or less for a format that loses less.
                   maxScaleFactor:
                     default: 1.5
                     description: The most that an activation or KV cache scale may differ, either way, from the one that the

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from enginebuild_api.job import Job
+from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.results import Check
-from enginebuild_builder.runtime.runner import CannotRunError, Generation, Request, Runner
+from enginebuild_builder.runtime.runner import Generation, Request, Runner
 from enginebuild_builder.runtime.serving import serving_of
 from enginebuild_builder.validate.form import check_form, malformed
 from enginebuild_builder.validate.tasks import names
-from enginebuild_builder.validate.tasks.agreement import Judge, worst
+from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.degenerate import check_degenerate
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tasks.plan import Planner
@@ -19,7 +20,7 @@ from enginebuild_builder.validate.tasks.rouge import check_rouge
 from enginebuild_builder.validate.tasks.samples import Sample, samples_of
 from enginebuild_builder.validate.tasks.text import Text
 from enginebuild_builder.validate.tolerances import tolerances_of
-from enginebuild_builder.validate.verdicts import not_run, without_problems
+from enginebuild_builder.validate.verdicts import not_run, without_problems, worst
 
 if TYPE_CHECKING:  # Importing it starts MPI.
     from enginebuild_builder.runtime.group import Group
@@ -30,7 +31,7 @@ Answer = tuple[Request, Sequence[Generation]]
 class Tasks:
     """Every rank calls `run` while the artifact is loaded, and rank 0 calls `judge` once it is freed.
 
-    `greedy` is the request of the checks that always run. `tokenizer` is None on other ranks, and where none fits.
+    `greedy` is the request of the checks that always run. `tokenizer` is None on other ranks, or if there is none.
     """
 
     def __init__(self, job: Job, greedy: Request, tokenizer: Any) -> None:
@@ -44,10 +45,7 @@ class Tasks:
                 self._results[name] = requests
                 continue
             progress(f"Generating for {name}")
-            try:
-                self._results[name] = [(request, runner.generate(request)) for request in requests]
-            except CannotRunError as error:
-                self._results[name] = not_run(name, str(error))
+            self._results[name] = [(request, runner.generate(request)) for request in requests]
 
     def judge(
         self, generations: Sequence[Generation], load_source: Callable[[], Any], device: torch.device
@@ -113,4 +111,8 @@ def _unless_too_large(name: str, check: Callable[[], Check]) -> Check:
     try:
         return check()
     except torch.OutOfMemoryError:
-        return not_run(name, "the source needs more GPU memory for these prompts")
+        raise BuildError(
+            Reason.GPU_OUT_OF_MEMORY,
+            f"spec.validation: the source ran out of GPU memory on the prompts of {name}, so nothing was compared. "
+            "Lower validation.longPrompts.tokens, rouge.promptTokens or beams. The artifact is kept for that.",
+        ) from None

@@ -14,11 +14,10 @@ from enginebuild_builder.runtime.search import nucleus
 from enginebuild_builder.validate.output import mean_divergence
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tasks.samples import Sample, source_logits
-from enginebuild_builder.validate.tolerances import Tolerances
-from enginebuild_builder.validate.verdicts import at_least, at_most, without_problems
+from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, Tolerances
+from enginebuild_builder.validate.verdicts import at_least, at_most, without_problems, worst
 
 # A task has few tokens, so its figures scatter more than those that the bounds were set for.
-_KL_ALLOWANCE = 2
 _STANDARD_ERRORS = 2
 # Below this, two divergences differ only by rounding.
 _KL_NOISE = 1e-6
@@ -40,7 +39,7 @@ class Judge:
         checks = [at_least(name, "token agreement", share, round(least, 3), detail)]
         if found := [sample.generation.logits for sample in samples if sample.generation.logits is not None]:
             divergence = mean_divergence(torch.cat(expected), torch.cat(found))
-            most = _KL_ALLOWANCE * self.tolerances.max_kl_divergence
+            most = FEW_TOKENS_ALLOWANCE * self.tolerances.max_kl_divergence
             checks.insert(0, at_most(name, "mean KL divergence", divergence, most, detail))
             if samples[0].adapter is not None and self._nearer_without_adapter(samples, torch.cat(found), divergence):
                 checks.append(without_problems(name, [f"{detail} is nearer to the model without it"]))
@@ -55,10 +54,6 @@ class Judge:
         """An adapter that was dropped shows here even when its whole effect is within the bound."""
         plain = mean_divergence(torch.cat(source_logits(self.oracle, samples, adapted=False)), found)
         return divergence > 2 * plain + _KL_NOISE
-
-
-def worst(checks: Sequence[Check]) -> Check:
-    return next((check for check in checks if check.result == "Failed"), checks[0])
 
 
 def _share(samples: Sequence[Sample], expected: Sequence[Tensor], near_tie: float) -> float:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from enginebuild_api.job import Job
+from enginebuild_builder.runtime.per_request import with_adapter, with_window
 from enginebuild_builder.runtime.runner import Request
 from enginebuild_builder.runtime.search import Search
 
@@ -28,7 +30,7 @@ class Oracle:
         self._load, self._device = load, device
         self._own_window = None if job.shape.mixed_windows else job.shape.sliding_window
         # The originals, so that a fault in the artifact's copies shows.
-        self._adapters = [job.inputs[field].folder for field in job.spec.adapters()]
+        self._adapters = [Path(job.inputs[field].folder) for field in job.spec.adapters()]
 
     @torch.no_grad()
     def logits(
@@ -91,18 +93,11 @@ class Oracle:
         """Sets the model up for a while, and gives what makes an empty cache for it."""
         with ExitStack() as undo:
             if adapter is not None:
-                from peft import PeftModel
-
-                adapted = PeftModel.from_pretrained(self._model, self._adapters[adapter], torch_device="cpu")
-                undo.callback(adapted.unload)
-                for name, parameter in self._model.named_parameters():
-                    if ".lora_" in name:
-                        parameter.data = parameter.to(self._device, torch.float32)
+                undo.enter_context(with_adapter(self._model, self._adapters[adapter], self._device))
             if window and window != self._own_window:
                 from transformers import DynamicCache
 
-                hook = self._model.register_forward_pre_hook(partial(_limit_attention, window), with_kwargs=True)
-                undo.callback(hook.remove)
+                undo.enter_context(with_window(self._model, window))
                 # The model's own cache would drop what is beyond its own window.
                 yield DynamicCache
             else:
@@ -112,18 +107,3 @@ class Oracle:
 def _batches(sequences: Sequence[Tokens], copies: int) -> Iterator[range]:
     size = max(_BATCH_TOKENS // (copies * max(map(len, sequences))), 1)
     return (range(len(sequences))[start : start + size] for start in range(0, len(sequences), size))
-
-
-def _limit_attention(window: int, _: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """transformers uses a four-dimensional mask as it is, in every layer."""
-    ids, padding, earlier = (
-        kwargs["input_ids"],
-        kwargs.get("attention_mask"),
-        kwargs["past_key_values"].get_seq_length(),
-    )
-    positions = torch.arange(earlier + ids.shape[1], device=ids.device)
-    distance = positions[earlier:, None] - positions
-    visible = ((distance >= 0) & (distance < window)).expand(len(ids), 1, -1, -1)
-    if padding is not None:
-        visible = visible & (padding.bool()[:, None, None] | (distance == 0))
-    return args, kwargs | {"attention_mask": torch.where(visible, 0.0, torch.finfo(torch.float32).min)}

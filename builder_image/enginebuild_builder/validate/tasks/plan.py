@@ -88,7 +88,7 @@ class Planner:
     def _summaries(self, rouge: Rouge) -> list[Request] | Check:
         rows = summarized_rows(rouge, self._text)
         if rouge.against == "summaries" and not (rows and self._text.has_tokenizer):
-            return not_run(names.ROUGE, "no tokenizer fits the model" if rows else "no row has a summary")
+            return without_problems(names.ROUGE, ["the source has no tokenizer" if rows else "no row has a summary"])
         longest, new_tokens = self._capacity.fit(rouge.new_tokens)
         length = min(rouge.prompt_tokens or _ARTICLE_TOKENS, longest)
         prompts = [self._text.to_summarize(row, length, filled=bool(rouge.prompt_tokens)) for row in rows]

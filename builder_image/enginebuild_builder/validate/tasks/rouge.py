@@ -11,7 +11,7 @@ from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.plan import summarized_rows
 from enginebuild_builder.validate.tasks.samples import Sample
 from enginebuild_builder.validate.tasks.text import Text
-from enginebuild_builder.validate.verdicts import at_least, not_run
+from enginebuild_builder.validate.verdicts import at_least
 
 # Two good summaries differ from the first token on which they part, so scores are low and noisy.
 _AGAINST_SOURCE = 50
@@ -54,5 +54,6 @@ def check_rouge(samples: Sequence[Sample], settings: Rouge, text: Text, judge: J
             detail += f", on which the source scores {own:.3g}"
     score = rouge1(references, texts)
     if score < least and settings.min_score is None and judge.token_share(samples) == 1:
-        return not_run(names.ROUGE, f"the score of {score:.3g} says nothing: the texts part only where tokens are tied")
+        detail = f"by token agreement: the texts part only where tokens are tied, and so score {score:.3g}"
+        return at_least(names.ROUGE, "token agreement", 1, 1, detail)
     return at_least(names.ROUGE, "ROUGE-1", score, round(least, 2), detail)

@@ -12,6 +12,7 @@ from enginebuild_api.job import Job
 from enginebuild_api.spec import EVALUATION_DATA
 from enginebuild_builder.data.default_text import default_rows
 from enginebuild_builder.data.rows import Row, read_rows
+from enginebuild_builder.data.tokens import BUILT_IN, dataset_field, encode_text
 
 _SUMMARY_CUE = "\nTL;DR:"
 
@@ -31,14 +32,14 @@ class Text:
         """Exactly `length` tokens, from rows one after another."""
         start = self._start()
         rows = islice(cycle(self.rows), first_row, first_row + length)
-        tokens = chain(start, chain.from_iterable(self._encode(f"{row.text}\n\n") for row in rows))
+        tokens = chain(start, chain.from_iterable(self._encode(f"{row.text}\n\n", length) for row in rows))
         return list(islice(tokens, length))
 
     def to_summarize(self, row: Row, length: int, filled: bool) -> list[int]:
         """The row and a cue, in at most `length` tokens. Other rows go before a short one that must be `filled`."""
-        cue = self._encode(_SUMMARY_CUE)[: length // 4]
+        cue = self._encode(_SUMMARY_CUE, length)[: length // 4]
         start = self._start()[: length - 1]
-        ending = self._encode(row.text)[: length - len(start) - len(cue)] + cue
+        ending = self._encode(row.text, length)[: length - len(start) - len(cue)] + cue
         if filled and length - len(ending) > len(start):
             start = self.running_text(self.rows.index(row) + 1, length - len(ending))
         return start + ending
@@ -58,12 +59,12 @@ class Text:
             return []
         return list(takewhile(self._tokenizer.all_special_ids.__contains__, self._tokenizer.encode("a")))
 
-    def _encode(self, text: str) -> list[int]:
+    def _encode(self, text: str, most: int) -> list[int]:
         vocabulary = self._job.shape.vocab_size
         if not self.has_tokenizer:
-            return random.Random(text).choices(range(vocabulary), k=len(text) // 4 + 1)
-        tokens = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        return [token for token in tokens if token < vocabulary] or [0]
+            return random.Random(text).choices(range(vocabulary), k=min(len(text) // 4 + 1, most))
+        where = (EVALUATION_DATA in self._job.inputs and dataset_field(self._job.spec, EVALUATION_DATA)) or BUILT_IN
+        return encode_text(text, where, self._tokenizer, most, vocabulary, add_special_tokens=False)
 
     @cached_property
     def _end_tokens(self) -> set[int]:

@@ -1,0 +1,68 @@
+"""Checks the files beside the weights: each is the source's, and the artifact has no file that nothing explains."""
+
+import filecmp
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from enginebuild_api.job import Job
+from enginebuild_api.manifest import MANIFEST_NAME, TOKENIZER_FOLDER
+from enginebuild_api.spec import MODEL, Output
+from enginebuild_builder.files import files_under
+from enginebuild_builder.runtime.checkpoint import ArtifactError
+from enginebuild_builder.validate.json_keys import key_problems, read_object, without_code
+
+_CONFIG = "config.json"
+_WEIGHTS = re.compile(r".*\.safetensors|model\.safetensors\.index\.json")
+# A server that cannot parse one of these does not start.
+_SETTINGS = re.compile(r"(generation|tokenizer|(video_)?(pre)?processor)_config\.json")
+
+
+def carried_problems(job: Job, written: Collection[str]) -> Iterator[str]:
+    """`written` are the files that hold the weights and describe them, which other checks read."""
+    artifact, originals = Path(job.artifact_dir), _originals(job)
+    for name, original in originals.items():
+        try:
+            yield from _copy_problems(artifact, name, original, job.spec.model.trust_remote_code)
+        except ArtifactError as error:
+            yield str(error)
+    yield from stray_files(artifact, {*originals, *written})
+
+
+def stray_files(artifact: Path, known: Collection[str]) -> Iterator[str]:
+    """No loader reads a hidden file, and file systems leave some."""
+    for name in files_under(artifact):
+        if name not in (*known, MANIFEST_NAME) and not any(part.startswith(".") for part in PurePosixPath(name).parts):
+            yield f"{name} is unexplained"
+
+
+def _originals(job: Job) -> dict[str, Path]:
+    """By the name of each one's copy."""
+    names = [name for name in job.inputs[MODEL].files if not _WEIGHTS.fullmatch(name)]
+    originals = {name: Path(job.source_dir, name) for name in names if name != _CONFIG}
+    if job.spec.output is Output.TENSORRT_ENGINE:
+        originals |= {f"{TOKENIZER_FOLDER}/{name}": Path(job.source_dir, name) for name in names}
+    for position, adapter in enumerate(job.inputs[field] for field in job.spec.adapters()):
+        originals |= {f"lora/{position}/{name}": Path(adapter.folder, name) for name in adapter.files}
+    return originals
+
+
+def _copy_problems(artifact: Path, name: str, original: Path, with_code: bool) -> Iterator[str]:
+    if not (artifact / name).is_file():
+        raise ArtifactError(f"{name} is missing")
+    if _SETTINGS.fullmatch(name):
+        read_object(artifact, name)
+    if not with_code and (wanted := _less_auto_map(original)) is not None:
+        yield from (f"{name}: {problem}" for problem in key_problems(read_object(artifact, name), wanted))
+    elif not filecmp.cmp(artifact / name, original, shallow=False):
+        yield f"{name} is not the source's"
+
+
+def _less_auto_map(original: Path) -> object:
+    """None for a file that names no code."""
+    with suppress(ArtifactError):
+        if original.suffix == ".json" and b'"auto_map"' in original.read_bytes():
+            settings = read_object(original.parent, original.name)
+            return wanted if (wanted := without_code(settings)) != settings else None
+    return None

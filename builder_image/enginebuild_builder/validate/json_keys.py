@@ -1,0 +1,50 @@
+"""Compares a JSON file with what it should hold. A key that is missing or unexplained is a difference too."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import EllipsisType
+from typing import Any
+
+from enginebuild_builder.runtime.checkpoint import ArtifactError
+
+# In place of a value that another check judges: the key only has to be there.
+PRESENT: EllipsisType = ...
+
+
+def read_object(folder: Path, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads((folder / name).read_bytes())
+    except FileNotFoundError:
+        raise ArtifactError(f"{name} is missing") from None
+    except (OSError, RecursionError, ValueError) as error:
+        raise ArtifactError(f"{name} cannot be read ({type(error).__name__})") from None
+    if not isinstance(value, dict):
+        raise ArtifactError(f"{name} is not a JSON object")
+    return value
+
+
+def key_problems(found: object, wanted: object, path: str = "") -> Iterator[str]:
+    """A type in `wanted` stands for any value of that type."""
+    if isinstance(found, Mapping) and isinstance(wanted, Mapping):
+        for key in {**wanted, **found}:
+            inner = f"{path}.{key}" if path else key
+            if key not in found:
+                yield f"{inner} is missing"
+            elif key not in wanted:
+                yield f"{inner} is unexplained"
+            else:
+                yield from key_problems(found[key], wanted[key], inner)
+    elif isinstance(wanted, type):
+        if not isinstance(found, wanted):
+            yield f"{path} is {found}, not a {wanted.__name__}"
+    # As text, because Python takes true for 1 and no NaN for another.
+    elif wanted is not PRESENT and json.dumps(found, sort_keys=True) != json.dumps(wanted, sort_keys=True, default=str):
+        yield f"{path} is {found}, not {wanted}"
+
+
+def without_code(value: Any) -> Any:
+    """Less `auto_map`, at any depth. A vocabulary may have that word as a token."""
+    if not isinstance(value, dict):
+        return value
+    return {key: without_code(inner) for key, inner in value.items() if key != "auto_map" or isinstance(inner, int)}

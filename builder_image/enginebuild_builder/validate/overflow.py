@@ -1,0 +1,40 @@
+"""Whether a float16 artifact stays within that type's range. bfloat16 has the range of float32."""
+
+from enginebuild_api.results import Check
+from enginebuild_builder.runtime.runner import Generation, Request, Runner
+from enginebuild_builder.validate.verdicts import OVERFLOW, at_most, not_run
+
+
+class OverflowWatch:
+    """Sees all that runners give. Where float16 overflows, they give logits that are not finite."""
+
+    def __init__(self) -> None:
+        self._seen = self._broken = 0
+
+    def around(self, runner: Runner) -> Runner:
+        return _Watched(runner, self)
+
+    def see(self, generation: Generation) -> None:
+        if generation.logits is not None:
+            self._seen += len(generation.logits)
+            self._broken += int((~generation.logits.isfinite().all(-1)).sum())
+
+    def check(self) -> Check:
+        if not self._seen:
+            return not_run(OVERFLOW, "the runtime gives no logits")
+        detail = f"of {self._seen} in float16" * bool(self._broken)
+        return at_most(OVERFLOW, "count of positions whose logits are not finite", self._broken, 0, detail)
+
+
+class _Watched:
+    def __init__(self, runner: Runner, watch: OverflowWatch) -> None:
+        self._runner, self._watch = runner, watch
+
+    def generate(self, request: Request) -> list[Generation]:
+        generations = self._runner.generate(request)
+        for generation in generations:
+            self._watch.see(generation)
+        return generations
+
+    def close(self) -> None:
+        self._runner.close()

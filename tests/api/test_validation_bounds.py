@@ -1,0 +1,48 @@
+"""A bound that no check of the build could enforce is refused."""
+
+import pytest
+
+from enginebuild_api.facts import Facts
+from enginebuild_api.preflight import check_all
+from enginebuild_api.shape import read_shape
+from enginebuild_api.spec import EngineBuildSpec
+from tests.support.models import model_config
+
+BOUNDS = {"maxKlDivergence": 0.1, "maxPerplexityRatio": 1.1, "minTop1Agreement": 0.9, "maxWeightError": 0.1}
+OF_OUTPUT = {"maxKlDivergence", "maxPerplexityRatio", "minTop1Agreement"}
+LLAMA, QWEN3 = model_config(), model_config(architectures=["Qwen3ForCausalLM"], model_type="qwen3", head_dim=32)
+STAGES, FROM_CONFIG = {"parallelism": {"pipeline": 2}}, {"model": {"config": LLAMA}}
+
+
+def refused(config, validation=BOUNDS, **spec):
+    spec = {"model": {"volume": {"claimName": "m"}}, "gpu": {"product": "NVIDIA-H100-80GB-HBM3"}} | spec
+    found = check_all(
+        EngineBuildSpec.model_validate(spec | {"validation": validation}), Facts(shape=read_shape(config))
+    )
+    ours = [finding for finding in found if finding.rule == "validation-bounds"]
+    assert all(finding.severity == "error" for finding in ours)
+    return {finding.field.removeprefix("spec.validation.") for finding in ours}
+
+
+@pytest.mark.parametrize(
+    ("config", "spec", "fields"),
+    [
+        (LLAMA, {}, set()),
+        (LLAMA, STAGES, set()),
+        (QWEN3, {"output": "PyTorchCheckpoint"} | STAGES, set()),
+        (QWEN3, {}, {"maxPerplexityRatio", "maxWeightError"}),
+        (QWEN3, STAGES, {"maxPerplexityRatio", "maxWeightError", "maxKlDivergence"}),
+        (LLAMA, FROM_CONFIG, set(BOUNDS)),
+        (LLAMA, FROM_CONFIG | {"output": "TensorRTCheckpoint"}, OF_OUTPUT),
+        (LLAMA, {"diffusion": {"vae": {"volume": {"claimName": "m"}}}}, set(BOUNDS)),
+        (LLAMA, {"diffusion": {"vae": {"volume": {"claimName": "m"}}}, "output": "TensorRTCheckpoint"}, OF_OUTPUT),
+    ],
+)
+def test_only_a_bound_that_cannot_be_enforced_is_refused(config, spec, fields):
+    assert refused(config, **spec) == fields
+    assert not refused(config, {}, **spec)
+    assert not refused(config, BOUNDS | {"skip": True}, **spec)
+
+
+def test_no_waiver_admits_one():
+    assert refused(QWEN3, {"maxPerplexityRatio": 1.1}, preflight={"waive": ["validation-bounds"]})
