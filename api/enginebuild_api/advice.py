@@ -18,8 +18,8 @@ ADVICE = {
         "Run `enginebuild check` on the manifest, and change the field that it names.",
     ),
     Reason.UNSUPPORTED_MODEL: Advice(
-        "The model's architecture is not supported",
-        "Choose a supported model, another spec.output, or a newer builder image in spec.run.image.",
+        "The model's architecture or form is not supported",
+        "Do as the message says, or choose a supported model. `enginebuild check` names any output that takes it.",
     ),
     Reason.UNSUPPORTED_GPU: Advice(
         "The GPU does not support this format or feature",
@@ -30,8 +30,8 @@ ADVICE = {
         "Set spec.gpu.product to the GPU that will serve the engine, and check the nodes' labels and drivers.",
     ),
     Reason.VERSION_MISMATCH: Advice(
-        "A library's version is not the one asked for or built for",
-        "Build and serve with the same release of TensorRT-LLM: set spec.run.image to it and build again.",
+        "A library is missing, or its version is not the one asked for or built for",
+        "Set spec.run.image to an image that has the libraries named, in the versions that you serve with.",
     ),
     Reason.SOURCE_ACCESS_DENIED: Advice(
         "Access to a model, adapter or data set was refused",
@@ -43,7 +43,7 @@ ADVICE = {
     ),
     Reason.SOURCE_CORRUPT: Advice(
         "A model, adapter or data set cannot be read",
-        "Download or copy the source again, and check that its weights are whole and belong to its config.json.",
+        "Correct the file or row that the message names. If it was damaged in transfer, copy or download it again.",
     ),
     Reason.GPU_OUT_OF_MEMORY: Advice(
         "GPU memory ran out, or certainly would",
@@ -72,15 +72,15 @@ ADVICE = {
     ),
     Reason.ADAPTER_MISMATCH: Advice(
         "An adapter does not fit the model or the engine",
-        "List the adapter in spec.lora, so the engine is built for its rank and modules, and check its base model.",
+        "Check that the adapter is for this model, and that spec.lora lists it and allows its rank and modules.",
     ),
     Reason.LIMIT_EXCEEDED: Advice(
-        "A request or tensor is beyond a limit of the engine or of TensorRT",
-        "Raise the limit in spec.limits and build again, or send less.",
+        "A request, tensor or input is beyond a limit",
+        "Stay within the limit that the message names. An engine's own limits are set in spec.limits.",
     ),
     Reason.VALIDATION_FAILED: Advice(
-        "The artifact's weights or output failed a check",
-        "Read status.validation or `enginebuild report`. Try a wider format, or calibration data nearer to your use.",
+        "The artifact's files or output failed a check",
+        "Read the failed check in status.validation or `enginebuild report`, and the validate stage's log.",
     ),
     Reason.PUBLISH_FAILED: Advice(
         "The artifact is built but was not copied to its destination",

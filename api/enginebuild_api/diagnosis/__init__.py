@@ -9,6 +9,7 @@ from io import BufferedIOBase
 from typing import BinaryIO
 
 from enginebuild_api.advice import ADVICE
+from enginebuild_api.diagnosis.checks import remedy_for
 from enginebuild_api.diagnosis.families import (
     AFTERMATH,
     FAMILIES,
@@ -47,6 +48,8 @@ _ERROR = re.compile(r"\[[EF]\]|\b(?:ERROR|FATAL)\b|(?:Error|Exception|\berror):"
 _SHELL_KILLED = re.compile(r"^Killed$|\d Killed\b|\]Killed$")
 # The builder's own last word.
 _VERDICT = re.compile(rf"({'|'.join(ADVICE)}): ")
+# In that of a failed validation, each check's name starts a sentence or follows the last one's detail.
+_CHECK = re.compile(r"(?<= )([a-z][a-z0-9-]*): ")
 _HINTS = (UNREADABLE_CONFIG, *(family.after for family in FAMILIES if family.after))
 _UNKNOWN = Family(Reason.BUILD_FAILED, Phrases(""))
 
@@ -130,6 +133,8 @@ class _Reader:
         if reason is not Reason.BUILD_FAILED:
             alike = (family for family in FAMILIES if family.reason is reason and line.lower() in family.phrases)
             family = next(alike, Family(reason, Phrases("")))
+            if reason is Reason.VALIDATION_FAILED:
+                family = Family(reason, Phrases(""), remedy=remedy_for(_CHECK.findall(line)))
             self._clues.setdefault(_Weight.VERDICT, _Clue(family, line, 0, _rank_in(raw)))
 
     def _weigh(self, line: str, lower: str) -> tuple[_Weight, Family, int] | None:

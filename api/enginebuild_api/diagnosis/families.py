@@ -6,6 +6,7 @@ A phrase is in lower case, and `*` in it stands for any text. Phrases are parted
 from dataclasses import dataclass
 from functools import cached_property
 
+from enginebuild_api.diagnosis.checks import remedy_for
 from enginebuild_api.reasons import Reason
 
 
@@ -98,11 +99,21 @@ FAMILIES = (
     Family(
         Reason.GPU_OUT_OF_MEMORY,
         Phrases(
+            """must be large enough to process at least*sequence | no available memory for the cache blocks
+            failed*no free blocks left | impossible to fit in any sequence in kvcache | not enough*memory*kv cache
+            kv cache*larger than the available | larger than the maximum number of tokens*stored in kv cache"""
+        ),
+        meaning="The GPU memory that is left for the KV cache cannot hold the sequences",
+        remedy="Lower spec.limits.maxSeqLen or maxBeamWidth, quantize the KV cache, or raise spec.parallelism.tensor. "
+        "On a server, give the KV cache a larger share of free GPU memory.",
+    ),
+    Family(
+        Reason.GPU_OUT_OF_MEMORY,
+        Phrases(
             """outofmemory | cuda*out of memory | cuda_error_out_of_memory | cudaerrormemoryallocation
             _status_alloc_failed | bytes of scratch space, but only | failed to cuda calloc | cudamalloc failed
             requested amount of*memory*could not be allocated | not enough gpu memory | insufficient gpu memory
-            no available memory for the cache blocks | out of memory*gpu | failed*no free blocks left
-            must be large enough to process at least 1 sequence"""
+            out of memory*gpu"""
         ),
     ),
     Family(Reason.HOST_OUT_OF_MEMORY, Phrases("memoryerror")),
@@ -115,7 +126,8 @@ FAMILIES = (
         Reason.GPU_MISMATCH,
         Phrases(
             """no cuda-capable device | no cuda gpus are available | found no nvidia driver | cuda_error_no_device
-            invalid device ordinal | libcuda.so*cannot open shared object | duplicate gpu detected"""
+            invalid device ordinal | libcuda.so*cannot open shared object | duplicate gpu detected
+            cuda initialization failure with error: 100"""
         ),
         meaning="A rank did not get a GPU of its own",
         remedy="Check that each rank has a GPU, and that the node runs NVIDIA's driver and device plugin.",
@@ -125,10 +137,11 @@ FAMILIES = (
         Phrases(
             """driver version is insufficient | nvidia driver on your system is too old | unsupported toolchain
             driver/library version mismatch | unsupported display driver | unsupported ptx version
-            forward compatibility was attempted on non supported | cuda initialization failure with error: 35"""
+            forward compatibility was attempted on non supported | cuda initialization failure with error: 35
+            cuda initialization failure with error: 80"""
         ),
         meaning="The node's NVIDIA driver does not fit the image's CUDA",
-        remedy="Upgrade the node's driver, or set spec.run.image to an image for that driver.",
+        remedy="Upgrade the node's driver: TensorRT-LLM 1.2.1 has CUDA 13, which needs 580 or later.",
     ),
     Family(
         Reason.VERSION_MISMATCH,
@@ -139,6 +152,8 @@ FAMILIES = (
             cannot find plugin*version | getplugincreator could not find plugin | cannot deserialize plugin
             incompatible serialization version"""
         ),
+        meaning="The engine was built by another release of TensorRT or TensorRT-LLM",
+        remedy="Build and serve with the same release of TensorRT-LLM: set spec.run.image to it and build again.",
     ),
     Family(
         Reason.VERSION_MISMATCH,
@@ -146,7 +161,8 @@ FAMILIES = (
             """decoding operators failed to load | error*undefined symbol | error: cannot import name
             libnvinfer*cannot open shared object | error*libcu*cannot open shared object | numpy.dtype size changed
             version `glibc*not found | error*libmpi*cannot open shared object | error: no module named 'tensorrt
-            error*operator torchvision::*does not exist | trtllm-build: error: unrecognized arguments"""
+            error*operator torchvision::*does not exist | trtllm-build: error: unrecognized arguments
+            importerror*cannot open shared object | symbol lookup error | error*symbol not found"""
         ),
         meaning="The image's libraries are missing or do not fit each other",
         remedy="Set spec.run.image to a builder image made on an unchanged TensorRT-LLM release.",
@@ -202,6 +218,8 @@ FAMILIES = (
             failed*<= maxinputlen | failed*<= mmax | is longer than the maximum model length
             failed*is larger than max | failed*is greater than max"""
         ),
+        meaning="A request is beyond a limit of the engine",
+        remedy="Raise the limit in spec.limits and build again, or send less.",
     ),
     Family(
         Reason.INVALID_SPEC,
@@ -212,6 +230,16 @@ FAMILIES = (
         ),
         remedy="Choose a spec.parallelism and a spec.quantization.groupSize that divide the model's shapes. "
         "`enginebuild check` names the nearest that do.",
+    ),
+    Family(
+        Reason.UNSUPPORTED_MODEL,
+        Phrases(
+            """unsupported quantization_config | unsupported quantization config | unsupported quant_method
+            unknown quantization type | unknown quantization method | unsupported quantization method
+            unsupported quant mode | unsupported quant algo | unsupported quant_algo"""
+        ),
+        meaning="The checkpoint is quantized in a way that its loader does not read",
+        remedy="Build from the unquantized original, with a spec.quantization.format that `enginebuild check` accepts.",
     ),
     Family(
         Reason.INVALID_SPEC,
@@ -229,13 +257,20 @@ FAMILIES = (
     ),
     Family(
         Reason.UNSUPPORTED_MODEL,
+        Phrases("does not recognize this architecture | unrecognized model in | unrecognized configuration class"),
+        meaning="The image's transformers does not know the model's type",
+        remedy=f"{NEWER_IMAGE} For a model that brings its own code, set spec.model.trustRemoteCode.",
+    ),
+    Family(
+        Reason.UNSUPPORTED_MODEL,
         Phrases(
-            """unsupported model | is not supported in trt-llm | does not recognize this architecture
-            unrecognized model in | unrecognized configuration class | architecture*is not supported
+            """unsupported model | is not supported in trt-llm | architecture*is not supported
             architectures*are not supported | unknown architecture | model type*not supported | unknown model type
             error*`rope_scaling` must be a dictionary | error*unknown rope | error*unsupported*activation
             error: unsupported architecture"""
         ),
+        meaning="This release of the library does not support the model's architecture",
+        remedy="Choose a supported model, another spec.output, or a release that lists the architecture.",
     ),
     Family(
         Reason.UNSUPPORTED_MODEL,
@@ -306,10 +341,18 @@ FAMILIES = (
             error: ran out of input | badzipfile | cloned a repository without having git-lfs
             did not match any variant of untagged enum | serialization assertion*magictag"""
         ),
+        remedy="Download or copy the files again, and check that they are whole and belong to their config.json.",
     ),
     Family(
         Reason.VALIDATION_FAILED,
-        Phrases("[failed] rouge | [failed] average ppl | error*probability tensor contains | error*accuracy*threshold"),
+        Phrases("[failed] rouge | [failed] average ppl | error*accuracy*threshold"),
+        remedy="Use a wider spec.quantization.format, or more calibration data nearer to your use.",
+    ),
+    Family(
+        Reason.VALIDATION_FAILED,
+        Phrases("error*probability tensor contains"),
+        meaning="The model's logits are not finite",
+        remedy=remedy_for(["logits-finite"]),
     ),
     Family(
         Reason.BUILD_FAILED,
