@@ -9,9 +9,11 @@ from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.spec import Output
 from enginebuild_builder import machine
+from enginebuild_builder.cuda_compat import enable_forward_compatibility
 from enginebuild_builder.failures import failure_from_log
 from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.run_folder import RunFolder
+from enginebuild_builder.stage_runner import StageError
 
 GPUS_STAGE = "gpus"
 
@@ -55,17 +57,21 @@ def require_one_kind(gpus: list[machine.SeenGpu]) -> None:
 
 
 def require_peers_gpus(job: Job, launcher: Launcher) -> None:
-    """The same check in the job's other pods."""
-    if not (job.spec.gpus and launcher.hostfile):
+    """The same check in the job's other pods. For an engine, every rank also starts TensorRT-LLM on its GPU."""
+    if not job.spec.gpus:
+        return
+    enable_forward_compatibility()
+    if not (launcher.hostfile or job.spec.output is Output.TENSORRT_ENGINE):
         return
     argv = ["python3", "-m", f"enginebuild_builder.stages.{GPUS_STAGE}", job.path]
     folder = RunFolder(job.request)
     log = folder.log(GPUS_STAGE)
     if status := launcher.run(Stage(name=GPUS_STAGE, ranks=job.spec.ranks, argv=argv, writes=""), log, lambda _: None):
-        failure = folder.first_failure(GPUS_STAGE) or failure_from_log(
-            GPUS_STAGE, status, log, f"{job.request.run_path}/{log.name}", memory_kill=lambda: ""
-        )
-        raise BuildError(failure.reason, failure.message)
+        failure = folder.first_failure(GPUS_STAGE)
+        # TensorRT logs why it cannot start, and raises an error that does not say.
+        if not failure or failure.reason is Reason.BUILD_FAILED:
+            failure = failure_from_log(GPUS_STAGE, status, log, f"{job.request.run_path}/{log.name}", lambda: "")
+        raise StageError(failure)
 
 
 def _words(name: str) -> set[str]:

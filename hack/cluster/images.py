@@ -24,6 +24,8 @@ BUILDAH = (
     f"--runroot={CACHE}/buildah-run",
     "--storage-driver=overlay",
 )
+# buildah's default limits are higher than a restricted root may set.
+LIMITS = ("--ulimit=nofile=8192:8192", "--ulimit=nproc=8192:8192")
 
 
 @dataclass(frozen=True)
@@ -82,29 +84,30 @@ def ensure_base() -> None:
     run(*BUILDAH, "commit", "--rm", container, BASE)
 
 
-def _build_arguments(image: Image, tag: str) -> list[str]:
+def _build_arguments(dockerfile: str | Path, tag: str, context: Path = ROOT) -> list[str]:
     bundle = os.environ.get("SSL_CERT_FILE")
     secret = [f"--secret=id=ca,src={bundle}"] if bundle else []
-    return [*secret, f"--file={ROOT / image.dockerfile}", f"--tag={tag}", str(ROOT)]
+    return [*secret, f"--file={ROOT / dockerfile}", f"--tag={tag}", str(context)]
 
 
 def _build_with_buildah(image: Image) -> str:
     ensure_base()
     # Earlier builds leave working containers behind.
     run(*BUILDAH, "rm", "--all")
-    tag = f"localhost/{image.name}"
+    return build_on(BASE, image.dockerfile, f"localhost/{image.name}")
+
+
+def build_on(base: str, dockerfile: str | Path, tag: str, context: Path = ROOT) -> str:
     run(
         *BUILDAH,
         "build",
         "--layers",
         "--pull-never",
         "--isolation=chroot",
-        # buildah's default limits are higher than a restricted root may set.
-        "--ulimit=nofile=8192:8192",
-        "--ulimit=nproc=8192:8192",
-        f"--build-arg=BASE_IMAGE={BASE}",
+        *LIMITS,
+        f"--build-arg=BASE_IMAGE={base}",
         f"--build-arg=MICROMAMBA_IMAGE={BASE}",
-        *_build_arguments(image, tag),
+        *_build_arguments(dockerfile, tag, context),
     )
     return tag
 
@@ -135,7 +138,7 @@ def publish(image: Image, registry: str, via: Sequence[str] = ()) -> str:
         return f"{repository}@{push(_build_with_buildah(image), destination, via)}"
     if not shutil.which("docker"):
         raise ClusterError("building the images needs docker, or root on Debian or Ubuntu")
-    run("docker", "build", *_build_arguments(image, destination))
+    run("docker", "build", *_build_arguments(image.dockerfile, destination))
     run("docker", "push", destination)
     references: list[str] = json.loads(run("docker", "inspect", "--format={{json .RepoDigests}}", destination))
     return next(reference for reference in references if reference.startswith(f"{repository}@"))

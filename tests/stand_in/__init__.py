@@ -4,6 +4,7 @@ STAND_IN_GPUS sets how many GPUs nvidia-smi shows.
 STAND_IN_FAULT spoils what the runners return: `garbage`, `empty` or `nan` always, `long-garbage` or `long-loop` near
 the prompt limit, `reuse` for a prompt that is in the KV cache, and `adapters` by ignoring them.
 STAND_IN_BUILD_FAULT is `out-of-memory` or `no-engine`, for how trtllm-build ends on the last rank.
+STAND_IN_LIBRARY_FAULT is `not-found` or `undefined-symbol` for the import, and `old-driver` or `no-gpu-N` for CUDA.
 """
 
 import os

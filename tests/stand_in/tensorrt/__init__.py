@@ -5,8 +5,12 @@ It has only the calls that build a plan from ONNX, with TensorRT 10's signatures
 
 import enum
 import json
+import os
+import sys
 
-import onnx
+FAULT = os.environ.get("STAND_IN_LIBRARY_FAULT", "")
+if FAULT == "not-found":
+    raise ImportError("libnvinfer.so.10: cannot open shared object file: No such file or directory")
 
 DataType = enum.Enum(
     "DataType", {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "INT32": "int32", "INT64": "int64"}
@@ -60,6 +64,8 @@ class OnnxParser:
         self._network, self._errors = network, []
 
     def parse(self, model, path=None):
+        import onnx
+
         assert isinstance(model, bytes)
         try:
             onnx.checker.check_model(model)
@@ -79,6 +85,10 @@ class OnnxParser:
 class Builder:
     def __init__(self, logger):
         assert isinstance(logger, Logger)
+        gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        if code := {"old-driver": 35, f"no-gpu-{gpu}": 100}.get(FAULT):
+            print(f"[TRT] [E] createInferBuilder: CUDA initialization failure with error: {code}.", file=sys.stderr)
+            raise TypeError("pybind11::init(): factory function returned nullptr")
 
     def create_network(self, flags=0):
         assert flags == 0, "the stand-in models only weakly typed networks"

@@ -7,6 +7,11 @@ runners, with their defaults. Anything else is refused.
 import json
 from pathlib import Path
 
+import tensorrt
+
+if tensorrt.FAULT == "undefined-symbol":
+    raise ImportError("tensorrt_llm/libs/libth_common.so: undefined symbol: _ZN3c104cuda9SetDeviceEa")
+
 __version__ = "1.2.1"
 
 INTERFACE = json.loads(Path(__file__).with_name("interface.json").read_text())
