@@ -1,6 +1,6 @@
 """The tables of architectures and rules, which end the preflight page."""
 
-from enginebuild_api.architectures import NATIVE_FAMILIES, TENSORRT_LLM_CLASSES
+from enginebuild_api.architectures import NATIVE_FAMILIES, PYTORCH_BACKEND, TENSORRT_LLM_CLASSES
 from enginebuild_api.preflight.findings import RULES
 
 _HEADING = "\n## Architectures\n"
@@ -20,6 +20,8 @@ def with_rules(page: str, notice: str) -> str:
         f"| enginebuild | {', '.join(NATIVE_FAMILIES)} |",
         f"| TensorRT-LLM 1.2.1 | {', '.join(sorted(TENSORRT_LLM_CLASSES.keys() - NATIVE_FAMILIES.keys()))} |",
         "| transformers, for a `PyTorchCheckpoint` only | Any other `*ForCausalLM` or `*LMHeadModel` |",
+        "",
+        f"TensorRT-LLM 1.3 lists these text decoders as supported: {', '.join(sorted(PYTORCH_BACKEND))}.",
         "",
         "## Rules",
         "",

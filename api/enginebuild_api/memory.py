@@ -36,6 +36,8 @@ _TENSORRT_RANK = 4 * GIB
 _CUDA_CONTEXT = 3 * GIB // 4
 _MPI_SEGMENT = 16 * MIB
 _NCCL_BUFFERS = 256 * MIB
+# For each token of the vocabulary: validation's 3,500 positions, in float16 twice and in float32.
+_SCORED_BYTES = 3500 * 8
 # The reference runtime keeps a float32 copy of a shard up to this size.
 _WIDENED_UP_TO = GIB
 _MATRIX_COPIES = 6
@@ -181,5 +183,6 @@ def _host_bytes(spec: EngineBuildSpec, shape: ModelShape, weights: int) -> int:
     if not spec.validation.skip:
         widened = 2 * weights if weights <= _WIDENED_UP_TO and not spec.gpus else 0
         source = source_bytes(shape) + 4 * shape.vocab_size * shape.hidden_size
-        stages.append(ranks * base + _TRANSFORMERS + max(ranks * (weights + widened), source))
+        logits = _SCORED_BYTES * shape.vocab_size
+        stages.append(ranks * base + _TRANSFORMERS + logits + max(ranks * (weights + widened), source))
     return _DRIVER + max(stages)

@@ -20,6 +20,7 @@ from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
 from enginebuild_api.preflight.pod_memory import check_pod_memory
 from enginebuild_api.preflight.positions import check_positions
+from enginebuild_api.preflight.run_fields import check_run_fields
 from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
 from enginebuild_api.preflight.tasks import check_tasks
@@ -37,6 +38,7 @@ SPEC_CHECKS: list[SpecCheck] = [
     check_engine_args,
     check_world_runs,
     check_engine_only,
+    check_run_fields,
     check_waivers,
 ]
 # These run for every model.
