@@ -93,6 +93,8 @@ def _checked_manifest(data: bytes, digest: str | None) -> Manifest:
         reserved = file.path == MANIFEST_NAME or file.path.startswith(_SCRATCH)
         if reserved or not is_plain_name(file.path) or not re.fullmatch(r"[0-9a-f]{64}", file.sha256):
             raise _corrupt(f"{MANIFEST_NAME} lists {file.path!r}, which is not a file inside the artifact")
+    if manifest.lost_entries:
+        raise _corrupt(f"{MANIFEST_NAME} no longer lists the files that it was written with")
     return manifest
 
 
