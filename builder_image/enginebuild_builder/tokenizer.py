@@ -1,7 +1,6 @@
 """A model's tokenizer as transformers loads it, the same in versions 4 and 5. A broken one is never passed over."""
 
 import json
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -64,17 +63,16 @@ def _has_class(folder: Path, files: TokenizerFiles) -> bool:
 
 
 def _explained(error: Exception, files: TokenizerFiles, owner: str) -> BuildError:
-    files.fast()
     if files.needs_trust:
         return files.untrusted()
     said = f"{type(error).__name__}: {error}"
-    lacking = [name for name in ("sentencepiece", "tiktoken") if name in said.lower() and not find_spec(name)]
-    if isinstance(error, ImportError) or (lacking and FAST not in files.names):
+    if isinstance(error, ImportError):
         return BuildError(
             Reason.UNSUPPORTED_MODEL,
             f"{owner}: the tokenizer needs a library that the builder lacks ({excerpt(said)}). "
             f"Add the model's {FAST}, or set spec.run.image to an image that has the library.",
         )
+    files.fast()
     # tokenizer.json is sound by now.
     suspects = [name for name in files.names if name != FAST and is_tokenizer_file(name)] or [FAST]
     return files.broken(" or ".join(suspects), f"cannot be loaded: {said}")

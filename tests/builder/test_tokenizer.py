@@ -1,13 +1,17 @@
 """A tokenizer loads whole, or is refused by its file's name."""
 
+import base64
 import json
 import subprocess
 from pathlib import Path
 
 import pytest
+import sentencepiece
 
 from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_builder.data.default_text import default_rows
 from enginebuild_builder.tokenizer import read_tokenizer
+from tests.support.data import prepared, write_chat_model
 from tests.support.tokenizers import BROKEN, CHAT, OWN_CODE, write_tokenizer
 
 HELLO = [{"role": "user", "content": "Hi"}]
@@ -35,6 +39,26 @@ def test_a_vocabulary_that_is_not_read_never_gives_an_empty_tokenizer(tmp_path, 
     write_tokenizer(tmp_path, {"tokenizer.json": None, "tokenizer_config.json": config, name: "{}"})
     with pytest.raises(BuildError, match="tokenizer"):
         read_tokenizer(tmp_path, False)
+
+
+def test_a_sentencepiece_model_alone_is_a_tokenizer(tmp_path):
+    config = '{"tokenizer_class": "LlamaTokenizer", "legacy": false}'
+    model = write_chat_model(tmp_path, {"tokenizer.json": None, "tokenizer_config.json": config})
+    with (model / "tokenizer.model").open("wb") as file:
+        texts = iter(row.text for row in default_rows()[:9])
+        options = {"model_type": "bpe", "vocab_size": 200, "minloglevel": 2, "num_threads": 1}
+        sentencepiece.SentencePieceTrainer.train(sentence_iterator=texts, model_writer=file, **options)
+    expected = sentencepiece.SentencePieceProcessor(str(model / "tokenizer.model")).encode("the statement")
+    assert read_tokenizer(model, False).encode("the statement", add_special_tokens=False) == expected
+    assert prepared(tmp_path)[0].outcome == "Prepared"
+
+
+def test_a_tiktoken_vocabulary_alone_is_a_tokenizer(tmp_path):
+    tokens = [*(bytes([byte]) for byte in range(256)), b"Hi"]
+    ranks = "".join(f"{base64.b64encode(token).decode()} {rank}\n" for rank, token in enumerate(tokens))
+    model = write_chat_model(tmp_path, {"tokenizer.json": None, "tokenizer.model": ranks})
+    assert read_tokenizer(model, False).encode("Hi!") == [256, 33]
+    assert prepared(tmp_path)[0].outcome == "Prepared"
 
 
 def test_own_code_runs_only_when_trusted(tmp_path):

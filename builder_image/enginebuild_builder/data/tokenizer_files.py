@@ -14,6 +14,7 @@ from enginebuild_builder.data.templates import compile_template
 from enginebuild_builder.data.tokenizer_names import CONFIG, FAST, is_template, is_tokenizer_file, is_vocabulary
 
 _LFS_POINTER = b"version https://git-lfs"
+_TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/=]+ \d+|")
 # Each byte or character is a token, so these have no vocabulary file.
 _WITHOUT_VOCABULARY = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")
 
@@ -42,7 +43,10 @@ class TokenizerFiles:
         return self._json.get(name, {})
 
     def fast(self) -> Tokenizer | None:
+        """tokenizer.json, loaded. Without one, it checks the vocabulary that a loader would convert."""
         if FAST not in self.names:
+            for name in () if self.runs_code else self.vocabularies:
+                self._check_convertible(name)
             return None
         try:
             tokenizer: Tokenizer = Tokenizer.from_buffer(self._contents[FAST])
@@ -64,6 +68,18 @@ class TokenizerFiles:
             f"{self._owner}: {CONFIG} names the tokenizer's own code, and there is no {FAST} to use instead. "
             "Set spec.model.trustRemoteCode if you trust that code.",
         )
+
+    def _check_convertible(self, name: str) -> None:
+        """A .model file may be in either format."""
+        content = self._contents[name]
+        if name.endswith((".json", ".txt")) or all(map(_TIKTOKEN_LINE.fullmatch, content.strip().splitlines())):
+            return
+        from sentencepiece import SentencePieceProcessor
+
+        try:
+            SentencePieceProcessor(model_proto=content)
+        except (RuntimeError, OSError, ValueError):
+            raise self.broken(name, "is neither a SentencePiece model nor a tiktoken vocabulary") from None
 
     def _whole(self, name: str, content: bytes) -> bytes:
         if content.startswith(_LFS_POINTER):
