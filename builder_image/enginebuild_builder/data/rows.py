@@ -23,13 +23,6 @@ class Row(Record):
     # What it had that cannot be used, such as images.
     left_out: tuple[str, ...] = Field((), exclude=True)
 
-    def tokens(self, tokenizer: Any, max_length: int) -> list[int]:
-        """A conversation goes through the model's chat template, if it has one."""
-        if self.messages and tokenizer.chat_template:
-            text = tokenizer.apply_chat_template(self.messages, tokenize=False)
-            return list(tokenizer.encode(text, add_special_tokens=False)[:max_length])
-        return list(tokenizer.encode(self.text)[:max_length])
-
 
 ROWS = TypeAdapter(list[Row])
 
