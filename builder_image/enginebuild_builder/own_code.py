@@ -13,14 +13,26 @@ from enginebuild_api.spec import EngineBuildSpec, Output
 
 
 def check_model_code(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> None:
-    """Rank files of the native families are written and validated without transformers' class for them."""
-    native = shape.family and spec.output is not Output.PYTORCH_CHECKPOINT
-    if native or spec.model.config is not None or spec.model.trust_remote_code or not config.get("auto_map"):
+    if spec.model.trust_remote_code or not _uses_auto_map(spec, config, shape):
         return
     if _transformers_lacks("modeling_auto", shape.architecture, str(config.get("model_type"))):
         raise _untrusted(
             f"transformers does not have {shape.architecture}, so the model needs the code that comes with it"
         )
+
+
+def check_code_is_there(
+    spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape, carried: Collection[str]
+) -> None:
+    """Once trusted, the code is what transformers loads, even of an architecture that it has."""
+    if spec.model.trust_remote_code and _uses_auto_map(spec, config, shape):
+        for named in filter(None, map(config["auto_map"].get, ("AutoConfig", "AutoModelForCausalLM"))):
+            if (file := f"{str(named).rpartition('.')[0]}.py") not in carried:
+                raise BuildError(
+                    Reason.SOURCE_NOT_FOUND,
+                    f"spec.model: auto_map in config.json needs {file[:200]}, which is not among the model's files. "
+                    "Put that code beside config.json, and name it in auto_map without a repository.",
+                )
 
 
 def check_tokenizer_code(spec: EngineBuildSpec, settings: Mapping[str, Any], names: Collection[str]) -> None:
@@ -29,6 +41,14 @@ def check_tokenizer_code(spec: EngineBuildSpec, settings: Mapping[str, Any], nam
         return
     if _transformers_lacks("tokenization_auto", str(settings.get("tokenizer_class")).removesuffix("Fast")):
         raise _untrusted("there is no tokenizer.json, so the tokenizer needs the code that comes with the model")
+
+
+def _uses_auto_map(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> bool:
+    """Rank files of the native families are written and validated without the model's code."""
+    native = shape.family and spec.output is not Output.PYTORCH_CHECKPOINT
+    return (
+        not native and spec.model.config is None and isinstance(named := config.get("auto_map"), dict) and bool(named)
+    )
 
 
 def _transformers_lacks(table: str, *names: str) -> bool:

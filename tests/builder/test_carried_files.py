@@ -15,6 +15,8 @@ from enginebuild_builder.files import files_under
 from enginebuild_builder.inputs import carried
 from enginebuild_builder.sources.volume import MAX_FOLDER_FILES
 from enginebuild_cli.model_facts import facts_of
+from hack.servers.hub import hub_server
+from hack.servers.s3 import BUCKET
 from tests.support.models import write_model
 from tests.support.sources import change_json, prepared
 
@@ -68,6 +70,22 @@ def test_all_is_carried_but_what_no_server_should_read(model, trusted):
     assert len(warning) < 400
 
 
+@pytest.mark.parametrize("kind", ["huggingFace", "s3"])
+def test_the_hub_and_s3_give_the_same_files_as_a_volume_and_no_others(model, s3, monkeypatch, kind):
+    add(model, [*CARRIED, *CODE, *LEFT_OUT])
+    for name, value in s3.environment.items():
+        monkeypatch.setenv(name, value)
+    s3.rclone("copy", model, f"s3:{BUCKET}/carried")
+    place = {"repo": "org/tiny"} if kind == "huggingFace" else {"uri": f"s3://{BUCKET}/carried"}
+    with hub_server({"org/tiny": model}) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        report, job = prepared(model, model={kind: place})
+    assert job.key == prepared(model)[1].key
+    assert set(CARRIED) < set(files_under(artifact_of(job)))
+    assert not {*CODE, *LEFT_OUT} & set(files_under(Path(job.source_dir)))
+    assert "checkpoint-500/" in said_of_files(report)[0]
+
+
 def test_what_is_left_out_changes_no_key_and_hidden_files_go_unmentioned(model):
     key = prepared(model)[1].key
     add(model, [".gitattributes", ".git/config"])
@@ -84,6 +102,7 @@ def test_no_file_names_code_that_the_artifact_lacks(model):
     for name, text in (untouched | {"sub/processor_config.json": json.dumps(settings)}).items():
         add(model, [name], text)
     change_json(model / "config.json", auto_map=AUTO_MAP)
+    add(model, ["harbour.py"])
     job = prepared(model)[1]
     engine = job.replace(request=job.request.replace(spec=job.spec.replace(output=Output.TENSORRT_ENGINE)))
     artifact = artifact_of(engine)
@@ -142,6 +161,8 @@ def test_prepare_and_check_say_that_a_model_needs_its_own_code(model, model_type
     with pytest.raises(BuildError, match=r"spec\.model\.trustRemoteCode"):
         facts_of(spec, model / "config.json", {})
     assert prepared(model, trusted=True)[1]
+    (model / "harbour.py").unlink()
+    assert "needs harbour.py" in prepared(model, trusted=True)[0].failure.message
 
 
 def test_code_is_not_asked_for_where_transformers_or_the_converter_has_the_model(model, tmp_path):

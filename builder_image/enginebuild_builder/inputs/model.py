@@ -4,6 +4,7 @@ import json
 import tempfile
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from enginebuild_api.job import Job
 from enginebuild_api.shape import ModelShape, read_shape
@@ -13,7 +14,7 @@ from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME, check_checkpoin
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.carried import carried_files, left_out
 from enginebuild_builder.inputs.random_model import RandomModel
-from enginebuild_builder.own_code import check_model_code, check_tokenizer_code
+from enginebuild_builder.own_code import check_code_is_there, check_model_code, check_tokenizer_code
 from enginebuild_builder.sources import Sources
 from enginebuild_builder.sources.base import OpenSource
 from enginebuild_builder.stored_head import has_own_head
@@ -32,7 +33,8 @@ def open_model(sources: Sources) -> tuple[ModelShape, Input]:
     # Older ModelOpt checkpoints do not say so in config.json.
     if not shape.quantized_with and QUANT_CONFIG_NAME in source.names():
         shape = shape.replace(quantized_with="modelopt")
-    return shape, SourceFiles(source, cache(partial(_needed_files, spec)), partial(check_checkpoint, shape=shape))
+    choose = cache(partial(_needed_files, spec, config, shape))
+    return shape, SourceFiles(source, choose, partial(check_checkpoint, shape=shape))
 
 
 def left_out_warnings(sources: Sources, job: Job) -> list[str]:
@@ -48,7 +50,7 @@ def with_stored_head(job: Job) -> Job:
     return job
 
 
-def _needed_files(spec: EngineBuildSpec, source: OpenSource) -> list[str]:
+def _needed_files(spec: EngineBuildSpec, config: dict[str, Any], shape: ModelShape, source: OpenSource) -> list[str]:
     names, rewritten = source.names(), {CONFIG_NAME}
     if _TOKENIZER_CONFIG in names:
         check_tokenizer_code(spec, source.read_json(_TOKENIZER_CONFIG), names)
@@ -57,4 +59,6 @@ def _needed_files(spec: EngineBuildSpec, source: OpenSource) -> list[str]:
             Path(scratch, index).write_text(json.dumps(source.read_json(index)))
             rewritten.add(index)
         rewritten.update(weight_files(Path(scratch), names))
-    return sorted([*rewritten, *carried_files(source, rewritten, with_code=spec.model.trust_remote_code)])
+    carried = carried_files(source, rewritten, with_code=spec.model.trust_remote_code)
+    check_code_is_there(spec, config, shape, carried)
+    return sorted([*rewritten, *carried])
