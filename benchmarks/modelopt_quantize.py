@@ -14,6 +14,7 @@ from enginebuild_api.quantized import INT4_FORMATS, group_size
 from enginebuild_builder.files import fsync
 from enginebuild_builder.pretrained import Pretrained
 from enginebuild_builder.quantize.batches import calibration_tokens
+from enginebuild_builder.tokenizer import load_tokenizer
 
 # On an H100, smaller batches are slower and larger ones no faster.
 _BATCH_ROWS = 128
@@ -56,7 +57,7 @@ def _set_groups(config: object, size: int | None) -> None:
 def quantized_model(job: Job, device: str) -> Any:
     source = Pretrained(Path(job.source_dir), trust_remote_code=False)
     model = source.model(dtype=getattr(torch, job.dtype), device_map=device)
-    tokens = torch.cat(calibration_tokens(job, source.tokenizer())).to(device)
+    tokens = torch.cat(calibration_tokens(job, load_tokenizer(job))).to(device)
 
     def feed(_: object) -> None:
         for batch in tokens.split(_BATCH_ROWS):

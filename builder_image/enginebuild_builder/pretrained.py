@@ -10,24 +10,12 @@ from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_builder.hf_checkpoint import main_type, stored_tensors
 from enginebuild_builder.stored_head import has_own_head
 
-_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
-
 
 class Pretrained:
     def __init__(self, folder: Path, trust_remote_code: bool) -> None:
         transformers.logging.disable_progress_bar()
         self._folder = folder
         self._options = {"local_files_only": True, "trust_remote_code": trust_remote_code}
-
-    def tokenizer(self) -> Any:
-        """None for a folder that has none."""
-        if not any((self._folder / name).exists() for name in _TOKENIZER_FILES):
-            return None
-        try:
-            return transformers.AutoTokenizer.from_pretrained(self._folder, **self._options)
-        except (AttributeError, ValueError):
-            # transformers 4 cannot read all that 5 writes in tokenizer_config.json.
-            return transformers.PreTrainedTokenizerFast(tokenizer_file=str(self._folder / "tokenizer.json"))
 
     def config(self) -> Any:
         config = transformers.AutoConfig.from_pretrained(self._folder, **self._options)

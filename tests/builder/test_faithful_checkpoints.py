@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from benchmarks.gate_builds import write_tiny_model
 from enginebuild_builder.pretrained import Pretrained
 from enginebuild_builder.quantize.exclusions import exclusions
+from enginebuild_builder.runtime.hf_files import read_quantization
 from enginebuild_builder.stored_head import has_own_head
+from enginebuild_builder.validate.pairing import HuggingFacePairing
 from enginebuild_builder.validate.scales import Scale, judge_scales
-from enginebuild_builder.validate.weights import judge_weights
+from enginebuild_builder.validate.weights import judge_weights, weight_errors
 from tests.support.gate import QUICK, RANKS, checks, damaged, failures
 from tests.support.models import write_model
 from tests.support.sources import built, change_json, change_tensors, tensors_in
@@ -88,20 +90,29 @@ def test_exactly_the_unquantized_modules_are_excluded(job):
             assert any(fnmatchcase(name.removesuffix(".weight"), it) for it in patterns) == (tensor.itemsize > 1), name
 
 
+def test_it_passes_the_gate(job):
+    assert not failures(checks(job))
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda tensors: None, None),
         (lambda tensors: tensors.pop(MTP), f"{MTP} is missing"),
         (lambda tensors: tensors[EXTRA].neg_(), EXTRA),
         (lambda tensors: tensors.update({"more.weight": torch.ones(2)}), "more.weight is not in the source"),
         (lambda tensors: tensors.update({NORM: tensors[NORM].half()}), f"{NORM} is float16, not float32"),
+        (lambda tensors: tensors.update({MTP: tensors[MTP].float()}), f"{MTP} is float32, not float16"),
+        (lambda tensors: tensors.update({"mtp.fc.weight_scale": torch.ones(())}), "weight_scale is not in the source"),
     ],
-    ids=["nothing", "missing", "altered", "extra", "narrowed"],
+    ids=["missing", "altered", "extra", "narrowed", "widened", "stray scale"],
 )
 def test_the_weights_check_covers_every_tensor(job, change, said):
-    failed = failures(checks(damaged(job, lambda folder: change_tensors(folder, change))))
-    assert said in failed.get("weights", "") if said else not failed, failed
+    change(tensors := tensors_in(job.artifact_dir))
+    quantization = read_quantization(Path(job.artifact_dir))
+    pairing = HuggingFacePairing(tensors, tensors_in(job.source_dir), quantization, {}, slice(None), torch.float16)
+    check = judge_weights(weight_errors(pairing, torch.device("cpu")), None)
+    assert check.result == "Failed"
+    assert said in check.message
 
 
 def test_a_check_that_compared_nothing_fails():

@@ -1,16 +1,13 @@
 """PyTorchCheckpoints of architectures that the reference runtime lacks."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file, save_file
 
 from benchmarks.gate_builds import write_tiny_model
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare_validation
-from tests.support.gate import HF, QUICK, build, checks, damaged, failures, times, with_setting
+from tests.support.gate import QUICK, build, checks, damaged, failures, times, with_setting
+from tests.support.sources import built
 
 CONFIGS = {
     "gemma2": {"head_dim": 32, "sliding_window": 16},
@@ -47,15 +44,12 @@ def test_a_quantized_checkpoint_gets_every_check(tmp_path, family, name, kv_cach
     found = checks(job)
     assert {check.result for check in found.values()} == {"Passed"}, failures(found)
     assert found["logits-kl"].message == "run by transformers, with quantization emulated"
-    assert "no name in the source" not in found["weights"].message
     assert check in failures(checks(damaged(job, times(tensor, 4))))
 
 
 def test_an_unquantized_checkpoint_gets_every_check(tmp_path):
     source, name = write_tiny_model(tmp_path / "model", "gpt2", seed=0), "transformer.h.1.mlp.c_proj.weight"
-    spec = EngineBuildSpec.model_validate({"model": {"volume": {"claimName": "m"}}, "output": HF, "validation": QUICK})
-    request = local_request(spec, tmp_path / "workspace", {"m": source})
-    job = prepare_validation(request, shutil.copytree(source, tmp_path / "artifact"), print)
+    job = built(source, validation=QUICK)
 
     def drop_tensor(folder: Path):
         tensors = {key: value.clone() for key, value in load_file(folder / "model.safetensors").items() if key != name}

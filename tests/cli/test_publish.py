@@ -80,7 +80,7 @@ def test_a_round_trip_through_s3(tmp_path, s3):
 def test_a_model_in_s3_behind_several_pages_of_listing(tmp_path, s3):
     model = write_model(tmp_path / "model", files=2)
     for number in range(1001):
-        (model / f"a-note-{number}").touch()
+        (model / f"a-note-{number}.log").touch()
     s3.rclone("copy", "--transfers=16", "--no-check-dest", "--s3-no-head", model, f"s3:{BUCKET}/models/tiny")
     source = {"s3": {"uri": f"s3://{BUCKET}/models/tiny"}}
     status = run_build(tmp_path, env=s3.environment, model=source)

@@ -178,7 +178,7 @@ class HuggingFacePairing:
         quantization: Quantization,
         feeds: Mapping[str, Feed],
         turn: slice,
-        dtype: torch.dtype | None = None,
+        dtype: torch.dtype,
     ) -> None:
         self.tensors, self.quantization, self.feeds = tensors, quantization, feeds
         self._source, self._turn, self._dtype = _with_experts_apart(source, tensors), turn, dtype
@@ -192,7 +192,7 @@ class HuggingFacePairing:
     def missing(self) -> list[str]:
         return sorted(self._source.keys() - map(self._source_name, self.tensors))[self._turn]
 
-    def dtype_of(self, name: str) -> torch.dtype | None:
+    def dtype_of(self, name: str) -> torch.dtype:
         stored = self._source[self._source_name(name)].dtype
         return self._dtype if stored in self._cast else stored
 

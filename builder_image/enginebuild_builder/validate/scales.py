@@ -59,7 +59,7 @@ def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.de
             yield from _layer_scales(pairing, module, matrix, ranges)
 
 
-def judge_scales(scales: Sequence[Scale], bound: float, note: str = "") -> Check:
+def judge_scales(scales: Sequence[Scale], bound: float) -> Check:
     """An exporter applies its floor to all scales or to none, so the reading that more of them fit is taken."""
     largest: dict[str, float] = defaultdict(float)
     for scale in scales:
@@ -71,7 +71,7 @@ def judge_scales(scales: Sequence[Scale], bound: float, note: str = "") -> Check
     factors = min(_factors(floored), _factors(scales), key=lambda found: sum(factor > bound for factor, _ in found))
     unknown = sum(scale.wanted is None for scale in scales)
     factor, worst = max(factors) if unknown < len(scales) else (math.inf, "no scale was compared")
-    details = (worst, note, f"{unknown} scales have no range in the source" if unknown else "")
+    details = (worst, f"{unknown} scales have no range in the source" if unknown else "")
     return at_most(SCALES, "off by a factor of", factor, bound, "; ".join(filter(None, details)))
 
 

@@ -59,13 +59,13 @@ def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightErro
             yield WeightError(error, _ROUNDING_SUM, label)
 
 
-def judge_weights(errors: Iterable[WeightError], bound: float | None, note: str = "") -> Check:
+def judge_weights(errors: Iterable[WeightError], bound: float | None) -> Check:
     """The figure is the largest error that fails, or else the largest."""
     bounded = [(error, default if bound is None else bound, tensor) for error, default, tensor in errors]
     error, most, said = max(
         bounded, key=lambda each: (each[0] > each[1], each[0]), default=(math.inf, 0.0, "no tensor was compared")
     )
-    return at_most(WEIGHTS, "relative error", error, most, "; ".join(filter(None, (said if error else "", note))))
+    return at_most(WEIGHTS, "relative error", error, most, said if error else "")
 
 
 def matrix_of(pairing: Pairing, module: str, device: torch.device) -> Matrix | None:
