@@ -39,7 +39,7 @@ class Job(Record):
     inputs: dict[str, Fetched]
     # Where the artifact is while the stages write and check it.
     artifact_dir: str
-    # Where validation leaves new references, until the driver has seen that the source held still.
+    # Set by the driver: where validation leaves new references until it has seen that the source did not change.
     new_references_dir: str | None = None
     # That of the release that prepared the job, and made its keys.
     converter_revision: int = 1

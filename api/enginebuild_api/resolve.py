@@ -43,6 +43,5 @@ def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Ma
         dtype=dtype,
         inputs=dict(inputs),
         artifact_dir=f"{request.workspace}/{workspace.STAGING}/{resolved.key}/artifact",
-        new_references_dir=str(request.run_dir / workspace.REFERENCES),
         converter_revision=converter_revision(spec),
     )

@@ -16,7 +16,6 @@ from enginebuild_builder.machine import tool_versions
 from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.progress import Show
 from enginebuild_builder.requirements import require_library
-from enginebuild_builder.run_folder import RunFolder
 from enginebuild_builder.stage_output import seal
 from enginebuild_builder.stage_runner import StageError, StageRunner
 from enginebuild_builder.store import Slot
@@ -39,7 +38,6 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
                 report, stages.validation = report.replace(outcome="CacheHit"), validation
             elif manifest:
                 job = job.replace(artifact_dir=str(slot.folder), validate_only=True)
-                RunFolder(job.request).write_job(job)
                 stages = StageRunner(job, launcher, slot.digests, show)
                 manifest = _revalidate(job, manifest, stages, slot)
             else:

@@ -12,6 +12,7 @@ from enginebuild_api.plan import Stage, plan_stages
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Failure
 from enginebuild_api.results import Progress, ValidationResult
+from enginebuild_api.workspace import REFERENCES
 from enginebuild_builder.companions import add_companions
 from enginebuild_builder.digests import Digests
 from enginebuild_builder.engine import adapters_copied, finish_engine
@@ -22,7 +23,7 @@ from enginebuild_builder.oom import watch_memory
 from enginebuild_builder.progress import Show
 from enginebuild_builder.run_folder import RunFolder, keep_references
 from enginebuild_builder.stage_output import StageOutput
-from enginebuild_builder.unchanged import unchanged
+from enginebuild_builder.unchanged import changed, unchanged
 
 
 class StageError(Exception):
@@ -34,7 +35,8 @@ class StageRunner:
     """Its attributes say how far it came, also after an exception."""
 
     def __init__(self, job: Job, launcher: Launcher, digests: Digests, show: Show) -> None:
-        self._job, self._launcher, self._digests, self._show = job, launcher, digests, show
+        self._job = job.replace(new_references_dir=str(job.request.run_dir / REFERENCES))
+        self._launcher, self._digests, self._show = launcher, digests, show
         self._folder = RunFolder(job.request)
         self.step = "start"
         self.seconds: dict[str, float] = {}
@@ -46,6 +48,7 @@ class StageRunner:
         self._checkpoint: list[FileEntry] = []
 
     def run(self) -> None:
+        self._folder.write_job(self._job)
         for stage in plan_stages(self._job):
             self.step = stage.name
             if self._job.validate_only and stage.name == "validate":
@@ -77,6 +80,8 @@ class StageRunner:
         else:
             with output.writing(keep=earlier):
                 result = output.finish(self._execute(stage, with_companions=in_artifact and not earlier))
+        if any(file not in result.files for file in earlier):
+            raise changed("The artifact")
         if in_artifact:
             self.files = result.files
         else:

@@ -78,8 +78,8 @@ class _Watch:
             self._listed_at = self._folder.stat().st_mtime_ns
         except _GONE:
             raise changed(what) from None
-        for stamp in self._files.values():
-            stamp.settle()
+        if self._files:
+            max(self._files.values(), key=lambda stamp: stamp.ctime_ns).settle()
         self._turns = itertools.cycle(self._files)
 
     def poll(self) -> None:

@@ -153,6 +153,7 @@ def test_references_from_other_weights_are_not_kept(tmp_path, models):
     assert list(tmp_path.glob("workspace/references/*"))
 
 
+@pytest.mark.full
 def test_a_pass_of_other_files_than_the_artifacts_is_not_kept(tmp_path, models):
     def around():
         [weights] = tmp_path.glob(f"workspace/staging/*/artifact/{WEIGHTS}")

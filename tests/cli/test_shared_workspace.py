@@ -119,7 +119,7 @@ def test_a_build_that_was_not_told_its_cluster_keeps_its_artifact_unless_it_is_s
     assert (kept.exists(), left.exists()) == (True, False)
 
 
-@pytest.mark.parametrize("used_since", [False, True])
+@pytest.mark.parametrize("used_since", [pytest.param(False, marks=pytest.mark.full), True])
 def test_the_first_releases_artifacts_stay_until_the_user_vouches_for_the_cluster(server, tmp_path, used_since):
     folder = unpack_first_release(tmp_path)
     old = set(folder.glob("workspace/artifacts/*"))
