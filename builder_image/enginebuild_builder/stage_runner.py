@@ -5,6 +5,7 @@ from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
+from enginebuild_api.diagnosis.checks import remedy_for
 from enginebuild_api.job import Fetched, Job, StageResult
 from enginebuild_api.keys import key_of, validation_key
 from enginebuild_api.manifest import FileEntry, digest_of
@@ -12,6 +13,7 @@ from enginebuild_api.plan import Stage, plan_stages
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Failure
 from enginebuild_api.results import Progress, ValidationResult
+from enginebuild_api.spec.quantization import Quantization
 from enginebuild_api.workspace import REFERENCES
 from enginebuild_builder.companions import add_companions
 from enginebuild_builder.digests import Digests
@@ -96,7 +98,7 @@ class StageRunner:
         if stage.name == "validate":
             keep_references(self._job)
             self._take(result)
-            _require_passed(result.validation)
+            _require_passed(result.validation, self._job.spec.quantization)
         return result
 
     def _reads(self) -> dict[str, Fetched]:
@@ -133,8 +135,10 @@ class StageRunner:
         )
 
 
-def _require_passed(validation: ValidationResult | None) -> None:
+def _require_passed(validation: ValidationResult | None, quantization: Quantization) -> None:
     checks = validation.checks if validation else []
     failed = [f"{check.name}: {check.message}" for check in checks if check.result == "Failed"]
     if not validation or validation.result != "Passed" or failed or all(check.result != "Passed" for check in checks):
-        raise BuildError(Reason.VALIDATION_FAILED, " ".join(failed) or "No check of the model's output could run.")
+        message = " ".join(failed) or "No check of the model's output could run."
+        remedy = remedy_for([check.name for check in checks if check.result == "Failed"], quantization)
+        raise StageError(Failure(reason=Reason.VALIDATION_FAILED, message=message, stage="validate", remedy=remedy))
