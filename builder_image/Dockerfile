@@ -31,6 +31,11 @@ RUN --mount=type=secret,id=ca \
         --requirements /etc/enginebuild/builder.txt && \
     echo /opt/enginebuild >/opt/conda/lib/python3.12/site-packages/enginebuild.pth
 
+COPY builder_image/any_uid /usr/local/share/enginebuild/any_uid
+RUN sh /usr/local/share/enginebuild/any_uid/install.sh
+# PyTorch asks for the user's name, and a uid may have no passwd entry.
+ENV USER=enginebuild
+
 # A manifest records this package's version, which Python reads from here.
 COPY pyproject.toml /etc/enginebuild/
 RUN mkdir -p /opt/enginebuild/enginebuild.dist-info && \

@@ -7,7 +7,6 @@ FROM ${BASE_IMAGE}
 ENV PATH=/opt/venv/bin:/usr/sbin:/usr/bin:/sbin:/bin PYTHONPATH=/opt/enginebuild PYTHONUNBUFFERED=1
 ENTRYPOINT ["python3", "-m", "enginebuild_operator"]
 
-# kopf fails at start when its user has no passwd entry.
 RUN apt-get update && \
     DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends python3-venv && \
     rm -rf /var/lib/apt/lists/* && \
@@ -22,4 +21,6 @@ RUN --mount=type=secret,id=ca \
 COPY api/enginebuild_api /opt/enginebuild/enginebuild_api
 COPY operator/enginebuild_operator /opt/enginebuild/enginebuild_operator
 RUN chmod -R a+rX /opt/enginebuild && python3 -m compileall -q /opt/enginebuild
+# kopf asks for the user's name, and a uid may have no passwd entry.
+ENV USER=enginebuild
 USER 1000:1000
