@@ -4,6 +4,7 @@ import numpy  # noqa: F401  Before pyarrow, which would load the system's libstd
 import pytest
 from hypothesis import HealthCheck, settings
 
+from hack.cluster import shell
 from hack.servers.registry import registry_server
 from hack.servers.s3 import s3_server
 
@@ -28,6 +29,11 @@ def s3(tmp_path_factory):
 def registry(tmp_path_factory):
     with registry_server(tmp_path_factory.mktemp("registry")) as server:
         yield server
+
+
+def pytest_configure(config):
+    # Nothing is captured at this point, so a copy of standard error reaches the user while fixtures install tools.
+    shell.notices = os.fdopen(os.dup(2), "w")
 
 
 def pytest_addoption(parser):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hack.cluster import images
-from hack.cluster.shell import ROOT, ClusterError, run, wait_for
+from hack.cluster.shell import ROOT, ClusterError, doing, run, wait_for
 
 Json = dict[str, Any]
 
@@ -57,7 +57,8 @@ class Cluster:
         self.apply(namespace(OPERATOR_NAMESPACE))
         # Helm installs a chart's CRDs but never upgrades them.
         self.kubectl("apply", "--server-side", "--force-conflicts", "--filename", ROOT / "crds")
-        self.install_chart()
+        with doing("installing the chart"):
+            self.install_chart()
 
     def _refuse_other_installation(self) -> None:
         ours = self.kubectl(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hack.cluster import tools
 from hack.cluster.network import ADDRESS, API_PORT, BRIDGE, PODS, REGISTRY, SERVICES
+from hack.cluster.nodes import FIRST_NODE, GPU_LABEL, GPU_PRODUCT, GPU_RESOURCE, NODES, Node
 from hack.cluster.shell import CACHE, STATE
 
 VERSION = "v1.34.3"
@@ -26,22 +27,8 @@ class Component:
     identity: tuple[str, ...] = ()
     # Applied once the API server answers.
     manifests: str | None = None
-
-
-@dataclass(frozen=True)
-class Node:
-    number: int
-
-    @property
-    def name(self) -> str:
-        return f"node-{self.number}"
-
-    @property
-    def socket(self) -> str:
-        return f"/run/{self.name}/containerd.sock"
-
-
-NODES = (Node(1),)
+    # Whether it starts with the cluster, or only on request.
+    at_start: bool = True
 
 
 def kubeconfig(name: str) -> Path:
@@ -64,6 +51,9 @@ def _control_plane() -> list[Component]:
         f"--service-cluster-ip-range={SERVICES}",
         "--authorization-mode=Node,RBAC",
         "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
+        # For a test that assigns uids to pods as OpenShift does.
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         f"--client-ca-file={PKI}/ca.crt",
         f"--tls-cert-file={PKI}/apiserver.crt",
         f"--tls-private-key-file={PKI}/apiserver.key",
@@ -99,7 +89,7 @@ def _services() -> list[Component]:
     proxy = [
         "kube-proxy",
         f"--kubeconfig={kubeconfig('proxy')}",
-        f"--hostname-override={NODES[0].name}",
+        f"--hostname-override={FIRST_NODE.name}",
         f"--cluster-cidr={PODS}",
         "--oom-score-adj=0",
         # These would write settings of the whole machine.
@@ -136,7 +126,7 @@ def _services() -> list[Component]:
 
 
 def _containerd(node: Node) -> Component:
-    name = f"containerd-{node.number}"
+    name = node.containerd
     config = f"""version = 2
 root = "{CACHE / name}"
 state = "/run/{node.name}/containerd"
@@ -163,11 +153,11 @@ registry.mirrors."{REGISTRY}".endpoint = ["http://{REGISTRY}"]
     bridge = {"type": "bridge", "bridge": BRIDGE, "hairpinMode": True, "ipam": ipam}
     pod_network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}
     files = {f"{name}.toml": config, f"{node.name}/pods.conflist": json.dumps(pod_network)}
-    return Component(name, ["containerd", f"--config={CONFIG / name}.toml"], files)
+    return Component(name, ["containerd", f"--config={CONFIG / name}.toml"], files, at_start=node == FIRST_NODE)
 
 
 def _kubelet(node: Node) -> Component:
-    name = f"kubelet-{node.number}"
+    name = node.kubelet
     config = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -198,7 +188,13 @@ def _kubelet(node: Node) -> Component:
         f"--hostname-override={node.name}",
         f"--node-ip={ADDRESS}",
     ]
-    return Component(name, argv, {f"{name}.yaml": json.dumps(config)}, (f"system:node:{node.name}", "system:nodes"))
+    if node.gpus:
+        argv += [
+            f"--node-labels={GPU_LABEL}={GPU_PRODUCT}",
+            f"--register-with-taints={GPU_RESOURCE}=present:NoSchedule",
+        ]
+    identity = (f"system:node:{node.name}", "system:nodes")
+    return Component(name, argv, {f"{name}.yaml": json.dumps(config)}, identity, at_start=node == FIRST_NODE)
 
 
 def _mpi_operator() -> Component:

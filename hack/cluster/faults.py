@@ -2,9 +2,10 @@
 
 import json
 
+from hack.cluster import process
 from hack.cluster.cluster import OPERATOR_NAMESPACE, RELEASE, Cluster, Json
-from hack.cluster.components import NODES
 from hack.cluster.local import LocalCluster
+from hack.cluster.nodes import FIRST_NODE, Node
 from hack.cluster.shell import ClusterError
 
 _WHERE = f"--namespace={OPERATOR_NAMESPACE}"
@@ -28,7 +29,18 @@ def leader_metrics(cluster: Cluster) -> str:
 def kill_leader(cluster: LocalCluster) -> None:
     """With SIGKILL, so that it cannot hand the Lease over."""
     [container] = cluster.get(f"pod/{leader_pod(cluster)}", _WHERE)["status"]["containerStatuses"]
-    cluster.ctr(NODES[0], "tasks", "kill", "--signal=SIGKILL", container["containerID"].partition("://")[2])
+    cluster.ctr(FIRST_NODE, "tasks", "kill", "--signal=SIGKILL", container["containerID"].partition("://")[2])
+
+
+def lose(cluster: LocalCluster, node: Node) -> None:
+    """As in a power cut: its kubelet and pods end, and nothing tells their peers. `add_node` brings it back."""
+    process.kill_component(node.kubelet)
+    rows = [row.split() for row in cluster.ctr(node, "tasks", "list").splitlines()[1:]]
+    tasks = {task: pid for task, pid, state in rows if state == "RUNNING"}
+    for pid in tasks.values():
+        cluster.inside("nsenter", f"--target={pid}", "--net", "ip", "link", "set", "eth0", "down")
+    for task in tasks:
+        cluster.ctr(node, "tasks", "kill", "--all", "--signal=SIGKILL", task)
 
 
 def evict(cluster: Cluster, namespace: str, pod: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hack.cluster import tools
 from hack.cluster.network import ADDRESS
-from hack.cluster.shell import CACHE, ROOT, ClusterError, run, say
+from hack.cluster.shell import CACHE, ROOT, ClusterError, doing, run
 
 SUITE = "bookworm"
 BASE = f"localhost/enginebuild-base:{SUITE}"
@@ -54,6 +54,7 @@ CPU_BUILDER = Image(
     "builder_image/Dockerfile",
     (
         "api/enginebuild_api",
+        "builder_image/any_uid",
         "builder_image/enginebuild_builder",
         "builder_image/ssh",
         "cli/enginebuild_cli",
@@ -70,8 +71,7 @@ def ensure_base() -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     if BASE in run(*BUILDAH, "images", "--format={{.Name}}:{{.Tag}}").split():
         return
-    say("building the base image with debootstrap")
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+    with doing("building the base image with debootstrap"), tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         folder = Path(scratch, "debian")
         run(*PRIVATE_MOUNTS, "debootstrap", "--variant=minbase", SUITE, folder)
         for unneeded in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale"):
@@ -133,12 +133,12 @@ def publish(image: Image, registry: str, via: Sequence[str] = ()) -> str:
     """
     repository = f"{registry}/{image.name}"
     destination = f"{repository}:{image.fingerprint()}"
-    say(f"building {image.name}")
-    if not tools.why_unavailable():
-        return f"{repository}@{push(_build_with_buildah(image), destination, via)}"
-    if not shutil.which("docker"):
-        raise ClusterError("building the images needs docker, or root on Debian or Ubuntu")
-    run("docker", "build", *_build_arguments(image.dockerfile, destination))
-    run("docker", "push", destination)
+    with doing(f"building {image.name}"):
+        if not tools.why_unavailable():
+            return f"{repository}@{push(_build_with_buildah(image), destination, via)}"
+        if not shutil.which("docker"):
+            raise ClusterError("building the images needs docker, or root on Debian or Ubuntu")
+        run("docker", "build", *_build_arguments(image.dockerfile, destination))
+        run("docker", "push", destination)
     references: list[str] = json.loads(run("docker", "inspect", "--format={{json .RepoDigests}}", destination))
     return next(reference for reference in references if reference.startswith(f"{repository}@"))

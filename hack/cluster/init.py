@@ -5,20 +5,26 @@ Killing it ends every process, mount and network interface of the cluster.
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from hack.cluster import cgroups
-from hack.cluster.components import CONFIG, NODES
+from hack.cluster.components import CONFIG
 from hack.cluster.network import ADDRESS, BRIDGE, SERVICES
+from hack.cluster.nodes import NODES
 from hack.cluster.shell import STATE, run
 
 PLAN = CONFIG / "components.json"
 LOGS = STATE / "logs"
 # Each running component's process id, in the cluster's own namespace.
 PIDS = STATE / "pids"
+# A file for each component that is to run.
+WANTED = STATE / "wanted"
 # The kubelet sets these for the whole machine unless it finds them set already, so it is shown files in their place.
 KUBELET_SYSCTLS = {
     "vm/overcommit_memory": 1,
@@ -86,26 +92,31 @@ def _connect() -> None:
 
 
 def _supervise(components: dict[str, list[str]]) -> None:
-    """Starts each component again when it exits, and reaps the orphans that a first process inherits."""
-    running: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
-
-    def start(name: str) -> None:
-        with (LOGS / f"{name}.log").open("a") as log:
-            process = subprocess.Popen(components[name], stdout=log, stderr=log)
-        running[process.pid] = name, process
-        (PIDS / name).write_text(str(process.pid))
-
+    """Keeps the wanted components running and kills the others. Reaps the orphans that a first process inherits."""
+    running: dict[str, subprocess.Popen[bytes]] = {}
     PIDS.mkdir()
-    for name in components:
-        start(name)
     while True:
-        pid, status = os.wait()
-        if pid in running:
-            name, process = running.pop(pid)
-            process.returncode = os.waitstatus_to_exitcode(status)
-            print(f"{name} exited with {process.returncode}", flush=True)
-            time.sleep(1)
-            start(name)
+        for name, argv in components.items():
+            wanted = (WANTED / name).exists()
+            if wanted and name not in running:
+                with (LOGS / f"{name}.log").open("a") as log:
+                    running[name] = subprocess.Popen(argv, stdout=log, stderr=log)
+                (PIDS / name).write_text(str(running[name].pid))
+            elif not wanted and name in running:
+                os.kill(running[name].pid, signal.SIGKILL)
+        time.sleep(0.5)
+        for pid, status in _reap():
+            for name in [name for name, process in running.items() if process.pid == pid]:
+                process = running.pop(name)
+                process.returncode = os.waitstatus_to_exitcode(status)
+                (PIDS / name).unlink()
+                print(f"{name} exited with {process.returncode}", flush=True)
+
+
+def _reap() -> Iterator[tuple[int, int]]:
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            yield ended
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The cluster on this machine."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -9,10 +10,11 @@ from filelock import FileLock
 
 from hack.cluster import images, process, tools
 from hack.cluster.cluster import Cluster, Json
-from hack.cluster.components import NODES, REGISTRY_DATA, SANDBOX_IMAGE, Component, Node, all_components, kubeconfig
+from hack.cluster.components import REGISTRY_DATA, SANDBOX_IMAGE, Component, all_components, kubeconfig
 from hack.cluster.init import LOGS, PIDS
 from hack.cluster.network import REGISTRY
-from hack.cluster.shell import HOME, STATE, ClusterError, run, say, wait_for
+from hack.cluster.nodes import FIRST_NODE, GPU_RESOURCE, NODES, Node
+from hack.cluster.shell import HOME, STATE, ClusterError, doing, run, say, wait_for
 
 VOLUMES = STATE / "volumes"
 _STARTED = STATE / "started"
@@ -74,9 +76,7 @@ class LocalCluster(Cluster):
             self.apply(_KUBELET_ACCESS)
             self._apply_manifests(components)
             images.push(images.BASE, SANDBOX_IMAGE, self._enter())
-            for node in NODES:
-                self.kubectl("wait", f"node/{node.name}", "--for=create", "--timeout=3m")
-            self.kubectl("wait", "nodes", "--all", "--for=condition=Ready", "--timeout=3m")
+            self._wait_until_ready(FIRST_NODE)
         except ClusterError as error:
             raise ClusterError(f"{error}\nThe logs are in {LOGS}") from None
         _STARTED.touch()
@@ -88,9 +88,8 @@ class LocalCluster(Cluster):
             self.apply(*(item for item in objects if item["kind"] != "Deployment"))
 
     def restart(self, component: str) -> None:
-        """Kills a component, which starts again a second later."""
-        pid = (PIDS / component).read_text()
-        run(*self._enter("--pid=/proc/{pid}/ns/pid_for_children"), "sh", "-c", 'kill -KILL "$0"', pid)
+        """Kills a component, which starts again at once."""
+        self.inside("sh", "-c", 'kill -KILL "$0"', (PIDS / component).read_text())
 
     def publish(self, image: images.Image) -> str:
         fingerprint = image.fingerprint()
@@ -101,15 +100,65 @@ class LocalCluster(Cluster):
             # A file that changed during the build may or may not be in the image.
             if image.fingerprint() == fingerprint:
                 record.write_text(reference)
-        # Pulled now, so that no build's start timeout pays for it.
-        for node in NODES:
-            self.ctr(node, "images", "pull", "--plain-http", reference)
+        for node in self.nodes():
+            self._pull(node, reference)
         return reference
+
+    def _pull(self, node: Node, reference: str) -> None:
+        """Ahead of time, so that no build's start timeout pays for it."""
+        if not self.ctr(node, "images", "check", "--quiet", f"name=={reference}"):
+            with doing(f"pulling {reference.partition('@')[0]} on {node.name}"):
+                self.ctr(node, "images", "pull", "--plain-http", reference)
+
+    def nodes(self) -> list[Node]:
+        return [node for node in NODES if process.is_wanted(node.containerd)]
+
+    def add_node(self, node: Node) -> None:
+        """Also brings back a node that was lost or drained."""
+        with self._lock, doing(f"starting {node.name}"):
+            process.start_component(node.containerd)
+            wait_for(node.containerd, lambda: self.ctr(node, "version"))
+            for reference in self.images.values():
+                self._pull(node, reference)
+            process.start_component(node.kubelet)
+            self._wait_until_ready(node)
+            self.kubectl("uncordon", node.name)
+            # Only now, because a kubelet that starts sets its extended resources to zero.
+            self.advertise_gpus(node, node.gpus)
+
+    def remove_node(self, node: Node) -> None:
+        """Deletes its pods too."""
+        if node not in self.nodes():
+            return
+        with self._lock, doing(f"removing {node.name}"):
+            # Only its kubelet can clear up after its pods.
+            process.start_component(node.kubelet)
+            self._wait_until_ready(node)
+            self.drain(node, "--disable-eviction", "--force", "--grace-period=1")
+            process.kill_component(node.kubelet)
+            self.kubectl("delete", f"node/{node.name}")
+            process.kill_component(node.containerd)
+
+    def drain(self, node: Node, *options: str) -> None:
+        self.kubectl("drain", node.name, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout=5m", *options)
+
+    def advertise_gpus(self, node: Node, count: int | None) -> None:
+        """As an extended resource, which None removes."""
+        patch = {"status": {part: {GPU_RESOURCE: count} for part in ("capacity", "allocatable")}}
+        self.kubectl("patch", f"node/{node.name}", "--type=merge", "--subresource=status", "-p", json.dumps(patch))
+
+    def _wait_until_ready(self, node: Node) -> None:
+        self.kubectl("wait", f"node/{node.name}", "--for=create", "--timeout=3m")
+        self.kubectl("wait", f"node/{node.name}", "--for=condition=Ready", "--timeout=3m")
+
+    def inside(self, *argv: str) -> str:
+        """Runs a command among the cluster's own processes and mounts."""
+        namespaces = self._enter("--mount=/proc/{pid}/ns/mnt", "--pid=/proc/{pid}/ns/pid_for_children")
+        return run(*namespaces, "env", f"PATH={tools.search_path()}", *argv)
 
     def ctr(self, node: Node, *args: str) -> str:
         """Runs containerd's client on a node."""
-        client = ["ctr", f"--address={node.socket}", "--namespace=k8s.io"]
-        return run(*self._enter("--mount=/proc/{pid}/ns/mnt"), "env", f"PATH={tools.search_path()}", *client, *args)
+        return self.inside("ctr", f"--address={node.socket}", "--namespace=k8s.io", *args)
 
     def claim(self, namespace: str, name: str) -> list[Json]:
         """The claim's files are in VOLUMES/NAMESPACE/NAME."""

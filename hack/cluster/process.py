@@ -13,7 +13,7 @@ from pathlib import Path
 from hack.cluster import cgroups, tools
 from hack.cluster.components import CONFIG, Component
 from hack.cluster.credentials import write_credentials
-from hack.cluster.init import LOGS, PLAN
+from hack.cluster.init import LOGS, PIDS, PLAN, WANTED
 from hack.cluster.shell import HOME, ROOT, STATE, wait_for
 
 ADMIN = "admin"
@@ -48,7 +48,10 @@ def runs(components: Sequence[Component]) -> bool:
 def start(components: Sequence[Component]) -> None:
     CONFIG.mkdir(parents=True)
     LOGS.mkdir()
+    WANTED.mkdir()
     for component in components:
+        if component.at_start:
+            start_component(component.name)
         for name, text in component.files.items():
             (CONFIG / name).parent.mkdir(exist_ok=True)
             (CONFIG / name).write_text(text)
@@ -72,6 +75,20 @@ def start(components: Sequence[Component]) -> None:
     partial = _RECORD.with_suffix(".partial")
     partial.write_text(json.dumps({"pid": pid, "started": _start_time(pid), "cgroups": own_cgroups}))
     partial.rename(_RECORD)
+
+
+def is_wanted(component: str) -> bool:
+    return (WANTED / component).exists()
+
+
+def start_component(component: str) -> None:
+    (WANTED / component).touch()
+
+
+def kill_component(component: str) -> None:
+    """It stays down until `start_component`."""
+    (WANTED / component).unlink(missing_ok=True)
+    wait_for(f"{component} to end", lambda: not (PIDS / component).exists())
 
 
 def stop() -> None:

@@ -4,10 +4,12 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 T = TypeVar("T")
 
@@ -18,6 +20,8 @@ HOME = Path(os.environ.get("ENGINEBUILD_DEV_HOME", "~/.cache/enginebuild")).expa
 CACHE = HOME / "cluster-cache"
 # All that belongs to the running cluster. `down` deletes it.
 STATE = HOME / "cluster"
+# Where people are told what goes on. The tests replace it with a stream that pytest does not capture.
+notices: TextIO = sys.stderr
 
 
 class ClusterError(Exception):
@@ -25,7 +29,24 @@ class ClusterError(Exception):
 
 
 def say(message: str) -> None:
-    print(f"cluster: {message}", file=sys.stderr, flush=True)
+    print(f"cluster: {message}", file=notices, flush=True)
+
+
+@contextmanager
+def doing(what: str, interval: float = 30) -> Iterator[None]:
+    """Says what the block does, and again at intervals for as long as it lasts."""
+    started, ended = time.monotonic(), threading.Event()
+
+    def remind() -> None:
+        while not ended.wait(interval):
+            say(f"still {what} ({time.monotonic() - started:.0f} s)")
+
+    say(what)
+    threading.Thread(target=remind, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 def run(*argv: str | Path, stdin: str = "", env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from hack.cluster import cgroups
-from hack.cluster.shell import CACHE, ROOT, run, say
+from hack.cluster import cgroups, shell
+from hack.cluster.shell import CACHE, ROOT, ClusterError, doing, run
 
 # The Debian package of each program.
 HOST_PROGRAMS = {
@@ -51,8 +51,7 @@ def cached_folder(name: str, fill: Callable[[Path], object]) -> Path:
     folder = CACHE / name
     with FileLock(CACHE / f"{name}.lock"):
         if not folder.exists():
-            say(f"installing {name}")
-            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            with doing(f"installing {name}"), tempfile.TemporaryDirectory(dir=CACHE) as scratch:
                 partial = Path(scratch, name)
                 partial.mkdir()
                 fill(partial)
@@ -64,7 +63,10 @@ def cached_folder(name: str, fill: Callable[[Path], object]) -> Path:
 def conda_prefix(name: str) -> Path:
     """The environment of hack/env/NAME.conda.txt."""
     script = 'set -e; root=$1; source "$root/hack/env/install.sh"; ensure_base "$2"; base_of "$2"'
-    return Path(run("bash", "-c", script, "bash", ROOT, name).strip())
+    done = subprocess.run(["bash", "-c", script, "bash", ROOT, name], stdout=subprocess.PIPE, stderr=shell.notices)
+    if done.returncode:
+        raise ClusterError(f"could not install hack/env/{name}.conda.txt")
+    return Path(os.fsdecode(done.stdout).strip())
 
 
 def _apt(*arguments: str, cwd: Path | None = None) -> None:
@@ -82,8 +84,8 @@ def _update_apt() -> None:
 
 def install_host_programs(programs: Mapping[str, str] = HOST_PROGRAMS) -> None:
     if missing := [package for program, package in programs.items() if not shutil.which(program)]:
-        say(f"installing Debian's {', '.join(missing)}")
-        _apt("install", "--yes", "--no-install-recommends", *missing)
+        with doing(f"installing Debian's {', '.join(missing)}"):
+            _apt("install", "--yes", "--no-install-recommends", *missing)
 
 
 def unpacked(*packages: str) -> Path:

@@ -11,16 +11,16 @@ base_of() {
   echo "$ENGINEBUILD_DEV_HOME/envs/$1-$(digest "$root/hack/env/$1.conda.txt")"
 }
 
-# step STAMP VALUE COMMAND...: runs the command unless the stamp holds the value. Prints only on failure.
+# step WHAT STAMP VALUE COMMAND...: runs the command unless the stamp holds the value. Shows its output only on failure.
 step() {
-  local stamp=$1 value=$2 log
-  shift 2
+  local what=$1 stamp=$2 value=$3 log
+  shift 3
   [[ -f $stamp && $(<"$stamp") == "$value" ]] && return
+  echo "dev: installing $what" >&2
   mkdir -p "$ENGINEBUILD_DEV_HOME"
   (
     if command -v flock >/dev/null; then flock 9; fi
     [[ -f $stamp && $(<"$stamp") == "$value" ]] && exit
-    if [[ -t 2 ]]; then echo "dev: installing $(dirname "$stamp")" >&2; fi
     log=$("$@" 2>&1 </dev/null) || { echo "$log" >&2; exit 1; }
     echo "$value" >"$stamp"
   ) 9>"$ENGINEBUILD_DEV_HOME/install.lock"
@@ -55,15 +55,18 @@ install_project() {
 }
 
 ensure_base() {
-  step "$(base_of "$1")/.conda" done create_conda "$(base_of "$1")" "$root/hack/env/$1.conda.txt"
+  step "the programs of hack/env/$1.conda.txt" "$(base_of "$1")/.conda" done \
+    create_conda "$(base_of "$1")" "$root/hack/env/$1.conda.txt"
 }
 
 activate() {
   local base venv=$root/.venv-$1 pins=$root/hack/env/$1.txt
   base=$(base_of "$1")
   ensure_base "$1"
-  step "$base/.packages" "$(digest "$pins")" install_packages "$base" "$pins"
-  step "$venv/.project" "$base $root $(sed -n '/^\[project.scripts/,/^$/p;/^version/p' "$root/pyproject.toml" | digest)" \
+  step "the Python packages of hack/env/$1.txt" "$base/.packages" "$(digest "$pins")" \
+    install_packages "$base" "$pins"
+  step "this checkout in .venv-$1" "$venv/.project" \
+    "$base $root $(sed -n '/^\[project.scripts/,/^$/p;/^version/p' "$root/pyproject.toml" | digest)" \
     install_project "$base" "$venv"
   export VIRTUAL_ENV=$venv PATH=$venv/bin:$base/bin:$PATH
 }

@@ -1,16 +1,17 @@
 import itertools
-import json
 import secrets
 from pathlib import Path
 
 import pytest
 
+from hack.cluster import images
 from hack.cluster.choose import borrowed, chosen_cluster
-from hack.cluster.components import NODES
 from hack.cluster.local import LocalCluster
+from hack.cluster.nodes import FIRST_NODE, GPU_LABEL, GPU_NODE
+from hack.cluster.shell import run
 from hack.cluster.volumes import builder_pod, volumes
 from hack.servers import hub
-from tests.stand_in import GPU_PRODUCT
+from tests.stand_in import FOLDER, GPU_PRODUCT
 from tests.support.cluster import REPO, TOKEN, Builds, on_volume
 from tests.support.models import write_model
 
@@ -32,7 +33,7 @@ def cluster():
         yield cluster
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def local_cluster(cluster):
     """For tests that alter nodes or other projects' CRDs. They never run on a cluster of the user's."""
     return cluster
@@ -40,16 +41,36 @@ def local_cluster(cluster):
 
 @pytest.fixture
 def four_fake_gpus(local_cluster):
-    def advertise(product, count):
-        node = f"node/{NODES[0].name}"
-        labels = {"metadata": {"labels": {"nvidia.com/gpu.product": product}}}
-        status = {"status": {part: {"nvidia.com/gpu": count} for part in ("capacity", "allocatable")}}
-        local_cluster.kubectl("patch", node, "--type=merge", f"--patch={json.dumps(labels)}")
-        local_cluster.kubectl("patch", node, "--type=merge", "--subresource=status", f"--patch={json.dumps(status)}")
-
-    advertise(GPU_PRODUCT, "4")
+    """On the first node."""
+    local_cluster.kubectl("label", f"node/{FIRST_NODE.name}", f"{GPU_LABEL}={GPU_PRODUCT}", "--overwrite")
+    local_cluster.advertise_gpus(FIRST_NODE, 4)
     yield
-    advertise(None, None)
+    local_cluster.kubectl("label", f"node/{FIRST_NODE.name}", f"{GPU_LABEL}-")
+    local_cluster.advertise_gpus(FIRST_NODE, None)
+
+
+@pytest.fixture(scope="module")
+def gpu_node(local_cluster):
+    """For tests that add, remove or break the second node. It is left as it was found."""
+    was_there = GPU_NODE in local_cluster.nodes()
+    yield GPU_NODE
+    (local_cluster.add_node if was_there else local_cluster.remove_node)(GPU_NODE)
+
+
+@pytest.fixture(scope="session")
+def stand_in_image(local_cluster):
+    """The CPU builder, with the stand-ins for TensorRT-LLM and nvidia-smi."""
+    inside, tag = local_cluster.command(), "localhost/enginebuild-stand-in"
+    base = local_cluster.images[images.CPU_BUILDER]
+    container = run(*inside, *images.BUILDAH, "from", "--tls-verify=false", base).strip()
+    run(*images.BUILDAH, "copy", "--chmod=755", container, FOLDER, "/opt/stand_in")
+    variables = ["PYTHONPATH=/opt/stand_in", "PATH=/opt/stand_in/bin:$PATH", "TRT_LLM_VERSION=1.2.1"]
+    run(*images.BUILDAH, "config", *(f"--env={variable}" for variable in variables), container)
+    run(*images.BUILDAH, "commit", "--rm", container, tag)
+    repository = f"{local_cluster.registry}/enginebuild-stand-in"
+    digest = images.push(tag, f"{repository}:latest", inside)
+    run(*images.BUILDAH, "rmi", tag)
+    return f"{repository}@{digest}"
 
 
 @pytest.fixture(scope="session")
