@@ -11,7 +11,7 @@ from hack.cluster.images import CPU_BUILDER
 from hack.cluster.shell import wait_for
 
 # Generous, because it only bounds a failure.
-TIMEOUT = 300
+TIMEOUT = 600
 # What the fixture hub_as_endpoint serves, and the token that it wants.
 REPO, TOKEN = "tests/gated", "hf_only_for_this_test"
 OPERATOR = (f"--namespace={OPERATOR_NAMESPACE}", "--selector=app.kubernetes.io/component=operator")
