@@ -9,7 +9,6 @@ from enginebuild_api.facts import Facts
 from enginebuild_api.request import BuildRequest
 from enginebuild_api.shape import ModelShape, read_shape
 from enginebuild_api.spec import MODEL, EngineBuildSpec
-from enginebuild_builder.own_code import check_model_code
 from enginebuild_cli.documents import read_model_config
 from enginebuild_cli.errors import UnreadableInputError, require_extra
 
@@ -55,5 +54,8 @@ def facts_of(
 
 def _shape(spec: EngineBuildSpec, config: Mapping[str, Any]) -> ModelShape:
     shape = read_shape(config)
-    check_model_code(spec, config, shape)
+    if "auto_map" in config:
+        from enginebuild_builder.own_code import check_model_code
+
+        check_model_code(spec, config, shape)
     return shape

@@ -20,6 +20,7 @@ from enginebuild_builder.runtime.rounding import INT4_MAX, round_integer, scale_
 from enginebuild_builder.runtime.streamed import stream
 from enginebuild_builder.tokenizer import load_tokenizer
 from enginebuild_builder.validate.probes import trace_feeds
+from tests.support.adapters import write_adapter
 from tests.support.gate import QUICK, checks
 from tests.support.pytorch_backend import load_into
 from tests.support.sources import built, change_tensors, tensors_in
@@ -70,6 +71,16 @@ def test_the_servers_loader_gets_the_sources_output(tmp_path, family, name, excl
     assert 0 < (load_into(model, Path(job.artifact_dir))(ids).logits - expected).norm() < 1.25 * by_plain_rounding
     verdicts = checks(job)
     assert (verdicts["files"].result, verdicts["weights"].result) == ("Passed", "Passed"), verdicts
+
+
+@pytest.mark.parametrize("name", ["int4_awq", "w4a8_awq"])
+def test_adapters_get_the_input_that_they_were_trained_on(tmp_path, name):
+    source = write_tiny_model(tmp_path / "model", "llama", seed=0, num_hidden_layers=1)
+    change_tensors(source, with_outliers)
+    write_adapter(tmp_path / "adapter", source)
+    lora = {"adapters": [{"name": "adapter", "volume": {"claimName": "m", "path": "adapter"}}]}
+    written = tensors_in(built(source, quantization={"format": name}, lora=lora).artifact_dir)
+    assert all(torch.equal(written[name], tensor) for name, tensor in tensors_in(source).items() if "norm" in name)
 
 
 @pytest.mark.parametrize(

@@ -34,5 +34,6 @@ def _smoothing(tensors, name, algorithm):
     parent, _, leaf = name.rpartition(".")
     first = f"{parent}.{FIRST_OF_JOINED.get(leaf)}"
     if f"{first}.weight" not in tensors:
+        assert tensors[f"{name}.pre_quant_scale"].dtype == tensors["model.embed_tokens.weight"].dtype
         return tensors[f"{name}.pre_quant_scale"]
     return tensors.get(f"{first}.pre_quant_scale", 1) if algorithm == "W4A8_AWQ" else 1

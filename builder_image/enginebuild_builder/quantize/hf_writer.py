@@ -72,7 +72,9 @@ class HuggingFaceWriter(Writer):
         """The tensors of the norm that has taken it, if any has. None where the modules keep their own."""
         if self.format not in AWQ_FORMATS:
             return None
-        names = {kind: f"{prefix}{shared.norm_name}.{kind}" for kind in ("weight", "bias")}
+        # An adapter reads the norm's output too, and knows nothing of smoothing.
+        kinds = () if self.job.spec.lora else ("weight", "bias")
+        names = {kind: f"{prefix}{shared.norm_name}.{kind}" for kind in kinds}
         stored = {kind: self.unquantized(name) for kind, name in names.items() if name in self.source}
         moved = move_smoothing(shared, self.format, stored, self._dtype)
         return moved and {names[kind]: tensor for kind, tensor in moved.items()}
