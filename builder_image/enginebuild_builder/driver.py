@@ -11,7 +11,7 @@ from enginebuild_api.report import Report
 from enginebuild_api.results import Metrics, Progress
 from enginebuild_builder.engine_config import attention_windows, engine_limits
 from enginebuild_builder.failures import failure_of
-from enginebuild_builder.gpus import require_gpus, require_peers_gpus
+from enginebuild_builder.gpus import require_gpus, require_ready_ranks
 from enginebuild_builder.machine import tool_versions
 from enginebuild_builder.mpirun import Launcher
 from enginebuild_builder.progress import Show
@@ -30,7 +30,7 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
         require_library(job.spec, job.resolved.tensorrt_llm_version)
         gpus = [str(gpu) for gpu in require_gpus(job.request)]
         launcher.wait_for_peers()
-        require_peers_gpus(job, launcher)
+        require_ready_ranks(job, launcher)
         with slot.locked(lambda: show(Progress(stage="convert", message="Waiting for another build of this artifact"))):
             # Another build may have stored it since prepare looked.
             manifest = slot.stored()

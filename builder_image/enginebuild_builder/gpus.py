@@ -56,8 +56,8 @@ def require_one_kind(gpus: list[machine.SeenGpu]) -> None:
         raise BuildError(Reason.GPU_MISMATCH, message)
 
 
-def require_peers_gpus(job: Job, launcher: Launcher) -> None:
-    """The same check in the job's other pods. For an engine, every rank also starts TensorRT-LLM on its GPU."""
+def require_ready_ranks(job: Job, launcher: Launcher) -> None:
+    """Checks the GPUs of the job's other pods. For an engine, every rank also starts TensorRT-LLM on its GPU."""
     if not job.spec.gpus:
         return
     enable_forward_compatibility()

@@ -12,6 +12,7 @@ from enginebuild_api.reasons import Reason
 from enginebuild_api.spec import EngineBuildSpec
 from enginebuild_api.spec.quantization import Quantization
 from enginebuild_builder.diffusion import gate as dit_gate
+from enginebuild_builder.stage_runner import StageError, _require_passed
 from enginebuild_builder.validate import verdicts
 from enginebuild_builder.validate.tasks import names
 
@@ -56,6 +57,13 @@ def test_the_remedy_follows_the_check_and_the_spec(failed, quantization, said, u
 def test_a_verdict_in_a_log_gets_its_check_s_remedy():
     found = diagnose_text("ValidationFailed: logits-kl: too far files: problem count 1, must be at most 0: x lacks y")
     assert found.remedy == remedy_for(["files"])
+
+
+def test_a_failed_stage_carries_its_check_s_remedy():
+    checks = [verdicts.without_problems(verdicts.FILES, ["rank0.safetensors is missing"])]
+    with pytest.raises(StageError) as caught:
+        _require_passed(verdicts.conclude("reference", checks), FP8)
+    assert caught.value.failure.diagnosis().remedy == remedy_for(["files"])
 
 
 def test_every_field_that_a_remedy_names_exists():

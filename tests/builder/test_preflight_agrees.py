@@ -53,7 +53,7 @@ def test_what_preflight_accepts_or_suggests_converts_and_what_it_refuses_does_no
         assert len(files) == layout.shards
         tensors = [tensor for file in files for tensor in read_header(file).values()]
         assert written_bytes(spec, shape)[0] == pytest.approx(
-            sum(2 * math.prod(each.shape) for each in tensors), rel=0.05
+            sum({"BF16": 2, "F32": 4}[each.dtype] * math.prod(each.shape) for each in tensors), rel=0.05
         )
 
 
