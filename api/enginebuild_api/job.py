@@ -37,6 +37,8 @@ class Job(Record):
     dtype: Dtype
     # By the path of each one's spec field. A data set is here as the rows that prepare drew from it.
     inputs: dict[str, Fetched]
+    # The model's files and folders that the artifact does not get.
+    left_out: list[str] = Field(default_factory=list)
     # Where the artifact is while the stages write and check it.
     artifact_dir: str
     # Set by the driver: where validation leaves new references until it has seen that the source did not change.

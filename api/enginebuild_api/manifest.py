@@ -43,6 +43,8 @@ class Manifest(Record):
     files: list[FileEntry]
     # `digest` when the manifest was written. Those of the first release have none.
     files_digest: str | None = None
+    # The source's files and folders that were not carried over.
+    left_out: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     # Of the attempt that stored it.
     metrics: Metrics = Field(default_factory=Metrics)

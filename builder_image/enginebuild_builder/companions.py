@@ -8,7 +8,7 @@ from enginebuild_api.job import Job
 from enginebuild_api.manifest import TOKENIZER_FOLDER
 from enginebuild_api.spec import MODEL, Output
 from enginebuild_builder.convert.config import CONFIG_NAME
-from enginebuild_builder.convert.hugging_face import without_code, write_json
+from enginebuild_builder.convert.hugging_face import CODE_KEYS, without_code, write_json
 from enginebuild_builder.hf_checkpoint import INDEX_NAME
 
 
@@ -34,12 +34,13 @@ def _copy(source: str, names: list[str], folder: Path, *, keep_code: bool) -> No
         (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(Path(source, name), target)
         if not keep_code and name.endswith(".json"):
-            _drop_auto_map(target)
+            _drop_code_keys(target)
 
 
-def _drop_auto_map(path: Path) -> None:
-    """Any other file keeps its bytes, such as a vocabulary with that word in it, or one that is not JSON after all."""
-    if b'"auto_map"' in (text := path.read_bytes()):
+def _drop_code_keys(path: Path) -> None:
+    """Any other file keeps its bytes, such as a vocabulary with such a word in it, or one that is not JSON after all."""
+    text = path.read_bytes()
+    if any(key.encode() in text for key in CODE_KEYS):
         try:
             changed = (plain := without_code(settings := json.loads(text))) != settings
         except (ValueError, RecursionError):

@@ -76,6 +76,7 @@ def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manife
         limits=engine_limits(job),
         attention_windows=attention_windows(job),
         files=stages.files,
+        left_out=job.left_out,
         warnings=stages.warnings,
         metrics=job.metrics.merged(Metrics(stage_seconds=stages.seconds)),
         validation=stages.validation,

@@ -19,7 +19,7 @@ from enginebuild_builder.digests import Digests
 from enginebuild_builder.failures import failure_of
 from enginebuild_builder.inputs import open_inputs
 from enginebuild_builder.inputs.base import Input
-from enginebuild_builder.inputs.model import left_out_warnings, with_stored_head
+from enginebuild_builder.inputs.model import with_left_out, with_stored_head
 from enginebuild_builder.locks import lock_file, trying
 from enginebuild_builder.progress import Show
 from enginebuild_builder.requirements import require_converter, resolve_image
@@ -96,7 +96,7 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     revision = sources.opened[MODEL].revision if MODEL in sources.opened else None
     job = resolve_job(request, facts, found.replace(revision=revision), described | rows)
     require_converter(job)
-    return job.replace(warnings=[*warnings, *data_warnings, *left_out_warnings(sources, job)]), list(inputs.values())
+    return with_left_out(sources, job.replace(warnings=[*warnings, *data_warnings])), list(inputs.values())
 
 
 def _open_workspace(request: BuildRequest) -> None:

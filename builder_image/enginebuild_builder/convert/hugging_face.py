@@ -20,6 +20,7 @@ from enginebuild_builder.convert.writer import write_hashed
 from enginebuild_builder.hf_checkpoint import INDEX_NAME, SINGLE_NAME, main_type
 from enginebuild_builder.safetensors_file import FLOAT_TYPES, STORED_TYPES, StoredTensor, encode_header
 
+CODE_KEYS = ("auto_map", "custom_pipelines")
 _TIED = "tie_word_embeddings"
 
 
@@ -67,9 +68,9 @@ def write_description(
 
 
 def without_code(settings: Any) -> Any:
-    """Less each auto_map, which names classes in the model's own code. In a vocabulary that word has a number."""
+    """Less each key that names classes in the model's own code. In a vocabulary such a word has a number."""
     if isinstance(settings, dict):
-        return {key: without_code(each) for key, each in settings.items() if key != "auto_map" or type(each) is int}
+        return {key: without_code(each) for key, each in settings.items() if key not in CODE_KEYS or type(each) is int}
     return list(map(without_code, settings)) if isinstance(settings, list) else settings
 
 

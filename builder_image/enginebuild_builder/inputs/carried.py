@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from fnmatch import translate
 
 from enginebuild_api.reasons import BuildError, Reason
@@ -77,17 +77,22 @@ def carried_files(source: OpenSource, rewritten: Collection[str], *, with_code: 
 
 
 def left_out(names: Collection[str], used: Collection[str]) -> list[str]:
-    """One warning, or none where only hidden files were left out. A folder that was left out whole is one entry."""
+    """The hidden ones are last. A folder that was left out whole is one entry."""
     folders = {name.partition("/")[0] for name in used}
     entries = set()
     for name in set(names).difference(used):
         top, slash, _ = name.partition("/")
         entries.add(name if top in folders else top + slash)
+    ordered = sorted(entries, key=lambda name: (_is_hidden(name), name))
+    return [name if name.isprintable() else ascii(name) for name in ordered]
+
+
+def left_out_warnings(entries: Sequence[str]) -> list[str]:
+    """One, or none where only hidden files were left out."""
     if all(map(_is_hidden, entries)):
         return []
-    ordered = sorted(entries, key=lambda name: (_is_hidden(name), name))
-    shown = [(name if name.isprintable() else ascii(name))[:_MAX_NAME_LENGTH] for name in ordered[:_MAX_LISTED]]
-    more = f" and {len(ordered) - len(shown):,} more" * (len(ordered) > len(shown))
+    shown = [name[:_MAX_NAME_LENGTH] for name in entries[:_MAX_LISTED]]
+    more = f" and {len(entries) - len(shown):,} more" * (len(entries) > len(shown))
     return [f"spec.model: left out of the artifact: {', '.join(shown)}{more}."]
 
 

@@ -12,7 +12,7 @@ from enginebuild_api.spec import MODEL, EngineBuildSpec
 from enginebuild_builder.convert.config import CONFIG_NAME
 from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME, check_checkpoint, index_file, weight_files
 from enginebuild_builder.inputs.base import Input, SourceFiles
-from enginebuild_builder.inputs.carried import carried_files, left_out
+from enginebuild_builder.inputs.carried import MAX_FILES, carried_files, left_out, left_out_warnings
 from enginebuild_builder.inputs.random_model import RandomModel
 from enginebuild_builder.own_code import check_code_is_there, check_model_code, check_tokenizer_code
 from enginebuild_builder.sources import Sources
@@ -37,10 +37,11 @@ def open_model(sources: Sources) -> tuple[ModelShape, Input]:
     return shape, SourceFiles(source, choose, partial(check_checkpoint, shape=shape))
 
 
-def left_out_warnings(sources: Sources, job: Job) -> list[str]:
+def with_left_out(sources: Sources, job: Job) -> Job:
     if job.spec.diffusion or MODEL not in sources.opened:
-        return []
-    return left_out(sources.opened[MODEL].names(), job.inputs[MODEL].files)
+        return job
+    entries = left_out(sources.opened[MODEL].names(), job.inputs[MODEL].files)
+    return job.replace(left_out=entries[:MAX_FILES], warnings=[*job.warnings, *left_out_warnings(entries)])
 
 
 def with_stored_head(job: Job) -> Job:

@@ -11,10 +11,11 @@ from enginebuild_api.manifest import MANIFEST_NAME, TOKENIZER_FOLDER
 from enginebuild_api.spec import MODEL, Output
 from enginebuild_builder.files import files_under
 from enginebuild_builder.runtime.checkpoint import ArtifactError
-from enginebuild_builder.validate.json_keys import key_problems, read_object, without_code
+from enginebuild_builder.validate.json_keys import CODE_KEYS, key_problems, read_object, without_code
 
 _CONFIG = "config.json"
 _WEIGHTS = re.compile(r".*\.safetensors|model\.safetensors\.index\.json")
+_NAMES_CODE = re.compile("|".join(CODE_KEYS).encode())
 # A server that cannot parse one of these does not start.
 _SETTINGS = re.compile(r"(generation|tokenizer|(video_)?(pre)?processor)_config\.json")
 
@@ -53,16 +54,16 @@ def _copy_problems(artifact: Path, name: str, original: Path, with_code: bool) -
         raise ArtifactError(f"{name} is missing")
     if _SETTINGS.fullmatch(name):
         read_object(artifact, name)
-    if not with_code and (wanted := _less_auto_map(original)) is not None:
+    if not with_code and (wanted := _less_code(original)) is not None:
         yield from (f"{name}: {problem}" for problem in key_problems(read_object(artifact, name), wanted))
     elif not filecmp.cmp(artifact / name, original, shallow=False):
         yield f"{name} is not the source's"
 
 
-def _less_auto_map(original: Path) -> object:
+def _less_code(original: Path) -> object:
     """None for a file that names no code."""
     with suppress(ArtifactError):
-        if original.suffix == ".json" and b'"auto_map"' in original.read_bytes():
+        if original.suffix == ".json" and _NAMES_CODE.search(original.read_bytes()):
             settings = read_object(original.parent, original.name)
             return wanted if (wanted := without_code(settings)) != settings else None
     return None

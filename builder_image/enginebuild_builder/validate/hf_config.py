@@ -25,11 +25,12 @@ def read_hf_shape(folder: Path) -> ModelShape:
 
 def hf_config_problems(folder: Path, job: Job) -> Iterator[str]:
     """config.json is the source's, but for the type, the format, a head that is not tied and code that was left out."""
-    wanted = read_object(Path(job.source_dir), CONFIG_NAME) | {"dtype": job.dtype, "torch_dtype": job.dtype}
+    wanted = read_object(Path(job.source_dir), CONFIG_NAME)
+    wanted |= {"dtype": job.dtype, "torch_dtype": job.dtype}
     if read_shape(wanted).tied_embeddings and not job.shape.tied_embeddings:
         wanted["tie_word_embeddings"] = False
-        if "tie_word_embeddings" in (wanted.get("text_config") or {}):
-            wanted["text_config"]["tie_word_embeddings"] = False
+        if "tie_word_embeddings" in (text_config := dict(wanted.get("text_config") or {})):
+            wanted["text_config"] = text_config | {"tie_word_embeddings": False}
     if not job.spec.model.trust_remote_code:
         wanted = without_code(wanted)
     if job.spec.quantization.enabled:

@@ -10,6 +10,7 @@ from enginebuild_builder.runtime.checkpoint import ArtifactError
 
 # In place of a value that another check judges: the key only has to be there.
 PRESENT: EllipsisType = ...
+CODE_KEYS = ("auto_map", "custom_pipelines")
 
 
 def read_object(folder: Path, name: str) -> dict[str, Any]:
@@ -44,7 +45,9 @@ def key_problems(found: object, wanted: object, path: str = "") -> Iterator[str]
 
 
 def without_code(value: Any) -> Any:
-    """Less `auto_map`, at any depth. A vocabulary may have that word as a token."""
+    """Less the keys that name code, at any depth. A vocabulary may have such a word as a token."""
+    if isinstance(value, list):
+        return [without_code(inner) for inner in value]
     if not isinstance(value, dict):
         return value
-    return {key: without_code(inner) for key, inner in value.items() if key != "auto_map" or isinstance(inner, int)}
+    return {key: without_code(inner) for key, inner in value.items() if key not in CODE_KEYS or isinstance(inner, int)}
