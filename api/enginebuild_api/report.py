@@ -9,7 +9,7 @@ from enginebuild_api.advice import ADVICE
 from enginebuild_api.base import Record
 from enginebuild_api.reasons import Reason
 from enginebuild_api.redaction import redact
-from enginebuild_api.results import Artifact, Diagnosis, Metrics, Progress, Resolved, ValidationResult
+from enginebuild_api.results import Artifact, Check, Diagnosis, Metrics, Progress, Resolved, ValidationResult
 
 # The kubelet keeps only the last 4096 bytes of a termination message.
 MAX_REPORT_BYTES = 3071
@@ -105,9 +105,18 @@ class Report(Record):
                 validation=validation,
             )
             yield form
+        if validation:
+            yield from (form.replace(validation=validation.replace(checks=kept)) for kept in _fewer(validation.checks))
         form = form.replace(validation=validation and validation.replace(checks=[]), warnings=[])
         yield form
         yield form.replace(resolved=form.resolved and form.resolved.replace(model=None, architecture=None))
+
+
+def _fewer(checks: Sequence[Check]) -> Iterator[list[Check]]:
+    """One less each time. Those that only found no problem go first, and those that failed last."""
+    order = sorted(range(len(checks)), key=lambda at: (checks[at].result != "Failed", checks[at].threshold == 0))
+    for count in range(len(checks) - 1, 0, -1):
+        yield [checks[at] for at in sorted(order[:count])]
 
 
 def _cut_failure(failure: Failure, size: int) -> Failure:

@@ -34,6 +34,19 @@ def test_any_report_fits_a_termination_message_and_keeps_its_verdict(message, wa
     assert (decoded.validation.result, decoded.resolved.key) == ("Failed", "k")
 
 
+@pytest.mark.parametrize("last", ["Passed", "Failed"])
+def test_a_report_that_is_a_little_too_long_loses_only_its_plainest_checks(last):
+    counts = [Check(name=f"count-{number}", result="Passed", value=0, threshold=0) for number in range(30)]
+    figures = [Check(name=f"figure-{number}", result="Passed", value=0.0123, threshold=0.25) for number in range(20)]
+    figures.append(Check(name="overflow", result=last, value=0, threshold=0 if last == "Failed" else 1))
+    validation = ValidationResult(result=last, checks=counts + figures)
+    report = Report(run_id="r", outcome="Built", validation=validation, artifact=ARTIFACT, warnings=["left out: x"])
+    decoded = decode_report(report.encode())
+    kept = len(decoded.validation.checks) - len(figures)
+    assert 0 < kept < len(counts)
+    assert (decoded.validation.checks, decoded.warnings) == (counts[:kept] + figures, report.warnings)
+
+
 @pytest.mark.parametrize("message", [None, "", "Killed", '"runId":"r"}', '{"version":2,"runId":"r","outcome":"Built"}'])
 def test_an_unreadable_message_is_no_report(message):
     assert decode_report(message) is None
