@@ -29,6 +29,10 @@ def refused(config, validation=BOUNDS, **spec):
     [
         (LLAMA, {}, set()),
         (LLAMA, STAGES, set()),
+        (LLAMA, {"quantization": {"format": "fp8"}}, set()),
+        (LLAMA, {"quantization": {"format": "int8_wo"}}, {"maxWeightError"}),
+        (LLAMA, {"quantization": {"format": "int4_wo"}}, {"maxWeightError"}),
+        (LLAMA, {"quantization": {"format": "int4_wo"}, "output": "PyTorchCheckpoint"}, set()),
         (QWEN3, {"output": "PyTorchCheckpoint"} | STAGES, set()),
         (QWEN3, {}, {"maxPerplexityRatio", "maxWeightError"}),
         (QWEN3, STAGES, {"maxPerplexityRatio", "maxWeightError", "maxKlDivergence"}),

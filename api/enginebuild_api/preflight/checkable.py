@@ -6,6 +6,7 @@ from enginebuild_api.architectures import converter_of
 from enginebuild_api.evidence import engine_gives_logits, has_readable_checkpoint
 from enginebuild_api.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.quantized import rounded_at_build
 from enginebuild_api.spec import EngineBuildSpec, Output
 
 CHECKABLE = Rule(
@@ -64,6 +65,8 @@ def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
         found["maxPerplexityRatio"] = f"only the engine can run {facts.shape.architecture}, and it scores no rows"
         if not engine_gives_logits(spec):
             found["maxKlDivergence"] = "an engine with pipeline stages or lookahead gives no logits"
+    elif spec.output is Output.TENSORRT_ENGINE and rounded_at_build(spec):
+        found["maxWeightError"] = f"trtllm-build rounds {spec.quantization.format} weights itself, inside the engine"
     if spec.model.config is not None:
         found |= dict.fromkeys(of_output, "the logits of random weights are not compared")
     if spec.weightless:
