@@ -15,7 +15,7 @@ from enginebuild_api.spec import EngineBuildSpec, Output
 def check_model_code(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> None:
     if spec.model.trust_remote_code or not _uses_auto_map(spec, config, shape):
         return
-    if _transformers_lacks("modeling_auto", shape.architecture, str(config.get("model_type"))):
+    if transformers_lacks("modeling_auto", shape.architecture, str(config.get("model_type"))):
         raise _untrusted(
             f"transformers does not have {shape.architecture}, so the model needs the code that comes with it"
         )
@@ -39,7 +39,7 @@ def check_tokenizer_code(spec: EngineBuildSpec, settings: Mapping[str, Any], nam
     """`settings` are those of tokenizer_config.json. A tokenizer.json can be loaded without any class of its own."""
     if spec.model.trust_remote_code or not settings.get("auto_map") or "tokenizer.json" in names:
         return
-    if _transformers_lacks("tokenization_auto", str(settings.get("tokenizer_class")).removesuffix("Fast")):
+    if transformers_lacks("tokenization_auto", str(settings.get("tokenizer_class")).removesuffix("Fast")):
         raise _untrusted("there is no tokenizer.json, so the tokenizer needs the code that comes with the model")
 
 
@@ -51,7 +51,7 @@ def _uses_auto_map(spec: EngineBuildSpec, config: Mapping[str, Any], shape: Mode
     )
 
 
-def _transformers_lacks(table: str, *names: str) -> bool:
+def transformers_lacks(table: str, *names: str) -> bool:
     """False where transformers is not installed."""
     known = _names_in(table)
     return bool(known) and not all(name.lower() in known for name in names)

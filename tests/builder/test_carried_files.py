@@ -14,6 +14,9 @@ from enginebuild_builder.companions import add_companions
 from enginebuild_builder.files import files_under
 from enginebuild_builder.inputs import carried
 from enginebuild_builder.sources.volume import MAX_FOLDER_FILES
+from enginebuild_builder.tokenizer import load_tokenizer
+from enginebuild_builder.validate.carried import carried_problems
+from enginebuild_builder.validate.tokenizer_check import check_tokenizer
 from enginebuild_cli.model_facts import facts_of
 from hack.servers.hub import hub_server
 from hack.servers.s3 import BUCKET
@@ -181,9 +184,42 @@ def test_a_tokenizer_needs_its_own_code_only_without_a_tokenizer_json(model):
     assert "spec.model.trustRemoteCode" in prepared(model)[0].failure.message
 
 
+@pytest.mark.parametrize(
+    ("named", "written"),
+    [("HarbourTokenizer", "PreTrainedTokenizerFast"), ("LlamaTokenizerFast", "LlamaTokenizerFast")],
+)
+def test_a_server_loads_a_tokenizer_whose_code_was_left_out(model, named, written):
+    from transformers import AutoTokenizer
+
+    own = {"tokenizer_class": named, "auto_map": {"AutoTokenizer": [f"harbour.{named}", None]}}
+    change_json(model / "tokenizer_config.json", **own)
+    add(model, ["harbour.py"])
+    artifact = artifact_of(job := prepared(model)[1])
+    assert AutoTokenizer.from_pretrained(artifact).encode("ferry")
+    assert json.loads((artifact / "tokenizer_config.json").read_text())["tokenizer_class"] == written
+    assert not list(carried_problems(job, ()))
+    change_json(artifact / "tokenizer_config.json", tokenizer_class="HarbourTokenizer")
+    assert len(list(carried_problems(job, ()))) == 1
+
+
+def test_an_engines_image_loads_a_tokenizer_that_transformers_5_saved(model):
+    from transformers import AutoTokenizer
+
+    change_json(model / "tokenizer_config.json", tokenizer_class="TokenizersBackend", extra_special_tokens=["a"])
+    job = prepared(model)[1]
+    engine = job.replace(request=job.request.replace(spec=job.spec.replace(output=Output.TENSORRT_ENGINE)))
+    folder = artifact_of(engine) / "tokenizer"
+    assert "a" in AutoTokenizer.from_pretrained(folder).all_special_tokens
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    assert (settings["tokenizer_class"], settings.get("extra_special_tokens")) == ("PreTrainedTokenizerFast", None)
+    assert (folder.parent / "tokenizer_config.json").read_bytes() == (model / "tokenizer_config.json").read_bytes()
+    assert not list(carried_problems(engine, ()))
+    assert check_tokenizer(engine, load_tokenizer(job)).result == "Passed"
+
+
 def test_finding_that_out_imports_no_torch():
     program = (
         "import sys, enginebuild_builder.prepare, enginebuild_builder.own_code as code;"
-        "assert code._transformers_lacks('modeling_auto', 'harbour') and 'torch' not in sys.modules"
+        "assert code.transformers_lacks('modeling_auto', 'harbour') and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -11,6 +11,7 @@ from enginebuild_api.manifest import MANIFEST_NAME, TOKENIZER_FOLDER
 from enginebuild_api.spec import MODEL, Output
 from enginebuild_builder.files import files_under
 from enginebuild_builder.runtime.checkpoint import ArtifactError
+from enginebuild_builder.served_tokenizer import loadable
 from enginebuild_builder.validate.json_keys import CODE_KEYS, key_problems, read_object, without_code
 
 _CONFIG = "config.json"
@@ -54,16 +55,18 @@ def _copy_problems(artifact: Path, name: str, original: Path, with_code: bool) -
         raise ArtifactError(f"{name} is missing")
     if _SETTINGS.fullmatch(name):
         read_object(artifact, name)
-    if not with_code and (wanted := _less_code(original)) is not None:
+    if (wanted := _rewritten(name, original, with_code)) is not None:
         yield from (f"{name}: {problem}" for problem in key_problems(read_object(artifact, name), wanted))
     elif not filecmp.cmp(artifact / name, original, shallow=False):
         yield f"{name} is not the source's"
 
 
-def _less_code(original: Path) -> object:
-    """None for a file that names no code."""
+def _rewritten(name: str, original: Path, with_code: bool) -> object:
+    """None for a file that keeps its bytes. The tokenizer check shows that a tokenizer is still the source's."""
+    may_name_code = not with_code and original.suffix == ".json" and _NAMES_CODE.search(original.read_bytes())
     with suppress(ArtifactError):
-        if original.suffix == ".json" and _NAMES_CODE.search(original.read_bytes()):
-            settings = read_object(original.parent, original.name)
-            return wanted if (wanted := without_code(settings)) != settings else None
+        if may_name_code or original.name == "tokenizer_config.json":
+            wanted = loadable(name, settings := read_object(original.parent, original.name), with_code)
+            wanted = wanted if with_code else without_code(wanted)
+            return wanted if wanted != settings else None
     return None
