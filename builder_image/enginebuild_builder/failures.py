@@ -7,9 +7,7 @@ from pathlib import Path
 from enginebuild_api.diagnosis import diagnose_exit, diagnose_file, diagnose_text, excerpt, is_kill
 from enginebuild_api.reasons import BuildError, Reason
 from enginebuild_api.report import Failure
-from enginebuild_builder.credentials import known_secrets, without_secrets
-
-__all__ = ["failure_from_log", "failure_of", "known_secrets"]
+from enginebuild_builder.credentials import without_secrets
 
 
 def failure_of(error: Exception, stage: str, rank: int | None = None) -> Failure:

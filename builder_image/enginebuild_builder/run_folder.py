@@ -6,7 +6,7 @@ from pathlib import Path
 from enginebuild_api.job import JOB_NAME, Job, StageResult
 from enginebuild_api.report import Failure, Report
 from enginebuild_api.request import BuildRequest
-from enginebuild_builder.failures import known_secrets
+from enginebuild_builder.credentials import known_secrets
 from enginebuild_builder.files import write_atomically
 
 

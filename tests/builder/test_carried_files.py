@@ -100,7 +100,7 @@ def test_what_is_left_out_changes_no_key_and_hidden_files_go_unmentioned(model):
 
 
 def test_no_file_names_code_that_the_artifact_lacks(model):
-    settings = {"size": 3, "auto_map": {"AutoProcessor": "x.Y"}, "parts": [{"auto_map": ["x.Z", None]}]}
+    settings = {"size": 3, "custom_pipelines": {"chat": {"impl": "x.Y"}}, "parts": [{"auto_map": ["x.Z", None]}]}
     untouched = {"words.json": '{"auto_map":  7}', "notes.json": 'not JSON: "auto_map"'}
     for name, text in (untouched | {"sub/processor_config.json": json.dumps(settings)}).items():
         add(model, [name], text)
@@ -149,7 +149,9 @@ def test_huge_folders_and_files_are_left_out_and_too_much_else_is_refused(model,
     add(model, [f"corpus/{number % 7}/{number}.txt" for number in range(MAX_FOLDER_FILES + 50)])
     with (model / "weights.unheard").open("wb") as file:
         file.truncate(carried.MAX_FILE_BYTES + 1)
-    assert said_of_files(prepared(model)[0]) == ["spec.model: left out of the artifact: corpus/, weights.unheard."]
+    report, job = prepared(model)
+    assert said_of_files(report) == ["spec.model: left out of the artifact: corpus/, weights.unheard."]
+    assert job.left_out == ["corpus/", "weights.unheard"]
     monkeypatch.setattr(carried, "MAX_FILES", 1)
     assert "a folder of its own" in prepared(model)[0].failure.message
 

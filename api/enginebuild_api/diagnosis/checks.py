@@ -57,7 +57,6 @@ def _remedies(quantization: Quantization | None) -> list[tuple[str, str]]:
         ("output-shape ranks-agree", f"The artifact does not run as built. Read the validate stage's log. {_REBUILD}"),
         ("logits-kl perplexity", f"{wider} {_BOUNDS}"),
         ("general-kl general-perplexity", f"{broader or wider} {_BOUNDS}"),
-        ("general-top1", f"{broader or wider} {_AGREEMENT}"),
         ("logits-top1 greedy-text", f"{wider} {_AGREEMENT}"),
         ("degenerate-text prediction image", f"See the samples in `enginebuild report`. {wider}"),
         (
