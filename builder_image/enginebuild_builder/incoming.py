@@ -22,7 +22,7 @@ class IncomingFile:
     def __init__(
         self, path: Path, on_bytes: Callable[[int], None], new_hash: "Callable[[], hashlib._Hash]" = hashlib.sha256
     ) -> None:
-        self._path, self._on_bytes, self._new_hash = path, on_bytes, new_hash
+        self._path, self._on_bytes = path, on_bytes
         self._hash, self._buffer = new_hash(), memoryview(bytearray(CHUNK_BYTES))
         self._follower = ThreadPoolExecutor(1)
         self._step: Future[None] | None = None
@@ -68,13 +68,6 @@ class IncomingFile:
         self.size = size
         if (end := size - size % STEP_BYTES) > self._followed:
             self._follow(end)
-
-    def start_over(self) -> None:
-        self._wait()
-        self._file.seek(0)
-        self._file.truncate()
-        self._on_bytes(-self.size)
-        self._hash, self.size, self._followed = self._new_hash(), 0, 0
 
     def finish(self) -> str:
         """Returns the digest of what has arrived, once it is on disk."""
