@@ -14,7 +14,7 @@ from enginebuild_api import workspace
 from enginebuild_api.base import Record
 from enginebuild_api.gpus import GpuModel
 from enginebuild_api.results import Resolved
-from enginebuild_api.spec import MODEL, EngineBuildSpec
+from enginebuild_api.spec import EngineBuildSpec
 
 REQUEST_ENV = "ENGINEBUILD_REQUEST"
 # Escaped once more, this still fits a Job within the API server's 1.5 MiB, and an environment within Linux's 2 MiB.
@@ -98,9 +98,9 @@ def _request_variables() -> Iterator[str]:
     return (f"{REQUEST_ENV}_{index}" if index else REQUEST_ENV for index in count())
 
 
-def hub_token_env(field: str) -> str:
-    """The variable of the prepare pod that holds a source's token. The model's also serves sources with none."""
-    return "HF_TOKEN" if field == MODEL else f"HF_TOKEN_{_slug(field).upper()}"
+def hub_token_file(field: str) -> PurePosixPath:
+    """Where a source's token is mounted. A container runtime may quote a variable that it cannot set."""
+    return PurePosixPath(credentials_folder(f"{field}.huggingFace"), "token")
 
 
 def credentials_folder(field: str) -> str:

@@ -13,7 +13,7 @@ from enginebuild_api.request import (
     SOURCES_FOLDER,
     BuildRequest,
     credentials_folder,
-    hub_token_env,
+    hub_token_file,
 )
 from enginebuild_api.results import MemoryEstimate
 from enginebuild_api.spec import EngineBuildSpec
@@ -34,10 +34,11 @@ _NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
 
 def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
     pod = _cpu_pod(request, image, settings, PREPARE_COMMAND)
-    container = pod["containers"][0]
     for field, origin in request.spec.sources().items():
         if origin.hugging_face and (token := origin.hugging_face.token_secret_ref):
-            container["env"].append({"name": hub_token_env(field), "valueFrom": {"secretKeyRef": token.dump()}})
+            file = hub_token_file(field)
+            secret_key = {"secretName": token.name, "items": [{"key": token.key, "path": file.name}]}
+            _mount(pod, f"token-{len(pod['volumes'])}", str(file.parent), secret=secret_key)
         _mount_credentials(pod, field, origin.s3.secret_ref if origin.s3 else None)
     for index, secret in enumerate(request.spec.run.image_pull_secrets):
         # Optional, because the kubelet too pulls without a Secret that it cannot find.

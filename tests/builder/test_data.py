@@ -2,13 +2,15 @@
 
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA
+from enginebuild_api.request import hub_token_file
+from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL
 from hack.servers.hub import hub_server
 from tests.support.data import TEXTS, as_csv, as_parquet, draw, on_volume, read
 
@@ -123,10 +125,14 @@ def test_evaluation_rows_are_never_calibration_rows(tmp_path, news):
         assert ("not the 512" if calibration else "better scales") in warning
 
 
-def test_a_data_set_on_the_hub_downloads_only_the_split_it_reads(tmp_path, news, monkeypatch):
+@pytest.mark.parametrize("tokens", [{MODEL: "hf_data"}, {MODEL: "hf_model", EVALUATION_DATA: "hf_data\n"}])
+def test_a_data_set_on_the_hub_downloads_only_the_split_it_reads(tmp_path, news, monkeypatch, tokens):
+    monkeypatch.setattr("enginebuild_api.request.CREDENTIALS_MOUNT", str(tmp_path / "secrets"))
+    for field, token in tokens.items():
+        (file := Path(hub_token_file(field))).parent.mkdir(parents=True)
+        file.write_text(token)
     with hub_server({"datasets/org/news": news}, token="hf_data") as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        monkeypatch.setenv("HF_TOKEN_SPEC_VALIDATION_DATASET", "hf_data")
         rows, _ = draw(tmp_path, validation={"dataset": {"huggingFace": {"repo": "org/news"}}})
     assert rows[EVALUATION_DATA][0].text == "test 0"
     assert hub.downloads == [("test-00000-of-00001.parquet", 0)]

@@ -51,7 +51,7 @@ def test_a_killed_rank_is_out_of_memory_only_on_the_kernels_word(tmp_path):
 
 
 def test_a_report_loses_the_tokens_that_its_pod_was_given(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN_SPEC_LORA_ADAPTERS_0", "open-sesame")
+    monkeypatch.setenv("HF_TOKEN", "open-sesame")
     request = BuildRequest(run_id="r", spec=parse_build(resource()).spec, workspace=str(tmp_path), workspace_uri="")
     failure = failure_of(ValueError("bad header open-sesame"), "prepare")
     report = RunFolder(request).write_report(

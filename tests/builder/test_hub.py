@@ -156,7 +156,7 @@ def test_a_silent_mirror_does_not_hang_a_listing(open_source, hub, monkeypatch, 
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.05")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        repo = hub_repo.HubRepo("f", parse_build(resource(model=FROM_HUB)).spec.model.hugging_face, "HF_TOKEN", False)
+        repo = hub_repo.HubRepo("f", parse_build(resource(model=FROM_HUB)).spec.model.hugging_face, False)
         with pytest.raises(BuildError, match="Timeout"):
             repo.faults.patiently(lambda: repo.files("0" * 40), lambda _: None)
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from enginebuild_api import request as request_module
 from enginebuild_api.reasons import Reason
 from enginebuild_api.redaction import redact
-from enginebuild_api.request import credentials_folder
+from enginebuild_api.request import credentials_folder, hub_token_file
 from enginebuild_api.resource import parse_build
 from enginebuild_builder import requirements
 from enginebuild_builder.failures import failure_of
@@ -96,7 +96,8 @@ def pod(tmp_path_factory, capfd, caplog, monkeypatch, models):
         folder, field = tmp_path_factory.mktemp("pod"), "spec.publish" if "publish" in spec else "spec.model"
         with monkeypatch.context() as patch:
             patch.setattr(request_module, "CREDENTIALS_MOUNT", str(folder / "secrets"))
-            (mount := folder / ("pull/0" if image else credentials_folder(field))).mkdir(parents=True)
+            secret = hub_token_file(field).parent if spec.get("model") == HUB else credentials_folder(field)
+            (mount := folder / ("pull/0" if image else secret)).mkdir(parents=True)
             for key, value in (files or {}).items():
                 (mount / key).write_bytes(value)
             for name, value in (variables or {}).items():
@@ -127,6 +128,14 @@ def pod(tmp_path_factory, capfd, caplog, monkeypatch, models):
 def test_a_hub_token(pod, server, value, fault):
     server.fault = fault
     assert pod({"HF_TOKEN": value}, model=HUB).diagnosis
+    assert pod(files={"token": value}, model=HUB).diagnosis
+
+
+@pytest.mark.parametrize("value", [PLAIN + b"\0", PLAIN.decode().encode("utf-16"), (PLAIN + b"\n") * 20_000], ids=len)
+def test_a_hub_token_that_no_variable_can_hold(pod, server, value):
+    status = pod(files={"token": value}, model=HUB)
+    assert any("spec.model.huggingFace.tokenSecretRef" in condition.message for condition in status.conditions)
+    assert server.requests == 0
 
 
 @pytest.mark.parametrize("key", S3_KEYS)

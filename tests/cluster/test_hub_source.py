@@ -29,7 +29,7 @@ def test_a_gated_model_needs_its_token_which_only_prepare_sees_and_a_doomed_buil
     assert build["status"]["metrics"]["downloadedBytes"] > 1_000_000
     pods = builds.children(build, "pods")
     sees_secret = {
-        pod["metadata"]["labels"]["enginebuild.dev/role"]: '"secretKeyRef"' in json.dumps(pod["spec"]) for pod in pods
+        pod["metadata"]["labels"]["enginebuild.dev/role"]: '"hub-token"' in json.dumps(pod["spec"]) for pod in pods
     }
     assert sees_secret == {"prepare": True, "launcher": False}
     assert TOKEN not in json.dumps([build, pods])

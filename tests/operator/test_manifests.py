@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enginebuild_api.request import REQUEST_ENV, BuildRequest
+from enginebuild_api.request import REQUEST_ENV, BuildRequest, hub_token_file
 from enginebuild_api.resource import Metadata, parse_build
 from enginebuild_operator import naming
 from enginebuild_operator.manifests import planned_manifests, planned_request
@@ -77,13 +77,18 @@ def test_a_checkpoint_does_not_take_the_default_gpu():
 
 def test_only_prepare_gets_credentials_and_no_pod_gets_an_api_token():
     prepare, job = plan(
-        model={"huggingFace": {"repo": "org/model", "tokenSecretRef": {"name": "hf"}}},
+        model={"huggingFace": {"repo": "org/model", "tokenSecretRef": {"name": "hf", "key": ".k"}}},
         run={"imagePullSecrets": [{"name": "pull"}]},
         parallelism={"tensor": 2},
         gpu={"perNode": 1},
     )
     pod = pod_from(prepare, "prepare")["spec"]
-    assert set(variables(pod)) == {REQUEST_ENV, "HF_TOKEN", "HF_ENDPOINT", "HTTPS_PROXY", "ENGINEBUILD_EXTRA_CA"}
+    assert set(variables(pod)) == {REQUEST_ENV, "HF_ENDPOINT", "HTTPS_PROXY", "ENGINEBUILD_EXTRA_CA"}
+    # An older runc quotes a variable that has a null byte, and the kubelet puts that in an Event.
+    assert "valueFrom" not in json.dumps(pod)
+    file, volumes = hub_token_file("spec.model"), {volume["name"]: volume for volume in pod["volumes"]}
+    [mount] = [mount for mount in pod["containers"][0]["volumeMounts"] if mount["mountPath"] == str(file.parent)]
+    assert volumes[mount["name"]]["secret"] == {"secretName": "hf", "items": [{"key": ".k", "path": file.name}]}
     assert {"pull-secret-0", "extra-ca"} < {volume["name"] for volume in pod["volumes"]}
     assert pod["automountServiceAccountToken"] is False
     for role in ("launcher", "worker"):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.request import SOURCES_FOLDER, BuildRequest, hub_token_env
+from enginebuild_api.request import SOURCES_FOLDER, BuildRequest
 from enginebuild_api.spec import MODEL
 from enginebuild_api.spec.sources import Dataset, Source
 from enginebuild_builder.digests import Digests
@@ -38,7 +38,7 @@ class Sources:
             from enginebuild_builder.sources.hub import HubFiles
             from enginebuild_builder.sources.hub_repo import HubRepo
 
-            client = HubRepo(f"{field}.huggingFace", source.hugging_face, hub_token_env(field), is_data)
+            client = HubRepo(field, source.hugging_face, is_data)
             return HubFiles(client, self._downloads, self._digests, self.show)
         if source.s3:
             from enginebuild_builder.s3 import S3Folder

@@ -10,8 +10,10 @@ import httpx
 from huggingface_hub import HfApi, constants, get_session, get_token, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 
+from enginebuild_api.request import hub_token_file
+from enginebuild_api.spec import MODEL
 from enginebuild_api.spec.sources import HuggingFaceSource
-from enginebuild_builder.credentials import checked, trimmed
+from enginebuild_builder.credentials import checked, read_secret, trimmed
 from enginebuild_builder.files import is_plain_name
 from enginebuild_builder.http_client import http_client
 from enginebuild_builder.sources.hub_faults import HubFaults, token_field
@@ -32,14 +34,14 @@ class RemoteFile:
 class HubRepo:
     """Each method tries once, and raises the library's errors. Call it through `faults.patiently`."""
 
-    def __init__(self, field: str, source: HuggingFaceSource, token_env: str, is_dataset: bool) -> None:
-        self.field, self._source, self._type = field, source, "dataset" if is_dataset else "model"
+    def __init__(self, field: str, source: HuggingFaceSource, is_dataset: bool) -> None:
+        self.field, self._source, self._type = f"{field}.huggingFace", source, "dataset" if is_dataset else "model"
         endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         set_up_library(endpoint)
-        token = _token(token_field(field), token_env)
+        token = checked(_token(field), f"{token_field(self.field)}: the token")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._api = HfApi(endpoint, token=token or False, library_name="enginebuild")
-        self.faults = HubFaults(field, source, httpx.URL(endpoint).host, has_token=bool(token))
+        self.faults = HubFaults(self.field, source, httpx.URL(endpoint).host, has_token=bool(token))
 
     def commit(self) -> str:
         repo, revision = self._source.repo, self._source.revision
@@ -97,9 +99,9 @@ class HubRepo:
         return hf_hub_url(self._source.repo, name, repo_type=self._type, revision=commit, endpoint=self._api.endpoint)
 
 
-def _token(field: str, variable: str) -> str:
-    """The source's own, or else the model's, or else the login that is stored on a user's machine."""
-    for name in (variable, "HF_TOKEN"):
-        if token := checked(trimmed(os.environ.get(name, "")), f"{field}: the token"):
+def _token(field: str) -> str:
+    """The source's own, or else the model's, or else the one of a user's machine."""
+    for file in map(hub_token_file, (field, MODEL)):
+        if token := read_secret(Path(file.parent)).get(file.name):
             return token
-    return checked(get_token() or "", f"{field}: the stored token")
+    return trimmed(os.environ.get("HF_TOKEN", "")) or get_token() or ""
