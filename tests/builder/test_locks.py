@@ -16,6 +16,7 @@ from enginebuild_builder.local import local_request, run_locally
 from enginebuild_builder.prepare import prepare
 from tests.support.cli import ready, resource, run_arguments, run_build
 from tests.support.models import model_config, write_model
+from tests.support.stored import Stored
 
 
 @pytest.mark.parametrize("held", ["locks/{key}.lock", "{source}/.lock"])
@@ -36,6 +37,20 @@ def test_a_build_that_waits_for_a_lock_keeps_logging(tmp_path, monkeypatch, held
         fcntl.flock(file, fcntl.LOCK_EX)
         waiter.start()
         assert all(reminders.acquire(timeout=30) for _ in range(3))
+
+
+def test_so_does_one_that_waits_to_publish(tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "REMINDER_SECONDS", 0.01)
+    stored, reminders = Stored(tmp_path, {"config.json": 9}), threading.Semaphore(0)
+    # So it ends as soon as it has the lock, and sends nothing.
+    (stored.folder / "config.json").unlink()
+    target = {"oci": {"repository": "localhost/models"}}
+    waiter = threading.Thread(target=stored.publish, args=(target, lambda _: reminders.release()))
+    with ExitStack() as stack:
+        stack.callback(waiter.join)
+        stack.enter_context(locks.holding(tmp_path, stored.folder.name))
+        waiter.start()
+        assert all(reminders.acquire(timeout=10) for _ in range(4))
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])

@@ -40,7 +40,7 @@ class Stored:
         (self.folder / MANIFEST_NAME).write_text(self.manifest.model_dump_json())
         self.name = self.manifest.digest.removeprefix("sha256:")[:32]
 
-    def publish(self, target):
+    def publish(self, target, show=lambda _: None):
         request = local_request(parse_build(resource(publish=target)).spec, self.workspace, {})
         artifact = Artifact(
             uri=self.folder.as_uri(),
@@ -50,4 +50,4 @@ class Stored:
             size_bytes=sum(file.size for file in self.manifest.files),
             validated=False,
         )
-        return publish(request, Report(run_id=request.run_id, outcome="Built", artifact=artifact), lambda _: None)
+        return publish(request, Report(run_id=request.run_id, outcome="Built", artifact=artifact), show)

@@ -42,7 +42,8 @@ def publish(request: BuildRequest, built: Report, show: Show) -> Report:
 def _publish(request: BuildRequest, target: Publish, folder: Path, show: Show) -> str:
     """The files are hashed while they are sent. What makes the copy complete is written only if all of them match."""
     show(Progress(stage="publish", message="Checking the artifact"))
-    with holding(Path(request.workspace), folder.name):
+    waiting = Progress(stage="publish", message="Waiting for another build of this artifact")
+    with holding(Path(request.workspace), folder.name, lambda: show(waiting)):
         manifest, path = read_manifest(folder), folder / MANIFEST_NAME
         own = FileEntry(path=MANIFEST_NAME, size=path.stat().st_size, sha256=sha256_of(path))
         counter = ByteCounter(show, "publish", "Uploading", sum(file.size for file in (*manifest.files, own)))
