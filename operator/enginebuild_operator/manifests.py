@@ -12,6 +12,7 @@ from enginebuild_operator.children import Surroundings
 from enginebuild_operator.naming import LAUNCHER, PREPARE, PUBLISH, WORKER
 from enginebuild_operator.pods import (
     Manifest,
+    allowed_beside_gpus,
     launcher_pod,
     on_the_ranks_nodes,
     prepare_pod,
@@ -20,6 +21,7 @@ from enginebuild_operator.pods import (
     worker_pod,
 )
 from enginebuild_operator.settings import Settings
+from enginebuild_operator.surroundings import MANY_READERS
 
 
 def planned_request(build: EngineBuild, settings: Settings) -> BuildRequest:
@@ -43,10 +45,13 @@ def cpu_job(
     request = build_request(build.spec, attempt.run_id, attempt.inputs).replace(namespace=build.metadata.namespace)
     if role == PREPARE:
         pod = prepare_pod(request.replace(workspace_uid=found.workspace_uid), attempt.inputs.prepare_image, settings)
-        if found.unbound_claims or found.missing_claims:
-            pod = on_the_ranks_nodes(pod, request.spec, settings)
     else:
         pod = publish_pod(request, attempt.inputs.prepare_image, settings)
+    if role == PREPARE and (found.unbound_claims or found.missing_claims):
+        pod = on_the_ranks_nodes(pod, request.spec, settings)
+    elif not all(MANY_READERS.intersection(modes) for modes in found.access_modes.values()):
+        # Such a volume may be a GPU node's own disk, or attached to one.
+        pod = allowed_beside_gpus(pod, request.spec, settings)
     pod["restartPolicy"] = "Never"
     return {
         "apiVersion": "batch/v1",

@@ -140,6 +140,11 @@ def on_the_ranks_nodes(pod: Manifest, spec: EngineBuildSpec, settings: Settings)
     """Sends a pod that takes no GPU to a node that the MPIJob's pods could have."""
     nodes = spec.run.affinity and spec.run.affinity.node_affinity
     pod |= _given(nodeSelector=node_selector(spec, settings), affinity=_given(nodeAffinity=nodes))
+    return allowed_beside_gpus(pod, spec, settings)
+
+
+def allowed_beside_gpus(pod: Manifest, spec: EngineBuildSpec, settings: Settings) -> Manifest:
+    """Lets a pod that takes no GPU onto the nodes of the build's GPUs."""
     if not spec.gpus:
         return pod
     pod["containers"][0]["env"].append(dict(_NO_GPUS))

@@ -7,7 +7,7 @@ from enginebuild_operator.outcomes import Ending
 from enginebuild_operator.policy import claims
 
 _MANY_NODES = {"ReadWriteMany"}
-_MANY_READERS = {"ReadWriteMany", "ReadOnlyMany"}
+MANY_READERS = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 def claim_that_cannot_span(spec: EngineBuildSpec, found: Surroundings) -> Ending | None:
@@ -16,7 +16,7 @@ def claim_that_cannot_span(spec: EngineBuildSpec, found: Surroundings) -> Ending
     one_node = "kubernetes.io/hostname" in run.node_selector or bool(run.affinity and run.affinity.pod_affinity)
     for field, claim in claims(spec).items():
         modes = found.access_modes.get(claim)
-        needed = _MANY_NODES if claim == spec.workspace.claim_name else _MANY_READERS
+        needed = _MANY_NODES if claim == spec.workspace.claim_name else MANY_READERS
         if pods > 1 and modes and not needed & set(modes) and not (one_node and "ReadWriteOnce" in modes):
             return Ending(
                 Reason.INVALID_SPEC,

@@ -251,7 +251,7 @@ def test_a_missing_claim_a_missing_gpu_and_a_refused_pod_show(space):
 
 
 def create_claim(space, **spec):
-    spec |= {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}} | spec
     return space.create({"kind": "PersistentVolumeClaim", "metadata": {"name": "work"}, "spec": spec})
 
 
@@ -267,6 +267,19 @@ def test_prepare_binds_a_new_claim_where_the_gpus_are_and_is_told_its_uid(space)
     variables = {variable["name"]: variable["value"] for variable in container["env"]}
     assert (variables["NVIDIA_VISIBLE_DEVICES"], container["resources"].get("limits")) == ("void", None)
     assert json.loads(variables[REQUEST_ENV])["workspaceUid"] == claim["metadata"]["uid"]
+
+
+@pytest.mark.parametrize("mode", ["ReadWriteOnce", "ReadWriteMany"])
+def test_prepare_and_publish_can_follow_a_volume_that_is_bound_to_a_gpu_node(space, mode):
+    create_claim(space, volumeName="bound", accessModes=[mode])
+    build, job, launcher = launch(space, gpu={"product": "L4"}, publish={"s3": {"uri": "s3://bucket/engines"}})
+    space.end_pod(launcher, built(run_id(space, build)))
+    space.set_status(job, condition("Succeeded"))
+    eventually(lambda: len(space.list("Job")) == 2)
+    tolerations = pod_from(job, "launcher")["spec"]["tolerations"] if mode == "ReadWriteOnce" else None
+    for pod in (each["spec"]["template"]["spec"] for each in space.list("Job")):
+        assert (pod.get("tolerations"), pod.get("nodeSelector")) == (tolerations, None)
+        assert ({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in pod["containers"][0]["env"]) == bool(tolerations)
 
 
 def test_a_claim_that_is_bound_away_from_the_gpus_is_named_while_prepare_runs(server, space):

@@ -15,7 +15,7 @@ from enginebuild_operator.cache import Cache
 from enginebuild_operator.children import Body, Observed, Refusal
 from enginebuild_operator.manifests import cpu_job
 from enginebuild_operator.metrics import OperatorMetrics
-from enginebuild_operator.naming import PREPARE, ROLE_LABEL, UID_LABEL
+from enginebuild_operator.naming import LAUNCHER, ROLE_LABEL, UID_LABEL
 from enginebuild_operator.pacing import Pacer
 from enginebuild_operator.plan import NeedsFreshRead, Plan
 from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
@@ -104,11 +104,11 @@ class Controller:
             return reconcile_unreadable(status, generation, str(error), observed, datetime.now(UTC))
         key = document["metadata"]["uid"]
         plan = reconcile(build, await self._lookups.added_to(observed, build, key), self._settings, datetime.now(UTC))
-        if plan.create and plan.create["metadata"]["labels"][ROLE_LABEL] == PREPARE:
-            # Only the plan tells that an attempt begins, and with which claims.
+        if plan.create and (role := plan.create["metadata"]["labels"][ROLE_LABEL]) != LAUNCHER:
+            # Only the plan tells that a Job is due, and with which claims.
             attempt = plan.status.attempts[-1]
             found = await self._lookups.prerequisites(build, attempt, key)
-            plan = replace(plan, create=cpu_job(build, attempt, self._settings, PREPARE, found))
+            plan = replace(plan, create=cpu_job(build, attempt, self._settings, role, found))
         return plan
 
     async def _write_status(self, metadata: Body, old: EngineBuildStatus, new: EngineBuildStatus, fresh: bool) -> bool:
