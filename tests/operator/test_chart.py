@@ -104,3 +104,12 @@ def test_a_namespaced_operator_has_no_right_outside_its_namespaces():
     bindings = [document for document in documents(values=FULL) if document["kind"].endswith("Binding")]
     assert {binding["roleRef"]["kind"] for binding in bindings} == {"Role"}
     assert {binding["metadata"]["namespace"] for binding in bindings} == {"default", "team-a", "team-b"}
+
+
+def test_pruning_can_follow_a_volume_to_a_gpu_node():
+    spot = {"key": "spot", "operator": "Exists"}
+    workspace = {"namespace": "team", "claimName": "work", "olderThan": "30d"}
+    values = {"prune": {"workspaces": [workspace]}, "gpu": {"profiles": {"L4": {"tolerations": [spot]}}}}
+    *_, job = documents("--show-only=templates/prune.yaml", values=values)
+    tolerations = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["tolerations"]
+    assert tolerations == [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}, spot]

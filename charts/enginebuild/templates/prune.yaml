@@ -62,6 +62,14 @@ spec:
           restartPolicy: Never
           serviceAccountName: {{ $name }}
           imagePullSecrets: {{ toJson (default list $workspace.imagePullSecrets) }}
+          # The volume may be a GPU node's own disk.
+          tolerations:
+            - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            {{- range $.Values.gpu.profiles }}
+            {{- range .tolerations }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- end }}
           securityContext:
             runAsNonRoot: true
             {{- include "enginebuild.ids" $ | nindent 12 }}
