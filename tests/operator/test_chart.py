@@ -113,3 +113,9 @@ def test_pruning_can_follow_a_volume_to_a_gpu_node():
     *_, job = documents("--show-only=templates/prune.yaml", values=values)
     tolerations = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["tolerations"]
     assert tolerations == [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}, spot]
+
+
+def test_the_threat_model_tells_what_a_models_author_reaches_under_the_defaults():
+    page = (CHART.parents[1] / "docs/security.md").read_text().partition("## Threat model")[2].partition("\n## ")[0]
+    assert all(words in " ".join(page.split()) for words in ("chat template", "whole workspace", "off by default"))
+    assert "NetworkPolicy" not in {document["kind"] for document in documents()}
