@@ -73,6 +73,8 @@ def artifact_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[
     inputs: dict[str, Any] = {
         "output": spec.output.value,
         "adapters": [digests.get(field) for field in spec.adapters()],
+        # The same files give another artifact where their `auto_map` names code in another repository.
+        "code": spec.model.trust_remote_code and not spec.diffusion,
     }
     if spec.output is Output.TENSORRT_ENGINE:
         fmha = spec.build.context_fmha.replace(fp32_accumulation=False)

@@ -117,6 +117,11 @@ def test_the_listed_fields_leave_the_key():
     assert {key(parsed(field, value)) for field, value in listed.items()} == {key(parsed())}
 
 
+def test_trusting_a_text_models_code_changes_the_key():
+    plain, trusted = parsed().replace(diffusion=None), parsed("model.trustRemoteCode", True).replace(diffusion=None)
+    assert key(plain) != key(trusted)
+
+
 def test_contents_and_the_toolchain_change_the_key():
     spec = parsed()
     fields = ["spec.model", "spec.quantization.calibration.dataset", "spec.lora.adapters[0]", "spec.diffusion.vae"]
