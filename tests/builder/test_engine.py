@@ -240,6 +240,8 @@ def test_an_engine_that_the_library_converted_is_validated(tmp_path):
     status = build_engine(tmp_path, model=granite(tmp_path / "model"), limits={"maxSeqLen": 64}, validation={})
     assert ready(status)["reason"] == "Built", ready(status)
     assert status["artifact"]["validated"]
+    results = {check["name"]: check["result"] for check in status["validation"]["checks"]}
+    assert (results["logits-kl"], results["general-kl"]) == ("Passed", "NotRun")
 
 
 @pytest.mark.parametrize("architecture", ["MixtralForCausalLM", "ArcticForCausalLM"])

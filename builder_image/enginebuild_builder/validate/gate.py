@@ -21,7 +21,17 @@ from enginebuild_builder.validate.overflow import OverflowWatch
 from enginebuild_builder.validate.prompts import Rows, Texts, make_texts, scoring_requests
 from enginebuild_builder.validate.tasks import Tasks
 from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, tolerances_of
-from enginebuild_builder.validate.verdicts import FINITE, GREEDY, KL, TOP1, conclude, not_run, noted
+from enginebuild_builder.validate.verdicts import (
+    FINITE,
+    GENERAL_KL,
+    GENERAL_PERPLEXITY,
+    GREEDY,
+    KL,
+    TOP1,
+    conclude,
+    not_run,
+    noted,
+)
 
 
 def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageResult:
@@ -67,7 +77,8 @@ def _check_output(
         # Their layers amplify any rounding, so no bound on the logits tells a good build from a bad one.
         return [*(not_run(name, "the weights are random") for name in (KL, TOP1, GREEDY)), *task_checks]
     progress("Comparing with transformers")
-    checks = _check_scores(job, inspection, texts, *scored) if scored else []
+    unscored = [not_run(name, "only TensorRT-LLM can run its checkpoint") for name in (GENERAL_KL, GENERAL_PERPLEXITY)]
+    checks = _check_scores(job, inspection, texts, *scored) if scored else unscored
     # Where rows give the figures, the prompts' few tokens only must not be far off.
     if has_rows := bool(scored and texts.evaluation):
         tolerances = tolerances._replace(max_kl_divergence=FEW_TOKENS_ALLOWANCE * tolerances.max_kl_divergence)
