@@ -4,6 +4,8 @@ import base64
 import hashlib
 import json
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
@@ -103,6 +105,31 @@ def test_a_dropped_connection_is_tried_again(host, pull_secrets):
     with relay(int(host.partition(":")[2]), on_sent=lambda _: cuts and cuts.pop()) as port:
         write_logins(pull_secrets.parent, {f"127.0.0.1:{port}": CREDENTIALS[1]})
         assert resolve(f"127.0.0.1:{port}/builder:flaky")[0].image.endswith(digest)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_registry_is_tried_again(host, pull_secrets, status):
+    digest, refusals = push(host, "busy", ["TRT_LLM_VERSION=1.2.1"]), [status] * 2
+
+    class Front(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if refusals:
+                self.send_error(refusals.pop())
+                return
+            accept = {"Accept": self.headers["Accept"]}
+            answer = httpx.get(f"http://{host}{self.path}", headers=accept, auth=CREDENTIALS)
+            self.send_response(answer.status_code)
+            self.end_headers()
+            self.wfile.write(answer.content)
+
+    with HTTPServer(("127.0.0.1", 0), Front) as front:
+        threading.Thread(target=front.serve_forever, args=[0.02], daemon=True).start()
+        name = f"127.0.0.1:{front.server_port}/builder"
+        try:
+            resolved, warnings = resolve(f"{name}:busy")
+        finally:
+            front.shutdown()
+    assert (resolved.image, warnings, refusals) == (f"{name}@{digest}", [], [])
 
 
 def test_each_matching_login_is_tried(host, pull_secrets):

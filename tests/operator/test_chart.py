@@ -79,6 +79,10 @@ def test_the_ids_of_every_pod_are_left_to_openshift_or_chosen(arguments, uid):
     for job, role in ((prepare, "prepare"), (mpi_job, "launcher"), (mpi_job, "worker"), (publish, "publish")):
         context = pod_from(job, role)["spec"]["securityContext"]
         assert [context.get(name) for name in ("runAsUser", "runAsGroup", "fsGroup")] == [uid] * 3
+    pruning = {"workspaces": [{"namespace": "team", "claimName": "work", "olderThan": "30d"}]}
+    *_, job = documents("--show-only=templates/prune.yaml", *arguments, values={"prune": pruning})
+    context = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["securityContext"]
+    assert (context.get("runAsUser"), context.get("runAsGroup")) == (uid, uid)
 
 
 def test_monitoring_comes_only_where_its_kinds_exist(defaults):
