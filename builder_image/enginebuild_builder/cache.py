@@ -1,11 +1,9 @@
 """Lists what a workspace holds, and removes what nothing needs."""
 
-import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ from enginebuild_api.manifest import MANIFEST_NAME
 from enginebuild_api.status import EngineBuildStatus
 from enginebuild_builder.digests import DIGESTS_FOLDER, Digests
 from enginebuild_builder.locks import FOLDER_LOCK, is_held, lock_file, trying
+from enginebuild_builder.source_entries import SourceEntries
 from enginebuild_builder.verify import NoManifestError, read_manifest
 from enginebuild_builder.workspace_entries import is_ours, read_report
 from enginebuild_builder.workspace_users import read_users, untraced_runs
@@ -57,10 +56,11 @@ class Cache:
     ) -> None:
         """`resources` and `specs` are, by name, those of the builds that use the workspace, read after `listed_at`."""
         self._workspace, self._resources, self._listed_at = workspace, resources, listed_at
+        self._sources = SourceEntries(workspace)
         # What is needed whatever happens meanwhile.
         self._kept = dict.fromkeys(self._untraced(), UNTRACED) if keep_untraced else {}
         for name, spec in (specs or {}).items():
-            self._kept |= dict.fromkeys(_sources_in(workspace, spec), name)
+            self._kept |= dict.fromkeys(self._sources.of(spec), name)
 
     def entries(self) -> list[Entry]:
         """The least recently used first."""
@@ -119,7 +119,7 @@ class Cache:
             if _build_of(run.name) in listed:
                 continue
             yield from (f"{folders.RUNS}/{run.name}", f"{folders.ARTIFACTS}/{job.resolved.get('key')}")
-            yield from _sources_in(self._workspace, job.request.spec)
+            yield from self._sources.of(job.request.spec)
             if not (report := read_report(run)) or report.outcome == "Prepared":
                 with suppress(FileNotFoundError, ValidationError):
                     yield from _paths_of(Job.model_validate_json((run / JOB_NAME).read_bytes()))
@@ -137,7 +137,7 @@ class Cache:
         for run in self._workspace.glob(f"{folders.RUNS}/*"):
             is_new = _used(run) >= self._listed_at and is_ours(run)
             if run.name in running or is_new or (run.name != own_lock and is_held(self._workspace, run.name)):
-                needs.add_run(run, running.get(run.name, "a running build"))
+                needs.add_run(run, running.get(run.name, "a running build"), self._sources)
         return needs
 
 
@@ -150,14 +150,14 @@ class _Needs:
     def of(self, path: str, last_used: datetime) -> str | None:
         return self.paths.get(path) or ("a running build" if last_used >= self._since else None)
 
-    def add_run(self, run: Path, name: str) -> None:
+    def add_run(self, run: Path, name: str, sources: SourceEntries) -> None:
         self.paths[f"{folders.RUNS}/{run.name}"] = name
         try:
             job = Job.model_validate_json((run / JOB_NAME).read_bytes())
         except (FileNotFoundError, ValidationError):
             self._since = min(self._since, _used(run))
             return
-        self.paths |= dict.fromkeys([*_paths_of(job), *_sources_in(run.parent.parent, job.spec.dump())], name)
+        self.paths |= dict.fromkeys([*_paths_of(job), *sources.of(job.spec.dump())], name)
 
 
 def _paths_of(job: Job) -> Iterator[str]:
@@ -171,18 +171,6 @@ def _paths_of(job: Job) -> Iterator[str]:
         # The job knows the workspace by its path in the pods.
         if Path(path).is_relative_to(job.request.workspace):
             yield "/".join(Path(path).relative_to(job.request.workspace).parts[:2])
-
-
-def _sources_in(workspace: Path, spec: Any) -> Iterator[str]:
-    """The entries that a spec's volumes may lead to. Any claim may be the workspace, or a folder above it."""
-    if isinstance(spec, dict) and isinstance(volume := spec.get("volume"), dict):
-        path = str(volume.get("path", ""))
-        with suppress(OSError, ValueError):
-            for place in (Path(path), Path(os.path.realpath(workspace / path))):
-                yield from map("/".join, pairwise(place.parts))
-    elif isinstance(spec, dict | list):
-        for part in spec.values() if isinstance(spec, dict) else spec:
-            yield from _sources_in(workspace, part)
 
 
 def _build_of(run_id: str) -> str:

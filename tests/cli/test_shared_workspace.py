@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 from datetime import UTC, datetime
 
@@ -180,3 +181,30 @@ def test_an_entry_that_is_a_builds_source_stays(server, folder):
     assert artifact.exists()
     prune_all(workspace)
     assert not artifact.exists()
+
+
+@pytest.mark.parametrize("way", ["files", "a subfolder", "a linked folder", "a chain"])
+def test_an_entry_that_a_source_reaches_through_links_in_it_stays(tmp_path, way):
+    used, unused, mine = tmp_path / "sources" / HEX, tmp_path / "sources" / HEX[::-1], tmp_path / "models/mine"
+    for entry in (used, unused):
+        entry.mkdir(parents=True)
+        (entry / ".lock").touch()
+        (entry / "weights").write_text("weights")
+    holder = {"a subfolder": mine / "transformer", "a linked folder": tmp_path / "shared"}.get(way, mine)
+    for each in (mine, holder):
+        each.mkdir(parents=True, exist_ok=True)
+    (holder / "weights").symlink_to(os.path.relpath(used / "weights", holder))
+    if way == "a linked folder":
+        (mine / "transformer").symlink_to("../../shared")
+    if way == "a chain":
+        (used / "weights").rename(tmp_path / "moved")
+        (used / "weights").symlink_to("../../moved")
+    for name, target in {"here": ".", "loop": "loop", "broken": "nothing"}.items():
+        (mine / name).symlink_to(target)
+    specs = {"next": {"model": {"volume": {"claimName": "work", "path": "models/mine"}}}}
+    if way == "files":
+        specs["at the root of another claim"] = {"model": {"volume": {"claimName": "models"}}}
+    Cache(tmp_path, {}, datetime.now(UTC), specs).prune(None, 0, dry_run=False)
+    assert ((holder / "weights").exists(), unused.exists()) == (True, False)
+    prune_all(tmp_path)
+    assert not used.exists()
