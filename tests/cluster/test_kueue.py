@@ -1,36 +1,39 @@
 """The real Kueue, which takes minutes to compile the first time."""
 
 import secrets
+import time
 
 import pytest
 
+from enginebuild_builder.mpirun import PEER_TIMEOUT_SECONDS
 from hack.cluster.kueue import API_VERSION, kueue
+from hack.cluster.shell import wait_for
 from hack.cluster.volumes import volumes
-from tests.support.cluster import Builds, endings, message, on_volume, ready
+from tests.support.cluster import TIMEOUT, Builds, endings, message, on_volume, ready
 from tests.support.models import write_model
+from tests.support.placement import ROLE, TOLERATES_GPUS, apart, launcher_first
 
-pytestmark = [pytest.mark.cluster, pytest.mark.full]
+pytestmark = [pytest.mark.cluster, pytest.mark.full, pytest.mark.usefixtures("late_since")]
 
 
 def queues(namespace):
-    """Room for one gang of two pods, and half of another."""
+    """In each, room for one gang of two pods, and half of another."""
     quotas = [{"name": "cpu", "nominalQuota": "600m"}, {"name": "memory", "nominalQuota": "100Gi"}]
     group = {"coveredResources": ["cpu", "memory"], "flavors": [{"name": "any", "resources": quotas}]}
     spec = {"namespaceSelector": {}, "resourceGroups": [group], "preemption": {"withinClusterQueue": "LowerPriority"}}
-    local = {"metadata": {"name": "builds", "namespace": namespace}, "spec": {"clusterQueue": "small"}}
-    return [
-        {"apiVersion": API_VERSION, "kind": "ClusterQueue", "metadata": {"name": "small"}, "spec": spec},
-        {"apiVersion": API_VERSION, "kind": "LocalQueue", **local},
-        {"apiVersion": API_VERSION, "kind": "WorkloadPriorityClass", "metadata": {"name": "urgent"}, "value": 10},
-    ]
+    yield {"apiVersion": API_VERSION, "kind": "WorkloadPriorityClass", "metadata": {"name": "urgent"}, "value": 10}
+    for name in ("builds", "other"):
+        local = {"metadata": {"name": name, "namespace": namespace}, "spec": {"clusterQueue": name}}
+        yield {"apiVersion": API_VERSION, "kind": "ClusterQueue", "metadata": {"name": name}, "spec": spec}
+        yield {"apiVersion": API_VERSION, "kind": "LocalQueue", **local}
 
 
-@pytest.fixture
-def queued(local_cluster, tmp_path):
+@pytest.fixture(scope="module")
+def queued(local_cluster, tmp_path_factory):
     namespace = f"enginebuild-kueue-{secrets.token_hex(3)}"
     local_cluster.create_namespace(namespace)
     with volumes(local_cluster, namespace) as files:
-        files.upload(write_model(tmp_path), "model")
+        files.upload(write_model(tmp_path_factory.mktemp("model")), "model")
     try:
         with kueue(local_cluster, namespace):
             local_cluster.apply(*queues(namespace))
@@ -44,8 +47,19 @@ def apply(builds, name, validation=None, **run):
     builds.apply(name, on_volume("model"), cache={"rebuild": name}, run={"queueName": "builds", **run}, **gang)
 
 
+@pytest.fixture(scope="module")
+def late_since(queued, local_cluster, gpu_node):
+    """When the launcher of a build began to run whose worker has no node. It waits while the other test runs."""
+    local_cluster.remove_node(gpu_node)
+    affinity = apart("late") | launcher_first("late")
+    apply(queued, "late", queueName="other", affinity=affinity, tolerations=[TOLERATES_GPUS])
+    running = ("get", "pods", f"--selector={ROLE}=launcher", "--field-selector=status.phase=Running", "--output=name")
+    wait_for("the launcher", lambda: queued.kubectl(*running), TIMEOUT)
+    return time.monotonic()
+
+
 def hold(cluster, policy):
-    cluster.kubectl("patch", "clusterqueue/small", "--type=merge", f'--patch={{"spec":{{"stopPolicy":"{policy}"}}}}')
+    cluster.kubectl("patch", "clusterqueue/builds", "--type=merge", f'--patch={{"spec":{{"stopPolicy":"{policy}"}}}}')
 
 
 def test_two_gangs_under_a_quota_for_one_run_in_turn_and_a_preempted_one_resumes(queued, local_cluster):
@@ -72,3 +86,11 @@ def test_two_gangs_under_a_quota_for_one_run_in_turn_and_a_preempted_one_resumes
     patient = queued.built("patient")
     assert endings(patient) == ["Interrupted", "Built"]
     assert "preempted" in patient["status"]["attempts"][0]["message"]
+
+
+def test_a_launcher_waits_minutes_for_a_worker_whose_node_is_yet_to_join(queued, local_cluster, gpu_node, late_since):
+    time.sleep(max(0, late_since + PEER_TIMEOUT_SECONDS + 15 - time.monotonic()))
+    waiting = queued.until("late", lambda build: "worker-0 is not scheduled" in message(build))
+    assert ready(waiting) == ("Unknown", "Starting")
+    local_cluster.add_node(gpu_node)
+    assert endings(queued.built("late")) == ["Built"]

@@ -46,6 +46,14 @@ def pods_by_role(builds, build):
     return {labels[ROLE]: pod for labels, pod in pods if labels["enginebuild.dev/attempt"] == attempt}
 
 
+def running(builds, name):
+    def launcher_runs(build):
+        job = build.get("status", {}).get("attempts", [{}])[-1].get("job", {})
+        return (job.get("role"), job.get("state")) == ("launcher", "Running")
+
+    return builds.until(name, launcher_runs)
+
+
 def placement(builds, build):
     """Each pod's node, and the GPUs that it requests."""
     return {
@@ -97,9 +105,9 @@ def local_disks(local_cluster, namespace):
 
 
 def test_gpu_pods_land_on_the_gpu_node_and_so_does_a_workspace_that_binds_at_its_first_pod(builds, engine, local_disks):
-    builds.apply("shared-disk", **engine(per_node=1))
     builds.apply("local-disk", **engine(per_node=2), workspace={"claimName": local_disks})
-    assert placement(builds, builds.until_reason("shared-disk", "Converting")) == {
+    builds.apply("shared-disk", **engine(per_node=1))
+    assert placement(builds, running(builds, "shared-disk")) == {
         "prepare": (FIRST_NODE.name, None),
         "launcher": (GPU_NODE.name, "1"),
         "worker": (GPU_NODE.name, "1"),
@@ -111,6 +119,19 @@ def test_gpu_pods_land_on_the_gpu_node_and_so_does_a_workspace_that_binds_at_its
     builds.kubectl("delete", "enginebuilds", "shared-disk", "local-disk")
 
 
+def test_an_engine_is_not_reused_on_a_tag_that_only_the_node_knows(local_cluster, builds, engine, stand_in_image):
+    tag = f"{local_cluster.registry}/only-on-the-node:1"
+    local_cluster.ctr(GPU_NODE, "images", "pull", "--plain-http", stand_in_image)
+    local_cluster.ctr(GPU_NODE, "images", "tag", "--force", stand_in_image, tag)
+    spec, keys = engine(per_node=2, image=tag), set()
+    for name in ("by-tag", "by-tag-again"):
+        builds.apply(name, **spec)
+        status = builds.built(name)["status"]
+        assert "sha256:" in status["attempts"][-1]["inputs"]["imageId"]
+        keys.add(status["resolved"]["key"])
+    assert len(keys) == 2
+
+
 @pytest.mark.usefixtures("four_fake_gpus")
 def test_an_engine_with_ranks_on_both_nodes_is_built_under_an_arbitrary_uid(local_cluster, builds, engine):
     spec = engine(per_node=1, affinity=apart("any-uid"))
@@ -119,7 +140,7 @@ def test_an_engine_with_ranks_on_both_nodes_is_built_under_an_arbitrary_uid(loca
     os.chown(VOLUMES / builds.namespace / "any-uid", openshift.UID, openshift.UID)
     with openshift.assigned_uids(local_cluster, builds.namespace):
         builds.apply("any-uid", **spec, workspace={"claimName": "any-uid"}, validation={})
-        build = builds.until_reason("any-uid", "Converting")
+        build = running(builds, "any-uid")
         pods = pods_by_role(builds, build)
         assert {pods[role]["spec"]["nodeName"] for role in ("launcher", "worker")} == {node.name for node in NODES}
         operators = local_cluster.get("pods", *OPERATOR)["items"]
