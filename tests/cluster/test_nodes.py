@@ -116,7 +116,10 @@ def test_gpu_pods_land_on_the_gpu_node_and_so_does_a_workspace_that_binds_at_its
     local = builds.built("local-disk")
     assert placement(builds, local) == {"prepare": (GPU_NODE.name, None), "launcher": (GPU_NODE.name, "2")}
     assert builds.kubectl("get", f"pvc/{local_disks}", "--output=jsonpath={.spec.volumeName}").endswith(GPU_NODE.name)
-    builds.kubectl("delete", "enginebuilds", "shared-disk", "local-disk")
+
+    builds.apply("bound-disk", **engine(per_node=2), workspace={"claimName": local_disks})
+    assert placement(builds, builds.built("bound-disk")) == placement(builds, local)
+    builds.kubectl("delete", "enginebuilds", "shared-disk", "local-disk", "bound-disk")
 
 
 def test_an_engine_is_not_reused_on_a_tag_that_only_the_node_knows(local_cluster, builds, engine, stand_in_image):
