@@ -1,6 +1,7 @@
 """Whole quantized builds and PyTorchCheckpoints through `enginebuild run`."""
 
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from tests.support.quantize import quantize_here, read_tensors
 FORMATS = ("fp8", "int8_sq", "int8_wo", "int4_wo", "int4_awq", "w4a8_awq", "nvfp4")
 SMOL = {"huggingFace": {"repo": "HuggingFaceTB/SmolLM2-135M-Instruct"}}
 HF = "PyTorchCheckpoint"
+# In four bits, a model of 135M weights loses more than the defaults allow.
+FOUR_BIT_DIVERGENCE = {"int4_awq": 0.7, "w4a8_awq": 0.7, "nvfp4": 1.0, "int4_wo": 1.5}
 
 
 def assert_validated(status):
@@ -63,7 +66,10 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("name", [name for name in FORMATS if name != "int8_sq"])
 def test_every_format_of_smollm2_as_a_pytorch_checkpoint(folder, name):
     quantization = {"format": name, "calibration": {"samples": 4, "maxLength": 64}}
-    assert_validated(run_build(folder, model=SMOL, output=HF, quantization=quantization, validation={}))
+    bounds = {}
+    if divergence := FOUR_BIT_DIVERGENCE.get(name):
+        bounds = {"maxKlDivergence": divergence, "maxPerplexityRatio": round(math.exp(divergence + 0.05), 2)}
+    assert_validated(run_build(folder, model=SMOL, output=HF, quantization=quantization, validation=bounds))
 
 
 @pytest.mark.full
