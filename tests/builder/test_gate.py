@@ -119,13 +119,23 @@ def test_excluded_modules_must_be_the_sources(source, output):
     assert f"must be at most 0: {name}" in failures(checks(damaged(job, times(name, 1.01))))["weights"]
 
 
+def with_modelopts_tensors(job, scratch):
+    export_hf_checkpoint(quantized_model(job, "cpu"), export_dir=scratch)
+    return damaged(job, lambda folder: shutil.copy(scratch / "model.safetensors", folder))
+
+
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name == "w4a8_awq" else pytest.mark.full) for name in HF_FORMATS]
+    "name",
+    [pytest.param(n, marks=[] if n == "w4a8_awq" else pytest.mark.full) for n in HF_FORMATS if n != "int4_wo"],
 )
 def test_the_tensors_of_modelopts_own_export_pass(built, tmp_path, name):
-    job = built(name, HF)
-    export_hf_checkpoint(quantized_model(job, "cpu"), export_dir=tmp_path)
-    assert not failures(checks(damaged(job, lambda folder: shutil.copy(tmp_path / "model.safetensors", folder))))
+    assert not failures(checks(with_modelopts_tensors(built(name, HF), tmp_path)))
+
+
+@pytest.mark.full
+def test_modelopts_int4_export_fails_for_the_input_scales_that_the_loader_needs(built, tmp_path):
+    found = failures(checks(with_modelopts_tensors(built("int4_wo", HF), tmp_path)))
+    assert any("pre_quant_scale" in message for message in found.values())
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Empty and repeating output. Agreement can miss a loop, because the source continues any loop that it is fed."""
 
+import reprlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,8 +49,8 @@ def check_degenerate(samples: Sequence[Sample], text: Text, judge: Judge) -> Che
         request = sample.request
         (own,) = oracle.generate([sample.prompt], len(sample.tokens), request.beams, sample.adapter, request.window)
         if (own_flaw := _flaw(own, text)) is None or own_flaw.kind != flaw.kind:
-            shown = text.decode(text.until_end(sample.tokens))[:40]
-            problems.append(f"a prompt of {len(sample.prompt)} tokens got {flaw.kind} text, {shown!r}")
+            shown = reprlib.repr(text.decode(text.until_end(sample.tokens)))
+            problems.append(f"a prompt of {len(sample.prompt)} tokens got {flaw.kind} text, {shown}")
             # One is enough, and each costs a generation by the source.
             break
     return without_problems(names.DEGENERATE, problems)
