@@ -13,9 +13,9 @@ from benchmarks.convert_stage import write_job
 from benchmarks.figures import Format, FormatOption, Report, memory_target, time_target
 from benchmarks.harness import FolderOption, RepeatsOption, TinyOption, Trial
 from benchmarks.models import LayersOption, write_llama
-from enginebuild_api.job import Job
-from enginebuild_builder.convert.shard import shard_name
-from enginebuild_builder.hf_checkpoint import SINGLE_NAME
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME
+from enginebuild_builder.checkpoint.shard import shard_name
 
 
 def convert(

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from safetensors import safe_open
 
-from enginebuild_api.job import Job
-from enginebuild_builder.convert.plan import plan_weights
-from enginebuild_builder.convert.shard import shard_name
-from enginebuild_builder.files import sha256_of
-from enginebuild_builder.hf_checkpoint import SINGLE_NAME
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME
+from enginebuild_builder.checkpoint.rank_layout import plan_weights
+from enginebuild_builder.checkpoint.shard import shard_name
+from enginebuild_builder.system.files import sha256_of
+from enginebuild_builder.workspace.run_folder import RunFolder
 
 
 def check_stage(job: Job) -> None:

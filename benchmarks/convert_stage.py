@@ -4,14 +4,14 @@ import json
 import sys
 from pathlib import Path
 
-from enginebuild_api.job import Fetched, Job
-from enginebuild_api.plan import plan_stages
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.results import Resolved
-from enginebuild_api.shape import read_shape
-from enginebuild_api.spec import MODEL, Dtype, EngineBuildSpec
-from enginebuild_builder.mpirun import Launcher
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_api.models.shape import read_shape
+from enginebuild_api.planning.stages import plan_stages
+from enginebuild_api.protocol.job import Fetched, Job
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.results import Resolved
+from enginebuild_api.resources.spec import MODEL, Dtype, EngineBuildSpec
+from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.workspace.run_folder import RunFolder
 
 
 def write_job(source: Path, workspace: Path, dtype: Dtype, **spec: object) -> Job:

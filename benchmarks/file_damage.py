@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from enginebuild_builder.files import files_under
+from enginebuild_builder.system.files import files_under
 
 # Where a value is in a JSON file: keys and positions, from the top.
 Place = tuple[str | int, ...]

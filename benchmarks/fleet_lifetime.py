@@ -11,9 +11,9 @@ from typing import Any
 import httpx
 
 from benchmarks.fleet_site import FLEET, PATHS, Site
-from enginebuild_api.report import Report
-from enginebuild_api.resource import GROUP, KIND, PLURAL
-from enginebuild_api.results import Artifact, Check, MemoryEstimate, Metrics, Resolved, ValidationResult
+from enginebuild_api.protocol.report import Report
+from enginebuild_api.resources.build import GROUP, KIND, PLURAL
+from enginebuild_api.resources.results import Artifact, Check, MemoryEstimate, Metrics, Resolved, ValidationResult
 from enginebuild_operator.build_metrics import BuildMetrics
 from enginebuild_operator.cache import Cache
 

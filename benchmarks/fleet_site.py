@@ -15,7 +15,7 @@ import httpx
 import psutil
 
 from benchmarks.harness import Sample, scratch
-from enginebuild_api.resource import API_VERSION, KIND
+from enginebuild_api.resources.build import API_VERSION, KIND
 from hack.apiserver import ApiServer, api_server
 from hack.operator_process import NAMESPACE, OperatorProcess
 

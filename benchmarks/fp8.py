@@ -18,16 +18,16 @@ from benchmarks.llama_8b import (
     largest_scale_difference,
     modelopt_command,
 )
-from enginebuild_api import workspace
-from enginebuild_api.job import Job
-from enginebuild_api.results import Progress
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_builder.driver import drive
-from enginebuild_builder.files import sha256_of
-from enginebuild_builder.local import local_request
-from enginebuild_builder.mpirun import Launcher
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.store import Slot
+from enginebuild_api.protocol import workspace
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.results import Progress
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_builder.pipeline.driver import drive
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.system.files import sha256_of
+from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.workspace.store import Slot
 
 
 def fp8(

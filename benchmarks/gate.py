@@ -10,8 +10,8 @@ import typer
 
 from benchmarks.figures import Format, FormatOption
 from benchmarks.harness import ROOT, TinyOption
-from enginebuild_api.plan import Stage
-from enginebuild_builder.mpirun import Launcher
+from enginebuild_api.planning.stages import Stage
+from enginebuild_builder.system.mpirun import Launcher
 
 _RANKS = 2
 _LEAST_SHARE = 0.98

@@ -8,15 +8,15 @@ import torch
 import transformers
 from mpi4py import MPI
 
-from enginebuild_api.job import Job
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_builder.companions import add_companions
-from enginebuild_builder.data.default_text import default_rows
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_builder.convert.companions import add_companions
 from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.runtime.group import Group
-from enginebuild_builder.stages.quantize import quantize
+from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.pipeline.stages.quantize import quantize
 
 _VOCABULARY, _ROWS, _TOKENS = 320, 8, 128
 _TEMPLATE = "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}\n{% endfor %}"

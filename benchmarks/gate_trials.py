@@ -11,8 +11,8 @@ from typing import Any
 
 from mpi4py import MPI
 
-from enginebuild_api.job import Job
-from enginebuild_builder.runtime.group import Group
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.validate.gate import validate
 
 # A model's family, its steps of training, and its calibration's rows and tokens.

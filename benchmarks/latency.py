@@ -11,7 +11,7 @@ from benchmarks.figures import Format, FormatOption, Report, Spread, Target, tim
 from benchmarks.harness import RepeatsOption, Sample, TinyOption
 from benchmarks.models import LayersOption, write_llama
 from benchmarks.on_cluster import engine_build, scratch_namespace
-from enginebuild_api.reasons import Reason
+from enginebuild_api.errors import Reason
 from hack.cluster import images
 from hack.cluster.builds import condition
 from hack.cluster.cluster import MODELS_CLAIM, WORKSPACE_CLAIM, Json

@@ -12,8 +12,8 @@ from benchmarks.convert_stage import write_job
 from benchmarks.figures import Format, FormatOption, Report, Spread, Target
 from benchmarks.harness import FolderOption, RepeatsOption, Sample, TinyOption, Trial
 from benchmarks.models import write_llama
-from enginebuild_api.spec import Dtype
-from enginebuild_builder.hf_checkpoint import SINGLE_NAME
+from enginebuild_api.resources.spec import Dtype
+from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME
 
 _CASES: dict[str, tuple[int, Dtype]] = {"TP2": (2, "bfloat16"), "TP8": (8, "bfloat16"), "TP2, cast": (2, "float16")}
 _SIZES = _START, _SMALL, _LARGE = ("start-up", "1x", "10x")

@@ -11,11 +11,11 @@ import typer
 from numpy.typing import NDArray
 
 from benchmarks.harness import Command
-from enginebuild_api.job import Job
-from enginebuild_builder.data.default_text import default_rows
-from enginebuild_builder.hf_checkpoint import stored_tensors
-from enginebuild_builder.machine import visible_gpus
-from enginebuild_builder.safetensors_file import StoredTensor
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.checkpoint.header import StoredTensor
+from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.system.machine import visible_gpus
 
 LayersOption = Annotated[int, typer.Option(min=1, help="The model has 2.1 GB, and 0.44 GB for each layer.")]
 SamplesOption = Annotated[int, typer.Option(min=1, help="Calibration rows, each of 512 tokens.")]

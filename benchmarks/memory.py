@@ -17,7 +17,7 @@ from benchmarks import harness
 from benchmarks.figures import Format, FormatOption
 from benchmarks.harness import FolderOption, TinyOption
 from benchmarks.models import write_llama
-from enginebuild_api.resource import API_VERSION, KIND
+from enginebuild_api.resources.build import API_VERSION, KIND
 
 _INTERVAL_SECONDS = 0.2
 _FP8 = {"format": "fp8", "calibration": {"samples": 4, "maxLength": 64}}

@@ -9,12 +9,12 @@ import modelopt.torch.quantization as mtq
 import torch
 from modelopt.torch.export import export_hf_checkpoint
 
-from enginebuild_api.job import Job
-from enginebuild_api.quantized import INT4_FORMATS, group_size
-from enginebuild_builder.files import fsync
-from enginebuild_builder.pretrained import Pretrained
-from enginebuild_builder.quantize.batches import calibration_tokens
-from enginebuild_builder.tokenizer import load_tokenizer
+from enginebuild_api.planning.quantized import INT4_FORMATS, group_size
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.inputs.calibration import calibration_tokens
+from enginebuild_builder.inputs.tokenizer import load_tokenizer
+from enginebuild_builder.modeling.pretrained import Pretrained
+from enginebuild_builder.system.files import fsync
 
 # On an H100, smaller batches are slower and larger ones no faster.
 _BATCH_ROWS = 128

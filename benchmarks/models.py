@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from enginebuild_api.shape import read_shape
-from enginebuild_builder.convert.writer import write_hashed
-from enginebuild_builder.hf_checkpoint import SINGLE_NAME, expected_tensors
-from enginebuild_builder.safetensors_file import FLOAT_TYPES, encode_header
+from enginebuild_api.models.shape import read_shape
+from enginebuild_builder.checkpoint.header import FLOAT_TYPES, encode_header
+from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME, expected_tensors
+from enginebuild_builder.system.hashed_file import write_hashed
 
 _BLOCK_VALUES = 1 << 20
 # With 16 layers this is Llama-3.2-1B with an untied output layer: 3.0 GB.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from benchmarks.figures import Format
-from enginebuild_api.resource import API_VERSION, KIND
+from enginebuild_api.resources.build import API_VERSION, KIND
 from hack.cluster.choose import borrowed
 from hack.cluster.cluster import Json
 from hack.cluster.local import LocalCluster

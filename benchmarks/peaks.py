@@ -13,7 +13,7 @@ import psutil
 from benchmarks.harness import ROOT
 
 _INTERVAL_SECONDS = 0.1
-_STAGE_PREFIX = "enginebuild_builder.stages."
+_STAGE_PREFIX = "enginebuild_builder.pipeline.stages."
 
 
 @dataclass

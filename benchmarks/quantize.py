@@ -24,9 +24,9 @@ from benchmarks.llama_8b import (
     modelopt_command,
 )
 from benchmarks.peaks import Peaks, Watched, watch
-from enginebuild_api import workspace
-from enginebuild_api.job import JOB_NAME, Job
-from enginebuild_api.memory import estimate_memory
+from enginebuild_api.planning.memory import estimate_memory
+from enginebuild_api.protocol import workspace
+from enginebuild_api.protocol.job import JOB_NAME, Job
 
 _TRAINING_STEPS = 400
 

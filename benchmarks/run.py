@@ -9,13 +9,13 @@ from benchmarks.convert_check import check_shards
 from benchmarks.figures import Format, FormatOption, Report, memory_target, time_target
 from benchmarks.harness import FolderOption, RepeatsOption, TinyOption
 from benchmarks.models import LayersOption, write_llama
-from enginebuild_api.job import JOB_NAME, Job
-from enginebuild_api.keys import files_digest
-from enginebuild_api.resource import API_VERSION, KIND
-from enginebuild_api.workspace import ARTIFACTS, RUNS
-from enginebuild_builder.files import sha256_of
-from enginebuild_builder.hf_checkpoint import SINGLE_NAME
-from enginebuild_builder.verify import find_problems, read_manifest
+from enginebuild_api.hashing import files_digest
+from enginebuild_api.protocol.job import JOB_NAME, Job
+from enginebuild_api.protocol.workspace import ARTIFACTS, RUNS
+from enginebuild_api.resources.build import API_VERSION, KIND
+from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME
+from enginebuild_builder.system.files import sha256_of
+from enginebuild_builder.system.verify import find_problems, read_manifest
 
 _SPEC = {
     "model": {"volume": {"claimName": "models"}},

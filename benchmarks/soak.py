@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.figures import Format, FormatOption
 from benchmarks.models import write_llama
 from benchmarks.on_cluster import engine_build, scratch_namespace, show
-from enginebuild_builder.verify import NoManifestError, find_problems, read_manifest
+from enginebuild_builder.system.verify import NoManifestError, find_problems, read_manifest
 from hack.cluster.builds import condition, is_finished
 from hack.cluster.cluster import MODELS_CLAIM, WORKSPACE_CLAIM, Json
 from hack.cluster.faults import evict, kill_leader, leader_metrics

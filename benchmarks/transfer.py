@@ -16,7 +16,7 @@ from benchmarks.harness import FolderOption, TinyOption
 from benchmarks.models import LayersOption
 from benchmarks.transfer_cases import RCLONE_DOWNLOAD, RCLONE_UPLOAD, Cases, Side
 from benchmarks.transfer_files import Files
-from enginebuild_builder.files import files_under
+from enginebuild_builder.system.files import files_under
 
 
 class Case(StrEnum):

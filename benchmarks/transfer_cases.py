@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.harness import Command, Sample, Trial
 from benchmarks.transfer_files import Files
-from enginebuild_api.request import SOURCES_FOLDER
-from enginebuild_builder.files import files_under
+from enginebuild_api.protocol.request import SOURCES_FOLDER
+from enginebuild_builder.system.files import files_under
 from hack.servers.hub import hub_server
 from hack.servers.registry import Registry, login, registry_server
 from hack.servers.s3 import S3Server, s3_server

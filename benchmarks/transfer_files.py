@@ -7,11 +7,11 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.harness import Command
 from benchmarks.models import write_llama
-from enginebuild_api.report import Report
-from enginebuild_api.request import REQUEST_ENV, BuildRequest
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_builder.local import local_request
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_api.protocol.report import Report
+from enginebuild_api.protocol.request import REQUEST_ENV, BuildRequest
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.workspace.run_folder import RunFolder
 
 _SPEC = {"output": "TensorRTCheckpoint", "parallelism": {"tensor": 2}, "validation": {"skip": True}}
 

@@ -13,15 +13,15 @@ from benchmarks import harness
 from benchmarks.figures import Format, FormatOption, Report, time_target
 from benchmarks.harness import FolderOption, RepeatsOption, Sample, TinyOption, Trial
 from benchmarks.models import write_llama
-from enginebuild_api.job import Job
-from enginebuild_api.spec import EngineBuildSpec, Output
-from enginebuild_builder.driver import drive
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
-from enginebuild_builder.local import local_request
-from enginebuild_builder.mpirun import Launcher, usable_cores
-from enginebuild_builder.prepare import prepare, prepare_validation
-from enginebuild_builder.run_folder import RunFolder
-from enginebuild_builder.store import Slot
+from enginebuild_builder.pipeline.driver import drive
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare, prepare_validation
+from enginebuild_builder.system.mpirun import Launcher, usable_cores
+from enginebuild_builder.workspace.run_folder import RunFolder
+from enginebuild_builder.workspace.store import Slot
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MODEL_FILES = ["config.json", "generation_config.json", "*.safetensors", "*token*.json", "vocab.json", "merges.txt"]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from enginebuild_api.manifest import MANIFEST_NAME
-from enginebuild_api.reasons import Reason
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.manifest import MANIFEST_NAME
 from hack.cluster.builds import condition, is_finished, watch
 from hack.cluster.choose import borrowed, chosen_cluster
 from hack.cluster.cluster import MODELS_CLAIM, WORKSPACE_CLAIM, Cluster, Json

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from enginebuild_api.crd import Schema, engine_build_crd, engine_build_set_crd
+from enginebuild_api.resources.crd import Schema, engine_build_crd, engine_build_set_crd
 from hack.performance_plot import plot
 from hack.performance_tables import read_reports, with_figures
 from hack.reasons_table import with_reasons

@@ -1,6 +1,6 @@
 """The tables of architectures and rules, which end the preflight page."""
 
-from enginebuild_api.architectures import NATIVE_FAMILIES, PYTORCH_BACKEND, TENSORRT_LLM_CLASSES
+from enginebuild_api.models.architectures import NATIVE_FAMILIES, PYTORCH_BACKEND, TENSORRT_LLM_CLASSES
 from enginebuild_api.preflight.findings import RULES
 
 _HEADING = "\n## Architectures\n"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from enginebuild_api.reasons import Reason
+from enginebuild_api.errors import Reason
 
 
 class Advice(NamedTuple):

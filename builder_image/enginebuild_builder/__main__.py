@@ -5,16 +5,16 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from enginebuild_api.report import Report
-from enginebuild_api.request import BuildRequest
-from enginebuild_builder.driver import drive
-from enginebuild_builder.failures import failure_of
-from enginebuild_builder.mpirun import Launcher
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.progress import log_progress
-from enginebuild_builder.remote.publish import publish
-from enginebuild_builder.run_folder import RunFolder
-from enginebuild_builder.signals import exit_on_sigterm
+from enginebuild_api.protocol.report import Report
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_builder.pipeline.driver import drive
+from enginebuild_builder.pipeline.failures import failure_of
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.pipeline.publish import publish
+from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.system.progress import log_progress
+from enginebuild_builder.system.signals import exit_on_sigterm
+from enginebuild_builder.workspace.run_folder import RunFolder
 
 HOSTFILE = Path("/etc/mpi/hostfile")
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from pydantic import Field
 
-from enginebuild_api.base import Record
-from enginebuild_api.memory import estimate_memory, estimate_text
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.memory import estimate_memory, estimate_text
 from enginebuild_api.preflight import check_all, check_spec
 from enginebuild_api.preflight.findings import Finding
 from enginebuild_api.preflight.model import unreadable
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.resource import EngineBuild
-from enginebuild_api.results import MemoryEstimate
+from enginebuild_api.records import Record
+from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.results import MemoryEstimate
 from enginebuild_cli.display import printable
 from enginebuild_cli.model_facts import Configs, VolumeNotGivenError, facts_of
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from enginebuild_api.base import Record
-from enginebuild_api.conditions import FAILED
-from enginebuild_api.resource import RETRY_ANNOTATION, Metadata
-from enginebuild_api.status import Condition, EngineBuildStatus
+from enginebuild_api.records import Record
+from enginebuild_api.resources.build import RETRY_ANNOTATION, Metadata
+from enginebuild_api.resources.conditions import FAILED
+from enginebuild_api.resources.status import Condition, EngineBuildStatus
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 from enginebuild_cli.kubectl import Kubectl
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from enginebuild_api.conditions import FAILED
-from enginebuild_api.resource import EngineBuild
-from enginebuild_api.results import Check, Diagnosis, Progress
-from enginebuild_api.status import ready_of
+from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.conditions import FAILED
+from enginebuild_api.resources.results import Check, Diagnosis, Progress
+from enginebuild_api.resources.status import ready_of
 from enginebuild_cli.cluster_builds import ClusterBuild
 
 _PLAIN_INTERVAL_SECONDS = 5

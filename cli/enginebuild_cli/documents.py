@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from enginebuild_api.resource import GROUP, KIND, EngineBuild, InvalidResourceError, parse_resource
-from enginebuild_api.sets import SET_KIND, EngineBuildSet
-from enginebuild_api.sets.expansion import expand
-from enginebuild_api.typos import did_you_mean, nearest
+from enginebuild_api.resources.build import GROUP, KIND, EngineBuild, InvalidResourceError, parse_resource
+from enginebuild_api.resources.sets import SET_KIND, EngineBuildSet
+from enginebuild_api.resources.sets.expansion import expand
+from enginebuild_api.resources.typos import did_you_mean, nearest
 from enginebuild_cli.errors import UnreadableInputError, opened
 from enginebuild_cli.parsing import ParseError, parse_documents
 

@@ -74,7 +74,7 @@ def main() -> None:
     try:
         app(prog_name="kubectl enginebuild" if sys.argv[0].endswith("kubectl-enginebuild") else "enginebuild")
     except (UnreadableInputError, NegativeVerdictError) as error:
-        from enginebuild_api.redaction import redact
+        from enginebuild_api.protocol.redaction import redact
         from enginebuild_cli.display import printable
 
         print(printable(redact(f"error: {error}")), file=sys.stderr)

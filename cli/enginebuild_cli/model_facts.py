@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from enginebuild_api.dit import dit_shape
-from enginebuild_api.facts import Facts
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.shape import ModelShape, read_shape
-from enginebuild_api.spec import MODEL, EngineBuildSpec
+from enginebuild_api.models.shape import ModelShape, read_shape
+from enginebuild_api.planning.dit import dit_shape
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
 from enginebuild_cli.documents import read_model_config
 from enginebuild_cli.errors import UnreadableInputError, require_extra
 
@@ -42,7 +42,7 @@ def facts_of(
     require_extra("builder", "filelock", "httpx", "huggingface_hub", "numpy")
 
     from enginebuild_builder.inputs.adapter import open_adapter
-    from enginebuild_builder.sources import Sources
+    from enginebuild_builder.inputs.sources import Sources
 
     mounts = {claim: str(folder) for claim, folder in volumes.items()}
     sources = Sources(BuildRequest(run_id="check", spec=spec, workspace_uri="", volumes=mounts), lambda _: None)
@@ -55,7 +55,7 @@ def facts_of(
 def _shape(spec: EngineBuildSpec, config: Mapping[str, Any]) -> ModelShape:
     shape = read_shape(config)
     if "auto_map" in config:
-        from enginebuild_builder.own_code import check_model_code
+        from enginebuild_builder.inputs.own_code import check_model_code
 
         check_model_code(spec, config, shape)
     return shape

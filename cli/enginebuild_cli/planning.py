@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic import Field
 
-from enginebuild_api.base import Record
-from enginebuild_api.job import Fetched
-from enginebuild_api.plan import Stage, plan_stages
+from enginebuild_api.errors import BuildError
+from enginebuild_api.planning.resolve import resolve_job
+from enginebuild_api.planning.stages import Stage, plan_stages
 from enginebuild_api.preflight import check_model, check_spec, enforce
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.report import Failure
-from enginebuild_api.resolve import resolve_job
-from enginebuild_api.resource import EngineBuild
-from enginebuild_api.results import Resolved
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_api.protocol.report import Failure
+from enginebuild_api.records import Record
+from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.results import Resolved
 from enginebuild_cli.display import printable
 from enginebuild_cli.model_facts import Configs, facts_of
 from enginebuild_cli.sharing import Work, work_of

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from enginebuild_api.resource import EngineBuild
-from enginebuild_api.sets import EngineBuildSet
-from enginebuild_api.sets.summary import PENDING, ended_in, is_stopped, summarize
-from enginebuild_api.status import ready_of
+from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.sets import EngineBuildSet
+from enginebuild_api.resources.sets.summary import PENDING, ended_in, is_stopped, summarize
+from enginebuild_api.resources.status import ready_of
 from enginebuild_cli.display import printable
 from enginebuild_cli.documents import Group
 

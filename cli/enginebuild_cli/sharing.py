@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from enginebuild_api.base import Record
-from enginebuild_api.job import Job
-from enginebuild_api.keys import artifact_inputs, checkpoint_inputs, key_of
-from enginebuild_api.spec import CALIBRATION_DATA, Output
+from enginebuild_api.hashing import key_of
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.keys import artifact_inputs, checkpoint_inputs
+from enginebuild_api.records import Record
+from enginebuild_api.resources.spec import CALIBRATION_DATA, Output
 from enginebuild_cli.display import printable
 
 _NOT_CONTENTS = {"hugging_face": {"token_secret_ref"}, "s3": {"secret_ref"}, "trust_remote_code": True}

@@ -7,11 +7,11 @@ from typing import Any
 
 import yaml
 
-from enginebuild_api.facts import Facts
-from enginebuild_api.memory import estimate_memory, estimate_text
-from enginebuild_api.parameters import count_parameters
-from enginebuild_api.resource import API_VERSION, KIND, EngineBuild, InvalidResourceError, parse_build
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.models.parameters import count_parameters
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.memory import estimate_memory, estimate_text
+from enginebuild_api.resources.build import API_VERSION, KIND, EngineBuild, InvalidResourceError, parse_build
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 from enginebuild_cli.errors import UnreadableInputError
 
 _CLAIM_PREFIX = "pvc://"

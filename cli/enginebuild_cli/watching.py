@@ -1,6 +1,6 @@
 """How `status` and `wait` show a cluster's builds."""
 
-from enginebuild_api.results import Progress
+from enginebuild_api.resources.results import Progress
 from enginebuild_cli.cluster_builds import ClusterBuild, changes
 from enginebuild_cli.display import print_json, progress_display, progress_text, status_text, table_text
 from enginebuild_cli.kubectl import Kubectl

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from enginebuild_builder.workspace_users import User
+from enginebuild_builder.workspace.users import User
 from enginebuild_cli.cluster_builds import ClusterBuild, read_cluster_build
 from enginebuild_cli.errors import UnreadableInputError
 from enginebuild_cli.kubectl import BUILDS, Kubectl, UnreachableError

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from enginebuild_api.gpus import GIB, look_up
-from enginebuild_api.reasons import Reason
-from enginebuild_api.resource import GROUP, EngineBuild, parse_build
+from enginebuild_api.errors import Reason
+from enginebuild_api.hardware.gpus import GIB, look_up
+from enginebuild_api.resources.build import GROUP, EngineBuild, parse_build
 from enginebuild_cli.documents import read_builds
 from hack.cluster.builds import condition
 from hack.cluster.cluster import Json

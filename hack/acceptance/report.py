@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import yaml
 
-from enginebuild_api.redaction import redact
+from enginebuild_api.protocol.redaction import redact
 from hack.acceptance.cases import Outcome
 
 

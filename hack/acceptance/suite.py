@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from enginebuild_api.resource import EngineBuild
+from enginebuild_api.resources.build import EngineBuild
 from enginebuild_operator.naming import UID_LABEL
 from hack.acceptance.cases import Gpus, Outcome, adapted, judge, why_skipped
 from hack.cluster.builds import is_finished

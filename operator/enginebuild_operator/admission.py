@@ -10,7 +10,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from enginebuild_api.reasons import Reason
+from enginebuild_api.errors import Reason
 from enginebuild_operator.naming import LAUNCHER
 
 

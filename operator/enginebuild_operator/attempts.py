@@ -2,12 +2,13 @@
 
 from datetime import datetime
 
-from enginebuild_api.keys import key_of, spec_key
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.resource import EngineBuild
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec.run import Run
-from enginebuild_api.status import Attempt, AttemptInputs, AttemptJob, EngineBuildStatus
+from enginebuild_api.hashing import key_of
+from enginebuild_api.protocol.keys import spec_key
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.run import Run
+from enginebuild_api.resources.status import Attempt, AttemptInputs, AttemptJob, EngineBuildStatus
 from enginebuild_operator import images, naming
 from enginebuild_operator.settings import Settings
 

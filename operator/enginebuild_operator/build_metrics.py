@@ -13,10 +13,10 @@ from weakref import WeakKeyDictionary
 
 from pydantic import ValidationError
 
-from enginebuild_api.conditions import FAILED, SUCCEEDED, WORKING
-from enginebuild_api.reasons import STAGE_REASONS, Reason
-from enginebuild_api.results import ValidationResult
-from enginebuild_api.status import EngineBuildStatus, Retries
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.conditions import FAILED, STAGE_REASONS, SUCCEEDED, WORKING
+from enginebuild_api.resources.results import ValidationResult
+from enginebuild_api.resources.status import EngineBuildStatus, Retries
 from enginebuild_operator import statuses
 from enginebuild_operator.cache import Cache, StoredBuild
 

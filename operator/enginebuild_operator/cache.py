@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from enginebuild_api.resource import KIND, RETRY_ANNOTATION
+from enginebuild_api.resources.build import KIND, RETRY_ANNOTATION
 from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.children import Body, Child, read_child
 from enginebuild_operator.naming import UID_LABEL

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from enginebuild_api.conditions import FAILED
-from enginebuild_api.reasons import Reason
-from enginebuild_api.status import Attempt, Condition, EngineBuildStatus, ready_of
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.conditions import FAILED
+from enginebuild_api.resources.status import Attempt, Condition, EngineBuildStatus, ready_of
 from enginebuild_operator.reconcile import SUPERSEDED
 
 

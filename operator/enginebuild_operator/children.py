@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from enginebuild_api.results import Progress
+from enginebuild_api.resources.results import Progress
 from enginebuild_operator.admission import Ledger
 from enginebuild_operator.naming import ATTEMPT_LABEL, CONTAINER, ROLE_LABEL
 

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from enginebuild_api.conditions import FAILED, SUCCEEDED
-from enginebuild_api.status import Attempt
+from enginebuild_api.resources.conditions import FAILED, SUCCEEDED
+from enginebuild_api.resources.status import Attempt
 from enginebuild_operator.children import Job, Observed
-from enginebuild_operator.plan import NeedsFreshRead
+from enginebuild_operator.decision import NeedsFreshRead
 from enginebuild_operator.tracking import CONTROLLER_GRACE_SECONDS, main_pod, pods_of
 
 

@@ -4,8 +4,8 @@ Where prepare cannot learn an image's digest, it keys the results by a scope: th
 of an unfinished build share that scope for as long as their launchers' nodes report the same image ID.
 """
 
-from enginebuild_api.conditions import SUCCEEDED
-from enginebuild_api.status import AttemptInputs, EngineBuildStatus
+from enginebuild_api.resources.conditions import SUCCEEDED
+from enginebuild_api.resources.status import AttemptInputs, EngineBuildStatus
 
 
 def pinned(inputs: AttemptInputs, status: EngineBuildStatus) -> AttemptInputs:

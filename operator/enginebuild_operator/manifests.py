@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime
 
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.resource import API_VERSION, KIND, EngineBuild
-from enginebuild_api.results import MemoryEstimate
-from enginebuild_api.status import Attempt
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.build import API_VERSION, KIND, EngineBuild
+from enginebuild_api.resources.results import MemoryEstimate
+from enginebuild_api.resources.status import Attempt
 from enginebuild_operator import naming
 from enginebuild_operator.attempts import build_request, freeze_inputs, next_attempt
 from enginebuild_operator.children import Surroundings

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sized
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from enginebuild_api.conditions import FAILED, SUCCEEDED
-from enginebuild_api.reasons import STAGE_REASONS, Reason
-from enginebuild_api.status import EngineBuildStatus
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.conditions import FAILED, STAGE_REASONS, SUCCEEDED
+from enginebuild_api.resources.status import EngineBuildStatus
 from enginebuild_operator import changes
 from enginebuild_operator.build_metrics import STATES, BuildMetrics
 from enginebuild_operator.cache import Cache

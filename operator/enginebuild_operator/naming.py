@@ -1,7 +1,7 @@
 """Names and labels of a build's children."""
 
-from enginebuild_api.keys import key_of
-from enginebuild_api.resource import GROUP, Metadata
+from enginebuild_api.hashing import key_of
+from enginebuild_api.resources.build import GROUP, Metadata
 
 BUILD_LABEL = f"{GROUP}/build"
 UID_LABEL = f"{GROUP}/build-uid"

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 
 from enginebuild_api.advice import ADVICE
-from enginebuild_api.conditions import FAILED
 from enginebuild_api.diagnosis import diagnose_exit, diagnose_text
-from enginebuild_api.reasons import Reason
-from enginebuild_api.redaction import redact
-from enginebuild_api.report import Failure, Report, decode_report
-from enginebuild_api.results import Diagnosis
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.redaction import redact
+from enginebuild_api.protocol.report import Failure, Report, decode_report
+from enginebuild_api.resources.conditions import FAILED
+from enginebuild_api.resources.results import Diagnosis
 from enginebuild_operator.children import Job, Pod
 from enginebuild_operator.naming import PREPARE
 

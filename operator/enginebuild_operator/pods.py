@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from enginebuild_api.request import (
+from enginebuild_api.protocol.request import (
     EXTRA_CA_ENV,
     LAUNCH_COMMAND,
     PREPARE_COMMAND,
@@ -15,11 +15,11 @@ from enginebuild_api.request import (
     credentials_folder,
     hub_token_file,
 )
-from enginebuild_api.results import MemoryEstimate
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec.publish import PUBLISH_FIELD
-from enginebuild_api.spec.run import Resources
-from enginebuild_api.spec.sources import SecretRef
+from enginebuild_api.resources.results import MemoryEstimate
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.publish import PUBLISH_FIELD
+from enginebuild_api.resources.spec.run import Resources
+from enginebuild_api.resources.spec.sources import SecretRef
 from enginebuild_operator.naming import CONTAINER
 from enginebuild_operator.settings import Settings
 

@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
 from enginebuild_api.preflight.run_fields import check_run_fields
-from enginebuild_api.resource import GROUP
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec.publish import OciTarget
-from enginebuild_api.spec.run import Resources
-from enginebuild_api.spec.sources import S3Source, SecretRef
+from enginebuild_api.resources.build import GROUP
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.publish import OciTarget
+from enginebuild_api.resources.spec.run import Resources
+from enginebuild_api.resources.spec.sources import S3Source, SecretRef
 from enginebuild_operator.naming import QUEUE_LABEL
 from enginebuild_operator.settings import Settings
 

@@ -3,20 +3,20 @@
 from dataclasses import replace
 from datetime import datetime
 
-from enginebuild_api.conditions import FAILED, SUCCEEDED
-from enginebuild_api.keys import publish_key, spec_key
-from enginebuild_api.reasons import Reason
-from enginebuild_api.report import Report
-from enginebuild_api.request import known_before_prepare
-from enginebuild_api.resource import RETRY_ANNOTATION, EngineBuild
-from enginebuild_api.status import Attempt, EngineBuildStatus, Retries
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.keys import publish_key, spec_key
+from enginebuild_api.protocol.report import Report
+from enginebuild_api.protocol.request import known_before_prepare
+from enginebuild_api.resources.build import RETRY_ANNOTATION, EngineBuild
+from enginebuild_api.resources.conditions import FAILED, SUCCEEDED
+from enginebuild_api.resources.status import Attempt, EngineBuildStatus, Retries
 from enginebuild_operator import attempts, images, manifests, policy, retries, surroundings
 from enginebuild_operator.admission import seat_of
 from enginebuild_operator.children import Observed
 from enginebuild_operator.cleanup import jobs_to_delete
+from enginebuild_operator.decision import Plan
 from enginebuild_operator.naming import LAUNCHER, PUBLISH
 from enginebuild_operator.outcomes import Ending, Prepared
-from enginebuild_operator.plan import Plan
 from enginebuild_operator.settings import Settings
 from enginebuild_operator.statuses import ended, in_state, with_attempt, with_gpu_time, with_report
 from enginebuild_operator.tracking import (

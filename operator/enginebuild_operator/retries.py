@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from enginebuild_api.advice import ADVICE
-from enginebuild_api.reasons import Reason
-from enginebuild_api.report import Failure
-from enginebuild_api.status import Attempt, EngineBuildStatus, Retries
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.report import Failure
+from enginebuild_api.resources.status import Attempt, EngineBuildStatus, Retries
 from enginebuild_operator.outcomes import Ending
 from enginebuild_operator.settings import Builder
 

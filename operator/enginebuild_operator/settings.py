@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from enginebuild_api.base import Input
-from enginebuild_api.gpus import GIB, GpuModel
-from enginebuild_api.spec.run import Run, Workspace
+from enginebuild_api.hardware.gpus import GIB, GpuModel
+from enginebuild_api.records import Input
+from enginebuild_api.resources.spec.run import Run, Workspace
 
 SETTINGS_ENV = "ENGINEBUILD_SETTINGS"
 

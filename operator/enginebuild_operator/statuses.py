@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
-from enginebuild_api.conditions import MAX_MESSAGE, derive_conditions
-from enginebuild_api.reasons import Reason
-from enginebuild_api.report import Report
-from enginebuild_api.results import Metrics, Progress, Resolved
-from enginebuild_api.status import Attempt, EngineBuildStatus
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.report import Report
+from enginebuild_api.resources.conditions import MAX_MESSAGE, derive_conditions
+from enginebuild_api.resources.results import Metrics, Progress, Resolved
+from enginebuild_api.resources.status import Attempt, EngineBuildStatus
 from enginebuild_operator import retries
 from enginebuild_operator.naming import LAUNCHER
 

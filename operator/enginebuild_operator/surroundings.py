@@ -1,7 +1,7 @@
 """What the cluster lacks for a build, said before its pods would find out."""
 
-from enginebuild_api.reasons import Reason
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_operator.children import Surroundings
 from enginebuild_operator.outcomes import Ending
 from enginebuild_operator.policy import claims

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from enginebuild_api.conditions import SUCCEEDED
-from enginebuild_api.reasons import STAGE_REASONS, Reason
-from enginebuild_api.results import Progress
-from enginebuild_api.status import Attempt, AttemptJob
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.conditions import STAGE_REASONS, SUCCEEDED
+from enginebuild_api.resources.results import Progress
+from enginebuild_api.resources.status import Attempt, AttemptJob
 from enginebuild_operator.children import Job, Observed, Pod
+from enginebuild_operator.decision import NeedsFreshRead
 from enginebuild_operator.naming import LAUNCHER, WORKER
 from enginebuild_operator.outcomes import Ending, Prepared, ended_without_pod, interrupted, outcome_of_pods
-from enginebuild_operator.plan import NeedsFreshRead
 from enginebuild_operator.settings import Builder
 
 # How long the Job controller or mpi-operator may take over a step before that is worth saying, or acting on.

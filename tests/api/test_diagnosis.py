@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enginebuild_api.advice import ADVICE
-from enginebuild_api.conditions import FAILED
 from enginebuild_api.diagnosis import MAX_EVIDENCE, diagnose, diagnose_exit, diagnose_text
-from enginebuild_api.diagnosis.families import FAMILIES
-from enginebuild_api.redaction import redact
+from enginebuild_api.diagnosis.causes import CAUSES
+from enginebuild_api.protocol.redaction import redact
+from enginebuild_api.resources.conditions import FAILED
 
 CASES = json.loads((Path(__file__).parents[1] / "data/log_lines.json").read_text())
 WARNINGS = """\
@@ -92,10 +92,10 @@ def test_other_families(line, reason, retryable):
 
 
 def test_no_phrase_is_unreachable_or_taken_for_another_reason():
-    for family in (family for family in FAMILIES if not family.after):
-        for parts in family.phrases.parts:
+    for cause in (cause for cause in CAUSES if not cause.after):
+        for parts in cause.phrases.parts:
             found = log("x".join(parts))
-            assert (found.reason, found.evidence) == (family.reason, "x".join(parts))
+            assert (found.reason, found.evidence) == (cause.reason, "x".join(parts))
 
 
 def test_warnings_alone_name_no_cause():

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from enginebuild_api.keys import artifact_inputs, checkpoint_inputs
 from enginebuild_api.preflight import check_spec
 from enginebuild_api.preflight.suggest import patched
-from enginebuild_api.resource import EngineBuild
-from enginebuild_api.results import Resolved
-from enginebuild_api.spec import MODEL, VAE, EngineBuildSpec
+from enginebuild_api.protocol.keys import artifact_inputs, checkpoint_inputs
+from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.results import Resolved
+from enginebuild_api.resources.spec import MODEL, VAE, EngineBuildSpec
 from enginebuild_cli.planning import plan_build
 
 EXAMPLES = list(yaml.safe_load_all((Path(__file__).parents[2] / "examples" / "dit.yaml").read_text()))

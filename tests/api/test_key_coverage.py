@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api.crd import structural_schema
-from enginebuild_api.facts import Facts
-from enginebuild_api.job import Fetched
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.resolve import resolve_job
-from enginebuild_api.resource import EngineBuild, InvalidResourceError, parse_build
-from enginebuild_api.results import Resolved
-from enginebuild_api.shape import read_shape
+from enginebuild_api.models.shape import read_shape
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.resolve import resolve_job
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.build import EngineBuild, InvalidResourceError, parse_build
+from enginebuild_api.resources.crd import structural_schema
+from enginebuild_api.resources.results import Resolved
 from tests.support.cli import resource
 from tests.support.models import model_config
 

@@ -1,14 +1,14 @@
 import pytest
 
-from enginebuild_api.facts import Facts
-from enginebuild_api.job import Fetched
-from enginebuild_api.keys import spec_key
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.resolve import resolve_job
-from enginebuild_api.resource import parse_build
-from enginebuild_api.results import Resolved
-from enginebuild_api.shape import read_shape
-from enginebuild_api.spec import MODEL
+from enginebuild_api.models.shape import read_shape
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.resolve import resolve_job
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_api.protocol.keys import spec_key
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.results import Resolved
+from enginebuild_api.resources.spec import MODEL
 from tests.support.cli import resource
 from tests.support.models import model_config
 

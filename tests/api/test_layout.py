@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enginebuild_api.layout import Layout, Place
+from enginebuild_api.hardware.layout import Layout, Place
 
 LAYOUTS = st.builds(Layout, st.integers(1, 8), st.integers(1, 8), st.integers(1, 4))
 

@@ -6,10 +6,10 @@ from typing import get_args
 
 import pytest
 
-from enginebuild_api.architectures import PYTORCH_BACKEND, SCRIPT_ONLY, TENSORRT_LLM_CLASSES
+from enginebuild_api.models.architectures import PYTORCH_BACKEND, SCRIPT_ONLY, TENSORRT_LLM_CLASSES
+from enginebuild_api.planning.quantized import algorithm
 from enginebuild_api.preflight.suggest import patched
-from enginebuild_api.quantized import algorithm
-from enginebuild_api.spec.quantization import Format
+from enginebuild_api.resources.spec.quantization import Format
 from tests.stand_in import FOLDER
 from tests.support.preflight import checked, config_of, errors_in, facts_of, spec_of
 

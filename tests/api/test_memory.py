@@ -1,6 +1,6 @@
 import pytest
 
-from enginebuild_api.memory import estimate_memory, source_bytes
+from enginebuild_api.planning.memory import estimate_memory, source_bytes
 from tests.support.preflight import facts_of, spec_of
 
 

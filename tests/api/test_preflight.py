@@ -2,12 +2,12 @@
 
 import pytest
 
-from enginebuild_api.adapters import AdapterShape
-from enginebuild_api.gpus import GIB, GpuModel, look_up
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.hardware.gpus import GIB, GpuModel, look_up
+from enginebuild_api.models.adapters import AdapterShape
 from enginebuild_api.preflight import check_model, check_spec, enforce
 from enginebuild_api.preflight.findings import RULES
 from enginebuild_api.preflight.suggest import patched
-from enginebuild_api.reasons import BuildError, Reason
 from tests.support.preflight import SMOL, checked, config_of, errors_in, facts_of, spec_of
 
 LLAMA, MIXTRAL = "Llama-3.1-8B", "Mixtral-8x7B"

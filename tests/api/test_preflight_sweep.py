@@ -9,15 +9,15 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api.dit import dit_shape
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import BuildError
+from enginebuild_api.planning.dit import dit_shape
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import run_rules
 from enginebuild_api.preflight.fitting import fitted
 from enginebuild_api.preflight.suggest import patched
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.resource import parse_build
-from enginebuild_api.spec import Output
-from enginebuild_api.spec.quantization import Format
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.spec import Output
+from enginebuild_api.resources.spec.quantization import Format
 from tests.support.preflight import DATA, H100, MODELS, SMOL, checked, config_of, errors_in, facts_of, spec_of
 
 REPORTED = json.loads((DATA / "reported_specs.json").read_text())

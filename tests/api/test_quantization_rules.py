@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from enginebuild_api.planning.quantized import group_size, input_widths
 from enginebuild_api.preflight.modelopt import check_modelopt
-from enginebuild_api.quantized import group_size, input_widths
 from tests.support.models import model_config
 from tests.support.preflight import checked, facts_of, spec_of
 

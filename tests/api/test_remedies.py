@@ -6,14 +6,14 @@ import pytest
 
 from enginebuild_api.advice import ADVICE
 from enginebuild_api.diagnosis import diagnose_text
+from enginebuild_api.diagnosis.causes import CAUSES
 from enginebuild_api.diagnosis.checks import _remedies, remedy_for
-from enginebuild_api.diagnosis.families import FAMILIES
-from enginebuild_api.reasons import Reason
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec.quantization import Quantization
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol import checks as verdicts
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.quantization import Quantization
 from enginebuild_builder.diffusion import gate as dit_gate
-from enginebuild_builder.stage_runner import StageError, _require_passed
-from enginebuild_builder.validate import verdicts
+from enginebuild_builder.pipeline.stage_runner import StageError, _require_passed
 from enginebuild_builder.validate.tasks import names
 
 FP8 = Quantization(format="fp8")
@@ -69,7 +69,7 @@ def test_a_failed_stage_carries_its_check_s_remedy():
 def test_every_field_that_a_remedy_names_exists():
     schema = EngineBuildSpec.model_json_schema()
     fields = {name for each in (schema, *schema["$defs"].values()) for name in each.get("properties", ())}
-    remedies = [remedy for _, remedy in _remedies(FP8)] + [each.remedy or "" for each in (*ADVICE.values(), *FAMILIES)]
+    remedies = [remedy for _, remedy in _remedies(FP8)] + [each.remedy or "" for each in (*ADVICE.values(), *CAUSES)]
     paths = re.findall(r"spec\.([\w.]*\w)", " ".join(remedies))
     assert {name for path in paths for name in path.split(".")} - fields == {"memory"}
 

@@ -4,11 +4,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enginebuild_api.reasons import Reason
-from enginebuild_api.report import MAX_REPORT_BYTES, Failure, Report, decode_report, encode_progress, last_progress
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.resource import parse_build
-from enginebuild_api.results import Artifact, Check, Progress, Resolved, ValidationResult
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.report import (
+    MAX_REPORT_BYTES,
+    Failure,
+    Report,
+    decode_report,
+    encode_progress,
+    last_progress,
+)
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.results import Artifact, Check, Progress, Resolved, ValidationResult
 from tests.support.cli import resource
 
 ARTIFACT = Artifact(uri="pvc://w/a", path="a", digest="d", output="TensorRTCheckpoint", size_bytes=1, validated=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from enginebuild_api.resource import InvalidResourceError, parse_build
+from enginebuild_api.resources.build import InvalidResourceError, parse_build
 from hack.apiserver import api_server
 from hack.generate import ROOT, generated_files
 from tests.support.cli import resource

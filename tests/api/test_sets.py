@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api.resource import InvalidResourceError, parse_resource
-from enginebuild_api.sets import EngineBuildSet
-from enginebuild_api.sets.expansion import expand
+from enginebuild_api.resources.build import InvalidResourceError, parse_resource
+from enginebuild_api.resources.sets import EngineBuildSet
+from enginebuild_api.resources.sets.expansion import expand
 from enginebuild_cli.documents import read_builds
 from tests.support.engines import WORKLOADS
 from tests.support.sets import DTYPES, SPLITS, axis, set_document

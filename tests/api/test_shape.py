@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enginebuild_api.parameters import count_parameters
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.shape import ModelShape, read_shape
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.models.parameters import count_parameters
+from enginebuild_api.models.shape import ModelShape, read_shape
 from tests.support.models import FAMILIES, LLAMA3_ROPE, model_config
 from tests.support.preflight import MODELS
 

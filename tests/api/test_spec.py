@@ -1,8 +1,8 @@
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from enginebuild_api.resource import parse_build
-from enginebuild_api.spec.limits import Limits
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.spec.limits import Limits
 from tests.support.cli import resource
 
 lengths = st.none() | st.integers(2, 200_000)

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enginebuild_api import trtllm_flags
-from enginebuild_api.facts import Facts
-from enginebuild_api.plan import plan_stages
+from enginebuild_api.planning import trtllm_flags
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.stages import plan_stages
+from enginebuild_api.planning.trtllm_flags import ExtraArgsError, read_extra_args
 from enginebuild_api.preflight import check_all, check_spec
-from enginebuild_api.trtllm_flags import ExtraArgsError, read_extra_args
 from tests.stand_in import FOLDER
 from tests.support.adapters import lora_spec
 from tests.support.engines import WORKLOADS, example, flags_of, job_of
@@ -228,7 +228,7 @@ def test_extra_args_never_change_what_the_fields_set(words):
 def test_which_converter_an_architecture_takes(architecture, from_config, module):
     config = model_config(architectures=[architecture])
     job = job_of({"model": {"config": config}} if from_config else {}, config)
-    assert plan_stages(job)[0].argv[2] == f"enginebuild_builder.stages.{module}"
+    assert plan_stages(job)[0].argv[2] == f"enginebuild_builder.pipeline.stages.{module}"
     assert ("model_config" in build_stage(job)[1]) == from_config
 
 

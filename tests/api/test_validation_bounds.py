@@ -2,10 +2,10 @@
 
 import pytest
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.models.shape import read_shape
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import check_all
-from enginebuild_api.shape import read_shape
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.resources.spec import EngineBuildSpec
 from tests.support.models import model_config
 
 BOUNDS = {"maxKlDivergence": 0.1, "maxPerplexityRatio": 1.1, "minTop1Agreement": 0.9, "maxWeightError": 0.1}

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.convert_check import check_shards
 from benchmarks.convert_stage import write_job
 from benchmarks.models import write_llama
-from enginebuild_api.layout import Layout
+from enginebuild_api.hardware.layout import Layout
 from tests.support.bench import bench
 from tests.support.convert import convert
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from enginebuild_builder.data.default_text import default_rows
+from enginebuild_builder.inputs.data.default_text import default_rows
 from tests.support.adapters import QKV, write_adapter
 from tests.support.cli import artifact_folder, ready, run_arguments, run_build
 from tests.support.models import write_model

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from enginebuild_api.adapters import read_adapter
-from enginebuild_api.reasons import Reason
-from enginebuild_api.shape import read_shape
+from enginebuild_api.errors import Reason
+from enginebuild_api.models.adapters import read_adapter
+from enginebuild_api.models.shape import read_shape
 from tests.support.adapters import QKV, lora_spec, write_adapter
 from tests.support.models import model_config, write_model
 from tests.support.tasks import prepare_in

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import MODEL, EngineBuildSpec, Output
-from enginebuild_builder.companions import add_companions
-from enginebuild_builder.files import files_under
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec, Output
+from enginebuild_builder.convert.companions import add_companions
 from enginebuild_builder.inputs import carried
-from enginebuild_builder.sources.volume import MAX_FOLDER_FILES
-from enginebuild_builder.tokenizer import load_tokenizer
+from enginebuild_builder.inputs.sources.volume import MAX_FOLDER_FILES
+from enginebuild_builder.inputs.tokenizer import load_tokenizer
+from enginebuild_builder.system.files import files_under
 from enginebuild_builder.validate.carried import carried_problems
 from enginebuild_builder.validate.tokenizer_check import check_tokenizer
 from enginebuild_cli.model_facts import facts_of
@@ -221,7 +221,7 @@ def test_an_engines_image_loads_a_tokenizer_that_transformers_5_saved(model):
 
 def test_finding_that_out_imports_no_torch():
     program = (
-        "import sys, enginebuild_builder.prepare, enginebuild_builder.own_code as code;"
+        "import sys, enginebuild_builder.pipeline.prepare, enginebuild_builder.inputs.own_code as code;"
         "assert code.transformers_lacks('modeling_auto', 'harbour') and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -8,13 +8,13 @@ from functools import partial
 
 import pytest
 
-from enginebuild_api.job import Fetched
-from enginebuild_api.keys import files_digest
-from enginebuild_api.reasons import BuildError
-from enginebuild_builder import digests, unchanged
-from enginebuild_builder.digests import Digests
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.sources.volume import VolumeFiles
+from enginebuild_api.errors import BuildError
+from enginebuild_api.hashing import files_digest
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_builder.inputs.sources.volume import VolumeFiles
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.workspace import digests, unchanged
+from enginebuild_builder.workspace.digests import Digests
 from tests.support.attempts import TINY, build_in, ran, request_in
 from tests.support.models import model_config, write_model
 

@@ -11,16 +11,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
-from enginebuild_api.layout import Layout
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.shape import read_shape
-from enginebuild_builder.convert.blocks import read_blocks
-from enginebuild_builder.convert.cast import cast
-from enginebuild_builder.convert.plan import Rows, TensorPlan, plan_shard, plan_weights
-from enginebuild_builder.convert.shard import write_shard
-from enginebuild_builder.convert.writer import write_hashed
-from enginebuild_builder.hf_checkpoint import stored_tensors
-from enginebuild_builder.safetensors_file import read_header
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.models.shape import read_shape
+from enginebuild_builder.checkpoint.blocks import read_blocks
+from enginebuild_builder.checkpoint.cast import cast
+from enginebuild_builder.checkpoint.header import read_header
+from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_shard, plan_weights
+from enginebuild_builder.checkpoint.shard import write_shard
+from enginebuild_builder.system.hashed_file import write_hashed
 from tests.support.convert import convert, shape_in
 from tests.support.models import model_config, read_weights, write_model
 

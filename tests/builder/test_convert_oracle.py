@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 from safetensors.numpy import load_file
 
-from enginebuild_api.layout import Layout
+from enginebuild_api.hardware.layout import Layout
 from tests.support.convert import convert
 from tests.support.models import LLAMA3_ROPE, write_model
 

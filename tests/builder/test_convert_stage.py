@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.convert_stage import write_job
-from enginebuild_api.layout import Layout
-from enginebuild_api.plan import plan_stages
-from enginebuild_api.reasons import Reason
-from enginebuild_builder.files import files_under, sha256_of
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_api.errors import Reason
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.planning.stages import plan_stages
+from enginebuild_builder.system.files import files_under, sha256_of
+from enginebuild_builder.workspace.run_folder import RunFolder
 from tests.support.convert import convert
 from tests.support.models import write_model
 

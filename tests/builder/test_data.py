@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.request import hub_token_file
-from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.request import hub_token_file
+from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL
 from hack.servers.hub import hub_server
 from tests.support.data import TEXTS, as_csv, as_parquet, draw, on_volume, read
 
@@ -127,7 +127,7 @@ def test_evaluation_rows_are_never_calibration_rows(tmp_path, news):
 
 @pytest.mark.parametrize("tokens", [{MODEL: "hf_data"}, {MODEL: "hf_model", EVALUATION_DATA: "hf_data\n"}])
 def test_a_data_set_on_the_hub_downloads_only_the_split_it_reads(tmp_path, news, monkeypatch, tokens):
-    monkeypatch.setattr("enginebuild_api.request.CREDENTIALS_MOUNT", str(tmp_path / "secrets"))
+    monkeypatch.setattr("enginebuild_api.protocol.request.CREDENTIALS_MOUNT", str(tmp_path / "secrets"))
     for field, token in tokens.items():
         (file := Path(hub_token_file(field))).parent.mkdir(parents=True)
         file.write_text(token)

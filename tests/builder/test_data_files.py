@@ -12,15 +12,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA
-from enginebuild_api.spec.sources import Dataset
-from enginebuild_builder.data import arrow_files, json_files
-from enginebuild_builder.data.columns import row_of
-from enginebuild_builder.data.formats import read_records
-from enginebuild_builder.data.parquet_pages import page_sizes
-from enginebuild_builder.data.records import MAX_RECORD, Columns, DataError
-from enginebuild_builder.data.rows import ROWS
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA
+from enginebuild_api.resources.spec.sources import Dataset
+from enginebuild_builder.inputs.data import arrow_files, json_files
+from enginebuild_builder.inputs.data.columns import row_of
+from enginebuild_builder.inputs.data.formats import read_records
+from enginebuild_builder.inputs.data.parquet_pages import page_sizes
+from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError
+from enginebuild_builder.inputs.data.rows import ROWS
 from tests.support.data import as_csv, as_parquet, draw, on_volume, read
 
 TURNS = [{"role": "user", "content": "Hi"}]

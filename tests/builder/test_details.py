@@ -1,7 +1,7 @@
 import math
 
-from enginebuild_api.results import LayerError, Sample
-from enginebuild_builder.runtime.runner import Generation, Request
+from enginebuild_api.resources.results import LayerError, Sample
+from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.validate.details import layer_errors, sample_outputs
 from enginebuild_builder.validate.weights import WeightError
 

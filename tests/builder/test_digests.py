@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from enginebuild_builder import digests, stamps
-from enginebuild_builder.digests import Digests
+from enginebuild_builder.system import stamps
+from enginebuild_builder.workspace import digests
+from enginebuild_builder.workspace.digests import Digests
 from tests.support.attempts import request_in
 
 

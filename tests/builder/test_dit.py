@@ -9,12 +9,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec.diffusion import Diffusion
-from enginebuild_api.spec.quantization import Calibration
-from enginebuild_builder import machine
+from enginebuild_api.errors import BuildError
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.diffusion import Diffusion
+from enginebuild_api.resources.spec.quantization import Calibration
 from enginebuild_builder.diffusion.checkpoint import make_shard
 from enginebuild_builder.diffusion.fp8 import input_ranges, quantized
 from enginebuild_builder.diffusion.images import check_images
@@ -23,7 +22,8 @@ from enginebuild_builder.diffusion.sampler import sample
 from enginebuild_builder.diffusion.source import read_dit
 from enginebuild_builder.diffusion.tensors import FP8, parameters
 from enginebuild_builder.diffusion.vae import VaeDecoder, export_onnx
-from enginebuild_builder.prepare import prepare
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.system import machine
 from tests.support.cli import resource
 from tests.support.dit import DIFFUSION, SHAPE, SPEC, make_oracle, original_tensors, write_sources
 

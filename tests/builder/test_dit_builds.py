@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from enginebuild_api.job import Job
 from enginebuild_api.preflight.suggest import patched
+from enginebuild_api.protocol.job import Job
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import artifact_folder, enginebuild, ready, run_build
 from tests.support.dit import SPEC, write_sources

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.trtllm_build import trtllm_build_argv
-from enginebuild_builder import machine
-from enginebuild_builder.convert.config import checkpoint_config
-from enginebuild_builder.engine import finish_engine
-from enginebuild_builder.engine_config import engine_limits
-from enginebuild_builder.gpus import require_gpus
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.requirements import require_library, resolve_image
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.trtllm_build import trtllm_build_argv
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_builder.checkpoint.engine_config import engine_limits
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config
+from enginebuild_builder.engine.build import finish_engine
+from enginebuild_builder.pipeline.gpus import require_gpus
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.pipeline.requirements import require_library, resolve_image
+from enginebuild_builder.system import machine
 from enginebuild_builder.validate.library_config import library_config_problems
 from tests.stand_in import FOLDER, GPU_PRODUCT
 from tests.support.adapters import lora_spec, write_adapter

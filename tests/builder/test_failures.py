@@ -3,16 +3,16 @@ import sys
 
 import pytest
 
-from enginebuild_api.plan import Stage
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.report import Report, encode_progress
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.resource import parse_build
-from enginebuild_api.results import Progress
-from enginebuild_builder.failures import failure_from_log, failure_of
-from enginebuild_builder.mpirun import Launcher
-from enginebuild_builder.oom import watch_memory
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.stages import Stage
+from enginebuild_api.protocol.report import Report, encode_progress
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.results import Progress
+from enginebuild_builder.pipeline.failures import failure_from_log, failure_of
+from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.system.oom import watch_memory
+from enginebuild_builder.workspace.run_folder import RunFolder
 from tests.support.cli import resource
 
 

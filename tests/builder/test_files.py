@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from enginebuild_builder.files import sha256_of
+from enginebuild_builder.system.files import sha256_of
 
 
 @pytest.mark.parametrize("size", [0, 1, 4 << 20, (12 << 20) + 1])

@@ -5,16 +5,16 @@ import shutil
 
 import pytest
 
-from enginebuild_api.job import Job
-from enginebuild_api.keys import spec_key
-from enginebuild_api.report import Report
-from enginebuild_api.resource import parse_build
-from enginebuild_api.status import EngineBuildStatus
-from enginebuild_builder.driver import drive
-from enginebuild_builder.mpirun import Launcher
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.remote.pull import open_remote, pull
-from enginebuild_builder.verify import find_problems, read_manifest
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.keys import spec_key
+from enginebuild_api.protocol.report import Report
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.status import EngineBuildStatus
+from enginebuild_builder.pipeline.driver import drive
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.system.verify import find_problems, read_manifest
+from enginebuild_builder.transport.pull import open_remote, pull
 from tests.support.attempts import build_in, lose, ran, request_in, unpack_first_release
 from tests.support.cli import enginebuild
 from tests.support.world import World

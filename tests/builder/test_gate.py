@@ -11,7 +11,7 @@ from modelopt.torch.export import export_hf_checkpoint
 
 from benchmarks.corruptions import edit_tensor
 from benchmarks.modelopt_quantize import quantized_model
-from enginebuild_api.layout import Layout
+from enginebuild_api.hardware.layout import Layout
 from enginebuild_builder.validate.source import SourceModel
 from tests.support.gate import HF, RANKS, build, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import model_config, write_model

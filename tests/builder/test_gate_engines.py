@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from enginebuild_api.spec import Output
-from enginebuild_api.spec.hardware import Gpu
+from enginebuild_api.resources.spec import Output
+from enginebuild_api.resources.spec.hardware import Gpu
 from tests.stand_in import GPU_PRODUCT
 from tests.support.gate import QUICK, failures, times
 from tests.support.models import write_model

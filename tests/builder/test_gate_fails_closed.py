@@ -12,9 +12,9 @@ from mpi4py import MPI
 
 from benchmarks.file_damage import FILE_CHANGES, HARMLESS, KEY_CHANGES, change_file, change_key, places
 from benchmarks.gate_builds import write_tiny_model
-from enginebuild_builder.files import files_under
+from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.quantize import hf_writer
-from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.system.files import files_under
 from enginebuild_builder.validate.artifact import Inspection
 from tests.support.adapters import write_adapter
 from tests.support.gate import HF, RANKS, build, checks, damaged, failures, with_setting

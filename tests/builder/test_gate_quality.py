@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.corruptions import edit_tensor
 from benchmarks.gate_builds import write_tiny_model
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec.quantization import Format, KvCacheFormat
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.quantization import Format, KvCacheFormat
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tolerances import tolerances_of
 from tests.support.adapters import QKV, lora_spec, write_adapter

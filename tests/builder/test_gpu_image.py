@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.full]
 DOCKERFILE, TAG = "builder_image/Dockerfile.gpu", "localhost/enginebuild-builder-gpu-test"
 LOAD_CUDA = """
 import subprocess, sys
-from enginebuild_builder.cuda_compat import enable_forward_compatibility
+from enginebuild_builder.system.cuda_compat import enable_forward_compatibility
 enable_forward_compatibility()
 sys.exit(subprocess.call([sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"]))
 """

@@ -8,9 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save, save_file
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_builder.hf_checkpoint import INDEX_NAME, check_checkpoint, index_file, stored_tensors, weight_files
-from enginebuild_builder.safetensors_file import read_header
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_builder.checkpoint.header import read_header
+from enginebuild_builder.checkpoint.hf_folder import (
+    INDEX_NAME,
+    check_checkpoint,
+    index_file,
+    stored_tensors,
+    weight_files,
+)
 from tests.support.convert import shape_in
 from tests.support.models import read_weights, write_model
 

@@ -15,13 +15,14 @@ from email.utils import formatdate
 import pytest
 from huggingface_hub import constants
 
-from enginebuild_api.keys import key_of
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.request import EXTRA_CA_ENV, REQUEST_ENV
-from enginebuild_api.resource import parse_build
-from enginebuild_builder import progress
-from enginebuild_builder.local import local_request
-from enginebuild_builder.sources import Sources, hub_repo
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.hashing import key_of
+from enginebuild_api.protocol.request import EXTRA_CA_ENV, REQUEST_ENV
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.inputs.sources import Sources
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.system import progress
+from enginebuild_builder.transport import hub_repo
 from hack.servers.hub import hub_server
 from tests.support.cli import resource
 from tests.support.models import write_model

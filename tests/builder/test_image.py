@@ -10,13 +10,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import pytest
 
-from enginebuild_api.keys import artifact_inputs, key_of
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.resource import parse_build
-from enginebuild_builder import requirements
-from enginebuild_builder.image import Reference, parse_reference
-from enginebuild_builder.pull_secrets import logins_for
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.hashing import key_of
+from enginebuild_api.protocol.keys import artifact_inputs
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.pipeline import requirements
+from enginebuild_builder.transport.image import Reference, parse_reference
+from enginebuild_builder.transport.pull_secrets import logins_for
 from hack.servers.registry import CREDENTIALS, registry_server
 from tests.support.cli import resource
 from tests.support.relay import relay

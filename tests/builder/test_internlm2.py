@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import torch
 
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.shape import read_shape
-from enginebuild_builder.as_llama import load_as_llama
-from enginebuild_builder.hf_checkpoint import check_checkpoint, stored_tensors, unused_tensors
+from enginebuild_api.errors import BuildError
+from enginebuild_api.models.shape import read_shape
+from enginebuild_builder.checkpoint.hf_folder import check_checkpoint, stored_tensors, unused_tensors
+from enginebuild_builder.modeling.internlm2 import load_as_llama
 from enginebuild_builder.validate.weights import map_source
 from tests.support.cli import enginebuild, run_arguments
 from tests.support.convert import shape_in
@@ -88,4 +88,4 @@ def test_the_attention_has_biases_unless_the_config_says_otherwise():
 def test_plan_converts_it_natively(tmp_path):
     config = write_model(tmp_path / "model", "internlm2", **SMALL) / "config.json"
     result = enginebuild("plan", *run_arguments(tmp_path)[1:3], "--model-config", config, "-o", "json")
-    assert "enginebuild_builder.stages.convert" in json.loads(result.stdout)["results"][0]["stages"][0]["argv"]
+    assert "enginebuild_builder.pipeline.stages.convert" in json.loads(result.stdout)["results"][0]["stages"][0]["argv"]

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from enginebuild_api.job import Fetched
+from enginebuild_api.planning.trtllm_build import trtllm_build_argv
 from enginebuild_api.preflight import run_rules
-from enginebuild_api.spec import MODEL
-from enginebuild_api.trtllm_build import trtllm_build_argv
-from enginebuild_builder.convert.config import checkpoint_config
-from enginebuild_builder.stages import convert_with_library
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_api.resources.spec import MODEL
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config
+from enginebuild_builder.pipeline.stages import convert_with_library
 from enginebuild_builder.validate.library_config import library_config_problems
 from tests.stand_in import FOLDER
 from tests.support.engines import TINY, job_of

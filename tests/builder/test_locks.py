@@ -10,10 +10,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from enginebuild_api.resource import parse_build
-from enginebuild_builder import locks
-from enginebuild_builder.local import local_request, run_locally
-from enginebuild_builder.prepare import prepare
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.pipeline.local import local_request, run_locally
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.workspace import locks
 from tests.support.cli import ready, resource, run_arguments, run_build
 from tests.support.models import model_config, write_model
 from tests.support.stored import Stored

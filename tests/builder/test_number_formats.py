@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from modelopt.torch.export.quant_utils import pack_int4_in_uint8
 from modelopt.torch.quantization.qtensor import NVFP4QTensor
 
-from enginebuild_builder.runtime.linear import fp8_product
-from enginebuild_builder.runtime.quantized import Matrix
-from enginebuild_builder.runtime.rounding import as_fp8, round_fp8, round_integer, scale_for
+from enginebuild_builder.modeling.quantized import Matrix
+from enginebuild_builder.modeling.reference.linear import fp8_product
+from enginebuild_builder.modeling.rounding import as_fp8, round_fp8, round_integer, scale_for
 
 seeds = st.integers(0, 1000)
 

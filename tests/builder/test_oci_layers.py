@@ -7,10 +7,10 @@ import subprocess
 import httpx
 import pytest
 
-from enginebuild_api.reasons import BuildError
-from enginebuild_builder.remote import layers
-from enginebuild_builder.remote.pull import open_remote, pull
-from enginebuild_builder.verify import find_problems
+from enginebuild_api.errors import BuildError
+from enginebuild_builder.system.verify import find_problems
+from enginebuild_builder.transport import oci_layers as layers
+from enginebuild_builder.transport.pull import open_remote, pull
 from hack.servers.registry import CREDENTIALS, login
 from tests.support.stored import Stored
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_builder import mpirun
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_builder.system import mpirun
 
 WORKER = "127.0.0.1"
 

@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api.facts import Facts
-from enginebuild_api.memory import written_bytes
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.memory import written_bytes
 from enginebuild_api.preflight import check_all
 from enginebuild_api.preflight.suggest import patched
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.resource import parse_build
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.safetensors_file import read_header
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.checkpoint.header import read_header
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
 from hack.servers.hub import hub_server
 from tests.support.bench import bench
 from tests.support.cli import resource

@@ -6,12 +6,12 @@ from pathlib import Path
 import certifi
 import pytest
 
-from enginebuild_api.reasons import Reason
-from enginebuild_api.request import EXTRA_CA_ENV
-from enginebuild_api.resource import parse_build
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.sources import hub_faults
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.request import EXTRA_CA_ENV
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.transport import hub_faults
 from hack.servers.hub import hub_server
 from tests.support.cli import resource
 from tests.support.models import write_model

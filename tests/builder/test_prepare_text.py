@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from enginebuild_api.reasons import Reason
-from enginebuild_api.spec import CALIBRATION_DATA, EVALUATION_DATA
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA
 from hack.servers.hub import hub_server
 from tests.support.data import calibrated_on, prepared, write_chat_model
 from tests.support.tokenizers import BROKEN, OWN_CODE, PADDED, SOUND, STRICT
@@ -104,9 +104,9 @@ def test_prepare_imports_neither_torch_nor_transformers(tmp_path):
     program = f"""
 import sys
 from pathlib import Path
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
 spec = EngineBuildSpec.model_validate_json({json.dumps(spec | {"quantization": quantization})!r})
 report, _ = prepare(local_request(spec, Path("workspace").resolve(), {{"models": Path.cwd()}}), lambda _: None)
 print(report.outcome, *sorted({{"tokenizers", "torch", "transformers"}} & sys.modules.keys()))

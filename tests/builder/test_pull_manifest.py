@@ -1,8 +1,8 @@
 import pytest
 
-from enginebuild_api.manifest import MANIFEST_NAME
-from enginebuild_api.reasons import BuildError
-from enginebuild_builder.remote.pull import open_remote, pull
+from enginebuild_api.errors import BuildError
+from enginebuild_api.protocol.manifest import MANIFEST_NAME
+from enginebuild_builder.transport.pull import open_remote, pull
 from tests.support.stored import Stored
 
 

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from enginebuild_api.layout import Layout
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_builder.hf_checkpoint import stored_tensors
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.inputs.calibration import batched, calibration_tokens
 from enginebuild_builder.quantize import hf_writer, layerwise, tensor_file, writer
-from enginebuild_builder.quantize.batches import batched, calibration_tokens
 from enginebuild_builder.quantize.tensor_file import GrowingFile
 from tests.support.convert import convert
 from tests.support.models import write_model

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from enginebuild_api.job import Job
+from enginebuild_api.protocol.job import Job
 from tests.support.cli import artifact_folder, ready, run_build
 from tests.support.models import read_weights, write_model
 from tests.support.quantize import quantize_here, read_tensors

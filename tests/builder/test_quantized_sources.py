@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from enginebuild_api.reasons import Reason
-from enginebuild_api.resource import parse_build
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
 from tests.support.cli import resource
 from tests.support.models import read_weights, write_model
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_builder.hf_checkpoint import check_checkpoint
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_builder.checkpoint.hf_folder import check_checkpoint
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
 from tests.support.cli import ready, run_build
 from tests.support.models import model_config, read_weights
 

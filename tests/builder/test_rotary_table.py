@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-from enginebuild_api.layout import Layout
-from enginebuild_builder.runtime.checkpoint import read_config
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_builder.modeling.reference.rank_files import read_config
 from enginebuild_builder.validate.rotary_table import table_problems
 from tests.support.convert import convert, shape_in
 from tests.support.engines import TINY

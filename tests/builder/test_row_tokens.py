@@ -8,19 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.spec import CALIBRATION_DATA
-from enginebuild_api.spec.sources import Dataset
-from enginebuild_builder.data.chat import render
-from enginebuild_builder.data.columns import row_of
-from enginebuild_builder.data.default_text import default_rows
-from enginebuild_builder.data.light_tokenizer import LightTokenizer
-from enginebuild_builder.data.shorten import shortened
-from enginebuild_builder.data.tokenizer_files import TokenizerFiles
-from enginebuild_builder.data.tokens import BUILT_IN, first_tokens, row_tokens, text_tokens
-from enginebuild_builder.files import files_under
-from enginebuild_builder.quantize.batches import calibration_tokens
-from enginebuild_builder.tokenizer import load_tokenizer, read_tokenizer
+from enginebuild_api.errors import BuildError
+from enginebuild_api.resources.spec import CALIBRATION_DATA
+from enginebuild_api.resources.spec.sources import Dataset
+from enginebuild_builder.inputs.calibration import calibration_tokens
+from enginebuild_builder.inputs.data.chat import render
+from enginebuild_builder.inputs.data.columns import row_of
+from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.inputs.data.light_tokenizer import LightTokenizer
+from enginebuild_builder.inputs.data.shorten import shortened
+from enginebuild_builder.inputs.data.tokenizer_files import TokenizerFiles
+from enginebuild_builder.inputs.data.tokens import BUILT_IN, first_tokens, row_tokens, text_tokens
+from enginebuild_builder.inputs.tokenizer import load_tokenizer, read_tokenizer
+from enginebuild_builder.system.files import files_under
 from tests.support.data import calibrated_on, prepared, write_chat_model
 from tests.support.tokenizers import PADDED, STRICT, write_tokenizer
 

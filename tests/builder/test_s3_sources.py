@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from enginebuild_api import request
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec.sources import S3Source
-from enginebuild_builder.digests import Digests
-from enginebuild_builder.s3 import S3Folder
-from enginebuild_builder.sources.bucket import BucketFiles
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol import request
+from enginebuild_api.resources.spec.sources import S3Source
+from enginebuild_builder.inputs.sources.bucket import BucketFiles
+from enginebuild_builder.transport.s3 import S3Folder
+from enginebuild_builder.workspace.digests import Digests
 from hack.servers.disk_s3 import disk_s3_server
 
 NAME = "sub/weights"

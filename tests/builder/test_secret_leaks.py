@@ -12,16 +12,16 @@ import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api import request as request_module
-from enginebuild_api.reasons import Reason
-from enginebuild_api.redaction import redact
-from enginebuild_api.request import credentials_folder, hub_token_file
-from enginebuild_api.resource import parse_build
-from enginebuild_builder import requirements
-from enginebuild_builder.failures import failure_of
-from enginebuild_builder.local import local_request, run_locally
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol import request as request_module
+from enginebuild_api.protocol.redaction import redact
+from enginebuild_api.protocol.request import credentials_folder, hub_token_file
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.pipeline import requirements
+from enginebuild_builder.pipeline.failures import failure_of
+from enginebuild_builder.pipeline.local import local_request, run_locally
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.workspace.run_folder import RunFolder
 from tests.support.cli import resource
 from tests.support.models import write_model
 from tests.support.stored import Stored

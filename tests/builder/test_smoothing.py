@@ -11,14 +11,14 @@ from torch import nn
 from transformers.models.gemma2.modeling_gemma2 import Gemma2RMSNorm
 
 from benchmarks.gate_builds import write_tiny_model
-from enginebuild_builder.data.default_text import default_rows
+from enginebuild_builder.checkpoint.expected import ArtifactError
+from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.inputs.tokenizer import load_tokenizer
+from enginebuild_builder.modeling.offload import stream
+from enginebuild_builder.modeling.reference.hf_files import read_quantization, require_scales
+from enginebuild_builder.modeling.rounding import INT4_MAX, round_integer, scale_for
 from enginebuild_builder.quantize.ranges import shared_inputs
 from enginebuild_builder.quantize.smoothing import fold
-from enginebuild_builder.runtime.checkpoint import ArtifactError
-from enginebuild_builder.runtime.hf_files import read_quantization, require_scales
-from enginebuild_builder.runtime.rounding import INT4_MAX, round_integer, scale_for
-from enginebuild_builder.runtime.streamed import stream
-from enginebuild_builder.tokenizer import load_tokenizer
 from enginebuild_builder.validate.probes import trace_feeds
 from tests.support.adapters import write_adapter
 from tests.support.gate import QUICK, checks

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from enginebuild_api import keys, manifest
-from enginebuild_builder import store
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.verify import find_problems, read_manifest
+from enginebuild_api.protocol import keys, manifest
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.system.verify import find_problems, read_manifest
+from enginebuild_builder.workspace import store
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.attempts import TINY, build_in, lose, ran, request_in
 from tests.support.models import write_model

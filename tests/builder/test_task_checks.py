@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from enginebuild_api.layout import Layout
+from enginebuild_api.hardware.layout import Layout
 from tests.support.adapters import QKV, lora_spec, write_adapter
 from tests.support.models import model_config, write_model
 from tests.support.tasks import checkpoint_job

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
-from enginebuild_api.layout import Layout
-from enginebuild_api.spec.validation import Sampling
-from enginebuild_builder.engine_config import model_windows
-from enginebuild_builder.runtime.runner import Generation, Request
-from enginebuild_builder.runtime.search import Search
-from enginebuild_builder.runtime.serving import Capacity
-from enginebuild_builder.validate.form import malformed
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.resources.spec.validation import Sampling
+from enginebuild_builder.checkpoint.engine_config import model_windows
+from enginebuild_builder.modeling.runner import Generation, Request
+from enginebuild_builder.modeling.search import Search
+from enginebuild_builder.modeling.serving import Capacity
+from enginebuild_builder.validate.output_shape import malformed
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.degenerate import loop_start
 from enginebuild_builder.validate.tasks.oracle import Oracle

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import sentencepiece
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_builder.data.default_text import default_rows
-from enginebuild_builder.tokenizer import read_tokenizer
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.inputs.tokenizer import read_tokenizer
 from tests.support.data import prepared, write_chat_model
 from tests.support.tokenizers import BROKEN, CHAT, OWN_CODE, write_tokenizer
 
@@ -76,7 +76,7 @@ def test_transformers_4_reads_what_5_wrote_with_its_template(tmp_path):
     tokenizer.add_special_tokens({"extra_special_tokens": ["<tool>"]})
     tokenizer.save_pretrained(tmp_path / "saved")
     program = (
-        "import sys, pathlib; from enginebuild_builder.tokenizer import read_tokenizer;"
+        "import sys, pathlib; from enginebuild_builder.inputs.tokenizer import read_tokenizer;"
         "t = read_tokenizer(pathlib.Path(sys.argv[1]), False);"
         f"print([t.apply_chat_template({HELLO}, tokenize=False), t.encode('a<tool>'), sorted(t.all_special_ids)])"
     )

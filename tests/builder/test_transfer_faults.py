@@ -6,16 +6,16 @@ import boto3
 import httpx
 import pytest
 
-from enginebuild_api.manifest import MANIFEST_NAME
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec.sources import S3Source
-from enginebuild_builder import incoming
-from enginebuild_builder import s3 as s3_module
-from enginebuild_builder.digests import Digests
-from enginebuild_builder.remote.pull import open_remote, pull
-from enginebuild_builder.s3 import S3Folder
-from enginebuild_builder.sources.bucket import BucketFiles
-from enginebuild_builder.verify import DamagedError, find_problems, read_manifest
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.manifest import MANIFEST_NAME
+from enginebuild_api.resources.spec.sources import S3Source
+from enginebuild_builder.inputs.sources.bucket import BucketFiles
+from enginebuild_builder.system import incoming
+from enginebuild_builder.system.verify import DamagedError, find_problems, read_manifest
+from enginebuild_builder.transport import s3 as s3_module
+from enginebuild_builder.transport.pull import open_remote, pull
+from enginebuild_builder.transport.s3 import S3Folder
+from enginebuild_builder.workspace.digests import Digests
 from hack.servers.registry import login
 from hack.servers.s3 import BUCKET
 from tests.support.relay import relay

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from enginebuild_api.layout import Layout
-from enginebuild_api.report import Report
-from enginebuild_builder.companions import add_companions
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.protocol.report import Report
+from enginebuild_builder.convert.companions import add_companions
 from tests.support.convert import convert
 from tests.support.models import LLAMA3_ROPE, write_model
 from tests.support.validation import checks_of, job_for, validate_all

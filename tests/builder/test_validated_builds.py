@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from enginebuild_api.layout import Layout
+from enginebuild_api.hardware.layout import Layout
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import artifact_folder, ready, run_arguments, run_build
 from tests.support.models import LLAMA3_ROPE, write_model

@@ -5,14 +5,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enginebuild_api.layout import Layout
-from enginebuild_api.spec.limits import Limits
-from enginebuild_builder.runtime.rope import Rope
-from enginebuild_builder.runtime.runner import Generation, Request
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.protocol.checks import GREEDY, KL, WEIGHTS, at_least, at_most, conclude, not_run
+from enginebuild_api.resources.spec.limits import Limits
+from enginebuild_builder.modeling.reference.rope import Rope
+from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.validate.output import check_output
 from enginebuild_builder.validate.prompts import make_request
 from enginebuild_builder.validate.tolerances import tolerances_of
-from enginebuild_builder.validate.verdicts import GREEDY, KL, WEIGHTS, at_least, at_most, conclude, not_run
 from tests.support.models import LLAMA3_ROPE, write_model
 from tests.support.validation import job_for
 

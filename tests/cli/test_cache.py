@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from enginebuild_api.status import EngineBuildStatus
-from enginebuild_builder.cache import Cache
-from enginebuild_builder.locks import holding
+from enginebuild_api.resources.status import EngineBuildStatus
+from enginebuild_builder.workspace.locks import holding
+from enginebuild_builder.workspace.prune import Cache
 from tests.stand_in import stand_in_environment
 from tests.support.cli import enginebuild, run_build
 from tests.support.models import write_model

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from enginebuild_api.conditions import derive_conditions
-from enginebuild_api.reasons import Reason
-from enginebuild_api.report import encode_progress
-from enginebuild_api.resource import RETRY_ANNOTATION, Metadata
-from enginebuild_api.results import Progress
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.report import encode_progress
+from enginebuild_api.resources.build import RETRY_ANNOTATION, Metadata
+from enginebuild_api.resources.conditions import derive_conditions
+from enginebuild_api.resources.results import Progress
 from enginebuild_operator import naming
 from hack.apiserver import api_server
 from tests.support.children import build_document, pod_running

@@ -1,6 +1,6 @@
 import pytest
 
-from enginebuild_api.report import Failure, Report
+from enginebuild_api.protocol.report import Failure, Report
 from tests.support.browser import evaluate
 from tests.support.cli import artifact_folder, enginebuild, run_build
 from tests.support.models import write_model

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from enginebuild_builder.digests import DIGESTS_FOLDER, Digests
-from enginebuild_builder.verify import find_problems, read_manifest
+from enginebuild_builder.system.verify import find_problems, read_manifest
+from enginebuild_builder.workspace.digests import DIGESTS_FOLDER, Digests
 from tests.stand_in import stand_in_environment
 from tests.support.cli import artifact_folder, ready, run_arguments, run_build
 from tests.support.models import write_model

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from enginebuild_builder.verify import read_manifest
+from enginebuild_builder.system.verify import read_manifest
 from tests.support.cli import artifact_folder, enginebuild, ready, run_build
 from tests.support.models import write_model
 

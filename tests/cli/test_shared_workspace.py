@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from enginebuild_builder.cache import Cache
-from enginebuild_builder.locks import holding
-from enginebuild_builder.prepare import prepare
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.workspace.locks import holding
+from enginebuild_builder.workspace.prune import Cache
 from hack.apiserver import api_server
 from tests.support.attempts import TINY, attempt, build_in, request_in, unpack_first_release
 from tests.support.chart import documents

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from enginebuild_builder.mpirun import PEER_TIMEOUT_SECONDS
+from enginebuild_builder.system.mpirun import PEER_TIMEOUT_SECONDS
 from hack.cluster.kueue import API_VERSION, kueue
 from hack.cluster.shell import wait_for
 from hack.cluster.volumes import volumes

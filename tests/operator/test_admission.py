@@ -6,7 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from enginebuild_api.results import Progress
+from enginebuild_api.resources.results import Progress
 from enginebuild_operator.admission import Ledger, Seat
 from enginebuild_operator.children import Surroundings
 from tests.support.children import built, failed, pod_ended, pod_evicted

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from enginebuild_api.reasons import Reason
-from enginebuild_api.resource import InvalidResourceError, parse_resource
-from enginebuild_api.sets import SET_KIND, EngineBuildSet, EngineBuildSetStatus, expansion
-from enginebuild_api.sets.expansion import MAX_EXPANDED_BYTES, expand
-from enginebuild_api.sets.summary import RUNNING, State, in_state
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.build import InvalidResourceError, parse_resource
+from enginebuild_api.resources.sets import SET_KIND, EngineBuildSet, EngineBuildSetStatus, expansion
+from enginebuild_api.resources.sets.expansion import MAX_EXPANDED_BYTES, expand
+from enginebuild_api.resources.sets.summary import RUNNING, State, in_state
 from enginebuild_operator.pacing import Pacer
 from enginebuild_operator.sets.reconcile import reconcile_invalid_set
 from enginebuild_operator.shell.mirror import Mirror

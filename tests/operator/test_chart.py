@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from enginebuild_api.resource import parse_build
+from enginebuild_api.resources.build import parse_build
 from enginebuild_operator.manifests import planned_manifests
 from enginebuild_operator.settings import Settings
 from hack.operator_process import CHART

@@ -2,9 +2,9 @@
 
 import pytest
 
-from enginebuild_api.gpus import GIB
-from enginebuild_api.resource import parse_build
-from enginebuild_api.results import MemoryEstimate
+from enginebuild_api.hardware.gpus import GIB
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.results import MemoryEstimate
 from enginebuild_operator.manifests import planned_manifests, planned_request
 from enginebuild_operator.settings import Settings
 from tests.support.children import build_document

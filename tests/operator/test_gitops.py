@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from enginebuild_api.conditions import FAILED
-from enginebuild_api.crd import engine_build_crd
-from enginebuild_api.resource import RETRY_ANNOTATION, parse_resource
-from enginebuild_api.sets import EngineBuildSet
-from enginebuild_api.sets.summary import State, summarize
+from enginebuild_api.resources.build import RETRY_ANNOTATION, parse_resource
+from enginebuild_api.resources.conditions import FAILED
+from enginebuild_api.resources.crd import engine_build_crd
+from enginebuild_api.resources.sets import EngineBuildSet
+from enginebuild_api.resources.sets.summary import State, summarize
 from hack.cluster.tools import unpacked
 from hack.operator_process import CHART
 from tests.support.children import failed, pod_ended, pod_evicted

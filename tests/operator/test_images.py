@@ -2,7 +2,7 @@
 
 import pytest
 
-from enginebuild_api.request import REQUEST_ENV, BuildRequest
+from enginebuild_api.protocol.request import REQUEST_ENV, BuildRequest
 from tests.support.children import RESOLVED_IMAGE, built, condition, failed, pod_ended, pod_evicted, pod_running
 from tests.support.world import World
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from enginebuild_api.request import BuildRequest
+from enginebuild_api.protocol.request import BuildRequest
 from tests.support.children import TWO_PODS, condition, pod_running
 from tests.support.world import World
 

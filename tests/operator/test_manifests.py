@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enginebuild_api.request import REQUEST_ENV, BuildRequest, hub_token_file
-from enginebuild_api.resource import Metadata, parse_build
+from enginebuild_api.protocol.request import REQUEST_ENV, BuildRequest, hub_token_file
+from enginebuild_api.resources.build import Metadata, parse_build
 from enginebuild_operator import naming
 from enginebuild_operator.manifests import planned_manifests, planned_request
 from enginebuild_operator.settings import Settings

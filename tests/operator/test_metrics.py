@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from enginebuild_api.resource import KIND
-from enginebuild_api.results import Check
-from enginebuild_api.status import EngineBuildStatus
+from enginebuild_api.resources.build import KIND
+from enginebuild_api.resources.results import Check
+from enginebuild_api.resources.status import EngineBuildStatus
 from enginebuild_operator import build_metrics
 from enginebuild_operator.build_metrics import MAX_CHECKS
 from enginebuild_operator.cache import Cache

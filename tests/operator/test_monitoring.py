@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from enginebuild_api.report import encode_progress
-from enginebuild_api.results import Check, Progress
+from enginebuild_api.protocol.report import encode_progress
+from enginebuild_api.resources.results import Check, Progress
 from tests.support.chart import MONITORING, render
 from tests.support.children import build_document, built, condition, failed, pod_evicted, pod_running, prepared
 from tests.support.monitoring import monitoring

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from kubernetes.aio import client
 
-from enginebuild_api.resource import KIND
+from enginebuild_api.resources.build import KIND
 from enginebuild_operator.shell import kube
 from tests.support.children import build_document
 from tests.support.nodeless import Namespace, Operator, eventually

@@ -1,7 +1,7 @@
 import asyncio
 import itertools
 
-from enginebuild_api.resource import KIND
+from enginebuild_api.resources.build import KIND
 from enginebuild_operator.cache import Cache
 from enginebuild_operator.naming import UID_LABEL
 from enginebuild_operator.settings import Settings

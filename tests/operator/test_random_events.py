@@ -5,7 +5,7 @@ import copy
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api.conditions import SUCCEEDED, WORKING
+from enginebuild_api.resources.conditions import SUCCEEDED, WORKING
 from enginebuild_operator.children import read_child
 from tests.support.children import (
     TWO_PODS,

@@ -1,6 +1,6 @@
 import pytest
 
-from enginebuild_api.results import Progress, ValidationResult
+from enginebuild_api.resources.results import Progress, ValidationResult
 from enginebuild_operator import changes
 from enginebuild_operator.children import Observed, Refusal, read_child
 from enginebuild_operator.reconcile import MAX_ATTEMPTS_KEPT, reconcile_unreadable

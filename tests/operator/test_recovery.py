@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from enginebuild_api.report import Failure
-from enginebuild_api.request import REQUEST_ENV, BuildRequest
-from enginebuild_api.results import Progress
+from enginebuild_api.protocol.report import Failure
+from enginebuild_api.protocol.request import REQUEST_ENV, BuildRequest
+from enginebuild_api.resources.results import Progress
 from enginebuild_operator import changes
 from enginebuild_operator.children import Surroundings
 from enginebuild_operator.settings import Settings

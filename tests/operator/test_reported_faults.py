@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from enginebuild_api.report import Failure
+from enginebuild_api.protocol.report import Failure
 from tests.support.children import TWO_PODS, built, condition, failed, pod_ended, pod_evicted, pod_running
 from tests.support.world import World
 

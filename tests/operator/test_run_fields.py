@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enginebuild_api.preflight.run_fields import check_run_fields
-from enginebuild_api.request import MAX_SPEC_BYTES, BuildRequest
-from enginebuild_api.resource import parse_build
+from enginebuild_api.protocol.request import MAX_SPEC_BYTES, BuildRequest
+from enginebuild_api.resources.build import parse_build
 from enginebuild_operator.manifests import planned_manifests
 from tests.support.children import EVERY_RUN_FIELD, build_document, pod_from
 from tests.support.world import SETTINGS, World

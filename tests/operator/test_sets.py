@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enginebuild_api.conditions import derive_conditions
-from enginebuild_api.reasons import Reason
-from enginebuild_api.resource import KIND, RETRY_ANNOTATION
-from enginebuild_api.sets import SET_KIND, EngineBuildSetStatus
-from enginebuild_api.status import ready_of
-from enginebuild_operator.sets.cache import SetCache
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.build import KIND, RETRY_ANNOTATION
+from enginebuild_api.resources.conditions import derive_conditions
+from enginebuild_api.resources.sets import SET_KIND, EngineBuildSetStatus
+from enginebuild_api.resources.status import ready_of
 from enginebuild_operator.sets.children import manifest, read_child
 from enginebuild_operator.sets.reconcile import REFUSAL_RETRY, Refusal, reconcile_set
+from enginebuild_operator.sets.set_cache import SetCache
 from tests.support.sets import DTYPES, SPLITS, axis, set_document
 
 ALL = ["demo-fp16-tp1", "demo-fp16-tp2", "demo-bf16-tp1", "demo-bf16-tp2"]

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from enginebuild_api.report import encode_progress
-from enginebuild_api.request import REQUEST_ENV
-from enginebuild_api.results import Progress
+from enginebuild_api.protocol.report import encode_progress
+from enginebuild_api.protocol.request import REQUEST_ENV
+from enginebuild_api.resources.results import Progress
 from tests.support.children import (
     EVERY_RUN_FIELD,
     RESOLVED_IMAGE,

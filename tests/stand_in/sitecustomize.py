@@ -2,9 +2,9 @@
 
 import sys
 
-if "enginebuild_builder.stages.quantize" in sys.orig_argv and sys.orig_argv[1] == "-m":
+if "enginebuild_builder.pipeline.stages.quantize" in sys.orig_argv and sys.orig_argv[1] == "-m":
     import torch
 
-    from enginebuild_builder import device
+    from enginebuild_builder.modeling import device
 
     device.rank_device = lambda spec, world: torch.device("cpu")

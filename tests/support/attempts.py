@@ -5,12 +5,12 @@ import tarfile
 from contextlib import nullcontext
 from pathlib import Path
 
-from enginebuild_api.resource import parse_build
-from enginebuild_builder.driver import drive
-from enginebuild_builder.local import local_request
-from enginebuild_builder.mpirun import Launcher
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.pipeline.driver import drive
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.workspace.run_folder import RunFolder
 from tests.support.cli import resource
 
 FIRST_RELEASE = Path(__file__).parents[1] / "data/first_release/stored.tar.xz"

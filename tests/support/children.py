@@ -1,8 +1,8 @@
 """Builds, reports, and the statuses that a kubelet and the controllers would write, for the operator's tests."""
 
-from enginebuild_api.report import Failure, Report
-from enginebuild_api.resource import API_VERSION, KIND
-from enginebuild_api.results import Artifact, Check, Metrics, Resolved, ValidationResult
+from enginebuild_api.protocol.report import Failure, Report
+from enginebuild_api.resources.build import API_VERSION, KIND
+from enginebuild_api.resources.results import Artifact, Check, Metrics, Resolved, ValidationResult
 
 CPU_SPEC = {"model": {"huggingFace": {"repo": "org/model"}}, "output": "TensorRTCheckpoint"}
 TWO_PODS = {"parallelism": {"tensor": 2}, "gpu": {"perNode": 1}}

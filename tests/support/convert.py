@@ -2,11 +2,11 @@
 
 import json
 
-from enginebuild_api.shape import read_shape
-from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config
-from enginebuild_builder.convert.plan import plan_shard
-from enginebuild_builder.convert.shard import shard_name, write_shard
-from enginebuild_builder.hf_checkpoint import stored_tensors
+from enginebuild_api.models.shape import read_shape
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, stored_tensors
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config
+from enginebuild_builder.checkpoint.rank_layout import plan_shard
+from enginebuild_builder.checkpoint.shard import shard_name, write_shard
 
 
 def shape_in(model):

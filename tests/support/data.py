@@ -7,13 +7,13 @@ import json
 import pyarrow
 import pyarrow.parquet
 
-from enginebuild_api.resource import parse_build
-from enginebuild_api.spec import EVALUATION_DATA
-from enginebuild_builder.data.draw import draw_rows
-from enginebuild_builder.data.rows import ROWS
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.sources import Sources
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.spec import EVALUATION_DATA
+from enginebuild_builder.inputs.data.draw import draw_rows
+from enginebuild_builder.inputs.data.rows import ROWS
+from enginebuild_builder.inputs.sources import Sources
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
 from tests.support.cli import resource
 from tests.support.models import write_model
 from tests.support.tokenizers import write_tokenizer

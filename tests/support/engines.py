@@ -4,14 +4,14 @@ from pathlib import Path
 
 import yaml
 
-from enginebuild_api.adapters import AdapterShape
-from enginebuild_api.facts import Facts
-from enginebuild_api.job import Fetched
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.resolve import resolve_job
-from enginebuild_api.results import Resolved
-from enginebuild_api.shape import read_shape
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.models.adapters import AdapterShape
+from enginebuild_api.models.shape import read_shape
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.resolve import resolve_job
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.results import Resolved
+from enginebuild_api.resources.spec import EngineBuildSpec
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import run_build
 from tests.support.models import model_config

@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 from benchmarks.corruptions import edit_tensor, scaled
 from benchmarks.gate_builds import build_here
-from enginebuild_builder.runtime.group import Group
+from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.validate.gate import validate
 from tests.support.validation import checks_of
 

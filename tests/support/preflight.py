@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.models.shape import read_shape
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import check_all, run_rules
 from enginebuild_api.preflight.suggest import patched
-from enginebuild_api.resource import parse_build
-from enginebuild_api.shape import read_shape
+from enginebuild_api.resources.build import parse_build
 from tests.support.cli import resource
 
 DATA = Path(__file__).parents[1] / "api" / "data"

@@ -14,13 +14,13 @@ from safetensors.torch import load_file
 
 from benchmarks.convert_stage import write_job
 from benchmarks.modelopt_quantize import quantized_model
-from enginebuild_api.job import Fetched
-from enginebuild_api.spec import CALIBRATION_DATA, MODEL, Output
-from enginebuild_builder.data.default_text import default_rows
-from enginebuild_builder.data.rows import ROWS
-from enginebuild_builder.files import files_under
-from enginebuild_builder.runtime.group import Group
-from enginebuild_builder.stages.quantize import quantize
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_api.resources.spec import CALIBRATION_DATA, MODEL, Output
+from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.inputs.data.rows import ROWS
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.pipeline.stages.quantize import quantize
+from enginebuild_builder.system.files import files_under
 
 
 def quantization_job(source, folder, dtype="bfloat16", rows=None, **spec):

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 from safetensors.torch import load_file, save_file
 
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_builder.companions import add_companions
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_builder.convert.companions import add_companions
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
 
 
 def tensors_in(folder):
@@ -40,7 +40,7 @@ def prepared(source, workspace=None, trusted=False, **spec):
 
 def built(source, **spec):
     """The job of a converted or quantized checkpoint that has not been validated."""
-    from enginebuild_builder.stages import convert, copy_model
+    from enginebuild_builder.pipeline.stages import convert, copy_model
     from tests.support.quantize import quantize_here
 
     if "quantization" in spec:

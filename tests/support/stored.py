@@ -4,12 +4,12 @@ import hashlib
 import random
 from datetime import UTC, datetime
 
-from enginebuild_api.manifest import MANIFEST_NAME, FileEntry, Manifest
-from enginebuild_api.report import Report
-from enginebuild_api.resource import parse_build
-from enginebuild_api.results import Artifact, Resolved, ValidationResult
-from enginebuild_builder.local import local_request
-from enginebuild_builder.remote.publish import publish
+from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry, Manifest
+from enginebuild_api.protocol.report import Report
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.results import Artifact, Resolved, ValidationResult
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.publish import publish
 from tests.support.cli import resource
 
 MIB = 1 << 20

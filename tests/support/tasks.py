@@ -7,17 +7,17 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from enginebuild_api.job import Job, StageResult
-from enginebuild_api.resource import parse_build
-from enginebuild_api.spec import Output
-from enginebuild_api.trtllm_build import trtllm_build_argv
-from enginebuild_builder.companions import add_companions
-from enginebuild_builder.convert.config import checkpoint_config
-from enginebuild_builder.engine import adapters_copied
-from enginebuild_builder.local import local_request
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.stages.copy_model import copy
-from enginebuild_builder.stages.rank import Rank
+from enginebuild_api.planning.trtllm_build import trtllm_build_argv
+from enginebuild_api.protocol.job import Job, StageResult
+from enginebuild_api.resources.build import parse_build
+from enginebuild_api.resources.spec import Output
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config
+from enginebuild_builder.convert.companions import add_companions
+from enginebuild_builder.engine.build import adapters_copied
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.pipeline.stages.copy_model import copy
+from enginebuild_builder.pipeline.stages.rank import Rank
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import resource
 from tests.support.convert import convert
@@ -80,7 +80,7 @@ def _run_cases(path):
     from tensorrt_llm import runtime
     from tensorrt_llm.commands.build import build_ranks, parse_arguments
 
-    from enginebuild_builder.runtime.group import Group
+    from enginebuild_builder.modeling.group import Group
     from enginebuild_builder.validate.gate import validate
 
     results = {}

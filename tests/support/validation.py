@@ -4,13 +4,13 @@ import json
 import sys
 from pathlib import Path
 
-from enginebuild_api.job import Fetched, Job, StageResult
-from enginebuild_api.plan import Stage
-from enginebuild_api.request import BuildRequest
-from enginebuild_api.results import Resolved
-from enginebuild_api.spec import MODEL, EngineBuildSpec
-from enginebuild_builder.files import files_under
-from enginebuild_builder.mpirun import Launcher
+from enginebuild_api.planning.stages import Stage
+from enginebuild_api.protocol.job import Fetched, Job, StageResult
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.results import Resolved
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
+from enginebuild_builder.system.files import files_under
+from enginebuild_builder.system.mpirun import Launcher
 from tests.support.convert import shape_in
 
 ROOT = Path(__file__).parents[2]
@@ -54,7 +54,7 @@ def checks_of(result):
 def _run_cases(cases):
     from mpi4py import MPI
 
-    from enginebuild_builder.runtime.group import Group
+    from enginebuild_builder.modeling.group import Group
     from enginebuild_builder.validate.gate import validate
 
     world, results = Group(MPI.COMM_WORLD.Dup()), {}

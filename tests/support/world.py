@@ -4,13 +4,13 @@ import copy
 import itertools
 from datetime import UTC, datetime, timedelta
 
-from enginebuild_api.conditions import FAILED, SUCCEEDED, WORKING
-from enginebuild_api.resource import RETRY_ANNOTATION, parse_build
-from enginebuild_api.status import EngineBuildStatus
+from enginebuild_api.resources.build import RETRY_ANNOTATION, parse_build
+from enginebuild_api.resources.conditions import FAILED, SUCCEEDED, WORKING
+from enginebuild_api.resources.status import EngineBuildStatus
 from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.changes import ready_condition
 from enginebuild_operator.children import Observed, Surroundings, read_child
-from enginebuild_operator.plan import NeedsFreshRead
+from enginebuild_operator.decision import NeedsFreshRead
 from enginebuild_operator.reconcile import MAX_ATTEMPTS_KEPT, reconcile, running_attempt
 from enginebuild_operator.settings import Settings
 from tests.support.children import build_document, built, condition, pod_ended, pod_from, pod_running, prepared

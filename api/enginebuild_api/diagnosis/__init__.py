@@ -9,22 +9,22 @@ from io import BufferedIOBase
 from typing import BinaryIO
 
 from enginebuild_api.advice import ADVICE
-from enginebuild_api.diagnosis.checks import remedy_for
-from enginebuild_api.diagnosis.families import (
+from enginebuild_api.diagnosis.causes import (
     AFTERMATH,
-    FAMILIES,
+    CAUSES,
     HARMLESS,
     KILLED,
     NEWER_IMAGE,
     TACTIC_SKIPPED,
     UNREADABLE_CONFIG,
-    Family,
+    Cause,
     Phrases,
 )
+from enginebuild_api.diagnosis.checks import remedy_for
 from enginebuild_api.diagnosis.lines import RANK_TAG, lines_with
-from enginebuild_api.reasons import Reason
-from enginebuild_api.redaction import redact
-from enginebuild_api.report import PROGRESS_PREFIX, Failure
+from enginebuild_api.errors import Reason
+from enginebuild_api.protocol.redaction import redact
+from enginebuild_api.protocol.report import PROGRESS_PREFIX, Failure
 
 MAX_EVIDENCE = 400
 
@@ -50,8 +50,8 @@ _SHELL_KILLED = re.compile(r"^Killed$|\d Killed\b|\]Killed$")
 _VERDICT = re.compile(rf"({'|'.join(ADVICE)}): ")
 # In that of a failed validation, each check's name starts a sentence or follows the last one's detail.
 _CHECK = re.compile(r"(?<= )([a-z][a-z0-9-]*): ")
-_HINTS = (UNREADABLE_CONFIG, *(family.after for family in FAMILIES if family.after))
-_UNKNOWN = Family(Reason.BUILD_FAILED, Phrases(""))
+_HINTS = (UNREADABLE_CONFIG, *(cause.after for cause in CAUSES if cause.after))
+_UNKNOWN = Cause(Reason.BUILD_FAILED, Phrases(""))
 
 
 class _Weight(IntEnum):
@@ -70,7 +70,7 @@ class _Weight(IntEnum):
 
 @dataclass(frozen=True)
 class _Clue:
-    family: Family
+    cause: Cause
     line: str
     position: int
     rank: int | None
@@ -121,30 +121,30 @@ class _Reader:
         if self._closing_rank is None and (closing := _CLOSING_RANK.search(line)):
             self._closing_rank = int(closing[1])
         known = self._clues.get(_Weight.KNOWN)
-        if known and known.family.reason is Reason.GPU_OUT_OF_MEMORY and _recovers(known, raw):
+        if known and known.cause.reason is Reason.GPU_OUT_OF_MEMORY and _recovers(known, raw):
             self._clues.setdefault(_Weight.RECOVERED, self._clues.pop(_Weight.KNOWN))
         if verdict := _VERDICT.match(line):
             self._read_verdict(Reason(verdict[1]), line, raw)
         elif not known and not _is_harmless(line, lower) and (found := self._weigh(line, lower)):
-            weight, family, position = found
-            self._clues.setdefault(weight, _Clue(family, line, position, _rank_in(raw)))
+            weight, cause, position = found
+            self._clues.setdefault(weight, _Clue(cause, line, position, _rank_in(raw)))
 
     def _read_verdict(self, reason: Reason, line: str, raw: str) -> None:
         if reason is not Reason.BUILD_FAILED:
-            alike = (family for family in FAMILIES if family.reason is reason and line.lower() in family.phrases)
-            family = next(alike, Family(reason, Phrases("")))
+            alike = (cause for cause in CAUSES if cause.reason is reason and line.lower() in cause.phrases)
+            cause = next(alike, Cause(reason, Phrases("")))
             if reason is Reason.VALIDATION_FAILED:
-                family = Family(reason, Phrases(""), remedy=remedy_for(_CHECK.findall(line)))
-            self._clues.setdefault(_Weight.VERDICT, _Clue(family, line, 0, _rank_in(raw)))
+                cause = Cause(reason, Phrases(""), remedy=remedy_for(_CHECK.findall(line)))
+            self._clues.setdefault(_Weight.VERDICT, _Clue(cause, line, 0, _rank_in(raw)))
 
-    def _weigh(self, line: str, lower: str) -> tuple[_Weight, Family, int] | None:
-        for family in FAMILIES:
-            position = family.phrases.find(lower)
-            if position is not None and (not family.after or family.after in self._hints):
-                if family is KILLED:
-                    return _Weight.KILL, family, position
-                lost_peer = family.reason is Reason.COMMUNICATION_FAILED and family.retryable is None
-                return _Weight.CRASH if lost_peer else _Weight.KNOWN, family, position
+    def _weigh(self, line: str, lower: str) -> tuple[_Weight, Cause, int] | None:
+        for cause in CAUSES:
+            position = cause.phrases.find(lower)
+            if position is not None and (not cause.after or cause.after in self._hints):
+                if cause is KILLED:
+                    return _Weight.KILL, cause, position
+                lost_peer = cause.reason is Reason.COMMUNICATION_FAILED and cause.retryable is None
+                return _Weight.CRASH if lost_peer else _Weight.KNOWN, cause, position
         if _SHELL_KILLED.search(line):
             return _Weight.KILL, KILLED, 0
         if lower in AFTERMATH:
@@ -156,20 +156,20 @@ class _Reader:
 
     def failure(self) -> Failure:
         clue = self._clues[max(self._clues)] if self._clues else None
-        family = clue.family if clue else _UNKNOWN
-        advice = ADVICE[family.reason]
-        remedy = family.remedy or advice.remedy
+        cause = clue.cause if clue else _UNKNOWN
+        advice = ADVICE[cause.reason]
+        remedy = cause.remedy or advice.remedy
         if (
             clue
             and UNREADABLE_CONFIG in self._hints
-            and (family is _UNKNOWN or family.reason is Reason.UNSUPPORTED_MODEL)
+            and (cause is _UNKNOWN or cause.reason is Reason.UNSUPPORTED_MODEL)
         ):
             remedy += f" The image's transformers could not read the model's config, and may be too old. {NEWER_IMAGE}"
         return Failure(
-            reason=family.reason,
-            message=f"{family.meaning or advice.meaning.removesuffix(', or certainly would')}.",
+            reason=cause.reason,
+            message=f"{cause.meaning or advice.meaning.removesuffix(', or certainly would')}.",
             rank=clue.rank if clue and clue.rank is not None else self._closing_rank,
-            retryable=advice.retryable if family.retryable is None else family.retryable,
+            retryable=advice.retryable if cause.retryable is None else cause.retryable,
             evidence=clue and excerpt(clue.line, clue.position),
             remedy=remedy,
         )
@@ -207,7 +207,7 @@ def _keywords() -> list[bytes]:
     words = ["error", "exception", "fail", "fatal", "[e]", "[f]", "fault", "kill", "not ", "memory", "support"]
     words += ["match", "exceed", "invalid", "unable", "must ", "rank", "nccl", "connect", "space", "version"]
     words += [f"{reason.lower()}: " for reason in ADVICE if not any(word in reason.lower() for word in words)]
-    for phrases in (*(family.phrases for family in FAMILIES), *_HINTS, TACTIC_SKIPPED, AFTERMATH):
+    for phrases in (*(cause.phrases for cause in CAUSES), *_HINTS, TACTIC_SKIPPED, AFTERMATH):
         for parts in phrases.parts:
             if not any(word in part for word in words for part in parts):
                 words.append(max(parts, key=len))

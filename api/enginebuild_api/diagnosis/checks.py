@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from enginebuild_api.advice import ADVICE
-from enginebuild_api.reasons import Reason
-from enginebuild_api.spec.quantization import Quantization
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.spec.quantization import Quantization
 
 _REBUILD = "Set spec.cache.rebuild to a new value to build it afresh, and report a failure that recurs."
 _BOUNDS = "To accept more loss, raise spec.validation.maxKlDivergence or maxPerplexityRatio."

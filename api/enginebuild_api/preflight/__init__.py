@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import BuildError
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.capacity import check_gpu_memory
 from enginebuild_api.preflight.checkable import check_bounds, check_model_runs, check_world_runs
 from enginebuild_api.preflight.diffusion import check_diffusion, check_diffusion_memory
@@ -26,8 +27,7 @@ from enginebuild_api.preflight.suggest import with_suggestions
 from enginebuild_api.preflight.tasks import check_tasks
 from enginebuild_api.preflight.waivers import apply_waivers, check_waivers
 from enginebuild_api.preflight.widths import check_widths
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 SpecCheck = Callable[[EngineBuildSpec], Iterable[Finding]]
 ModelCheck = Callable[[EngineBuildSpec, Facts], Iterable[Finding]]

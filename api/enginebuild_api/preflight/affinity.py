@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from enginebuild_api import labels
-from enginebuild_api.base import Record
-from enginebuild_api.spec.run import Affinity
+from enginebuild_api.records import Record
+from enginebuild_api.resources import labels
+from enginebuild_api.resources.spec.run import Affinity
 
 
 def _key(key: str) -> str:

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from enginebuild_api.architectures import SLICED_FAMILIES, is_known
-from enginebuild_api.facts import Facts
-from enginebuild_api.gpus import GIB, GpuModel
-from enginebuild_api.memory import calibration_bytes, estimate_memory, size_text
+from enginebuild_api.errors import Reason
+from enginebuild_api.hardware.gpus import GIB, GpuModel
+from enginebuild_api.models.architectures import SLICED_FAMILIES, is_known
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.memory import calibration_bytes, estimate_memory, size_text
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import larger_layouts, other_gpus, smaller_formats
 from enginebuild_api.preflight.flags import extra_options
-from enginebuild_api.reasons import Reason
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 GPU_MEMORY = Rule(
     "gpu-memory",

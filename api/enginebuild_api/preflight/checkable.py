@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.architectures import converter_of
-from enginebuild_api.evidence import engine_gives_logits, has_readable_checkpoint
-from enginebuild_api.facts import Facts
+from enginebuild_api.models.architectures import converter_of
+from enginebuild_api.planning.evidence import engine_gives_logits, has_readable_checkpoint
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.quantized import rounded_at_build
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.quantized import rounded_at_build
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 CHECKABLE = Rule(
     "output-check",

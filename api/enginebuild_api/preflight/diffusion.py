@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from enginebuild_api.facts import Facts
-from enginebuild_api.memory import size_text
+from enginebuild_api.errors import Reason
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.memory import size_text
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
-from enginebuild_api.reasons import Reason
-from enginebuild_api.spec import EngineBuildSpec, Output
-from enginebuild_api.spec.diffusion import Diffusion
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec.diffusion import Diffusion
 
 PIPELINE = Rule("dit-pipeline", "spec.parallelism.pipeline", "certain", "A DiT has one pipeline stage.", waivable=False)
 TENSOR_AND_CONTEXT = Rule(

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import Reason
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.trtllm_flags import ExtraArgsError, read_extra_args
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.reasons import Reason
-from enginebuild_api.spec import EngineBuildSpec, Output
-from enginebuild_api.trtllm_flags import ExtraArgsError, read_extra_args
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 _EXTRA_ARGS = "spec.build.extraArgs"
 EXTRA_ARGS = Rule(

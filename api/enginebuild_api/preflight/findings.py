@@ -14,8 +14,8 @@ from typing import Any, Literal
 
 from pydantic import Field, SkipValidation
 
-from enginebuild_api.base import Record
-from enginebuild_api.reasons import Reason
+from enginebuild_api.errors import Reason
+from enginebuild_api.records import Record
 
 # certain: read in the library's source, or arithmetic. reported: seen to fail in a public report.
 # inferred: likely to fail. advice: it builds, but perhaps not as was meant. The last two only warn.

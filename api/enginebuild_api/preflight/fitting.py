@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight import run_rules
 from enginebuild_api.preflight.capacity import GPU_MEMORY
 from enginebuild_api.preflight.checkable import CHECKABLE
@@ -10,8 +11,7 @@ from enginebuild_api.preflight.fixes import layout_fix, layouts_by_size
 from enginebuild_api.preflight.model import ARCHITECTURE, ATTENTION_KIND
 from enginebuild_api.preflight.modelopt import OUTPUT
 from enginebuild_api.preflight.suggest import patched
-from enginebuild_api.resolve import resolve_dtype
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 
 def fitted(spec: EngineBuildSpec, facts: Facts, outputs: Sequence[Output]) -> EngineBuildSpec:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.architectures import PYTORCH_BACKEND
-from enginebuild_api.layout import Layout
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.models.architectures import PYTORCH_BACKEND
+from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.preflight.findings import Fix, setting
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import DEFAULT_GPUS_PER_NODE, EngineBuildSpec, Output
+from enginebuild_api.resources.spec import DEFAULT_GPUS_PER_NODE, EngineBuildSpec, Output
 
 # Worlds that fill part of a node, or whole nodes.
 _WORLDS = (1, 2, 4, *range(8, 65, 8), 96, 128, 256, 512, 1024)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.trtllm_flags import ExtraArgsError, read_extra_args
 from enginebuild_api.preflight.findings import Finding, Fix, Rule
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.trtllm_flags import ExtraArgsError, read_extra_args
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 FLAG = Rule(
     "extra-flag", "spec.build.extraArgs", "certain", "Each extra flag suits the architecture, the GPU and the plugins."

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from enginebuild_api.facts import Facts
-from enginebuild_api.gpus import GpuModel
+from enginebuild_api.errors import Reason
+from enginebuild_api.hardware.gpus import GpuModel
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch, nearest_formats, other_gpus
 from enginebuild_api.preflight.library import release_of
-from enginebuild_api.reasons import Reason
-from enginebuild_api.resolve import resolve_dtype
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 _PRODUCT, _GPU = "spec.gpu.product", Reason.UNSUPPORTED_GPU
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import nearest_layouts, splits_heads
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 _TENSOR, _PIPELINE, _CONTEXT = (f"spec.parallelism.{name}" for name in ("tensor", "pipeline", "context"))
 _EXPERT = "spec.parallelism.moeExpert"

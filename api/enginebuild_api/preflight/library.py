@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import Reason
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule
 from enginebuild_api.preflight.fixes import as_pytorch
-from enginebuild_api.reasons import Reason
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 RELEASE = Rule(
     "library-version",

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import Reason
+from enginebuild_api.models.rotary import MAX_VOLUME, rope_type, table_rows
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
-from enginebuild_api.reasons import Reason
-from enginebuild_api.rotary import MAX_VOLUME, rope_type, table_rows
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 _SEQUENCE, _TOKENS = "spec.limits.maxSeqLen", "spec.limits.maxNumTokens"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.adapters import MODULE_NAMES
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import Reason
+from enginebuild_api.models.adapters import MODULE_NAMES
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import nearest_formats
-from enginebuild_api.reasons import Reason
-from enginebuild_api.resolve import resolve_dtype
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 _MISMATCH = Reason.ADAPTER_MISMATCH
 

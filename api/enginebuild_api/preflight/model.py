@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.architectures import PYTORCH_BACKEND, converter_of, is_known, is_text_decoder
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.models.architectures import PYTORCH_BACKEND, converter_of, is_known, is_text_decoder
+from enginebuild_api.models.shape import ROPE_NUMBERS, ModelShape
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.shape import ROPE_NUMBERS, ModelShape
-from enginebuild_api.spec import MODEL, EngineBuildSpec, Output
-from enginebuild_api.spec.build import Build
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec, Output
+from enginebuild_api.resources.spec.build import Build
 
 ARCHITECTURE = Rule(
     "architecture",

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import Reason
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.quantized import is_excluded
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch, has_loader
-from enginebuild_api.quantized import is_excluded
-from enginebuild_api.reasons import Reason
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 _FORMAT, _EXCLUDED = "spec.quantization.format", "spec.quantization.excludeModules"
 # The oldest that works, which is also the one in TensorRT-LLM's 1.2.1 image.

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import Reason
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.quantized import is_excluded
+from enginebuild_api.planning.resolve import resolve_dtype
+from enginebuild_api.planning.trtllm_build import paged_context_fmha
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch
-from enginebuild_api.quantized import is_excluded
-from enginebuild_api.reasons import Reason
-from enginebuild_api.resolve import resolve_dtype
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.trtllm_build import paged_context_fmha
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 _PLUGINS, _FMHA = "spec.build.plugins", "spec.build.contextFmha"
 

@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
-from enginebuild_api.memory import MIB, estimate_memory, size_text
+from enginebuild_api.errors import Reason
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.memory import MIB, estimate_memory, size_text
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.reasons import Reason
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 HOST_MEMORY = Rule(
     "host-memory",

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.errors import Reason
+from enginebuild_api.models.rotary import DEFAULT_BASE, MAX_VOLUME, default_table_fits, rope_type, table_rows
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch
 from enginebuild_api.preflight.plugins import ATTENTION_PLUGIN
-from enginebuild_api.reasons import Reason
-from enginebuild_api.rotary import DEFAULT_BASE, MAX_VOLUME, default_table_fits, rope_type, table_rows
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import MODEL, EngineBuildSpec, Output
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec, Output
 
 TABLE_SIZE = Rule(
     "rotary-table",

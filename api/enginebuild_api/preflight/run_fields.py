@@ -7,12 +7,12 @@ from fractions import Fraction
 from itertools import chain, islice
 from typing import Any
 
-from enginebuild_api import labels
 from enginebuild_api.preflight.affinity import affinity_problems
 from enginebuild_api.preflight.findings import Finding, Rule
-from enginebuild_api.request import MAX_SPEC_BYTES, env_json
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec.run import Resources, Run, Toleration
+from enginebuild_api.protocol.request import MAX_SPEC_BYTES, env_json
+from enginebuild_api.resources import labels
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.run import Resources, Run, Toleration
 
 
 def _rule(name: str, field: str, description: str) -> Rule:

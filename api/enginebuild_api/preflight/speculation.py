@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 _LOOKAHEAD = "spec.speculative.lookahead"
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from enginebuild_api.preflight.findings import Finding, Fix
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 Check = Callable[[EngineBuildSpec], list[Finding]]
 

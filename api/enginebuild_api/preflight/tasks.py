@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 BEAMS = Rule(
     "validation-beams", "spec.validation.beams", "certain", "Validation asks for no more beams than are built."

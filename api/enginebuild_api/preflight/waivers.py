@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from enginebuild_api.preflight.findings import RULES, Finding, Fix, Rule
-from enginebuild_api.spec import EngineBuildSpec
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 WAIVER = Rule("waiver", "spec.preflight.waive", "advice", "Each waiver names a rule that can be waived.")
 

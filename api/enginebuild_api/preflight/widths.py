@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.facts import Facts
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.quantized import INT4_FORMATS, group_size
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import nearest_formats, nearest_layouts
 from enginebuild_api.preflight.layout import mlp_widths
-from enginebuild_api.quantized import INT4_FORMATS, group_size
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 _FORMAT, _GROUP = "spec.quantization.format", "spec.quantization.groupSize"
 

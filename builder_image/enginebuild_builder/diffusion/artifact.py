@@ -10,12 +10,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from enginebuild_api.spec import Dtype
-from enginebuild_api.spec.diffusion import Diffusion
-from enginebuild_builder.convert.config import CONFIG_NAME
+from enginebuild_api.resources.spec import Dtype
+from enginebuild_api.resources.spec.diffusion import Diffusion
+from enginebuild_builder.checkpoint.expected import ArtifactError, key_problems, read_object
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
 from enginebuild_builder.diffusion.tensors import FP8, Tensors, parameters, real_values
-from enginebuild_builder.runtime.checkpoint import ArtifactError
-from enginebuild_builder.validate.json_keys import key_problems, read_object
 
 
 def relative_error(found: Tensor, expected: Tensor) -> float:

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from enginebuild_api.dit import ARCHITECTURE
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import Dtype, EngineBuildSpec
-from enginebuild_api.spec.diffusion import LATENT_CHANNELS, Diffusion
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.dit import ARCHITECTURE
+from enginebuild_api.resources.spec import Dtype, EngineBuildSpec
+from enginebuild_api.resources.spec.diffusion import LATENT_CHANNELS, Diffusion
 from enginebuild_builder.diffusion.tensors import WEIGHT_SCALE, Tensors, is_fp8, parameters
 
 # Any value above zero gives the label table its row for no class.

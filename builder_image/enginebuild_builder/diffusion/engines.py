@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import VAE, EngineBuildSpec
-from enginebuild_api.spec.diffusion import LATENT_CHANNELS, Diffusion
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import VAE, EngineBuildSpec
+from enginebuild_api.resources.spec.diffusion import LATENT_CHANNELS, Diffusion
 from enginebuild_builder.diffusion.vae import INPUT, OUTPUT
 
 # PyTorch works on it too, so copies to and from the GPU are ordered with the engine's work.

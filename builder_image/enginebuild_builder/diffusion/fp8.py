@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec.diffusion import Diffusion
-from enginebuild_api.spec.quantization import Calibration
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec.diffusion import Diffusion
+from enginebuild_api.resources.spec.quantization import Calibration
 from enginebuild_builder.diffusion.network import ReferenceDiT
 from enginebuild_builder.diffusion.sampler import sample
 from enginebuild_builder.diffusion.tensors import FP8_MAX, INPUT_SCALE, WEIGHT_SCALE, Tensors, to_fp8
 
 if TYPE_CHECKING:
-    from enginebuild_builder.runtime.group import Group
+    from enginebuild_builder.modeling.group import Group
 
 _STEPS = 32
 _IMAGES_AT_ONCE = 4

@@ -6,13 +6,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from enginebuild_api.dit import SAMPLE_NAME, VAE_ONNX_NAME, VAE_PLAN_NAME
-from enginebuild_api.job import Job, StageResult
-from enginebuild_api.results import Check, ValidationResult
-from enginebuild_api.spec import VAE, Output
-from enginebuild_api.spec.diffusion import Images
-from enginebuild_builder.convert.config import CONFIG_NAME
-from enginebuild_builder.convert.shard import shard_name
+from enginebuild_api.protocol.checks import CONFIG, FILES, WEIGHTS, at_most, not_run, without_problems
+from enginebuild_api.protocol.job import Job, StageResult
+from enginebuild_api.protocol.manifest import SAMPLE_NAME, VAE_ONNX_NAME, VAE_PLAN_NAME
+from enginebuild_api.resources.results import Check, ValidationResult
+from enginebuild_api.resources.spec import VAE, Output
+from enginebuild_api.resources.spec.diffusion import Images
+from enginebuild_builder.checkpoint.expected import stray_files
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
+from enginebuild_builder.checkpoint.shard import shard_name
 from enginebuild_builder.diffusion.artifact import (
     config_problems,
     onnx_problems,
@@ -28,10 +30,8 @@ from enginebuild_builder.diffusion.sampler import Denoiser, Step, sample
 from enginebuild_builder.diffusion.source import load_source
 from enginebuild_builder.diffusion.tensors import is_fp8
 from enginebuild_builder.diffusion.vae import INPUT, LATENT_SCALE, VaeDecoder, run_onnx
-from enginebuild_builder.runtime.device import device_of
-from enginebuild_builder.runtime.group import Group
-from enginebuild_builder.validate.carried import stray_files
-from enginebuild_builder.validate.verdicts import CONFIG, FILES, WEIGHTS, at_most, not_run, without_problems
+from enginebuild_builder.modeling.device import device_of
+from enginebuild_builder.modeling.group import Group
 
 RANKS, PREDICTION, DECODER = "ranks-agree", "prediction", "vae-decoder"
 _CHECKS = (CONFIG, FILES, WEIGHTS, RANKS, PREDICTION, DECODER, IMAGE)

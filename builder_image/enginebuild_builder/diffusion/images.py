@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from enginebuild_api.results import Check
-from enginebuild_builder.validate.verdicts import at_least
+from enginebuild_api.protocol.checks import at_least
+from enginebuild_api.resources.results import Check
 
 IMAGE = "image"
 # On the scale of -1 to 1, about one of a channel's 256 levels.

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from enginebuild_api.spec.diffusion import Diffusion
+from enginebuild_api.resources.spec.diffusion import Diffusion
 from enginebuild_builder.diffusion.tensors import FREQUENCIES, INPUT_SCALE, OUTPUT_CHANNELS, real_values, to_fp8
-from enginebuild_builder.runtime.rounding import within_range
+from enginebuild_builder.modeling.rounding import within_range
 
 if TYPE_CHECKING:
-    from enginebuild_builder.runtime.group import Group
+    from enginebuild_builder.modeling.group import Group
 
 _LONGEST_PERIOD = 10_000
 _NORM_EPSILON = 1e-6

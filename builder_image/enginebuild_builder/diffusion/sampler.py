@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from enginebuild_api.spec.diffusion import LATENT_CHANNELS, Diffusion
+from enginebuild_api.resources.spec.diffusion import LATENT_CHANNELS, Diffusion
 
 # An engine's interface, on CPU tensors: latents, timesteps and labels give the guided noise and its variance.
 # The batch holds each image twice, first with its label and then with the label for no class.

@@ -11,10 +11,10 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from enginebuild_api.job import Job
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import MODEL
-from enginebuild_api.spec.diffusion import VAE_STRIDE, Diffusion
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.spec import MODEL
+from enginebuild_api.resources.spec.diffusion import VAE_STRIDE, Diffusion
 from enginebuild_builder.diffusion.tensors import FP8, Parameter, Tensors, is_fp8, parameters
 
 _FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from enginebuild_api.spec.diffusion import LATENT_CHANNELS, Diffusion
+from enginebuild_api.resources.spec.diffusion import LATENT_CHANNELS, Diffusion
 
 FREQUENCIES = 256
 # The noise, and then its variance.

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import VAE
-from enginebuild_api.spec.diffusion import LATENT_CHANNELS
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import VAE
+from enginebuild_api.resources.spec.diffusion import LATENT_CHANNELS
 
 INPUT, OUTPUT = "input", "output"
 # DiT is trained on the VAE's latents times this.

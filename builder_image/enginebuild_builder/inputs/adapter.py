@@ -6,13 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from enginebuild_api.adapters import CONFIG_NAME, WEIGHTS_NAME, AdapterShape, check_matrices, mismatch, read_adapter
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import MODEL
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.models.adapters import (
+    CONFIG_NAME,
+    WEIGHTS_NAME,
+    AdapterShape,
+    check_matrices,
+    mismatch,
+    read_adapter,
+)
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.resources.spec import MODEL
+from enginebuild_builder.checkpoint.header import FLOAT_TYPES, read_header
 from enginebuild_builder.inputs.base import Input, SourceFiles
-from enginebuild_builder.safetensors_file import FLOAT_TYPES, read_header
-from enginebuild_builder.sources.base import OpenSource
+from enginebuild_builder.inputs.sources.base import OpenSource
 
 
 def open_adapter(field: str, source: OpenSource, model: ModelShape) -> tuple[AdapterShape, Input]:

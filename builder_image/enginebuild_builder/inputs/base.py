@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from enginebuild_api.job import Fetched
-from enginebuild_api.keys import files_digest
-from enginebuild_builder.sources.base import OpenSource
-from enginebuild_builder.unchanged import changed, sought_among
+from enginebuild_api.hashing import files_digest
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_builder.inputs.sources.base import OpenSource
+from enginebuild_builder.workspace.unchanged import changed, sought_among
 
 
 class Input(Protocol):

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from fnmatch import translate
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_builder.sources.base import OpenSource
-from enginebuild_builder.sources.volume import MAX_FOLDER_FILES
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_builder.inputs.sources.base import OpenSource
+from enginebuild_builder.inputs.sources.volume import MAX_FOLDER_FILES
 
 # Several times the largest tokenizer. A larger file is weights or data in a format that is not listed here.
 MAX_FILE_BYTES = 256 << 20

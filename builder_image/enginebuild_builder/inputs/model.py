@@ -6,23 +6,41 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from enginebuild_api.job import Job
-from enginebuild_api.shape import ModelShape, read_shape
-from enginebuild_api.spec import MODEL, EngineBuildSpec
-from enginebuild_builder.convert.config import CONFIG_NAME
-from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME, check_checkpoint, index_file, weight_files
+from enginebuild_api.models.shape import ModelShape, read_shape
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
+from enginebuild_builder.checkpoint.hf_folder import (
+    CONFIG_NAME,
+    QUANT_CONFIG_NAME,
+    check_checkpoint,
+    index_file,
+    weight_files,
+)
+from enginebuild_builder.checkpoint.stored_head import has_own_head
+from enginebuild_builder.inputs.adapter import open_adapter
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.carried import MAX_FILES, carried_files, left_out, left_out_warnings
+from enginebuild_builder.inputs.own_code import check_code_is_there, check_model_code, check_tokenizer_code
 from enginebuild_builder.inputs.random_model import RandomModel
-from enginebuild_builder.own_code import check_code_is_there, check_model_code, check_tokenizer_code
-from enginebuild_builder.sources import Sources
-from enginebuild_builder.sources.base import OpenSource
-from enginebuild_builder.stored_head import has_own_head
+from enginebuild_builder.inputs.sources import Sources
+from enginebuild_builder.inputs.sources.base import OpenSource
 
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
-def open_model(sources: Sources) -> tuple[ModelShape, Input]:
+def open_inputs(sources: Sources) -> tuple[Facts, dict[str, Input]]:
+    """The weights that the build reads, by field, and what their configs say. Reads only those configs."""
+    shape, model = _open_model(sources)
+    inputs, adapters = {}, []
+    for field in sources.request.spec.adapters():
+        adapter, inputs[field] = open_adapter(field, sources.open(field), shape)
+        adapters.append(adapter)
+    # The model comes last, so that an adapter that does not fit it is found before the long download.
+    return Facts(shape=shape, adapters=adapters), inputs | {MODEL: model}
+
+
+def _open_model(sources: Sources) -> tuple[ModelShape, Input]:
     spec = sources.request.spec
     if (config := spec.model.config) is not None:
         shape = read_shape(config)

@@ -6,19 +6,18 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from enginebuild_api.job import Fetched
-from enginebuild_api.keys import files_digest, key_of
-from enginebuild_api.request import SOURCES_FOLDER, BuildRequest
-from enginebuild_api.resolve import resolve_dtype
-from enginebuild_api.results import Progress
-from enginebuild_api.shape import ModelShape
-from enginebuild_builder.convert.config import CONFIG_NAME
-from enginebuild_builder.files import sha256_of, write_atomically
-from enginebuild_builder.hf_checkpoint import SINGLE_NAME
+from enginebuild_api.hashing import files_digest, key_of
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.resolve import resolve_dtype
+from enginebuild_api.protocol.job import Fetched
+from enginebuild_api.protocol.request import SOURCES_FOLDER, BuildRequest
+from enginebuild_api.resources.results import Progress
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, SINGLE_NAME
 from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
 from enginebuild_builder.inputs.random_weights import RECIPE, write_random_weights
-from enginebuild_builder.locks import FOLDER_LOCK, holding_file
-from enginebuild_builder.progress import Show
+from enginebuild_builder.system.files import sha256_of, write_atomically
+from enginebuild_builder.system.progress import Show
+from enginebuild_builder.workspace.locks import FOLDER_LOCK, holding_file
 
 RECIPE_NAME = "random_weights.json"
 

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.shape import ModelShape
-from enginebuild_api.spec import Dtype
-from enginebuild_builder.files import fsync
-from enginebuild_builder.hf_checkpoint import expected_tensors
-from enginebuild_builder.mpirun import usable_cores
-from enginebuild_builder.progress import ByteCounter, Show
-from enginebuild_builder.safetensors_file import encode_header
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.resources.spec import Dtype
+from enginebuild_builder.checkpoint.header import encode_header
+from enginebuild_builder.checkpoint.hf_folder import expected_tensors
+from enginebuild_builder.system.files import fsync
+from enginebuild_builder.system.mpirun import usable_cores
+from enginebuild_builder.system.progress import ByteCounter, Show
 
 # Part of the source's digest. Raise the revision when the same seed gives other weights.
 RECIPE = {"revision": 1, "seed": 0}

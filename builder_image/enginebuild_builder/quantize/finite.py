@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.errors import BuildError, Reason
 
 
 def require_finite(tensors: Mapping[str, Tensor]) -> None:

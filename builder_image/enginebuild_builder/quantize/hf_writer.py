@@ -8,11 +8,11 @@ import torch
 from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
 from torch import Tensor
 
-from enginebuild_api.job import Job
-from enginebuild_api.manifest import FileEntry
-from enginebuild_api.quantized import AWQ_FORMATS, INT4_FORMATS
-from enginebuild_builder.convert.hugging_face import write_description, write_json, written_types
-from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME, weights_name
+from enginebuild_api.planning.quantized import AWQ_FORMATS, INT4_FORMATS
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.manifest import FileEntry
+from enginebuild_builder.checkpoint.hf_config import write_description, write_json, written_types
+from enginebuild_builder.checkpoint.hf_folder import QUANT_CONFIG_NAME, weights_name
 from enginebuild_builder.quantize import recipes
 from enginebuild_builder.quantize.exclusions import exclusions
 from enginebuild_builder.quantize.ranges import SharedInput

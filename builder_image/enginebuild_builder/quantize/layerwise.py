@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from enginebuild_api.job import Job, StageResult
-from enginebuild_api.quantized import AWQ_FORMATS, is_excluded
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import Output
-from enginebuild_builder.device import usable_memory
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.quantized import AWQ_FORMATS, is_excluded
+from enginebuild_api.protocol.job import Job, StageResult
+from enginebuild_api.resources.spec import Output
+from enginebuild_builder.modeling.device import usable_memory
+from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.quantize.hf_writer import HuggingFaceWriter
 from enginebuild_builder.quantize.layers import Layers
 from enginebuild_builder.quantize.progress import Progress
@@ -18,7 +19,6 @@ from enginebuild_builder.quantize.ranges import Meter, SharedInput, shared_input
 from enginebuild_builder.quantize.rank_writer import RankWriter
 from enginebuild_builder.quantize.recipes import kv_scales
 from enginebuild_builder.quantize.writer import CalibratedLayer, Writer
-from enginebuild_builder.runtime.group import Group
 
 # AWQ tries eleven scalings of each linear module, on this many of the tokens.
 AWQ_TOKENS = 8192

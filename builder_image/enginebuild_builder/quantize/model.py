@@ -5,16 +5,16 @@ from pathlib import Path
 
 import torch
 
-from enginebuild_api.job import Job, StageResult
-from enginebuild_api.spec import Output
-from enginebuild_builder.pretrained import Pretrained
-from enginebuild_builder.quantize.batches import calibration_tokens
+from enginebuild_api.protocol.job import Job, StageResult
+from enginebuild_api.resources.spec import Output
+from enginebuild_builder.inputs.calibration import calibration_tokens
+from enginebuild_builder.inputs.tokenizer import load_tokenizer
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.pretrained import Pretrained
 from enginebuild_builder.quantize.layers import Layers
 from enginebuild_builder.quantize.layerwise import quantize_layers
 from enginebuild_builder.quantize.progress import Progress
 from enginebuild_builder.quantize.whole_model import quantize_whole
-from enginebuild_builder.runtime.group import Group
-from enginebuild_builder.tokenizer import load_tokenizer
 
 
 def quantize_model(

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from enginebuild_api.reasons import BuildError, Reason
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.quantize.layers import Batch
-from enginebuild_builder.runtime.group import Group
 
 
 @dataclass

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from enginebuild_api.job import Job
-from enginebuild_api.manifest import FileEntry
-from enginebuild_api.quantized import rounded_at_build
-from enginebuild_builder.convert.blocks import BLOCK_BYTES
-from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config
-from enginebuild_builder.convert.hugging_face import write_json
-from enginebuild_builder.convert.plan import Rows, TensorPlan, plan_weights
-from enginebuild_builder.convert.rotary import RotaryPlan
-from enginebuild_builder.convert.shard import shard_name
+from enginebuild_api.planning.quantized import rounded_at_build
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.manifest import FileEntry
+from enginebuild_builder.checkpoint.blocks import BLOCK_BYTES
+from enginebuild_builder.checkpoint.hf_config import write_json
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config
+from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_weights
+from enginebuild_builder.checkpoint.rotary_table import RotaryPlan
+from enginebuild_builder.checkpoint.shard import shard_name
 from enginebuild_builder.quantize import recipes
 from enginebuild_builder.quantize.recipes import QuantizedLinear
 from enginebuild_builder.quantize.tensor_file import GrowingFile

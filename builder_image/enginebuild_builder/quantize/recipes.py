@@ -10,8 +10,8 @@ from modelopt.torch.export import quant_utils
 from modelopt.torch.quantization.extensions import get_cuda_ext
 from torch import Tensor, nn
 
-from enginebuild_api.quantized import AWQ_FORMATS
-from enginebuild_api.spec.quantization import Format, KvCacheFormat
+from enginebuild_api.planning.quantized import AWQ_FORMATS
+from enginebuild_api.resources.spec.quantization import Format, KvCacheFormat
 from enginebuild_builder.quantize.ranges import SharedInput
 
 # ModelOpt would compile this on first use, which takes over a minute. Without it, it uses PyTorch's operators.

@@ -11,7 +11,7 @@ import torch
 from modelopt.torch.quantization.model_calib import max_calibrate
 from torch import Tensor, nn
 
-from enginebuild_api.spec.quantization import Format
+from enginebuild_api.resources.spec.quantization import Format
 from enginebuild_builder.quantize.ranges import SharedInput
 
 # The modules that the loader joins, and the sibling without which it does not.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch.nn import functional
 
-from enginebuild_builder.lasting_imports import lasting_imports
+from enginebuild_builder.system.lasting_imports import lasting_imports
 
 
 @contextmanager

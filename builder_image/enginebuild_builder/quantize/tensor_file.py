@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from enginebuild_api.manifest import FileEntry
-from enginebuild_builder.convert.writer import write_hashed
-from enginebuild_builder.safetensors_file import encode_header
-from enginebuild_builder.write_back import WriteBack
+from enginebuild_api.protocol.manifest import FileEntry
+from enginebuild_builder.checkpoint.header import encode_header
+from enginebuild_builder.system.hashed_file import write_hashed
+from enginebuild_builder.system.write_back import WriteBack
 
 # Of a header's entry, with the longest name that a rank file has.
 _ENTRY_BYTES = 200

@@ -11,18 +11,18 @@ import transformers
 from modelopt.torch.export import unified_export_hf
 from torch import Tensor
 
-from enginebuild_api.job import Job
-from enginebuild_api.manifest import FileEntry
-from enginebuild_api.quantized import AWQ_FORMATS, group_size
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import MODEL
-from enginebuild_builder.device import limit_memory, usable_memory
-from enginebuild_builder.pretrained import Pretrained
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.quantized import AWQ_FORMATS, group_size
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.manifest import FileEntry
+from enginebuild_api.resources.spec import MODEL
+from enginebuild_builder.modeling.device import limit_memory, usable_memory
+from enginebuild_builder.modeling.pretrained import Pretrained
+from enginebuild_builder.modeling.reference.hf_files import map_tensors
 from enginebuild_builder.quantize.hf_writer import SMOOTHING, HuggingFaceWriter
 from enginebuild_builder.quantize.progress import Progress
 from enginebuild_builder.quantize.ranges import SharedInput, shared_inputs
 from enginebuild_builder.quantize.recipes import modelopt_config, share_scales
-from enginebuild_builder.runtime.hf_files import map_tensors
 
 # The output layer, embeddings, convolutions, the routers of experts, and what reads images.
 _NEVER = (

@@ -12,14 +12,14 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from enginebuild_api.job import Job
-from enginebuild_api.manifest import FileEntry
-from enginebuild_api.quantized import AWQ_FORMATS, INT4_FORMATS, KV_ALGORITHMS, algorithm, group_size
-from enginebuild_builder.hf_checkpoint import stored_tensors
-from enginebuild_builder.machine import library_version
+from enginebuild_api.planning.quantized import AWQ_FORMATS, INT4_FORMATS, KV_ALGORITHMS, algorithm, group_size
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.manifest import FileEntry
+from enginebuild_builder.checkpoint.hf_folder import stored_tensors
 from enginebuild_builder.quantize.conveyor import Conveyor, moved
 from enginebuild_builder.quantize.finite import require_finite
 from enginebuild_builder.quantize.ranges import SharedInput
+from enginebuild_builder.system.machine import library_version
 
 
 @dataclass(frozen=True)

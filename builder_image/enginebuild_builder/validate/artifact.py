@@ -8,23 +8,24 @@ from typing import TYPE_CHECKING, TypeVar
 import torch
 from torch import Tensor
 
-from enginebuild_api.evidence import has_readable_checkpoint
-from enginebuild_api.job import Job
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.results import Check, ValidationDetails
-from enginebuild_api.spec import Output
-from enginebuild_builder.convert.config import CONFIG_NAME
-from enginebuild_builder.engine_config import compare_with_request
-from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME
-from enginebuild_builder.runtime import hf_files
-from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig, read_config, read_shard, shard_name
-from enginebuild_builder.runtime.decoder import activation_of
-from enginebuild_builder.runtime.group import Group
-from enginebuild_builder.runtime.quantized import ACTIVATIONS, Quantization
-from enginebuild_builder.runtime.reference import ReferenceRunner
-from enginebuild_builder.runtime.runner import Generation, Request, Runner
-from enginebuild_builder.runtime.serving import serving_of
-from enginebuild_builder.runtime.tensorrt_llm_runner import TensorRTLLMRunner
+from enginebuild_api.errors import BuildError
+from enginebuild_api.planning.evidence import has_readable_checkpoint
+from enginebuild_api.protocol.checks import CONFIG, FILES, WEIGHTS, not_run, noted, without_problems
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.results import Check, ValidationDetails
+from enginebuild_api.resources.spec import Output
+from enginebuild_builder.checkpoint.engine_config import compare_with_request
+from enginebuild_builder.checkpoint.expected import ArtifactError
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.quantized import ACTIVATIONS, Quantization
+from enginebuild_builder.modeling.reference import hf_files
+from enginebuild_builder.modeling.reference.decoder import activation_of
+from enginebuild_builder.modeling.reference.model import ReferenceRunner
+from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig, read_config, read_shard, shard_name
+from enginebuild_builder.modeling.runner import Generation, Request, Runner
+from enginebuild_builder.modeling.serving import serving_of
+from enginebuild_builder.modeling.tensorrt_llm_runner import TensorRTLLMRunner
 from enginebuild_builder.validate import hf_config
 from enginebuild_builder.validate.carried import carried_problems
 from enginebuild_builder.validate.config import arithmetic_problems, quantization_problems, structure_problems
@@ -35,7 +36,6 @@ from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, Ra
 from enginebuild_builder.validate.rank_keys import rank_key_problems
 from enginebuild_builder.validate.rotary_table import table_problems
 from enginebuild_builder.validate.scales import judge_scales, read_scales
-from enginebuild_builder.validate.verdicts import CONFIG, FILES, WEIGHTS, not_run, noted, without_problems
 from enginebuild_builder.validate.weight_files import weight_file_names, weight_file_problems
 from enginebuild_builder.validate.weights import judge_weights, map_source, weight_errors
 
@@ -188,7 +188,7 @@ class Inspection:
     def _transformers_runner(self, tensors: dict[str, Tensor], quantization: Quantization) -> Runner:
         if self._world.rank:
             return _Idle()
-        from enginebuild_builder.runtime.transformers_runner import TransformersRunner
+        from enginebuild_builder.modeling.transformers_runner import TransformersRunner
 
         return TransformersRunner(self._job, tensors, quantization, self._device)
 

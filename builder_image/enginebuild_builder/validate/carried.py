@@ -4,15 +4,20 @@ import filecmp
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from enginebuild_api.job import Job
-from enginebuild_api.manifest import MANIFEST_NAME, TOKENIZER_FOLDER
-from enginebuild_api.spec import MODEL, Output
-from enginebuild_builder.files import files_under
-from enginebuild_builder.runtime.checkpoint import ArtifactError
-from enginebuild_builder.served_tokenizer import loadable
-from enginebuild_builder.validate.json_keys import CODE_KEYS, key_problems, read_object, without_code
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.manifest import TOKENIZER_FOLDER
+from enginebuild_api.resources.spec import MODEL, Output
+from enginebuild_builder.checkpoint.expected import (
+    CODE_KEYS,
+    ArtifactError,
+    key_problems,
+    read_object,
+    stray_files,
+    without_code,
+)
+from enginebuild_builder.inputs.served_tokenizer import loadable
 
 _CONFIG = "config.json"
 _WEIGHTS = re.compile(r".*\.safetensors|model\.safetensors\.index\.json")
@@ -30,13 +35,6 @@ def carried_problems(job: Job, written: Collection[str]) -> Iterator[str]:
         except ArtifactError as error:
             yield str(error)
     yield from stray_files(artifact, {*originals, *written})
-
-
-def stray_files(artifact: Path, known: Collection[str]) -> Iterator[str]:
-    """No loader reads a hidden file, and file systems leave some."""
-    for name in files_under(artifact):
-        if name not in (*known, MANIFEST_NAME) and not any(part.startswith(".") for part in PurePosixPath(name).parts):
-            yield f"{name} is unexplained"
 
 
 def _originals(job: Job) -> dict[str, Path]:

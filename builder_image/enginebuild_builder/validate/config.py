@@ -4,13 +4,13 @@ import math
 
 import torch
 
-from enginebuild_api.architectures import NATIVE_FAMILIES
-from enginebuild_api.job import Job
-from enginebuild_api.quantized import AWQ_FORMATS, KV_ALGORITHMS, algorithm, group_size, rounded_at_build
-from enginebuild_api.shape import ModelShape
-from enginebuild_builder.runtime.checkpoint import CheckpointConfig
-from enginebuild_builder.runtime.quantized import Quantization
-from enginebuild_builder.runtime.rope import Rope
+from enginebuild_api.models.architectures import NATIVE_FAMILIES
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.quantized import AWQ_FORMATS, KV_ALGORITHMS, algorithm, group_size, rounded_at_build
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.modeling.quantized import Quantization
+from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig
+from enginebuild_builder.modeling.reference.rope import Rope
 
 
 def structure_problems(config: CheckpointConfig, job: Job, ranks: int) -> list[str]:

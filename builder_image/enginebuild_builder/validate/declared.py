@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from enginebuild_api.job import Job
-from enginebuild_api.quantized import INT4_FORMATS, KV_ALGORITHMS, algorithm, group_size, is_excluded
-from enginebuild_builder.validate.json_keys import PRESENT
+from enginebuild_api.planning.quantized import INT4_FORMATS, KV_ALGORITHMS, algorithm, group_size, is_excluded
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.checkpoint.expected import PRESENT
 
 PRODUCER = {"name": "modelopt", "version": str}
 _FP8 = {"dynamic": False, "num_bits": 8, "type": "float"}

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from enginebuild_api.results import LayerError, Sample
-from enginebuild_builder.runtime.runner import Generation, Request
+from enginebuild_api.resources.results import LayerError, Sample
+from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.validate.weights import WeightError
 
 _MAX_SAMPLES = 8

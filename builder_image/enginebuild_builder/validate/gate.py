@@ -6,22 +6,7 @@ from functools import partial
 
 from torch import Tensor
 
-from enginebuild_api.job import Job, StageResult
-from enginebuild_api.results import Check
-from enginebuild_api.spec import Output
-from enginebuild_builder.diffusion.gate import validate as validate_dit
-from enginebuild_builder.runtime.device import device_of
-from enginebuild_builder.runtime.group import Group
-from enginebuild_builder.runtime.linear import has_fp8_products
-from enginebuild_builder.runtime.runner import Runner
-from enginebuild_builder.validate.artifact import IN_CHECKPOINT, Inspection, OpenRunner
-from enginebuild_builder.validate.details import sample_outputs
-from enginebuild_builder.validate.output import check_general_text, check_output, check_rows, compact
-from enginebuild_builder.validate.overflow import OverflowWatch
-from enginebuild_builder.validate.prompts import Rows, Texts, make_texts, scoring_requests
-from enginebuild_builder.validate.tasks import Tasks
-from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, tolerances_of
-from enginebuild_builder.validate.verdicts import (
+from enginebuild_api.protocol.checks import (
     FINITE,
     GENERAL_KL,
     GENERAL_PERPLEXITY,
@@ -32,11 +17,23 @@ from enginebuild_builder.validate.verdicts import (
     not_run,
     noted,
 )
+from enginebuild_api.protocol.job import Job, StageResult
+from enginebuild_api.resources.results import Check
+from enginebuild_api.resources.spec import Output
+from enginebuild_builder.modeling.device import device_of
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.reference.linear import has_fp8_products
+from enginebuild_builder.modeling.runner import Runner
+from enginebuild_builder.validate.artifact import IN_CHECKPOINT, Inspection, OpenRunner
+from enginebuild_builder.validate.details import sample_outputs
+from enginebuild_builder.validate.output import check_general_text, check_output, check_rows, compact
+from enginebuild_builder.validate.overflow import OverflowWatch
+from enginebuild_builder.validate.prompts import Rows, Texts, make_texts, scoring_requests
+from enginebuild_builder.validate.tasks import Tasks
+from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, tolerances_of
 
 
 def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageResult:
-    if job.spec.diffusion:
-        return validate_dit(job, world, progress)
     device = device_of(job, world)
     inspection = Inspection(job, world, device, progress)
     open_runner = inspection.run()

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from enginebuild_api.architectures import SLICED_FAMILIES
-from enginebuild_api.job import Job
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.shape import ROPE_NUMBERS, ModelShape, read_shape
-from enginebuild_builder.convert.config import CONFIG_NAME, checkpoint_config
-from enginebuild_builder.hf_checkpoint import QUANT_CONFIG_NAME
-from enginebuild_builder.runtime.checkpoint import ArtifactError, CheckpointConfig
-from enginebuild_builder.runtime.decoder import ACTIVATIONS
-from enginebuild_builder.runtime.quantized import Quantization
+from enginebuild_api.errors import BuildError
+from enginebuild_api.models.architectures import SLICED_FAMILIES
+from enginebuild_api.models.shape import ROPE_NUMBERS, ModelShape, read_shape
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.checkpoint.expected import ArtifactError, key_problems, read_object, without_code
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config
+from enginebuild_builder.modeling.quantized import Quantization
+from enginebuild_builder.modeling.reference.decoder import ACTIVATIONS
+from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig
 from enginebuild_builder.validate.declared import PRODUCER, wanted_quantization_config, wanted_settings
-from enginebuild_builder.validate.json_keys import key_problems, read_object, without_code
 
 
 def read_hf_shape(folder: Path) -> ModelShape:

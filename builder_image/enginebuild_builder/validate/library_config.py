@@ -6,10 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from enginebuild_api.job import Job
-from enginebuild_api.rotary import DEFAULT_BASE, default_table_fits, rope_type
-from enginebuild_builder.runtime.checkpoint import ArtifactError, RankMapping, read_settings
-from enginebuild_builder.runtime.quantized import Quantization
+from enginebuild_api.models.rotary import DEFAULT_BASE, default_table_fits, rope_type
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.checkpoint.expected import ArtifactError
+from enginebuild_builder.modeling.quantized import Quantization
+from enginebuild_builder.modeling.reference.rank_files import RankMapping, read_settings
 from enginebuild_builder.validate.config import differences, needed_positions, quantization_problems
 
 # Of MoeConfig's normalization modes, those after which the chosen experts' weights sum to 1.

@@ -6,11 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from enginebuild_api.results import Check
-from enginebuild_builder.runtime.runner import Generation, Request
-from enginebuild_builder.validate.form import malformed
-from enginebuild_builder.validate.tolerances import NEAR_TIE, Tolerances
-from enginebuild_builder.validate.verdicts import (
+from enginebuild_api.protocol.checks import (
     GENERAL_KL,
     GENERAL_PERPLEXITY,
     GREEDY,
@@ -22,6 +18,10 @@ from enginebuild_builder.validate.verdicts import (
     not_run,
     without_problems,
 )
+from enginebuild_api.resources.results import Check
+from enginebuild_builder.modeling.runner import Generation, Request
+from enginebuild_builder.validate.output_shape import malformed
+from enginebuild_builder.validate.tolerances import NEAR_TIE, Tolerances
 
 # From sequences, and how many of the last positions of each are wanted, to their logits.
 SourceLogits = Callable[[Sequence[Sequence[int]], Sequence[int]], list[Tensor]]

@@ -1,8 +1,8 @@
 """Whether a float16 artifact stays within that type's range. bfloat16 has the range of float32."""
 
-from enginebuild_api.results import Check
-from enginebuild_builder.runtime.runner import Generation, Request, Runner
-from enginebuild_builder.validate.verdicts import OVERFLOW, at_most, not_run
+from enginebuild_api.protocol.checks import OVERFLOW, at_most, not_run
+from enginebuild_api.resources.results import Check
+from enginebuild_builder.modeling.runner import Generation, Request, Runner
 
 
 class OverflowWatch:

@@ -10,7 +10,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from enginebuild_builder.runtime.checkpoint import (
+from enginebuild_builder.modeling.quantized import FLOATS, HUGGING_FACE, RANK_FILES, Quantization, Spelling
+from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
+from enginebuild_builder.modeling.reference.rank_files import (
     CACHE_SCALES,
     EMBEDDING,
     FINAL_NORM,
@@ -18,8 +20,6 @@ from enginebuild_builder.runtime.checkpoint import (
     CheckpointConfig,
     shard_name,
 )
-from enginebuild_builder.runtime.hf_files import KEY_SCALE, VALUE_SCALE
-from enginebuild_builder.runtime.quantized import FLOATS, HUGGING_FACE, RANK_FILES, Quantization, Spelling
 
 # A layer's modules: the source's name, and the axis that tensor parallelism splits.
 MODULES = {

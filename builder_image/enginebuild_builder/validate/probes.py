@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from enginebuild_builder.runtime.by_layer import OnBatch, run_by_layer, runs_by_layer
-from enginebuild_builder.runtime.streamed import CacheHook, last_logits, linear_layers, padded, watching
+from enginebuild_builder.modeling.by_layer import OnBatch, run_by_layer, runs_by_layer
+from enginebuild_builder.modeling.offload import CacheHook, last_logits, linear_layers, padded, watching
 from enginebuild_builder.validate.pairing import Feed
 
 # A pass sends every weight to the GPU, so there it takes as many tokens as a few gigabytes hold.

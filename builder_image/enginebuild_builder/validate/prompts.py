@@ -5,11 +5,11 @@ from bisect import bisect
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from enginebuild_api.job import Job
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.spec import EVALUATION_DATA
-from enginebuild_builder.data.tokens import BUILT_IN, dataset_field, row_tokens, text_tokens
-from enginebuild_builder.runtime.runner import Request
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.spec import EVALUATION_DATA
+from enginebuild_builder.inputs.data.tokens import BUILT_IN, dataset_field, row_tokens, text_tokens
+from enginebuild_builder.modeling.runner import Request
 from enginebuild_builder.validate.general_text import PASSAGES
 
 # About a hundred tokens each: an error in the rotary embedding grows with the distance between tokens.

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from enginebuild_api.job import Job
-from enginebuild_api.quantized import is_excluded, rounded_at_build
+from enginebuild_api.planning.quantized import is_excluded, rounded_at_build
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.checkpoint.expected import PRESENT, key_problems, read_object
 from enginebuild_builder.validate.declared import PRODUCER, wanted_settings
-from enginebuild_builder.validate.json_keys import PRESENT, key_problems, read_object
 from enginebuild_builder.validate.pairing import MODULES
 
 # config.py judges their values.

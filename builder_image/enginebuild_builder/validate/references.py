@@ -12,9 +12,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from enginebuild_api.job import Job
-from enginebuild_api.keys import key_of
-from enginebuild_api.spec import MODEL
+from enginebuild_api.hashing import key_of
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.spec import MODEL
 
 # Raise this when a fix changes the results that the same inputs give.
 _REVISION = 2

@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from enginebuild_api.rotary import TABLE, default_table_fits, rope_type
-from enginebuild_api.shape import ModelShape
-from enginebuild_builder.runtime.checkpoint import CheckpointConfig, shard_name
-from enginebuild_builder.runtime.rope import Rope
+from enginebuild_api.models.rotary import TABLE, default_table_fits, rope_type
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig, shard_name
+from enginebuild_builder.modeling.reference.rope import Rope
 
 _ROWS_AT_ONCE = 4096
 # A float32 angle is off by a few units in its last place, and the largest angle of a row is its position.

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from enginebuild_api.results import Check
-from enginebuild_builder.runtime.quantized import ACTIVATIONS, HUGGING_FACE, Matrix
-from enginebuild_builder.runtime.rounding import FP8_MAX
+from enginebuild_api.protocol.checks import SCALES, at_most
+from enginebuild_api.resources.results import Check
+from enginebuild_builder.modeling.quantized import ACTIVATIONS, HUGGING_FACE, Matrix
+from enginebuild_builder.modeling.rounding import FP8_MAX
 from enginebuild_builder.validate.pairing import Feed, Pairing, cached_ranges
-from enginebuild_builder.validate.verdicts import SCALES, at_most
 from enginebuild_builder.validate.weights import matrix_of, smoothing_of
 
 # Most of ModelOpt's exporters raise FP8 KV cache scales to this.

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from enginebuild_builder.as_llama import internlm2_shape, load_as_llama
-from enginebuild_builder.pretrained import Pretrained
-from enginebuild_builder.runtime.streamed import last_logits, stream
+from enginebuild_builder.modeling.internlm2 import internlm2_shape, load_as_llama
+from enginebuild_builder.modeling.offload import last_logits, stream
+from enginebuild_builder.modeling.pretrained import Pretrained
 from enginebuild_builder.validate.weights import map_source
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from enginebuild_api.job import Job
-from enginebuild_builder.quantize.batches import calibration_tokens
-from enginebuild_builder.tokenizer import load_tokenizer
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.inputs.calibration import calibration_tokens
+from enginebuild_builder.inputs.tokenizer import load_tokenizer
 from enginebuild_builder.validate.output import compact
 from enginebuild_builder.validate.pairing import Feed
 from enginebuild_builder.validate.probes import measure_ranges, trace_feeds

@@ -10,14 +10,14 @@ from typing import Any
 
 from jinja2 import TemplateSyntaxError
 
-from enginebuild_api.job import Job
-from enginebuild_api.manifest import TOKENIZER_FOLDER
-from enginebuild_api.reasons import BuildError
-from enginebuild_api.results import Check
-from enginebuild_api.spec import Output
-from enginebuild_builder.tokenizer import read_tokenizer
+from enginebuild_api.errors import BuildError
+from enginebuild_api.protocol.checks import TOKENIZER, not_run, without_problems
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.manifest import TOKENIZER_FOLDER
+from enginebuild_api.resources.results import Check
+from enginebuild_api.resources.spec import Output
+from enginebuild_builder.inputs.tokenizer import read_tokenizer
 from enginebuild_builder.validate.general_text import PASSAGES
-from enginebuild_builder.validate.verdicts import TOKENIZER, not_run, without_problems
 
 _TURNS = [
     {"role": "user", "content": "When does the ferry leave?"},

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from enginebuild_api.spec import EngineBuildSpec
-from enginebuild_api.spec.quantization import Format, KvCacheFormat
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.quantization import Format, KvCacheFormat
 
 # Rounding may swap tokens this close to the source's best, in standard deviations of that position's logits.
 NEAR_TIE = 0.1

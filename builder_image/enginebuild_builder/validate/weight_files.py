@@ -5,8 +5,8 @@ from pathlib import Path
 
 from safetensors import safe_open
 
-from enginebuild_builder.hf_checkpoint import INDEX_NAME, SINGLE_NAME, stored_tensors
-from enginebuild_builder.validate.json_keys import key_problems, read_object
+from enginebuild_builder.checkpoint.expected import key_problems, read_object
+from enginebuild_builder.checkpoint.hf_folder import INDEX_NAME, SINGLE_NAME, stored_tensors
 
 
 def weight_file_names(folder: Path) -> set[str]:

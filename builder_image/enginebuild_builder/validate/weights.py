@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from enginebuild_api.results import Check
-from enginebuild_builder.as_llama import internlm2_shape, llama_tensors
-from enginebuild_builder.runtime.hf_files import map_tensors
-from enginebuild_builder.runtime.quantized import AWQ, Matrix, read_matrix
+from enginebuild_api.protocol.checks import WEIGHTS, at_most
+from enginebuild_api.resources.results import Check
+from enginebuild_builder.modeling.internlm2 import internlm2_shape, llama_tensors
+from enginebuild_builder.modeling.quantized import AWQ, Matrix, read_matrix
+from enginebuild_builder.modeling.reference.hf_files import map_tensors
 from enginebuild_builder.validate.pairing import Feed, Pairing, cached_ranges
-from enginebuild_builder.validate.verdicts import WEIGHTS, at_most
 
 # How much rounding costs depends on a tensor's outliers, so each one is held to what plain rounding costs it.
 # The sum allows for the 16-bit arithmetic in which weights are smoothed.

@@ -12,7 +12,7 @@ from enginebuild_cli.kubectl import Kubectl
 from enginebuild_cli.options import Format, FormatOption, WorkspaceOption
 
 if TYPE_CHECKING:
-    from enginebuild_builder.cache import Cache, Entry
+    from enginebuild_builder.workspace.prune import Cache, Entry
 
 app = typer.Typer(help="List and prune what a workspace holds.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -27,7 +27,7 @@ def ls(
     """List the entries, the least recently used first."""
     require_extra("builder", "filelock")
 
-    from enginebuild_builder.cache import Cache
+    from enginebuild_builder.workspace.prune import Cache
     from enginebuild_cli.display import size_text
     from enginebuild_cli.workspace_builds import UnaskedError
 
@@ -66,7 +66,7 @@ def prune(
     """Remove old entries. What a running build uses, or an EngineBuild points to, always stays."""
     require_extra("builder", "filelock")
 
-    from enginebuild_api.reasons import BuildError
+    from enginebuild_api.errors import BuildError
     from enginebuild_cli.display import size_text
 
     if older_than is None and max_size is None:
@@ -88,8 +88,8 @@ def prune(
 
 
 def _open(workspace: Path, kubectl: Kubectl, *, keep_untraced: bool = True) -> "Cache":
-    from enginebuild_builder.cache import Cache
-    from enginebuild_builder.workspace_users import read_users
+    from enginebuild_builder.workspace.prune import Cache
+    from enginebuild_builder.workspace.users import read_users
     from enginebuild_cli.workspace_builds import builds_of
 
     if not workspace.is_dir():

@@ -12,7 +12,7 @@ def retry(
     namespace: NamespaceOption = None,
 ) -> None:
     """Start a fresh attempt of a failed build. Finished stages are not repeated."""
-    from enginebuild_api.resource import RETRY_ANNOTATION
+    from enginebuild_api.resources.build import RETRY_ANNOTATION
     from enginebuild_cli.cluster_builds import read_cluster_build
 
     kubectl = Kubectl(kubeconfig, context, namespace)

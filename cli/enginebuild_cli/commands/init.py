@@ -26,10 +26,10 @@ def init(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Print a commented manifest with the smallest layout that fits the GPU."""
+    from enginebuild_api.errors import BuildError
     from enginebuild_api.preflight import check_all
     from enginebuild_api.preflight.fitting import fitted
     from enginebuild_api.preflight.model import unreadable
-    from enginebuild_api.reasons import BuildError
     from enginebuild_cli.checking import finding_lines
     from enginebuild_cli.display import print_json, printable
     from enginebuild_cli.model_facts import facts_of

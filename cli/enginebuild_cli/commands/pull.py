@@ -18,9 +18,9 @@ def pull(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Fetch a published artifact, checking each file against its manifest."""
-    from enginebuild_api.reasons import BuildError
-    from enginebuild_builder.remote.pull import open_remote
-    from enginebuild_builder.remote.pull import pull as fetch
+    from enginebuild_api.errors import BuildError
+    from enginebuild_builder.transport.pull import open_remote
+    from enginebuild_builder.transport.pull import pull as fetch
     from enginebuild_cli.display import print_json, printable, progress_display
 
     if uri.startswith("s3://"):

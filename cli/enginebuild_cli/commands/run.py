@@ -8,9 +8,9 @@ def run(
     filename: FileOption, workspace: WorkspaceOption, volume: VolumeOption = None, output: FormatOption = Format.TEXT
 ) -> None:
     """Build and validate on this machine, with no cluster."""
-    from enginebuild_api.resource import EngineBuild
-    from enginebuild_api.sets import EngineBuildSet
-    from enginebuild_api.status import ready_of
+    from enginebuild_api.resources.build import EngineBuild
+    from enginebuild_api.resources.sets import EngineBuildSet
+    from enginebuild_api.resources.status import ready_of
     from enginebuild_cli.display import print_json, progress_display, status_text
     from enginebuild_cli.documents import read_groups
     from enginebuild_cli.running import run_group, set_text
@@ -18,8 +18,8 @@ def run(
     groups, volumes = read_groups(filename), parse_volumes(volume)
     require_extra("local", "filelock", "mpi4py", "numpy", "torch", "transformers")
 
-    from enginebuild_builder.local import run_locally
-    from enginebuild_builder.signals import exit_on_sigterm
+    from enginebuild_builder.pipeline.local import run_locally
+    from enginebuild_builder.system.signals import exit_on_sigterm
 
     def run_one(build: EngineBuild) -> EngineBuild:
         with progress_display() as show:

@@ -15,7 +15,7 @@ def validate(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Run a build's checks on an artifact as it now is, whatever its digests."""
-    from enginebuild_api.reasons import BuildError
+    from enginebuild_api.errors import BuildError
     from enginebuild_cli.display import check_text, print_json, printable, progress_display
     from enginebuild_cli.documents import read_builds
 
@@ -28,9 +28,9 @@ def validate(
         raise UnreadableInputError(f"--workspace: {workspace} is inside the artifact. Choose another folder.")
     require_extra("local", "filelock", "mpi4py", "numpy", "torch", "transformers")
 
-    from enginebuild_builder.local import local_request
-    from enginebuild_builder.signals import exit_on_sigterm
-    from enginebuild_builder.validate_folder import validate_folder
+    from enginebuild_builder.pipeline.local import local_request
+    from enginebuild_builder.pipeline.validate_folder import validate_folder
+    from enginebuild_builder.system.signals import exit_on_sigterm
 
     exit_on_sigterm()
     try:

@@ -15,9 +15,9 @@ def verify(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Hash an artifact's files and compare them with its manifest."""
-    from enginebuild_api.spec import Output
-    from enginebuild_builder.loadable import machine_problems
-    from enginebuild_builder.verify import NoManifestError, find_problems, read_manifest
+    from enginebuild_api.resources.spec import Output
+    from enginebuild_builder.engine.loadable import machine_problems
+    from enginebuild_builder.system.verify import NoManifestError, find_problems, read_manifest
     from enginebuild_cli.display import print_json, printable
 
     if not folder.is_dir():

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from enginebuild_api.resource import KIND
-from enginebuild_api.sets import SET_LABEL
-from enginebuild_api.sets.expansion import set_label
+from enginebuild_api.resources.build import KIND
+from enginebuild_api.resources.sets import SET_LABEL
+from enginebuild_api.resources.sets.expansion import set_label
 from enginebuild_cli.cluster_builds import ClusterBuild, read_cluster_build
 from enginebuild_cli.documents import read_documents
 from enginebuild_cli.errors import UnreadableInputError

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
-from enginebuild_api.results import Artifact, Check
-from enginebuild_api.sets import SET_LABEL
+from enginebuild_api.resources.results import Artifact, Check
+from enginebuild_api.resources.sets import SET_LABEL
 from enginebuild_cli.cluster_builds import ClusterBuild
 from enginebuild_cli.display import size_text
 from enginebuild_cli.page.html import Content, badge, document, section, table, tag

@@ -3,7 +3,7 @@
 import json
 from xml.etree.ElementTree import Element
 
-from enginebuild_api.results import ValidationDetails, ValidationResult
+from enginebuild_api.resources.results import ValidationDetails, ValidationResult
 from enginebuild_cli.display import size_text
 from enginebuild_cli.page.html import Content, badge, bar, document, facts, section, table, tag
 from enginebuild_cli.page.subject import Subject

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from enginebuild_api.job import JOB_NAME, Job
-from enginebuild_api.manifest import MANIFEST_NAME, Manifest
-from enginebuild_api.report import Failure, Report
-from enginebuild_api.results import Metrics, Resolved, ValidationResult
-from enginebuild_builder.verify import NoManifestError, read_manifest
+from enginebuild_api.protocol.job import JOB_NAME, Job
+from enginebuild_api.protocol.manifest import MANIFEST_NAME, Manifest
+from enginebuild_api.protocol.report import Failure, Report
+from enginebuild_api.resources.results import Metrics, Resolved, ValidationResult
+from enginebuild_builder.system.verify import NoManifestError, read_manifest
 from enginebuild_cli.errors import UnreadableInputError, reading
 
 

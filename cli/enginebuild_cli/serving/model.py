@@ -5,14 +5,14 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import ValidationError
 
-from enginebuild_api.gpus import look_up
-from enginebuild_api.layout import Layout
-from enginebuild_api.manifest import MANIFEST_NAME, TOKENIZER_FOLDER, Manifest
-from enginebuild_api.spec import Output
-from enginebuild_api.spec.build import Build, Lookahead, Speculative
-from enginebuild_api.spec.hardware import Parallelism
-from enginebuild_builder.machine import SeenGpu
-from enginebuild_builder.verify import NoManifestError, parse_manifest
+from enginebuild_api.hardware.gpus import look_up
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.protocol.manifest import MANIFEST_NAME, TOKENIZER_FOLDER, Manifest
+from enginebuild_api.resources.spec import Output
+from enginebuild_api.resources.spec.build import Build, Lookahead, Speculative
+from enginebuild_api.resources.spec.hardware import Parallelism
+from enginebuild_builder.system.machine import SeenGpu
+from enginebuild_builder.system.verify import NoManifestError, parse_manifest
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError, opened
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "*.tiktoken")

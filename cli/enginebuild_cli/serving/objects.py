@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from enginebuild_api.keys import key_of
+from enginebuild_api.hashing import key_of
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 from enginebuild_cli.serving.model import Model
 from enginebuild_cli.serving.server import Server

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from enginebuild_api.base import Record
-from enginebuild_api.resource import API_VERSION, GROUP, RETRY_ANNOTATION, Metadata
-from enginebuild_api.sets import SET_KIND
-from enginebuild_api.sets.expansion import Member
-from enginebuild_api.sets.summary import RUNNING, State, ended_in
+from enginebuild_api.records import Record
+from enginebuild_api.resources.build import API_VERSION, GROUP, RETRY_ANNOTATION, Metadata
+from enginebuild_api.resources.sets import SET_KIND
+from enginebuild_api.resources.sets.expansion import Member
+from enginebuild_api.resources.sets.summary import RUNNING, State, ended_in
 from enginebuild_operator.children import Body
 
 APPLIED_ANNOTATION = f"{GROUP}/applied"

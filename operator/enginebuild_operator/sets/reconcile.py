@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from enginebuild_api.reasons import Reason
-from enginebuild_api.sets import EngineBuildSet, EngineBuildSetStatus
-from enginebuild_api.sets.expansion import Member
-from enginebuild_api.sets.summary import PENDING, RUNNING, State, failed, in_state, is_stopped, summarize
+from enginebuild_api.errors import Reason
+from enginebuild_api.resources.sets import EngineBuildSet, EngineBuildSetStatus
+from enginebuild_api.resources.sets.expansion import Member
+from enginebuild_api.resources.sets.summary import PENDING, RUNNING, State, failed, in_state, is_stopped, summarize
 from enginebuild_operator.sets.children import Child, retry_token
 
 REFUSAL_RETRY = timedelta(seconds=30)

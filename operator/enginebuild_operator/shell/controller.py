@@ -7,17 +7,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from enginebuild_api.resource import API_VERSION, KIND, InvalidResourceError, parse_build
-from enginebuild_api.status import EngineBuildStatus
+from enginebuild_api.resources.build import API_VERSION, KIND, InvalidResourceError, parse_build
+from enginebuild_api.resources.status import EngineBuildStatus
 from enginebuild_operator import changes
 from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.cache import Cache
 from enginebuild_operator.children import Body, Observed, Refusal
+from enginebuild_operator.decision import NeedsFreshRead, Plan
 from enginebuild_operator.manifests import cpu_job
 from enginebuild_operator.metrics import OperatorMetrics
 from enginebuild_operator.naming import LAUNCHER, ROLE_LABEL, UID_LABEL
 from enginebuild_operator.pacing import Pacer
-from enginebuild_operator.plan import NeedsFreshRead, Plan
 from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
 from enginebuild_operator.settings import Settings
 from enginebuild_operator.shell.kube import CHILD_KINDS, REQUEST_ERRORS, RESOURCES, ApiError, Kube

@@ -14,8 +14,8 @@ from urllib.request import getproxies
 from aiohttp import ClientError
 from kubernetes.aio import client, config
 
-from enginebuild_api.resource import API_VERSION, KIND, PLURAL
-from enginebuild_api.sets import SET_KIND, SET_PLURAL
+from enginebuild_api.resources.build import API_VERSION, KIND, PLURAL
+from enginebuild_api.resources.sets import SET_KIND, SET_PLURAL
 from enginebuild_operator import naming
 from enginebuild_operator.changes import Event
 from enginebuild_operator.children import Body

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from enginebuild_api.redaction import redact
-from enginebuild_api.report import last_progress
-from enginebuild_api.resource import EngineBuild
-from enginebuild_api.status import Attempt
+from enginebuild_api.protocol.redaction import redact
+from enginebuild_api.protocol.report import last_progress
+from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.status import Attempt
 from enginebuild_operator.attempts import effective_spec
 from enginebuild_operator.children import Job, Observed, Pod, Surroundings
 from enginebuild_operator.naming import PREPARE

@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from enginebuild_api.conditions import FAILED
-from enginebuild_api.resource import KIND, InvalidResourceError, Metadata
-from enginebuild_api.sets import SET_KIND, EngineBuildSetStatus
-from enginebuild_api.sets.expansion import Member
-from enginebuild_api.status import ready_of
+from enginebuild_api.resources.build import KIND, InvalidResourceError, Metadata
+from enginebuild_api.resources.conditions import FAILED
+from enginebuild_api.resources.sets import SET_KIND, EngineBuildSetStatus
+from enginebuild_api.resources.sets.expansion import Member
+from enginebuild_api.resources.status import ready_of
 from enginebuild_operator.changes import Event
 from enginebuild_operator.children import Body
-from enginebuild_operator.sets.cache import Expansion, SetCache, StoredSet
 from enginebuild_operator.sets.children import Child, manifest, owner_of
 from enginebuild_operator.sets.reconcile import Refusal, SetPlan, reconcile_invalid_set, reconcile_set
+from enginebuild_operator.sets.set_cache import Expansion, SetCache, StoredSet
 from enginebuild_operator.shell.kube import ApiError, Kube
 from enginebuild_operator.shell.mirror import Mirror
 from enginebuild_operator.work_queue import WorkQueue

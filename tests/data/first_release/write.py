@@ -12,13 +12,13 @@ from pathlib import Path
 
 import yaml
 
-from enginebuild_api import keys
-from enginebuild_api.resource import parse_build
-from enginebuild_builder.driver import drive
-from enginebuild_builder.local import local_request
-from enginebuild_builder.mpirun import Launcher
-from enginebuild_builder.prepare import prepare
-from enginebuild_builder.run_folder import RunFolder
+from enginebuild_api.protocol import keys
+from enginebuild_api.resources.build import parse_build
+from enginebuild_builder.pipeline.driver import drive
+from enginebuild_builder.pipeline.local import local_request
+from enginebuild_builder.pipeline.prepare import prepare
+from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.workspace.run_folder import RunFolder
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support import dit
 from tests.support.children import EVERY_RUN_FIELD

@@ -16,12 +16,12 @@ from safetensors.numpy import load_file, save, save_file
 from tensorrt_llm import INTERFACE
 from tensorrt_llm.positions import default_table
 
-from enginebuild_api.layout import Layout
-from enginebuild_api.shape import read_shape
-from enginebuild_builder.convert.config import checkpoint_config
-from enginebuild_builder.convert.plan import plan_weights
-from enginebuild_builder.convert.shard import write_shard
-from enginebuild_builder.hf_checkpoint import stored_tensors
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.models.shape import read_shape
+from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config
+from enginebuild_builder.checkpoint.rank_layout import plan_weights
+from enginebuild_builder.checkpoint.shard import write_shard
 
 UNQUANTIZED = {"lm_head", "transformer.vocab_embedding"}
 

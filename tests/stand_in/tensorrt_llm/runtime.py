@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from tensorrt_llm import INTERFACE, positions
 from tensorrt_llm.session import Session, TensorInfo  # noqa: F401
 
-from enginebuild_api.spec.validation import Sampling
-from enginebuild_builder.runtime.checkpoint import read_config
-from enginebuild_builder.runtime.group import Group
-from enginebuild_builder.runtime.reference import ReferenceRunner
-from enginebuild_builder.runtime.runner import Request, Serving
+from enginebuild_api.resources.spec.validation import Sampling
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.reference.model import ReferenceRunner
+from enginebuild_builder.modeling.reference.rank_files import read_config
+from enginebuild_builder.modeling.runner import Request, Serving
 
 # The library takes these through **kwargs, and drops a misspelt one in silence.
 SAMPLING = {"num_beams": 1, "top_k": None, "top_p": None, "temperature": None, "random_seed": None}

@@ -81,9 +81,9 @@ class _DiT:
         from mpi4py import MPI
         from safetensors.torch import load
 
-        from enginebuild_api.spec.diffusion import Diffusion
+        from enginebuild_api.resources.spec.diffusion import Diffusion
         from enginebuild_builder.diffusion.network import ReferenceDiT
-        from enginebuild_builder.runtime.group import Group
+        from enginebuild_builder.modeling.group import Group
 
         config, self._world = header["config"], Group(MPI.COMM_WORLD)
         assert (header["rank"], config["mapping"]["world_size"]) == (self._world.rank, self._world.size)

@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from enginebuild_api.job import Job
-from enginebuild_api.reasons import BuildError, Reason
-from enginebuild_api.results import Check
-from enginebuild_builder.runtime.runner import Generation, Request, Runner
-from enginebuild_builder.runtime.serving import serving_of
-from enginebuild_builder.validate.form import check_form, malformed
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.checks import not_run, without_problems, worst
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.results import Check
+from enginebuild_builder.modeling.runner import Generation, Request, Runner
+from enginebuild_builder.modeling.serving import serving_of
+from enginebuild_builder.validate.output_shape import check_form, malformed
 from enginebuild_builder.validate.tasks import names
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.degenerate import check_degenerate
 from enginebuild_builder.validate.tasks.oracle import Oracle
-from enginebuild_builder.validate.tasks.plan import Planner
+from enginebuild_builder.validate.tasks.requests import Planner
 from enginebuild_builder.validate.tasks.rouge import check_rouge
 from enginebuild_builder.validate.tasks.samples import Sample, samples_of
 from enginebuild_builder.validate.tasks.text import Text
 from enginebuild_builder.validate.tolerances import tolerances_of
-from enginebuild_builder.validate.verdicts import not_run, without_problems, worst
 
 if TYPE_CHECKING:  # Importing it starts MPI.
-    from enginebuild_builder.runtime.group import Group
+    from enginebuild_builder.modeling.group import Group
 
 Answer = tuple[Request, Sequence[Generation]]
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from enginebuild_api.results import Check
-from enginebuild_api.spec.validation import Sampling
-from enginebuild_builder.runtime.runner import Request
-from enginebuild_builder.runtime.search import nucleus
+from enginebuild_api.protocol.checks import at_least, at_most, without_problems, worst
+from enginebuild_api.resources.results import Check
+from enginebuild_api.resources.spec.validation import Sampling
+from enginebuild_builder.modeling.runner import Request
+from enginebuild_builder.modeling.search import nucleus
 from enginebuild_builder.validate.output import mean_divergence
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tasks.samples import Sample, source_logits
 from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, Tolerances
-from enginebuild_builder.validate.verdicts import at_least, at_most, without_problems, worst
 
 # A task has few tokens, so its figures scatter more than those that the bounds were set for.
 _STANDARD_ERRORS = 2

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import torch
 
-from enginebuild_api.results import Check
+from enginebuild_api.protocol.checks import without_problems
+from enginebuild_api.resources.results import Check
 from enginebuild_builder.validate.tasks import names
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.samples import Sample, source_logits
 from enginebuild_builder.validate.tasks.text import Text
-from enginebuild_builder.validate.verdicts import without_problems
 
 _LEAST_REPEATS = 3
 _SHORTEST_LOOP = 8

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
-from enginebuild_api.job import Job
-from enginebuild_builder.runtime.per_request import with_adapter, with_window
-from enginebuild_builder.runtime.runner import Request
-from enginebuild_builder.runtime.search import Search
+from enginebuild_api.protocol.job import Job
+from enginebuild_builder.modeling.per_request import with_adapter, with_window
+from enginebuild_builder.modeling.runner import Request
+from enginebuild_builder.modeling.search import Search
 
 Tokens = Sequence[int]
 

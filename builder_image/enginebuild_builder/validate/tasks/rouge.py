@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
-from enginebuild_api.results import Check
-from enginebuild_api.spec.validation import Rouge
+from enginebuild_api.protocol.checks import at_least
+from enginebuild_api.resources.results import Check
+from enginebuild_api.resources.spec.validation import Rouge
 from enginebuild_builder.validate.tasks import names
 from enginebuild_builder.validate.tasks.agreement import Judge
-from enginebuild_builder.validate.tasks.plan import summarized_rows
+from enginebuild_builder.validate.tasks.requests import summarized_rows
 from enginebuild_builder.validate.tasks.samples import Sample
 from enginebuild_builder.validate.tasks.text import Text
-from enginebuild_builder.validate.verdicts import at_least
 
 # Two good summaries differ from the first token on which they part, so scores are low and noisy.
 _AGAINST_SOURCE = 50

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from enginebuild_builder.runtime.runner import Generation, Request
+from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.validate.tasks.oracle import Oracle
 
 

@@ -8,11 +8,11 @@ from itertools import chain, cycle, islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from enginebuild_api.job import Job
-from enginebuild_api.spec import EVALUATION_DATA
-from enginebuild_builder.data.default_text import default_rows
-from enginebuild_builder.data.rows import Row, read_rows
-from enginebuild_builder.data.tokens import BUILT_IN, dataset_field, encode_text
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.spec import EVALUATION_DATA
+from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.inputs.data.rows import Row, read_rows
+from enginebuild_builder.inputs.data.tokens import BUILT_IN, dataset_field, encode_text
 
 _SUMMARY_CUE = "\nTL;DR:"
 

@@ -1,0 +1,1 @@
+"""GPUs, and how ranks are arranged on them."""

@@ -1,0 +1,188 @@
+"""Estimates of the memory and disk that a build needs. docs/preflight.md compares them with measured peaks."""
+
+import math
+
+from enginebuild_api.hardware.gpus import GIB
+from enginebuild_api.models.architectures import SLICED_FAMILIES
+from enginebuild_api.models.parameters import count_parameters
+from enginebuild_api.models.rotary import table_rows
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.dit import vae_bytes, working_bytes
+from enginebuild_api.planning.quantized import INT4_FORMATS, group_size, rounded_at_build
+from enginebuild_api.resources.results import MemoryEstimate
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec.quantization import Quantization
+
+MIB = 1 << 20
+
+# Bytes for each weight of a linear layer. NVFP4 has a one-byte scale for every 16.
+_WEIGHT_BYTES = {
+    "fp8": 1,
+    "int8_sq": 1,
+    "int8_wo": 1,
+    "int4_wo": 0.5,
+    "int4_awq": 0.5,
+    "w4a8_awq": 0.5,
+    "nvfp4": 9 / 16,
+}
+
+# What a process holds before it touches a weight.
+_DRIVER = 100 * MIB
+_STREAMING_RANK = 90 * MIB
+_TORCH_RANK = 260 * MIB
+_TRANSFORMERS = 220 * MIB
+_CUDA_RANK = 2 * GIB
+_TENSORRT_RANK = 4 * GIB
+_CUDA_CONTEXT = 3 * GIB // 4
+_MPI_SEGMENT = 16 * MIB
+_NCCL_BUFFERS = 256 * MIB
+# For each token of the vocabulary: validation's 3,500 positions, in float16 twice and in float32.
+_SCORED_BYTES = 3500 * 8
+# The reference runtime keeps a float32 copy of a shard up to this size.
+_WIDENED_UP_TO = GIB
+_MATRIX_COPIES = 6
+
+
+def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
+    shards = shard_bytes(spec, shape)
+    weights, engine = max(shards), spec.output is Output.TENSORRT_ENGINE and not spec.diffusion
+    request_cache = _request_cache_bytes(spec, shape) if engine else 0
+    scratch = _scratch_bytes(spec, shape) if engine else 0
+    gpu = max(weights + scratch + request_cache, calibration_bytes(spec, shape, on_gpu=True)) + _CUDA_CONTEXT
+    host = _host_bytes(spec, shape, weights)
+    if dit := spec.diffusion:
+        # Validation runs the whole source in float32.
+        source = 4 * weights * spec.parallelism.tensor // (1 if spec.quantization.enabled else _dtype_bytes(spec))
+        gpu += source + working_bytes(dit, spec.limits.max_batch_size, spec.parallelism.layout.world)
+        host += source + vae_bytes(dit)
+    shared = spec.ranks_per_pod * (_MPI_SEGMENT + _NCCL_BUFFERS * (spec.gpus > 1))
+    return MemoryEstimate(
+        weights_bytes=weights,
+        kv_cache_bytes=request_cache * spec.limits.max_batch_size if engine else None,
+        scratch_bytes=scratch if engine else None,
+        gpu_bytes=gpu if spec.gpus else None,
+        host_bytes=host + shared,
+        shared_memory_bytes=shared,
+        disk_bytes=source_bytes(shape) * (spec.model.volume is None and not spec.weightless)
+        + sum(written_bytes(spec, shape)),
+    )
+
+
+def estimate_text(estimate: MemoryEstimate) -> str:
+    gpu = f"{size_text(estimate.gpu_bytes)} on each GPU, " if estimate.gpu_bytes else ""
+    return (
+        f"Needs about {gpu}{size_text(estimate.host_bytes)} of memory in each pod and "
+        f"{size_text(estimate.disk_bytes)} of workspace. A rank's weights take {size_text(estimate.weights_bytes)}."
+    )
+
+
+def size_text(size: float) -> str:
+    return f"{size / GIB:,.1f} GiB" if size >= GIB else f"{math.ceil(size / MIB)} MiB"
+
+
+def source_bytes(shape: ModelShape) -> int:
+    return count_parameters(shape).total * (4 if shape.dtype == "float32" else 2)
+
+
+def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
+    """The quantized weights of one rank in each pipeline stage. Modules that are left unquantized only add to it."""
+    if spec.output is Output.PYTORCH_CHECKPOINT and shape.family not in SLICED_FAMILIES:
+        return [_whole_bytes(spec, shape)]
+    count, plain, linear = count_parameters(shape), _dtype_bytes(spec), _linear_bytes(spec, shape)
+    layout = spec.parallelism.layout
+    split = (count.query_and_output + count.mlp) / layout.tensor
+    split += count.key_and_value / min(layout.tensor, shape.kv_heads)
+    layer = (split * linear + count.small * plain) / shape.layers
+    table = count.embedding * plain / layout.tensor
+    # The output layer is stored apart from the embedding even where the two are tied.
+    return [
+        int(
+            layer * len(layout.layers_of(stage, shape.layers)) + table * ((stage == 0) + (stage == layout.pipeline - 1))
+        )
+        for stage in range(layout.pipeline)
+    ]
+
+
+def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
+    """The checkpoint, and the engines. Context-parallel ranks share a shard, but each has an engine."""
+    layout = spec.parallelism.layout
+    if spec.output is Output.PYTORCH_CHECKPOINT:
+        return 0 if spec.weightless else _whole_bytes(spec, shape), 0
+    stored = spec.replace(quantization=Quantization()) if rounded_at_build(spec) else spec
+    tables = layout.shards * 4 * table_rows(shape) * shape.head_size if shape.family else 0
+    checkpoint = 0 if spec.weightless else layout.tensor * sum(shard_bytes(stored, shape)) + tables
+    engines = layout.tensor * layout.context * sum(shard_bytes(spec, shape))
+    return checkpoint, engines if spec.output is Output.TENSORRT_ENGINE else 0
+
+
+def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape, *, on_gpu: bool) -> int:
+    """What a rank's device holds while it quantizes."""
+    if not spec.quantization.enabled:
+        return 0
+    count, size, calibration = count_parameters(shape), _dtype_bytes(spec), spec.quantization.calibration
+    if shape.experts:
+        # ModelOpt loads these whole, over the GPUs of one pod.
+        return count.total * size // (spec.ranks_per_pod if on_gpu else 1)
+    # One layer, float32 copies of its largest matrix, and this rank's share of the hidden states between two layers.
+    tokens = calibration.samples * calibration.max_length // spec.ranks * spec.quantization.calibrated
+    matrix = 4 * shape.hidden_size * shape.intermediate_size
+    return count.linear // shape.layers * size + _MATRIX_COPIES * matrix + tokens * shape.hidden_size * size
+
+
+def _whole_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    count = count_parameters(shape)
+    return int(count.linear * _linear_bytes(spec, shape) + (count.total - count.linear) * _dtype_bytes(spec))
+
+
+def _linear_bytes(spec: EngineBuildSpec, shape: ModelShape) -> float:
+    size = _WEIGHT_BYTES.get(spec.quantization.format, _dtype_bytes(spec))
+    group = spec.quantization.format in INT4_FORMATS and group_size(spec, shape)
+    return size + 2 / group if group else size
+
+
+def _dtype_bytes(spec: EngineBuildSpec) -> int:
+    return 4 if spec.dtype == "float32" else 2
+
+
+def _request_cache_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    """One rank's KV cache for one request of the greatest length."""
+    if spec.build.kv_cache == "disabled":
+        return 0
+    layout, limits = spec.parallelism.layout, spec.limits.explicit(shape.max_positions)
+    window = None if shape.mixed_windows else shape.sliding_window
+    tokens = min(limits.max_seq_len, window or limits.max_seq_len) * limits.max_beam_width
+    values = shape.latent_kv_size or 2 * shape.head_size * math.ceil(shape.kv_heads / (layout.tensor * layout.context))
+    size = _dtype_bytes(spec) if spec.quantization.kv_cache == "none" else 1
+    return tokens * values * size * len(layout.layers_of(0, shape.layers))
+
+
+def _scratch_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    """The activations of the largest step, for which TensorRT also needs room while it times kernels."""
+    build, tensor, size = spec.build, spec.parallelism.tensor, _dtype_bytes(spec)
+    limits = spec.limits.explicit(shape.max_positions)
+    tokens = limits.max_num_tokens if build.packs_input else limits.max_batch_size * limits.max_input_len
+    width = shape.experts_per_token * shape.expert_size or shape.intermediate_size
+    scratch = tokens * size * (4 * shape.hidden_size + 3 * width // tensor)
+    if not (build.has_attention_plugin and build.context_fmha.enabled) or spec.dtype == "float32":
+        # Unfused attention holds every score of a batch, in the model's type and in float32.
+        scratch += limits.max_batch_size * math.ceil(shape.heads / tensor) * limits.max_input_len**2 * (size + 4)
+    rows = tokens if build.logits.gather_context else limits.max_batch_size * limits.max_beam_width
+    return scratch + rows * shape.vocab_size * (size + 4)
+
+
+def _host_bytes(spec: EngineBuildSpec, shape: ModelShape, weights: int) -> int:
+    """The largest stage in the pod of rank 0. It counts the mapped files that a stage reads over and over."""
+    ranks, base = spec.ranks_per_pod, _CUDA_RANK if spec.gpus else _TORCH_RANK
+    stages = [ranks * _STREAMING_RANK]
+    if spec.quantization.enabled or not shape.family or spec.output is Output.PYTORCH_CHECKPOINT:
+        held = weights if spec.gpus else calibration_bytes(spec, shape, on_gpu=False) + weights
+        stages.append(ranks * (base + _TRANSFORMERS) + max(ranks * held, source_bytes(shape)))
+    if spec.output is Output.TENSORRT_ENGINE:
+        # TensorRT holds the network's weights and the serialized engine at once.
+        stages.append(ranks * (_TENSORRT_RANK + 2 * weights))
+    if not spec.validation.skip:
+        widened = 2 * weights if weights <= _WIDENED_UP_TO and not spec.gpus else 0
+        source = source_bytes(shape) + 4 * shape.vocab_size * shape.hidden_size
+        logits = _SCORED_BYTES * shape.vocab_size
+        stages.append(ranks * base + _TRANSFORMERS + logits + max(ranks * (weights + widened), source))
+    return _DRIVER + max(stages)

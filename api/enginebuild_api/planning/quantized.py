@@ -1,0 +1,56 @@
+"""What a spec's quantization settings mean for one model."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec.quantization import Format, KvCacheFormat
+
+# In a PyTorchCheckpoint, int4_wo is AWQ's layout without its input scales.
+_ALGORITHMS: dict[Format, str | None] = {
+    "none": None,
+    "fp8": "FP8",
+    "int8_sq": "W8A8_SQ_PER_CHANNEL",
+    "int8_wo": "W8A16",
+    "int4_wo": "W4A16_AWQ",
+    "int4_awq": "W4A16_AWQ",
+    "w4a8_awq": "W4A8_AWQ",
+    "nvfp4": "NVFP4",
+}
+KV_ALGORITHMS: dict[KvCacheFormat, str | None] = {"none": None, "fp8": "FP8", "int8": "INT8"}
+AWQ_FORMATS = ("int4_awq", "w4a8_awq")
+INT4_FORMATS = ("int4_wo", *AWQ_FORMATS)
+NVFP4_BLOCK = 16
+
+
+def rounded_at_build(spec: EngineBuildSpec) -> bool:
+    """trtllm-build rounds these weights itself, into an order that depends on the GPU. Rank files hold floats."""
+    return spec.quantization.format in ("int8_wo", "int4_wo") and spec.output is not Output.PYTORCH_CHECKPOINT
+
+
+def algorithm(spec: EngineBuildSpec) -> str | None:
+    """The artifact's `quant_algo`."""
+    name = spec.quantization.format
+    return "W4A16" if name == "int4_wo" and rounded_at_build(spec) else _ALGORITHMS[name]
+
+
+def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
+    """The numbers of columns of the weights, as the artifact's files hold them."""
+    ranks = 1 if spec.output is Output.PYTORCH_CHECKPOINT else spec.parallelism.tensor
+    split = (shape.heads * shape.head_size, shape.intermediate_size, shape.expert_size, shape.shared_expert_size)
+    return [shape.hidden_size, *(width // ranks for width in split if width)]
+
+
+def group_size(spec: EngineBuildSpec, shape: ModelShape) -> int | None:
+    """Weights per scale, in the formats that have groups."""
+    quantization = spec.quantization
+    if quantization.format not in INT4_FORMATS or rounded_at_build(spec):
+        return NVFP4_BLOCK if quantization.format == "nvfp4" else None
+    # TensorRT-LLM has kernels for these two sizes.
+    return quantization.group_size or (64 if any(width % 128 for width in input_widths(spec, shape)) else 128)
+
+
+def is_excluded(module: str, patterns: Iterable[str]) -> bool:
+    """A pattern that names a module also covers all that is inside it."""
+    return any(fnmatchcase(module, pattern) or fnmatchcase(module, f"{pattern}.*") for pattern in patterns)

@@ -1,0 +1,1 @@
+"""What is sent or stored: the request, the job, the report, the manifest and their keys."""

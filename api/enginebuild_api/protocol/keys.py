@@ -1,0 +1,106 @@
+"""Hashes that name things in the workspace.
+
+Settings are hashed without their defaults, so a field added in a later release leaves existing keys as they are.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from enginebuild_api.hashing import key_of
+from enginebuild_api.models.architectures import NATIVE_FAMILIES
+from enginebuild_api.records import Record
+from enginebuild_api.resources.results import Resolved
+from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, VAE, EngineBuildSpec, Output
+
+# Raise one of these when a fix changes the files that the same inputs give.
+CONVERTER_REVISION = 2
+DIT_CONVERTER_REVISION = 1
+# Raise this when validation may refuse what it passed before.
+GATE_REVISION = 2
+
+
+def spec_key(spec: EngineBuildSpec) -> str:
+    """Changes when an edit makes the running attempt's result the wrong one."""
+    settings = _settings(spec, "suspend", "publish")
+    settings["run"] = [spec.run.image, spec.run.tensorrt_llm_version]
+    return key_of(settings)
+
+
+def publish_key(spec: EngineBuildSpec) -> str | None:
+    return key_of(_settings(spec.publish))[:12] if spec.publish else None
+
+
+def converter_revision(spec: EngineBuildSpec) -> int:
+    return DIT_CONVERTER_REVISION if spec.diffusion else CONVERTER_REVISION
+
+
+def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[str, str]) -> dict[str, Any]:
+    """All that determines what convert writes. `digests` has each input's contents by field: names never count."""
+    rank_files = spec.output is not Output.PYTORCH_CHECKPOINT
+    quantized = spec.quantization.enabled
+    inputs = {
+        "converter": converter_revision(spec),
+        "source": digests.get(MODEL),
+        "dtype": resolved.dtype,
+        "parallelism": rank_files and _settings(spec.parallelism),
+        "gpusPerNode": rank_files and spec.gpus_per_node,
+        "quantization": quantized and _settings(spec.quantization, "calibration"),
+        "calibration": spec.quantization.calibrated
+        and [digests.get(CALIBRATION_DATA), _settings(spec.quantization.calibration, "dataset", "samples")],
+        # Our own converter gives the same bytes anywhere. A library's arithmetic depends on its version and the GPU.
+        "convertedBy": (quantized or resolved.architecture not in NATIVE_FAMILIES) and _toolchain(resolved),
+        "diffusion": spec.diffusion and _settings(spec.diffusion, "checkpointFile", "vae", "vaeBatchSize"),
+        "vae": digests.get(VAE),
+        # A DiT calibrates on its own samples, so no rows stand for their number.
+        "ditSamples": spec.diffusion and quantized and spec.quantization.calibration.samples,
+        "rebuild": spec.cache.rebuild,
+    }
+    return {name: value for name, value in inputs.items() if value}
+
+
+def artifact_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[str, str]) -> dict[str, Any]:
+    """All that determines the artifact's files."""
+    inputs: dict[str, Any] = {
+        "output": spec.output.value,
+        "adapters": [digests.get(field) for field in spec.adapters()],
+        # The same files give another artifact where their `auto_map` names code in another repository.
+        "code": spec.model.trust_remote_code and not spec.diffusion,
+    }
+    if spec.output is Output.TENSORRT_ENGINE:
+        fmha = spec.build.context_fmha.replace(fp32_accumulation=False)
+        inputs |= {
+            "limits": resolved.limits and resolved.limits.dump(),
+            "build": _settings(spec.build.replace(context_fmha=fmha), "timingCache"),
+            "speculative": spec.speculative and spec.speculative.dump(),
+            "lora": spec.lora and _settings(spec.lora, "adapters"),
+            "vaeBatchSize": spec.diffusion and spec.diffusion.vae_batch_size,
+            "builtBy": _toolchain(resolved),
+        }
+    return checkpoint_inputs(spec, resolved, digests) | {name: value for name, value in inputs.items() if value}
+
+
+def timing_cache_key(resolved: Resolved) -> str:
+    return key_of(_toolchain(resolved))
+
+
+def validation_key(spec: EngineBuildSpec, digests: Mapping[str, str]) -> str:
+    """Changes when a stored artifact must be validated again."""
+    settings = _settings(spec.validation, "dataset")
+    settings["gate"] = GATE_REVISION
+    settings["data"] = digests.get(EVALUATION_DATA)
+    settings["fp32Accumulation"] = spec.build.context_fmha.fp32_accumulation
+    return key_of(settings)
+
+
+def _toolchain(resolved: Resolved) -> dict[str, str | None]:
+    return {
+        "gpu": resolved.gpu_product,
+        "image": resolved.image and resolved.image.rpartition("@")[2],
+        "tensorrtLlm": resolved.tensorrt_llm_version,
+        "modelopt": resolved.modelopt_version,
+    } | ({"imageScope": resolved.image_scope} if resolved.image_scope else {})
+
+
+def _settings(record: Record, *without: str) -> dict[str, Any]:
+    settings = record.model_dump(mode="json", exclude_defaults=True)
+    return {name: value for name, value in settings.items() if name not in without}

@@ -1,0 +1,1 @@
+"""The spec and status of both kinds, and their CRDs."""

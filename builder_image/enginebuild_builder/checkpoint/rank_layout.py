@@ -1,0 +1,116 @@
+"""What each shard holds, as slices of the source's tensors. Nothing here reads a file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_builder.checkpoint import internlm2
+from enginebuild_builder.checkpoint.hf_folder import EMBEDDING, FINAL_NORM, LM_HEAD
+from enginebuild_builder.checkpoint.rotary_table import RotaryPlan
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive rows of a source tensor. A vector's rows are its elements."""
+
+    source: str
+    rows: range
+
+
+@dataclass(frozen=True)
+class TensorPlan:
+    """A shard's tensor: its parts one below the other, cut to `columns`, then `padding` rows of zeros."""
+
+    name: str
+    parts: tuple[Rows, ...]
+    # None for a vector.
+    columns: range | None = None
+    padding: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        rows = sum(len(part.rows) for part in self.parts) + self.padding
+        return (rows,) if self.columns is None else (rows, len(self.columns))
+
+
+def plan_shard(shape: ModelShape, layout: Layout, shard: int) -> list[RotaryPlan | TensorPlan]:
+    """The tensors of rank{shard}.safetensors, in the order that they are written. The widest type is first."""
+    return [RotaryPlan(shape), *plan_weights(shape, layout, shard)]
+
+
+def plan_weights(shape: ModelShape, layout: Layout, shard: int) -> list[TensorPlan]:
+    _require_even_split(shape, layout)
+    stage, position = divmod(shard, layout.tensor)
+    share = _Share(position, layout.tensor)
+    plans = []
+    if stage == 0:
+        plans.append(_vocabulary("transformer.vocab_embedding.weight", EMBEDDING, shape, share))
+    for local, layer in enumerate(layout.layers_of(stage, shape.layers)):
+        plans += _layer(f"transformer.layers.{local}", f"model.layers.{layer}", shape, share)
+    if stage == layout.pipeline - 1:
+        plans.append(TensorPlan("transformer.ln_f.weight", (Rows(FINAL_NORM, range(shape.hidden_size)),)))
+        plans.append(_vocabulary("lm_head.weight", EMBEDDING if shape.tied_embeddings else LM_HEAD, shape, share))
+    return [_from_internlm2(plan, shape) for plan in plans] if shape.family == internlm2.FAMILY else plans
+
+
+def _from_internlm2(plan: TensorPlan, shape: ModelShape) -> TensorPlan:
+    parts = (
+        Rows(internlm2.stored_name(part.source), rows)
+        for part in plan.parts
+        for rows in internlm2.stored_rows(part.source, part.rows, shape)
+    )
+    return replace(plan, parts=tuple(parts))
+
+
+@dataclass(frozen=True)
+class _Share:
+    """One tensor-parallel rank's part of an axis."""
+
+    position: int
+    ranks: int
+
+    def of(self, count: int, width: int = 1) -> range:
+        """Its part of `count` items, each `width` long. With fewer items than ranks, neighbours hold the same one."""
+        first = self.position * count // self.ranks
+        return range(first * width, (first + max(count // self.ranks, 1)) * width)
+
+
+def _layer(target: str, source: str, shape: ModelShape, share: _Share) -> Iterator[TensorPlan]:
+    hidden, inner = range(shape.hidden_size), share.of(shape.intermediate_size)
+    query, key = share.of(shape.heads, shape.head_size), share.of(shape.kv_heads, shape.head_size)
+    qkv = {"self_attn.q_proj": query, "self_attn.k_proj": key, "self_attn.v_proj": key}
+    # A bias follows its weight's rows, so where columns are split every rank has all of it. TensorRT-LLM adds that
+    # bias once, after the all-reduce.
+    for module, rows, columns, has_bias in (
+        ("input_layernorm", {"input_layernorm": hidden}, None, False),
+        ("attention.qkv", qkv, hidden, shape.qkv_bias),
+        ("attention.dense", {"self_attn.o_proj": hidden}, query, shape.attention_output_bias),
+        ("post_layernorm", {"post_attention_layernorm": hidden}, None, False),
+        ("mlp.fc", {"mlp.gate_proj": inner}, hidden, shape.mlp_bias),
+        ("mlp.gate", {"mlp.up_proj": inner}, hidden, shape.mlp_bias),
+        ("mlp.proj", {"mlp.down_proj": hidden}, inner, shape.mlp_bias),
+    ):
+        for kind in ("weight", "bias") if has_bias else ("weight",):
+            parts = tuple(Rows(f"{source}.{name}.{kind}", span) for name, span in rows.items())
+            yield TensorPlan(f"{target}.{module}.{kind}", parts, columns if kind == "weight" else None)
+
+
+def _vocabulary(name: str, source: str, shape: ModelShape, share: _Share) -> TensorPlan:
+    padded = share.of(shape.vocab_size + -shape.vocab_size % share.ranks)
+    rows = range(shape.vocab_size)[padded.start : padded.stop]
+    return TensorPlan(name, (Rows(source, rows),), range(shape.hidden_size), padding=len(padded) - len(rows))
+
+
+def _require_even_split(shape: ModelShape, layout: Layout) -> None:
+    """Preflight refuses these with advice. Here they would silently drop weights."""
+    fewer, more = sorted((shape.kv_heads, layout.tensor))
+    if shape.heads % layout.tensor or shape.intermediate_size % layout.tensor or more % fewer:
+        raise BuildError(
+            Reason.INVALID_SPEC,
+            f"spec.parallelism.tensor: {layout.tensor} ranks cannot share {shape.heads} heads, {shape.kv_heads} KV "
+            f"heads and an intermediate size of {shape.intermediate_size} evenly. Choose a common divisor.",
+        )
+    if layout.pipeline > shape.layers:
+        raise BuildError(Reason.INVALID_SPEC, f"spec.parallelism.pipeline: use at most {shape.layers}, one per layer.")

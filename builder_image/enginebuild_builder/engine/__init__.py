@@ -1,0 +1,1 @@
+"""What surrounds trtllm-build, and conversion by TensorRT-LLM's own classes."""

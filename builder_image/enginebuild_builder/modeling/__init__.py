@@ -1,0 +1,1 @@
+"""PyTorch: layer streaming, and what runs an artifact or its source."""

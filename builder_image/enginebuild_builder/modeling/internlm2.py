@@ -1,0 +1,67 @@
+"""InternLM2 as the Llama that computes the same, so that transformers runs it without the model's remote code.
+
+This shares no naming or slicing with the converter: a mistake that both made would pass validation.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from enginebuild_api.models.shape import ModelShape, read_shape
+
+_RENAMES = (
+    (r"^output\.", "lm_head."),
+    (r"\.tok_embeddings\.", ".embed_tokens."),
+    (r"\.attention_norm\.", ".input_layernorm."),
+    (r"\.ffn_norm\.", ".post_attention_layernorm."),
+    (r"\.attention\.wo\.", ".self_attn.o_proj."),
+    (r"\.feed_forward\.w1\.", ".mlp.gate_proj."),
+    (r"\.feed_forward\.w2\.", ".mlp.down_proj."),
+    (r"\.feed_forward\.w3\.", ".mlp.up_proj."),
+)
+
+
+def internlm2_shape(folder: Path) -> ModelShape | None:
+    """None for a folder with any other model."""
+    config = json.loads((folder / "config.json").read_bytes())
+    return read_shape(config) if config.get("architectures") == ["InternLM2ForCausalLM"] else None
+
+
+def llama_tensors(tensors: Mapping[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
+    renamed = {}
+    for name, tensor in tensors.items():
+        if ".attention.wqkv." in name:
+            groups = tensor.unflatten(0, (shape.kv_heads, -1, shape.head_size))
+            for part, heads in zip("qkv", groups.split([groups.shape[1] - 2, 1, 1], dim=1), strict=True):
+                renamed[name.replace("attention.wqkv", f"self_attn.{part}_proj")] = heads.flatten(0, 2)
+        elif ".rotary_emb." not in name:
+            for pattern, replacement in _RENAMES:
+                name = re.sub(pattern, replacement, name)
+            renamed[name] = tensor
+    return renamed
+
+
+def load_as_llama(tensors: Mapping[str, Tensor], shape: ModelShape, **options: Any) -> Any:
+    """`tensors` are those of `llama_tensors`, and `options` those of from_pretrained."""
+    import transformers
+
+    config = transformers.LlamaConfig(
+        num_hidden_layers=shape.layers,
+        hidden_size=shape.hidden_size,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.kv_heads,
+        intermediate_size=shape.intermediate_size,
+        vocab_size=shape.vocab_size,
+        max_position_embeddings=shape.max_positions,
+        hidden_act=shape.activation,
+        rms_norm_eps=shape.norm_epsilon,
+        rope_theta=shape.rope_base,
+        rope_scaling=shape.rope_scaling and dict(shape.rope_scaling),
+        attention_bias=shape.qkv_bias,
+        tie_word_embeddings=shape.tied_embeddings and "lm_head.weight" not in tensors,
+    )
+    return transformers.LlamaForCausalLM.from_pretrained(None, config=config, state_dict=dict(tensors), **options)

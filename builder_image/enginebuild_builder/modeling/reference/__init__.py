@@ -1,0 +1,1 @@
+"""The reference runtime, which runs rank files as TensorRT-LLM does."""

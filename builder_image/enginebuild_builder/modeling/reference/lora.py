@@ -1,0 +1,84 @@
+"""One rank's part of a LoRA adapter, applied as TensorRT-LLM does: beside each stored weight, quantized or not."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from enginebuild_api.models.adapters import CONFIG_NAME, WEIGHTS_NAME, parse_tensor_name
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig
+from enginebuild_builder.modeling.rounding import within_range
+
+# PEFT's name for each module, and the checkpoint's.
+_MODULES = {
+    "q_proj": "attention.qkv",
+    "k_proj": "attention.qkv",
+    "v_proj": "attention.qkv",
+    "o_proj": "attention.dense",
+    "gate_proj": "mlp.fc",
+    "up_proj": "mlp.gate",
+    "down_proj": "mlp.proj",
+}
+_SPLIT_BY_INPUTS = ("attention.dense", "mlp.proj")
+
+
+@dataclass(frozen=True)
+class _Update:
+    down: Tensor
+    # Scaled.
+    up: Tensor
+    # Where its outputs start among those of a fused module.
+    column: int
+
+
+# By the layer's number in its pipeline stage, and the module.
+Adapter = dict[tuple[int, str], list[_Update]]
+
+
+def load_adapter(folder: Path, config: CheckpointConfig, rank: int, device: torch.device) -> Adapter:
+    settings, tensors = json.loads((folder / CONFIG_NAME).read_bytes()), load_file(folder / WEIGHTS_NAME)
+    place, parts = config.layout.place_of(rank), config.layout.tensor
+    layers = config.layout.layers_of(place.pipeline, config.num_hidden_layers)
+    queries = config.per_rank(config.num_attention_heads) * config.head_size
+    keys = config.per_rank(config.num_key_value_heads) * config.head_size
+    columns = {"k_proj": queries, "v_proj": queries + keys}
+    adapter: Adapter = {}
+    for name, down in tensors.items():
+        found = parse_tensor_name(name)
+        if not found or found.matrix != "A" or found.layer not in layers:
+            continue
+        module, up = _MODULES[found.module], tensors[name.replace(".lora_A.", ".lora_B.")]
+        scale = settings["lora_alpha"] / (math.sqrt(len(down)) if settings.get("use_rslora") else len(down))
+        if module in _SPLIT_BY_INPUTS:
+            down = down.chunk(parts, dim=1)[place.tensor]
+        else:
+            pieces = min(parts, config.num_key_value_heads) if found.module in columns else parts
+            up = up.chunk(pieces)[place.tensor * pieces // parts]
+        update = _Update(down.to(device).float(), up.to(device).float() * scale, columns.get(found.module, 0))
+        adapter.setdefault((found.layer - layers.start, module), []).append(update)
+    return adapter
+
+
+def add_updates(
+    outputs: Tensor,
+    inputs: Tensor,
+    where: tuple[int, str],
+    adapters: Sequence[tuple[slice, Adapter]],
+    tensor: Group,
+    dtype: torch.dtype,
+) -> Tensor:
+    """A module's outputs, with each adapter applied to its own rows."""
+    updates = [(rows, update) for rows, adapter in adapters for update in adapter.get(where, ())]
+    if not updates:
+        return outputs
+    change = torch.zeros_like(outputs)
+    for rows, update in updates:
+        narrow = within_range(inputs[rows] @ within_range(update.down, dtype).T, dtype)
+        change[rows, update.column : update.column + len(update.up)] = narrow @ within_range(update.up, dtype).T
+    return within_range(outputs + (tensor.sum(change) if where[1] in _SPLIT_BY_INPUTS else change), dtype)

@@ -1,0 +1,60 @@
+"""The one interface that the checks see, whatever runs the artifact."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from torch import Tensor
+
+from enginebuild_api.resources.spec.validation import Sampling
+
+
+@dataclass(frozen=True)
+class Request:
+    prompts: Sequence[Sequence[int]]
+    new_tokens: int
+    # At how many positions at the end of each prompt logits are wanted. At least one. A runner may give fewer.
+    scored_positions: int = 1
+    # With neither beams nor sampling, decoding is greedy.
+    beams: int = 1
+    sampling: Sampling | None = None
+    # For each prompt, the position of its adapter in the spec, if it has one. Empty means that none has.
+    adapters: Sequence[int | None] = ()
+    # How many tokens each one attends to, in place of the model's own window.
+    window: int | None = None
+
+    def adapter_of(self, prompt: int) -> int | None:
+        return self.adapters[prompt] if self.adapters else None
+
+
+@dataclass(frozen=True)
+class Generation:
+    # Of beams, the best.
+    tokens: list[int]
+    # Float32 on the CPU. A row for each scored prompt position, then one for each new token but the last.
+    # A row is not finite where the artifact would overflow its own type.
+    # None for beams, and from a runner that gives no logits.
+    logits: Tensor | None = None
+    other_beams: list[list[int]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What a server would be started with."""
+
+    # The most tokens of a prompt in one step. None reads a prompt whole.
+    chunk: int | None = None
+    reuse: bool = False
+    # The artifact's own copy of each adapter.
+    adapters: Sequence[Path] = ()
+
+
+class Runner(Protocol):
+    """Every rank makes the same calls."""
+
+    def generate(self, request: Request) -> list[Generation]:
+        """Decodes past any end token. Rank 0 gets a result for each prompt, and the other ranks none."""
+
+    def close(self) -> None:
+        """Frees the model's memory."""

@@ -1,0 +1,1 @@
+"""Prepare, the stage driver and publish: the only code that knows their order."""

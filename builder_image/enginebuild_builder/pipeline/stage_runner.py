@@ -1,0 +1,145 @@
+"""Runs a job's stages, skipping those that an earlier attempt or another build has finished."""
+
+import time
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from pathlib import Path
+
+from enginebuild_api.diagnosis.checks import remedy_for
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.hashing import key_of
+from enginebuild_api.planning.stages import Stage, plan_stages
+from enginebuild_api.protocol.job import Fetched, Job, StageResult
+from enginebuild_api.protocol.keys import validation_key
+from enginebuild_api.protocol.manifest import FileEntry, digest_of
+from enginebuild_api.protocol.report import Failure
+from enginebuild_api.protocol.workspace import REFERENCES
+from enginebuild_api.resources.results import Progress, ValidationResult
+from enginebuild_api.resources.spec.quantization import Quantization
+from enginebuild_builder.convert.companions import add_companions
+from enginebuild_builder.engine.build import adapters_copied, finish_engine
+from enginebuild_builder.pipeline.failures import failure_from_log
+from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.system.oom import watch_memory
+from enginebuild_builder.system.progress import Show
+from enginebuild_builder.workspace.digests import Digests
+from enginebuild_builder.workspace.locks import holding
+from enginebuild_builder.workspace.run_folder import RunFolder, keep_references
+from enginebuild_builder.workspace.stage_output import StageOutput
+from enginebuild_builder.workspace.unchanged import changed, unchanged
+
+
+class StageError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class StageRunner:
+    """Its attributes say how far it came, also after an exception."""
+
+    def __init__(self, job: Job, launcher: Launcher, digests: Digests, show: Show) -> None:
+        self._job = job.replace(new_references_dir=str(job.request.run_dir / REFERENCES))
+        self._launcher, self._digests, self._show = launcher, digests, show
+        self._folder = RunFolder(job.request)
+        self.step = "start"
+        self.seconds: dict[str, float] = {}
+        self.warnings: list[str] = []
+        self.validation = ValidationResult(result="Skipped") if job.spec.validation.skip else None
+        # Those of the artifact.
+        self.files: list[FileEntry] = []
+        # Those of an engine's checkpoint.
+        self._checkpoint: list[FileEntry] = []
+
+    def run(self) -> None:
+        self._folder.write_job(self._job)
+        for stage in plan_stages(self._job):
+            self.step = stage.name
+            if self._job.validate_only and stage.name == "validate":
+                self._take(self._execute(stage))
+                continue
+            with ExitStack() as stack:
+                if stage.writes != self._job.artifact_dir:
+                    waiting = Progress(stage=stage.name, message="Waiting for another build of this checkpoint")
+                    key = Path(stage.writes).parent.name
+                    stack.enter_context(holding(Path(self._job.request.workspace), key, partial(self._show, waiting)))
+                self._take(self._finished_or_run(stage))
+        self.step = "commit"
+
+    def _take(self, result: StageResult) -> None:
+        self.warnings += [warning for warning in result.warnings if warning not in self.warnings]
+        self.validation = result.validation or self.validation
+
+    def _finished_or_run(self, stage: Stage) -> StageResult:
+        in_artifact = stage.writes == self._job.artifact_dir
+        earlier = self.files if in_artifact else []
+        name = stage.name
+        if earlier:
+            # A stage that adds to earlier ones' files has finished only for those very files.
+            settings = stage.name == "validate" and validation_key(self._job.spec, self._job.digests)
+            name += "-" + key_of([[file.sha256 for file in earlier], settings])
+        output = StageOutput(Path(stage.writes), name, self._digests)
+        if result := output.finished():
+            self._show(Progress(stage=stage.name, message="Already done"))
+        else:
+            with output.writing(keep=earlier):
+                result = output.finish(self._execute(stage, with_companions=in_artifact and not earlier))
+        if any(file not in result.files for file in earlier):
+            raise changed("The artifact")
+        if in_artifact:
+            self.files = result.files
+        else:
+            self._checkpoint = result.files
+        return result
+
+    def _execute(self, stage: Stage, *, with_companions: bool = False) -> StageResult:
+        with unchanged(self._reads(), self._digests):
+            result = self._launch(stage)
+            if with_companions:
+                add_companions(self._job)
+        if stage.name == "validate":
+            keep_references(self._job)
+            self._take(result)
+            _require_passed(result.validation, self._job.spec.quantization)
+        return result
+
+    def _reads(self) -> dict[str, Fetched]:
+        """The inputs, and what the stages so far have made of them."""
+        job = self._job
+        made = ("The checkpoint", job.checkpoint_dir, self._checkpoint), ("The artifact", job.artifact_dir, self.files)
+        return job.inputs | {
+            name: Fetched(folder=folder, files=[file.path for file in files], digest=digest_of(files))
+            for name, folder, files in made
+            if files
+        }
+
+    def _launch(self, stage: Stage) -> StageResult:
+        self._show(Progress(stage=stage.name, message=f"Starting {stage.ranks} rank{'s' * (stage.ranks > 1)}"))
+        started, log = time.monotonic(), self._folder.log(stage.name)
+        memory_kill = watch_memory(self._launcher, self._folder.log("oom"))
+        with adapters_copied(self._job) if stage.name == "build" else nullcontext():
+            status = self._launcher.run(stage, log, self._show)
+        self.seconds[stage.name] = round(time.monotonic() - started, 2)
+        failure = self._folder.first_failure(stage.name)
+        # A rank that lost a peer cannot know why. The log may.
+        if failure and (status == 0 or failure.reason is not Reason.COMMUNICATION_FAILED):
+            raise StageError(failure)
+        if status != 0:
+            shown_as = f"{self._job.request.run_path}/{log.name}"
+            raise StageError(failure_from_log(stage.name, status, log, shown_as, memory_kill))
+        results = self._folder.read_results(stage.name) if stage.reports else [finish_engine(self._job)]
+        if stage.reports and len(results) != stage.ranks:
+            raise BuildError(Reason.BUILD_FAILED, f"Only {len(results)} of {stage.ranks} ranks finished {stage.name}.")
+        return StageResult(
+            files=[file for result in results for file in result.files],
+            warnings=list(dict.fromkeys(warning for result in results for warning in result.warnings)),
+            validation=next((result.validation for result in results if result.validation), None),
+        )
+
+
+def _require_passed(validation: ValidationResult | None, quantization: Quantization) -> None:
+    checks = validation.checks if validation else []
+    failed = [f"{check.name}: {check.message}" for check in checks if check.result == "Failed"]
+    if not validation or validation.result != "Passed" or failed or all(check.result != "Passed" for check in checks):
+        message = " ".join(failed) or "No check of the model's output could run."
+        remedy = remedy_for([check.name for check in checks if check.result == "Failed"], quantization)
+        raise StageError(Failure(reason=Reason.VALIDATION_FAILED, message=message, stage="validate", remedy=remedy))

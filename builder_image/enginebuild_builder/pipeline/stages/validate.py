@@ -1,0 +1,31 @@
+"""The validate stage, on every rank of the artifact."""
+
+import torch
+
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.job import StageResult
+from enginebuild_builder.diffusion.gate import validate as validate_dit
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.pipeline.stages.rank import Rank, run_stage
+from enginebuild_builder.system.lasting_imports import lasting_imports
+from enginebuild_builder.validate.gate import validate
+
+
+def work(rank: Rank) -> StageResult:
+    # TensorRT-LLM's threads use the world communicator, so ours is a copy.
+    world = Group(rank.comm.Dup())
+    if world.rank == 0 and not (rank.job.spec.diffusion or rank.job.spec.weightless):
+        with lasting_imports():
+            from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
+    try:
+        result = (validate_dit if rank.job.spec.diffusion else validate)(rank.job, world, rank.progress)
+    except torch.OutOfMemoryError:
+        message = "spec.parallelism: validation ran out of GPU memory. Split the model over more GPUs."
+        raise BuildError(Reason.GPU_OUT_OF_MEMORY, message) from None
+    # The other ranks sleep here, rather than spin in MPI's exit, while rank 0 runs the source.
+    world.collect(None)
+    return result
+
+
+if __name__ == "__main__":
+    run_stage("validate", work)

@@ -1,0 +1,1 @@
+"""Processes, MPI, GPUs and files."""

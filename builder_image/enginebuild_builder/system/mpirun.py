@@ -1,0 +1,169 @@
+"""Runs one stage as one MPI job. The driver itself never initialises MPI, so each stage starts clean and frees all."""
+
+import ctypes
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from enginebuild_api.diagnosis.lines import RANK_TAG
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.stages import Stage
+from enginebuild_api.protocol.report import PROGRESS_PREFIX, last_progress
+from enginebuild_api.protocol.request import REQUEST_ENV
+from enginebuild_builder.system.machine import find_program, search_path
+from enginebuild_builder.system.progress import Show
+
+SSH_PORT = 2222
+PEER_TIMEOUT_SECONDS = 120
+_PR_SET_PDEATHSIG = 1
+_MAX_LINE = 1 << 16
+# Credentials, and mpi-operator's hostfile, which `--host` replaces.
+_WITHHELD = (REQUEST_ENV, "OMPI_MCA_orte_default_hostfile", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "AWS_")
+# Right for this pod only, or passed on by mpirun itself.
+_NOT_FORWARDED = (
+    *("HOSTNAME", "NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "K_MPI_JOB_ROLE", "BASH_FUNC_"),
+    *("OMPI_", "PMIX_", "PRTE_"),
+)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    ranks_per_host: int
+    # mpi-operator's list of pods. None runs every rank on this machine.
+    hostfile: Path | None = None
+    # Also copy the ranks' output to ours, for `kubectl logs`.
+    echo: bool = False
+    start_timeout_seconds: int = 0
+
+    def workers(self) -> list[str]:
+        """The first host is the launcher itself."""
+        lines = self.hostfile.read_text().splitlines() if self.hostfile else []
+        return [line.split()[0] for line in lines if line.strip()][1:]
+
+    def wait_for_peers(self) -> None:
+        """mpirun gives up at the first failure.
+
+        A worker's pod has the start timeout. Once it runs, only DNS can lag, and GPUs do not wait long for that.
+        """
+        start_by = time.monotonic() + self.start_timeout_seconds + PEER_TIMEOUT_SECONDS
+        for host in self.workers():
+            answer_by = math.inf
+            while error := _unreachable(host):
+                now = time.monotonic()
+                if answer_by == math.inf and host in self._running_hosts():
+                    answer_by = now + PEER_TIMEOUT_SECONDS
+                if now > answer_by:
+                    message = f"Cannot reach {host} on port {SSH_PORT}: {error}. Check DNS and NetworkPolicies."
+                    raise BuildError(Reason.COMMUNICATION_FAILED, message)
+                if now > start_by and answer_by == math.inf:
+                    message = f"The pod of {host} has not started in time (spec.run.startTimeoutSeconds)."
+                    raise BuildError(Reason.START_TIMEOUT, message)
+                time.sleep(0.2)
+
+    def _running_hosts(self) -> list[str]:
+        """mpi-operator keeps this script to the pods that run, as lines of `echo HOST`."""
+        assert self.hostfile
+        try:
+            return self.hostfile.with_name("discover_hosts.sh").read_text().split()
+        except FileNotFoundError:  # The kubelet is replacing the folder's contents.
+            return []
+
+    def run(self, stage: Stage, log: Path, show: Show) -> int:
+        """Returns mpirun's exit status. The log's folder is the working directory."""
+        environment = self._environment(stage)
+        with (
+            log.open("wb") as log_file,
+            subprocess.Popen(
+                self._command(stage, environment),
+                env=environment,
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                preexec_fn=_end_with_parent if sys.platform == "linux" else None,
+            ) as process,
+        ):
+            assert process.stdout
+            try:
+                while data := process.stdout.readline(_MAX_LINE):
+                    line = data.decode(errors="replace")
+                    if PROGRESS_PREFIX in line and (progress := last_progress(RANK_TAG.sub("", line))):
+                        show(progress)
+                        continue
+                    log_file.write(data)
+                    log_file.flush()
+                    if self.echo:
+                        print(line, end="", flush=True)
+            except BaseException:
+                process.terminate()
+                process.communicate()
+                raise
+        return process.returncode
+
+    def _command(self, stage: Stage, environment: dict[str, str]) -> list[str]:
+        mpirun = find_program("mpirun")
+        if not mpirun:
+            raise BuildError(
+                Reason.BUILD_FAILED, "mpirun is not on PATH. Install Open MPI, or this package's `local` extra."
+            )
+        command = [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(stage.ranks)]
+        command.append("--tag-output")  # For the diagnosis and for `enginebuild logs --rank`.
+        if self.hostfile:
+            # mpirun does not know the hostfile's name for this pod as its own, and would try SSH to reach it.
+            hosts = ",".join(f"{host}:{self.ranks_per_host}" for host in (socket.gethostname(), *self.workers()))
+            command += ["--host", hosts, "--map-by", "slot"]
+            # Ranks started over SSH see neither pod's environment.
+            command += [word for name in environment if not name.startswith(_NOT_FORWARDED) for word in ("-x", name)]
+        program, *arguments = stage.argv
+        return [*command, sys.executable if program == "python3" else find_program(program) or program, *arguments]
+
+    def _environment(self, stage: Stage) -> dict[str, str]:
+        ranks_here = min(stage.ranks, self.ranks_per_host) if self.hostfile else stage.ranks
+        defaults = {
+            "OMP_NUM_THREADS": str(max(1, usable_cores() // ranks_here)),
+            "OMPI_MCA_mpi_yield_when_idle": "1",
+            # TensorRT-LLM moves tensors with NCCL, so MPI needs only the transports that work in any container.
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "self,vader,tcp" if self.hostfile else "self,vader",
+            "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+            "PRTE_MCA_prte_keep_fqdn_hostnames": "1",
+            "TOKENIZERS_PARALLELISM": "false",
+        }
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+        fixed = {"PATH": search_path(), "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
+        if not os.access(Path.home(), os.W_OK):
+            fixed["HOME"] = tempfile.gettempdir()  # Libraries keep their caches there.
+        return defaults | inherited | fixed
+
+
+def _unreachable(host: str) -> str | None:
+    try:
+        socket.create_connection((host, SSH_PORT), timeout=5).close()
+    except OSError as error:
+        return str(error)
+    return None
+
+
+def usable_cores() -> int:
+    """The cores that we may run on, within a container's CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return max(1, min(cores, quota // period))
+    return cores
+
+
+def _end_with_parent() -> None:
+    """Ranks must not go on holding GPUs after the driver is killed."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

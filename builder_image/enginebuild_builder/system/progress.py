@@ -1,0 +1,35 @@
+"""Progress, for display only."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from enginebuild_api.protocol.report import encode_progress
+from enginebuild_api.resources.results import Progress
+
+Show = Callable[[Progress], None]
+
+_INTERVAL_SECONDS = 0.5
+
+
+def log_progress(progress: Progress) -> None:
+    """The form that the operator reads from a pod's log."""
+    print(encode_progress(progress), flush=True)
+
+
+class ByteCounter:
+    """Adds up bytes from several threads, and shows the sum now and then."""
+
+    def __init__(self, show: Show, stage: str, message: str, total: int) -> None:
+        self._show = show
+        self._progress = Progress(stage=stage, message=message, total=total, unit="bytes")
+        self._lock = threading.Lock()
+        self._done = 0
+        self._shown_at = float("-inf")
+
+    def add(self, count: int) -> None:
+        with self._lock:
+            self._done += count
+            if time.monotonic() - self._shown_at >= _INTERVAL_SECONDS or self._done == self._progress.total:
+                self._shown_at = time.monotonic()
+                self._show(self._progress.replace(done=self._done))

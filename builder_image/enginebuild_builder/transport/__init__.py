@@ -1,0 +1,1 @@
+"""Clients of the Hub, S3 and OCI registries."""

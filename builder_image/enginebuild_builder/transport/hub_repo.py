@@ -1,0 +1,107 @@
+"""A repository on the Hugging Face Hub or a mirror, through huggingface_hub."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+from huggingface_hub import HfApi, constants, get_session, get_token, hf_hub_url
+from huggingface_hub.hf_api import RepoFile
+
+from enginebuild_api.protocol.request import hub_token_file
+from enginebuild_api.resources.spec import MODEL
+from enginebuild_api.resources.spec.sources import HuggingFaceSource
+from enginebuild_builder.system.credentials import checked, read_secret, trimmed
+from enginebuild_builder.system.files import is_plain_name
+from enginebuild_builder.transport.http_client import http_client
+from enginebuild_builder.transport.hub_faults import HubFaults, token_field
+from enginebuild_builder.transport.hub_settings import set_up_library, timeout_seconds
+
+RANGE_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    name: str
+    size: int
+    git_id: str
+    # The Hub states this for large files only.
+    sha256: str | None
+
+
+class HubRepo:
+    """Each method tries once, and raises the library's errors. Call it through `faults.patiently`."""
+
+    def __init__(self, field: str, source: HuggingFaceSource, is_dataset: bool) -> None:
+        self.field, self._source, self._type = f"{field}.huggingFace", source, "dataset" if is_dataset else "model"
+        endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+        set_up_library(endpoint)
+        token = checked(_token(field), f"{token_field(self.field)}: the token")
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._api = HfApi(endpoint, token=token or False, library_name="enginebuild")
+        self.faults = HubFaults(self.field, source, httpx.URL(endpoint).host, has_token=bool(token))
+
+    def commit(self) -> str:
+        repo, revision = self._source.repo, self._source.revision
+        commit = self._api.repo_info(repo, repo_type=self._type, revision=revision, timeout=timeout_seconds()).sha
+        if not isinstance(commit, str) or not re.fullmatch(r"[0-9a-f]{40}", commit):
+            raise self.faults.not_a_hub()
+        return commit
+
+    def files(self, commit: str) -> dict[str, RemoteFile]:
+        return {
+            entry.path: RemoteFile(entry.path, entry.size, entry.blob_id, entry.lfs.sha256 if entry.lfs else None)
+            for entry in self._api.list_repo_tree(
+                self._source.repo, repo_type=self._type, revision=commit, recursive=True
+            )
+            if isinstance(entry, RepoFile) and is_plain_name(entry.path)
+        }
+
+    def read(self, commit: str, name: str) -> bytes:
+        response = get_session().get(self._url(commit, name), headers=self._headers, timeout=timeout_seconds())
+        response.raise_for_status()
+        return response.content
+
+    def offers_xet(self, commit: str, name: str) -> bool:
+        """The request needs the right to download the file."""
+        found = self._api.get_hf_file_metadata(url=self._url(commit, name), timeout=timeout_seconds())
+        return found.xet_file_data is not None
+
+    def download(self, commit: str, file: RemoteFile, scratch: Path) -> Path:
+        """The file grows in `scratch`, under a name that ends in .incomplete. Returns where it is in the end."""
+        if file.size > constants.MAX_HTTP_DOWNLOAD_SIZE and (
+            constants.HF_HUB_DISABLE_XET or not self.offers_xet(commit, file.name)
+        ):
+            return self._download_in_ranges(commit, file, scratch / "ranges.incomplete")
+        options: dict[str, Any] = {"repo_type": self._type, "revision": commit, "etag_timeout": timeout_seconds()}
+        return Path(
+            self._api.hf_hub_download(self._source.repo, file.name, local_dir=scratch, cache_dir=scratch, **options)
+        )
+
+    def _download_in_ranges(self, commit: str, file: RemoteFile, path: Path) -> Path:
+        """Without Xet the library refuses a file over 50 GB, as the Hub refuses to send one whole."""
+        url = self._url(commit, file.name)
+        with http_client(timeout_seconds()) as http, path.open("ab") as output:
+            while (start := output.tell()) < file.size:
+                last = min(start + RANGE_BYTES, file.size) - 1
+                span = {"Range": f"bytes={start}-{last}", "Accept-Encoding": "identity"}
+                with http.stream("GET", url, headers=self._headers | span) as response:
+                    if response.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
+                        raise self.faults.not_a_hub()
+                    output.writelines(response.iter_bytes())
+                if output.tell() == start:
+                    raise self.faults.not_a_hub()
+        return path
+
+    def _url(self, commit: str, name: str) -> str:
+        return hf_hub_url(self._source.repo, name, repo_type=self._type, revision=commit, endpoint=self._api.endpoint)
+
+
+def _token(field: str) -> str:
+    """The source's own, or else the model's, or else the one of a user's machine."""
+    for file in map(hub_token_file, (field, MODEL)):
+        if token := read_secret(Path(file.parent)).get(file.name):
+            return token
+    return trimmed(os.environ.get("HF_TOKEN", "")) or get_token() or ""

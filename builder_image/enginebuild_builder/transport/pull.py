@@ -1,0 +1,121 @@
+"""Fetches a published artifact into a folder, checking each file as it arrives."""
+
+import re
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from pydantic import ValidationError
+
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry, Manifest
+from enginebuild_api.resources.spec.sources import S3Source
+from enginebuild_builder.system.files import files_under, fsync, is_plain_name, sha256_of, write_atomically
+from enginebuild_builder.system.incoming import CHUNK_BYTES, IncomingFile
+from enginebuild_builder.system.progress import ByteCounter, Show
+from enginebuild_builder.system.verify import file_problem
+from enginebuild_builder.transport.oci import Repository
+
+_THREADS = 4
+_SCRATCH = ".enginebuild-pull"
+_OCI_URI = re.compile(r"oci://([A-Za-z0-9][-\w.:]*(?:/[-\w.]+)+)(:[-\w.]+|@sha256:[0-9a-f]{64})")
+
+
+@dataclass(frozen=True)
+class Remote:
+    read_manifest: Callable[[], bytes]
+    # Writes a file to a new path and syncs it, counting its bytes. Returns whether it is as the manifest says.
+    fetch: Callable[[FileEntry, Path, Callable[[int], None]], bool]
+
+
+def open_remote(uri: str, *, plain_http: bool) -> Remote:
+    """Raises ValueError for a URI of no known form."""
+    if match := _OCI_URI.fullmatch(uri):
+        repository = Repository("URI", match[1], plain_http=plain_http)
+        return Remote(partial(repository.read_manifest, match[2]), repository.fetch)
+    if re.match(r"s3://[^/]", uri):
+        from enginebuild_builder.transport.s3 import S3Folder
+
+        bucket = S3Folder("URI", S3Source(uri=uri))
+        return Remote(
+            partial(bucket.read, MANIFEST_NAME),
+            lambda file, path, on_bytes: bucket.download(file.path, file.size, path, on_bytes) == file.sha256,
+        )
+    if uri.startswith("file:///"):
+        folder = Path(unquote(uri.removeprefix("file://")))
+        return Remote((folder / MANIFEST_NAME).read_bytes, partial(_copy, folder))
+    raise ValueError(
+        f"{uri}: use s3://BUCKET/PREFIX, oci://REGISTRY/NAME:TAG, oci://REGISTRY/NAME@DIGEST or file:///DIR"
+    )
+
+
+def _copy(folder: Path, file: FileEntry, path: Path, on_bytes: Callable[[int], None]) -> bool:
+    with (folder / file.path).open("rb") as source, IncomingFile(path, on_bytes) as incoming:
+        while incoming.size <= file.size and (chunk := source.read(CHUNK_BYTES)):
+            incoming.append(chunk)
+        return (incoming.finish(), incoming.size) == (file.sha256, file.size)
+
+
+def pull(remote: Remote, folder: Path, show: Show, digest: str | None = None) -> Manifest:
+    """Files that an earlier pull left whole are kept. manifest.json is written last."""
+    data = remote.read_manifest()
+    manifest = _checked_manifest(data, digest)
+    folder.mkdir(parents=True, exist_ok=True)
+    _require_ours(folder, manifest)
+    missing = [file for file in manifest.files if file_problem(folder, file, sha256_of)]
+    if missing:
+        (folder / MANIFEST_NAME).unlink(missing_ok=True)
+    scratch = folder / _SCRATCH
+    scratch.mkdir(exist_ok=True)
+    counter = ByteCounter(show, "pull", "Downloading", sum(file.size for file in missing))
+    try:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            parts = [scratch / str(number) for number in range(len(missing))]
+            list(pool.map(lambda file, part: _fetch(remote, file, part, folder, counter), missing, parts))
+        write_atomically(folder / MANIFEST_NAME, data.decode(), scratch=scratch)
+    finally:
+        shutil.rmtree(scratch)
+    return manifest
+
+
+def _checked_manifest(data: bytes, digest: str | None) -> Manifest:
+    try:
+        manifest = Manifest.model_validate_json(data)
+    except ValidationError:
+        raise _corrupt(f"{MANIFEST_NAME} is damaged, or from a later release") from None
+    if digest and manifest.digest != digest:
+        raise _corrupt(f"its digest is {manifest.digest}, not {digest}")
+    for file in manifest.files:
+        reserved = file.path == MANIFEST_NAME or file.path.startswith(_SCRATCH)
+        if reserved or not is_plain_name(file.path) or not re.fullmatch(r"[0-9a-f]{64}", file.sha256):
+            raise _corrupt(f"{MANIFEST_NAME} lists {file.path!r}, which is not a file inside the artifact")
+    if manifest.lost_entries:
+        raise _corrupt(f"{MANIFEST_NAME} no longer lists the files that it was written with")
+    return manifest
+
+
+def _require_ours(folder: Path, manifest: Manifest) -> None:
+    """Nothing of the user's is overwritten, and no link can lead a write outside the folder."""
+    ours = {MANIFEST_NAME, *(file.path for file in manifest.files)}
+    others = [name for name in files_under(folder) if name not in ours and not name.startswith(f"{_SCRATCH}/")]
+    others += [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink()]
+    if others:
+        raise BuildError(
+            Reason.INVALID_SPEC, f"DIR: {others[0]} in {folder} is not the artifact's. Use an empty folder."
+        )
+
+
+def _fetch(remote: Remote, file: FileEntry, part: Path, folder: Path, counter: ByteCounter) -> None:
+    part.unlink(missing_ok=True)  # A killed pull leaves its parts.
+    if not remote.fetch(file, part, counter.add):
+        raise _corrupt(f"{file.path} does not match the manifest")
+    (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
+    fsync(part.replace(folder / file.path).parent)
+
+
+def _corrupt(problem: str) -> BuildError:
+    return BuildError(Reason.SOURCE_CORRUPT, f"URI: {problem}. Publish the artifact again.")
