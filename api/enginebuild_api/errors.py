@@ -1,4 +1,4 @@
-"""The reasons that conditions carry. They are API: never rename or remove one."""
+"""The error that a build raises, and the reasons that conditions carry. Never rename or remove a reason."""
 
 from enum import StrEnum
 
@@ -43,16 +43,20 @@ class Reason(StrEnum):
 
 
 class BuildError(Exception):
-    """A failure whose cause is known. The message names the field or file, and the fix.
+    """A failure whose cause is known. `field` is the spec's field at fault, and empty where none is.
 
     `retryable` says whether the same spec may pass on another try. Unset, it is the reason's default in advice.py.
     """
 
-    def __init__(self, reason: Reason, message: str, *, retryable: bool | None = None) -> None:
-        super().__init__(reason, message)
-        self.reason = reason
-        self.message = message
-        self.retryable = retryable
+    def __init__(
+        self, reason: Reason, field: str, message: str, remedy: str = "", *, retryable: bool | None = None
+    ) -> None:
+        super().__init__(reason, field, message, remedy)
+        self.reason, self.field, self.message, self.remedy, self.retryable = reason, field, message, remedy, retryable
+
+    @property
+    def problem(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
 
     def __str__(self) -> str:
-        return self.message
+        return f"{self.problem} {self.remedy}".rstrip()

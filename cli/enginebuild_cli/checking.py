@@ -13,6 +13,7 @@ from enginebuild_api.preflight.model import unreadable
 from enginebuild_api.records import Record
 from enginebuild_api.resources.build import EngineBuild
 from enginebuild_api.resources.results import MemoryEstimate
+from enginebuild_api.resources.spec import MODEL
 from enginebuild_cli.display import printable
 from enginebuild_cli.model_facts import Configs, VolumeNotGivenError, facts_of
 
@@ -32,7 +33,10 @@ def check_build(
         facts = facts_of(spec, model_config, volumes, known)
         findings, estimates = check_all(spec, facts), estimate_memory(spec, facts.shape)
     except VolumeNotGivenError as error:
-        findings = [unreadable(BuildError(Reason.SOURCE_NOT_FOUND, f"spec.model: {error}.")), *check_spec(spec)]
+        findings = [
+            unreadable(BuildError(Reason.SOURCE_NOT_FOUND, MODEL, error.message, f"{error.remedy}.")),
+            *check_spec(spec),
+        ]
     except BuildError as error:
         findings = [unreadable(error), *check_spec(spec)]
     findings.sort(key=lambda finding: finding.severity)

@@ -17,7 +17,12 @@ Configs = dict[str, dict[str, Any]]
 
 
 class VolumeNotGivenError(UnreadableInputError):
-    pass
+    def __init__(self, claim: str) -> None:
+        self.message, self.remedy = (
+            f"the model is on the volume {claim}.",
+            f"Pass --volume {claim}=DIR or --model-config FILE",
+        )
+        super().__init__(f"{self.message} {self.remedy}")
 
 
 def facts_of(
@@ -27,9 +32,7 @@ def facts_of(
     if spec.diffusion:
         return Facts(shape=dit_shape(spec.diffusion))
     if spec.model.volume and not model_config and (claim := spec.model.volume.claim_name) not in volumes:
-        raise VolumeNotGivenError(
-            f"the model is on the volume {claim}. Pass --volume {claim}=DIR or --model-config FILE"
-        )
+        raise VolumeNotGivenError(claim)
     address, known = spec.model.model_dump_json(), {} if known is None else known
     config = read_model_config(model_config) if model_config else known.get(address, spec.model.config)
     adapters = [

@@ -45,7 +45,7 @@ def plan_build(
         facts = facts_of(build.spec, model_config, volumes, known)
         warnings += enforce(check_model(build.spec, facts))
     except BuildError as error:
-        return Plan(name=build.metadata.name, failure=Failure(reason=error.reason, message=error.message))
+        return Plan(name=build.metadata.name, failure=Failure.of(error))
     inputs = {field: Fetched(folder=field.removeprefix("spec.").upper()) for field in build.spec.sources()}
     job = resolve_job(planned_request(build, settings), facts, Resolved(key=_KEY, checkpoint_key=_KEY), inputs)
     return Plan(
@@ -59,7 +59,7 @@ def plan_build(
 
 def plan_text(plan: Plan) -> str:
     if plan.failure:
-        return printable(f"{plan.name}: would fail in prepare ({plan.failure.reason})\n  {plan.failure.message}")
+        return printable(f"{plan.name}: would fail in prepare ({plan.failure.reason})\n  {plan.failure.text()}")
     lines = [f"{plan.name}:"]
     for stage in plan.stages:
         lines += [f"  {stage.name}, on {stage.ranks} rank{'s' * (stage.ranks > 1)}:", f"    {shlex.join(stage.argv)}"]

@@ -193,7 +193,7 @@ def test_a_refusal_has_the_numbers_and_the_layouts_that_work():
     with pytest.raises(BuildError) as caught:
         enforce(check_model(spec_of(**split(2)), facts_of(SMOL)))
     assert caught.value.reason is Reason.INVALID_SPEC
-    assert caught.value.message == (
+    assert str(caught.value) == (
         "spec.parallelism.tensor: 9 attention heads do not divide by 2. Use PP2 on 2 GPUs: set parallelism.tensor to 1 "
         "and parallelism.pipeline to 2. Other layouts that work: TP1, TP3, PP4."
     )

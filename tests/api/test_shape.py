@@ -105,6 +105,6 @@ def test_any_json_gives_a_storable_shape_or_a_clear_error(family, damage):
     except BuildError as error:
         outcome = error
     if isinstance(outcome, BuildError):
-        assert outcome.message.startswith("spec.model: ")
+        assert outcome.field == "spec.model"
     else:
         assert ModelShape.model_validate_json(json.dumps(outcome.dump())) == outcome

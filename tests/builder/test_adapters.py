@@ -24,8 +24,8 @@ def model(tmp_path):
 def refusal(folder, reason=Reason.ADAPTER_MISMATCH):
     report, job = prepare_in(folder, lora=lora_spec("adapter"))
     assert (job, report.failure.reason) == (None, reason)
-    assert report.failure.message.startswith("spec.lora.adapters[0]: ")
-    return report.failure.message
+    assert report.failure.text().startswith("spec.lora.adapters[0]: ")
+    return report.failure.text()
 
 
 @pytest.mark.parametrize(

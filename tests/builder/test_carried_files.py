@@ -136,7 +136,7 @@ def test_links_are_followed_inside_the_volume_and_never_out_of_it(model, tmp_pat
     assert set(job.inputs[MODEL].files) == own | {"LICENSE", "additional_chat_templates/tool_use.jinja"}
     assert said_of_files(report) == ["spec.model: left out of the artifact: NOTICE, away, best, pipe."]
     (model / "chat_template.jinja").symlink_to("nowhere")
-    assert "chat_template.jinja is missing" in prepared(model)[0].failure.message
+    assert "chat_template.jinja is missing" in prepared(model)[0].failure.text()
 
 
 def test_a_workspace_inside_the_models_folder_is_no_part_of_the_model(model):
@@ -153,7 +153,7 @@ def test_huge_folders_and_files_are_left_out_and_too_much_else_is_refused(model,
     assert said_of_files(report) == ["spec.model: left out of the artifact: corpus/, weights.unheard."]
     assert job.left_out == ["corpus/", "weights.unheard"]
     monkeypatch.setattr(carried, "MAX_FILES", 1)
-    assert "a folder of its own" in prepared(model)[0].failure.message
+    assert "a folder of its own" in prepared(model)[0].failure.text()
 
 
 @pytest.mark.parametrize("model_type", ["harbour", "llama"])
@@ -161,13 +161,13 @@ def test_prepare_and_check_say_that_a_model_needs_its_own_code(model, model_type
     change_json(model / "config.json", architectures=["HarbourForCausalLM"], model_type=model_type, auto_map=AUTO_MAP)
     add(model, ["harbour.py"], "raise SystemExit('prepare ran the code')")
     failure = prepared(model)[0].failure
-    assert (failure.reason, failure.message.partition(":")[0]) == (Reason.INVALID_SPEC, "spec.model.trustRemoteCode")
+    assert (failure.reason, failure.text().partition(":")[0]) == (Reason.INVALID_SPEC, "spec.model.trustRemoteCode")
     spec = EngineBuildSpec.model_validate({"model": {"volume": {"claimName": "m"}}})
     with pytest.raises(BuildError, match=r"spec\.model\.trustRemoteCode"):
         facts_of(spec, model / "config.json", {})
     assert prepared(model, trusted=True)[1]
     (model / "harbour.py").unlink()
-    assert "needs harbour.py" in prepared(model, trusted=True)[0].failure.message
+    assert "needs harbour.py" in prepared(model, trusted=True)[0].failure.text()
 
 
 def test_code_is_not_asked_for_where_transformers_or_the_converter_has_the_model(model, tmp_path):
@@ -175,7 +175,7 @@ def test_code_is_not_asked_for_where_transformers_or_the_converter_has_the_model
     assert prepared(model)[1]
     internlm2 = write_model(tmp_path / "internlm2", "internlm2", num_hidden_layers=1)
     assert prepared(internlm2, output="TensorRTCheckpoint")[1]
-    assert "trustRemoteCode" in prepared(internlm2)[0].failure.message
+    assert "trustRemoteCode" in prepared(internlm2)[0].failure.text()
 
 
 def test_a_tokenizer_needs_its_own_code_only_without_a_tokenizer_json(model):
@@ -183,7 +183,7 @@ def test_a_tokenizer_needs_its_own_code_only_without_a_tokenizer_json(model):
     change_json(model / "tokenizer_config.json", **own)
     assert prepared(model)[1]
     (model / "tokenizer.json").rename(model / "harbour.tiktoken")
-    assert "spec.model.trustRemoteCode" in prepared(model)[0].failure.message
+    assert "spec.model.trustRemoteCode" in prepared(model)[0].failure.text()
 
 
 @pytest.mark.parametrize(

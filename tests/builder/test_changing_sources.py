@@ -133,7 +133,7 @@ def models(tmp_path):
 
 def assert_refused(report):
     assert (report.failure.reason, report.failure.retryable) == ("SourceCorrupt", True), report.failure
-    assert "its files changed" in report.failure.message
+    assert "its files changed" in report.failure.text()
     assert not report.validation or report.validation.result == "Skipped"
 
 
@@ -160,7 +160,7 @@ def test_a_pass_of_other_files_than_the_artifacts_is_not_kept(tmp_path, models):
         return swapped(weights, shutil.copy(weights, tmp_path / "copy"))
 
     report = build_in(tmp_path, {"validate": around}, output="PyTorchCheckpoint", validation={})
-    assert report.failure.message.startswith("The artifact: its files changed")
+    assert report.failure.text().startswith("The artifact: its files changed")
     assert not list(tmp_path.glob("workspace/staging/*/validate*"))
 
 

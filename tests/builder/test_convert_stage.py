@@ -59,7 +59,7 @@ def test_a_file_truncated_after_prepare_fails_the_stage(tmp_path, launch):
     assert launch(job).returncode != 0
     failure = RunFolder(job.request).first_failure("convert")
     assert failure.reason is Reason.SOURCE_CORRUPT
-    assert "model.safetensors is truncated" in failure.message
+    assert "model.safetensors is truncated" in failure.text()
 
 
 def test_tensors_that_the_config_leaves_out_are_a_warning(tmp_path, launch):

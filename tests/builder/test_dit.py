@@ -140,7 +140,7 @@ def test_pickled_code_is_not_run(folder):
 
     torch.save({"pos_embed": Touches()}, folder / "model" / "dit.pt")
     failure = prepared(folder).failure
-    assert (failure.reason, "pickled code" in failure.message) == ("SourceCorrupt", True)
+    assert (failure.reason, "pickled code" in failure.text()) == ("SourceCorrupt", True)
     assert not (folder / "ran").exists()
 
 
@@ -179,12 +179,12 @@ def test_prepare_refuses_files_that_a_stage_could_not_use(folder, damage, reason
     damage(folder)
     failure = prepared(folder).failure
     assert failure.reason == reason
-    assert says in failure.message
+    assert says in failure.text()
 
 
 def test_prepare_says_what_the_spec_should_state(folder):
     failure = prepared(folder, diffusion=DIFFUSION | {"imageSize": 128, "mlpRatio": 2}).failure
-    assert "Set imageSize to 64, not 128; mlpRatio to 4.0, not 2.0." in failure.message
+    assert "Set imageSize to 64, not 128; mlpRatio to 4.0, not 2.0." in failure.text()
 
 
 def test_checkpoint_file_chooses_among_several(folder):
@@ -194,7 +194,7 @@ def test_checkpoint_file_chooses_among_several(folder):
 
 def test_a_missing_library_ends_the_build_in_prepare(folder, monkeypatch):
     monkeypatch.setattr(machine, "library_version", lambda name: None if name == "diffusers" else "1")
-    assert "needs diffusers" in prepared(folder).failure.message
+    assert "needs diffusers" in prepared(folder).failure.text()
 
 
 @pytest.mark.parametrize(("fill", "result"), [(None, "Passed"), (-1, "Failed"), (torch.nan, "Failed")])

@@ -262,7 +262,7 @@ def test_a_checkpoint_that_only_the_library_converts_ends_in_prepare_without_it(
     )
     report, job = prepare(local_request(spec.spec, tmp_path / "workspace", {"models": tmp_path}), lambda _: None)
     assert (job, report.failure.reason) == (None, reason)
-    assert "only TensorRT-LLM converts GraniteForCausalLM" in report.failure.message
+    assert "only TensorRT-LLM converts GraniteForCausalLM" in report.failure.text()
 
 
 def test_a_library_config_is_held_only_to_the_keys_that_all_classes_share(tmp_path):

@@ -24,7 +24,7 @@ from tests.support.cli import resource
         (RuntimeError("CUDA out of memory."), "GPUOutOfMemory", False),
         (OSError(errno.ESTALE, "Stale file handle"), "BuildFailed", True),
         (KeyError("x"), "BuildFailed", False),
-        (BuildError(Reason.SOURCE_NOT_FOUND, "m", retryable=True), "SourceNotFound", True),
+        (BuildError(Reason.SOURCE_NOT_FOUND, "", "m", retryable=True), "SourceNotFound", True),
     ],
 )
 def test_an_exception_is_diagnosed(error, reason, retryable):

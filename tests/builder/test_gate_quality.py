@@ -168,4 +168,4 @@ def test_one_value_of_an_adapter_that_is_not_finite_ends_the_build_in_prepare(tm
     edit_tensor(Path(file), name, lambda tensor: tensor.flatten().index_fill(0, torch.tensor(9), value).view_as(tensor))
     report, job = prepare_in(tmp_path, lora=lora_spec("nightly"), validation={"skip": True})
     assert (job, report.failure.reason) == (None, Reason.SOURCE_CORRUPT)
-    assert f"spec.lora.adapters[0]: {name} holds NaN or infinity" in report.failure.message
+    assert f"spec.lora.adapters[0]: {name} holds NaN or infinity" in report.failure.text()

@@ -93,7 +93,7 @@ def test_each_fault_has_its_reason_and_names_its_place(model, reason, words):
     FAULTS[reason][words](model)
     with pytest.raises(BuildError) as caught:
         check_checkpoint(model, shape_in(model))
-    assert words in caught.value.message
+    assert words in str(caught.value)
     assert caught.value.reason is reason
 
 

@@ -85,5 +85,5 @@ def test_a_damaged_part_is_neither_pulled_nor_published(stored, http, registry, 
     with pytest.raises(BuildError, match=f"{SPLIT} does not match"):
         assert_pulls(stored, tmp_path / "pulled")
     (stored.folder / SPLIT).write_bytes(data[::-1])
-    assert "damaged" in stored.publish({"oci": stored.target["oci"] | {"tag": "v2"}}).failure.message
+    assert "damaged" in stored.publish({"oci": stored.target["oci"] | {"tag": "v2"}}).failure.text()
     assert http.get("manifests/v2").status_code == 404

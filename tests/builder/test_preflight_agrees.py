@@ -71,7 +71,7 @@ def test_prepare_refuses_before_downloading_what_the_workspace_cannot_hold(tmp_p
         refused = prepare_with(1.5)
         assert refused.failure.reason is Reason.STORAGE_FULL
         assert not list((tmp_path / "workspace").rglob("*.safetensors*"))
-        assert "Enlarge the volume by" in refused.failure.message
+        assert "Enlarge the volume by" in refused.failure.text()
         waived = prepare_with(1.5, preflight={"waive": ["disk"]})
         assert (waived.outcome, len(waived.warnings)) == ("Prepared", 1)
         # The source is there now, so only the checkpoint needs room.

@@ -53,7 +53,7 @@ def assert_fails(outcome, reason, *words):
     report, job = outcome
     assert (job, report.outcome, report.failure.reason) == (None, "Failed", reason), report.failure
     for word in words:
-        assert word in report.failure.message
+        assert word in report.failure.text()
 
 
 def assert_same_files(job, model):

@@ -29,9 +29,9 @@ def test_a_broken_tokenizer_fails_even_unvalidated(tmp_path, case):
     write_chat_model(tmp_path, files)
     found = failure(tmp_path, validation=SKIP)
     assert found.reason is Reason.SOURCE_CORRUPT
-    assert found.message.startswith("spec.model")
-    assert name in found.message
-    assert words in found.message
+    assert found.text().startswith("spec.model")
+    assert name in found.text()
+    assert words in found.text()
 
 
 def test_a_refused_row_downloads_no_weights(tmp_path, monkeypatch):
@@ -41,7 +41,7 @@ def test_a_refused_row_downloads_no_weights(tmp_path, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         model = {"huggingFace": {"repo": "org/tiny"}}
         found = failure(tmp_path, model=model, quantization=calibrated_on(tmp_path, chats))
-    assert found.message == (
+    assert found.text() == (
         f"{CALIBRATION_DATA}: the model's chat template refuses rows.jsonl at line 3: Turns must alternate. "
         "Correct or remove that row."
     )
@@ -51,7 +51,7 @@ def test_a_refused_row_downloads_no_weights(tmp_path, monkeypatch):
 def test_a_template_that_refuses_every_conversation_is_the_models_fault(tmp_path):
     write_chat_model(tmp_path, {"chat_template.jinja": "{{ nothing.at_all }}"})
     found = failure(tmp_path, quantization=calibrated_on(tmp_path, [{"messages": [ASK]}]), validation=SKIP)
-    assert found.message.startswith("spec.model: the tokenizer's chat template fails")
+    assert found.text().startswith("spec.model: the tokenizer's chat template fails")
 
 
 def test_a_token_beyond_the_vocabulary_fails_only_where_it_is_used(tmp_path):
@@ -59,11 +59,11 @@ def test_a_token_beyond_the_vocabulary_fails_only_where_it_is_used(tmp_path):
     rows = [{"text": "The ferry <pad>"}]
     assert prepared(tmp_path, quantization=calibrated_on(tmp_path, rows, maxLength=10), validation=SKIP)[1]
     found = failure(tmp_path, quantization=calibrated_on(tmp_path, rows, maxLength=11), validation=SKIP)
-    assert found.message.startswith(f"{CALIBRATION_DATA}: rows.jsonl at line 1 has the token '<pad>' (id 320)")
+    assert found.text().startswith(f"{CALIBRATION_DATA}: rows.jsonl at line 1 has the token '<pad>' (id 320)")
     found = failure(tmp_path, validation={"dataset": calibrated_on(tmp_path, rows)["calibration"]["dataset"]})
-    assert found.message.startswith(f"{EVALUATION_DATA}: rows.jsonl at line 1 has the token")
+    assert found.text().startswith(f"{EVALUATION_DATA}: rows.jsonl at line 1 has the token")
     found = failure(tmp_path, validation={"prompts": ["a", "<pad>"]})
-    assert found.message.startswith("spec.validation.prompts[1] has the token")
+    assert found.text().startswith("spec.validation.prompts[1] has the token")
 
 
 def test_a_users_text_needs_a_tokenizer(tmp_path):
@@ -75,7 +75,7 @@ def test_a_users_text_needs_a_tokenizer(tmp_path):
         "spec.validation.prompts": {"validation": {"prompts": ["a"]}},
     }.items():
         found = failure(tmp_path, **spec)
-        assert (found.reason, found.message.split(" to read")[0]) == (
+        assert (found.reason, found.text().split(" to read")[0]) == (
             Reason.INVALID_SPEC,
             f"{field}: spec.model has no tokenizer",
         )
@@ -91,10 +91,10 @@ def test_a_models_code_never_runs_and_its_template_stays_in_the_sandbox(tmp_path
     trusted = {"volume": {"claimName": "models", "path": "model"}, "trustRemoteCode": True}
     assert prepared(tmp_path, model=trusted, quantization=quantization, validation=SKIP)[1]
     assert not ran.exists()
-    assert "trustRemoteCode" in failure(tmp_path, validation=SKIP).message
+    assert "trustRemoteCode" in failure(tmp_path, validation=SKIP).text()
     reaching = {"chat_template.jinja": "{{ messages.__class__.__name__ }}"}
     write_chat_model(tmp_path, reaching | {"tokenization_own.py": None})
-    assert "unsafe" in failure(tmp_path, quantization=quantization, validation=SKIP).message
+    assert "unsafe" in failure(tmp_path, quantization=quantization, validation=SKIP).text()
 
 
 def test_prepare_imports_neither_torch_nor_transformers(tmp_path):

@@ -53,5 +53,5 @@ def test_it_is_refused_with_the_evidence(tmp_path, name, architecture):
     spec = parse_build(resource(output="PyTorchCheckpoint")).spec
     report, _ = prepare(local_request(spec, tmp_path / "workspace", {"models": tmp_path}), lambda _: None)
     assert report.failure.reason is Reason.UNSUPPORTED_MODEL
-    assert "already quantized" in report.failure.message
-    assert evidence in report.failure.message
+    assert "already quantized" in report.failure.text()
+    assert evidence in report.failure.text()

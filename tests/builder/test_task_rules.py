@@ -99,7 +99,7 @@ def test_sampled_tokens_are_held_to_the_settings(drawn, result):
 def test_a_task_that_could_not_run_is_refused_in_prepare(tmp_path, validation, field):
     write_model(tmp_path / "model", num_hidden_layers=1)
     report, _ = prepare_in(tmp_path, output="TensorRTEngine", gpu={"product": GPU_PRODUCT}, validation=validation)
-    assert report.failure.message.startswith(f"{field}: ")
+    assert report.failure.text().startswith(f"{field}: ")
 
 
 @pytest.mark.parametrize(("beams", "window"), [(1, None), (3, None), (2, 5), (2, 20)])

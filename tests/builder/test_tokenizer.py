@@ -28,8 +28,8 @@ def test_a_broken_file_is_named(tmp_path, case):
     with pytest.raises(BuildError) as error:
         read_tokenizer(write_tokenizer(tmp_path, files), False)
     assert error.value.reason is Reason.SOURCE_CORRUPT
-    assert error.value.message.startswith(f"spec.model: the tokenizer's {name} ")
-    assert words in error.value.message
+    assert str(error.value).startswith(f"spec.model: the tokenizer's {name} ")
+    assert words in str(error.value)
 
 
 @pytest.mark.parametrize("name", ["tokenizer.model", "spiece.model", "qwen.tiktoken", "tekken.json", "vocab.txt"])

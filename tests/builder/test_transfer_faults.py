@@ -99,7 +99,7 @@ def test_a_damaged_file_is_not_published(stored, targets, tmp_path, kind, name):
     digests.remember(path, right := next(file.sha256 for file in stored.manifest.files if file.path == name))
     failure = stored.publish(target).failure
     assert (failure.reason, failure.retryable) == (Reason.PUBLISH_FAILED, True)
-    assert f"damaged ({name}: its SHA-256" in failure.message
+    assert f"damaged ({name}: its SHA-256" in failure.text()
     assert digests.of(path) != right
     assert pull_fails(uri, tmp_path / "pulled").reason is Reason.SOURCE_NOT_FOUND
 
@@ -107,15 +107,15 @@ def test_a_damaged_file_is_not_published(stored, targets, tmp_path, kind, name):
     assert stored.publish(target).outcome == "Built"
     pull_whole(uri, tmp_path / "pulled")
     flip(path)
-    assert "damaged" in stored.publish(target).failure.message
+    assert "damaged" in stored.publish(target).failure.text()
 
 
 @pytest.mark.parametrize("kind", ["s3", "oci"])
 def test_a_stray_or_missing_file_stops_a_publish(stored, targets, kind):
     (stored.folder / "stray").touch()
-    assert "stray: not in the manifest" in stored.publish(targets[kind][0]).failure.message
+    assert "stray: not in the manifest" in stored.publish(targets[kind][0]).failure.text()
     (stored.folder / SMALL).unlink()
-    assert f"{SMALL}: missing" in stored.publish(targets[kind][0]).failure.message
+    assert f"{SMALL}: missing" in stored.publish(targets[kind][0]).failure.text()
 
 
 def test_a_file_that_changes_during_its_upload_leaves_nothing_in_s3(stored, client, monkeypatch):

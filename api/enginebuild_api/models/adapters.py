@@ -66,11 +66,13 @@ class Matrix(NamedTuple):
 
 def read_adapter(field: str, config: object, model: ModelShape) -> AdapterShape:
     if not isinstance(config, Mapping) or config.get("peft_type", "LORA") != "LORA":
-        raise mismatch(field, f"{CONFIG_NAME} is not a LoRA config. Use an adapter whose peft_type is LORA")
+        raise mismatch(field, f"{CONFIG_NAME} is not a LoRA config", "Use an adapter whose peft_type is LORA")
     pattern, alpha = config.get("rank_pattern") or {}, config.get("lora_alpha")
     ranks: list[Any] = [config.get("r"), *(pattern.values() if isinstance(pattern, Mapping) else [None])]
     if not all(type(rank) is int and rank > 0 for rank in ranks) or type(alpha) not in (int, float):
-        raise mismatch(field, f"{CONFIG_NAME} needs a lora_alpha, and a positive r and rank_pattern. Save it with PEFT")
+        raise mismatch(
+            field, f"{CONFIG_NAME} needs a lora_alpha, and a positive r and rank_pattern", "Save it with PEFT"
+        )
     _refuse_variants(field, config)
     modules = _targeted(field, config.get("target_modules"), model)
     return AdapterShape(field=field, rank=max(ranks), modules=sorted(MODULE_NAMES[name] for name in modules))
@@ -85,26 +87,26 @@ def check_matrices(adapter: AdapterShape, shapes: Mapping[str, Sequence[int]], m
     """Holds the shapes of an adapter's tensors to its config and to the model."""
     field, other_model = adapter.field, "Use an adapter that was trained on this model"
     if not shapes:
-        raise mismatch(field, f"{WEIGHTS_NAME} holds no tensor. Save the adapter again")
+        raise mismatch(field, f"{WEIGHTS_NAME} holds no tensor", "Save the adapter again")
     for name, shape in sorted(shapes.items()):
         found = parse_tensor_name(name)
         if not found or found.module not in MODULE_NAMES or len(shape) != 2:
-            raise mismatch(field, f"TensorRT-LLM has no place for the tensor {name}. {_MERGE}")
+            raise mismatch(field, f"TensorRT-LLM has no place for the tensor {name}", _MERGE)
         if MODULE_NAMES[found.module] not in adapter.modules:
-            raise mismatch(field, f"{name} is not among the model's target_modules. {other_model}")
+            raise mismatch(field, f"{name} is not among the model's target_modules", other_model)
         if found.layer >= model.layers:
-            raise mismatch(field, f"{name} is beyond the model's {model.layers} layers. {other_model}")
+            raise mismatch(field, f"{name} is beyond the model's {model.layers} layers", other_model)
         rank, width = shape if found.matrix == "A" else reversed(shape)
         twin = name.replace(f".lora_{found.matrix}.", ".lora_B." if found.matrix == "A" else ".lora_A.")
         if rank not in shapes.get(twin, ()) or not 0 < rank <= adapter.rank:
             problem = f"{name} needs a {twin} of the same rank, at most {adapter.rank}"
-            raise mismatch(field, f"{problem}. Use the {CONFIG_NAME} and the weights that were saved together")
+            raise mismatch(field, problem, f"Use the {CONFIG_NAME} and the weights that were saved together")
         if (wanted := _width(found, model)) not in (None, width):
-            raise mismatch(field, f"{name} is {width} wide, and the model's {found.module} {wanted}. {other_model}")
+            raise mismatch(field, f"{name} is {width} wide, and the model's {found.module} {wanted}", other_model)
 
 
-def mismatch(field: str, problem: str) -> BuildError:
-    return BuildError(Reason.ADAPTER_MISMATCH, f"{field}: {problem}.")
+def mismatch(field: str, problem: str, remedy: str) -> BuildError:
+    return BuildError(Reason.ADAPTER_MISMATCH, field, f"{problem}.", f"{remedy}.")
 
 
 def _refuse_variants(field: str, config: Mapping[str, Any]) -> None:
@@ -117,7 +119,7 @@ def _refuse_variants(field: str, config: Mapping[str, Any]) -> None:
     if str(config.get("init_lora_weights")).lower().startswith(_CHANGES_THE_MODEL):
         found["init_lora_weights"] = "changes the model's weights"
     for key, effect in found.items():
-        raise mismatch(field, f"{key} {effect}, which an engine's adapter cannot do. {_MERGE}")
+        raise mismatch(field, f"{key} {effect}, which an engine's adapter cannot do", _MERGE)
 
 
 def _targeted(field: str, targets: object, model: ModelShape) -> set[str]:
@@ -129,7 +131,7 @@ def _targeted(field: str, targets: object, model: ModelShape) -> set[str]:
         try:
             pattern = re.compile(targets)
         except re.error as error:
-            raise mismatch(field, f"target_modules is not a regular expression ({error}). Correct it") from None
+            raise mismatch(field, f"target_modules is not a regular expression ({error})", "Correct it") from None
         whole = (f"model.layers.{layer}.{path}" for layer in range(model.layers) for path in paths)
         names = {_last(path) for path in whole if pattern.fullmatch(path)}
     elif isinstance(targets, list):
@@ -137,9 +139,9 @@ def _targeted(field: str, targets: object, model: ModelShape) -> set[str]:
         known = {_last(path) for path in paths} if model.family else MODULE_NAMES.keys()
         names = {_last(str(target)) for target in targets} & known
     else:
-        raise mismatch(field, f"{CONFIG_NAME} needs target_modules. Save the adapter with PEFT")
+        raise mismatch(field, f"{CONFIG_NAME} needs target_modules", "Save the adapter with PEFT")
     if not names:
-        raise mismatch(field, f"target_modules names no module that takes an adapter in this model. {_MERGE}")
+        raise mismatch(field, "target_modules names no module that takes an adapter in this model", _MERGE)
     return names
 
 

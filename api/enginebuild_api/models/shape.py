@@ -79,8 +79,9 @@ def read_shape(config: object) -> ModelShape:
     except BuildError as error:
         if is_known(architecture):
             raise
-        problem = error.message.removeprefix("spec.model: ").removesuffix(".")
-        raise _unsupported(f"{architecture} is not supported: its {problem}. Use a decoder-only transformer") from None
+        raise _unsupported(
+            f"{architecture} is not supported: its {error.message}", "Use a decoder-only transformer."
+        ) from None
 
 
 def _decoder(values: Mapping[str, Any], architecture: str) -> ModelShape:
@@ -131,7 +132,9 @@ def _decoder(values: Mapping[str, Any], architecture: str) -> ModelShape:
 def _architecture(config: Mapping[str, Any]) -> str:
     names = config.get("architectures")
     if not (isinstance(names, list) and names and isinstance(names[0], str) and names[0].isidentifier()):
-        raise _unsupported('config.json names no architecture. Add one, as in "architectures": ["LlamaForCausalLM"]')
+        raise _unsupported(
+            "config.json names no architecture.", "Add the model's class to it, in the list `architectures`."
+        )
     return names[0][:100]
 
 
@@ -217,8 +220,8 @@ def _number(config: Mapping[str, Any], key: str, default: float | None = None) -
 
 
 def _corrupt(problem: str) -> BuildError:
-    return BuildError(Reason.SOURCE_CORRUPT, f"spec.model: config.json {problem}.")
+    return BuildError(Reason.SOURCE_CORRUPT, "spec.model", f"config.json {problem}.")
 
 
-def _unsupported(problem: str) -> BuildError:
-    return BuildError(Reason.UNSUPPORTED_MODEL, f"spec.model: {problem}.")
+def _unsupported(message: str, remedy: str) -> BuildError:
+    return BuildError(Reason.UNSUPPORTED_MODEL, "spec.model", message, remedy)

@@ -85,7 +85,14 @@ def enforce(findings: Iterable[Finding]) -> list[str]:
     """Raises for the errors among the findings, and returns the warnings."""
     findings = list(findings)
     if errors := [finding for finding in findings if finding.severity == "error"]:
-        raise BuildError(errors[0].reason, " ".join(map(str, errors)))
+        first, *others = errors
+        # With several errors, each keeps its suggestion beside it.
+        texts = (
+            [" ".join([first.message, first.suggestion, *map(str, others)])]
+            if others
+            else [first.message, first.suggestion]
+        )
+        raise BuildError(first.reason, first.field, *texts)
     return [str(finding) for finding in findings]
 
 

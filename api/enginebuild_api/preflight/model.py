@@ -58,12 +58,9 @@ _OTHER_MODEL = "Use one of the models that docs/preflight.md lists."
 
 
 def unreadable(error: BuildError) -> Finding:
-    """The error of reading a source, whose message is a field, a problem and mostly a remedy."""
-    field, _, text = error.message.partition(": ") if error.message.startswith("spec.") else ("", "", error.message)
-    problem, stop, remedy = text.rpartition(". ")
     rule = ARCHITECTURE if error.reason is Reason.UNSUPPORTED_MODEL else SOURCE
-    message, suggestion = (f"{problem}.", remedy) if stop else (text, "Correct the source, or name another.")
-    return rule.finding(message, suggestion, field=field).replace(reason=error.reason)
+    suggestion = error.remedy or "Correct the source, or name another."
+    return rule.finding(error.message, suggestion, field=error.field).replace(reason=error.reason)
 
 
 def check_source(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:

@@ -1,12 +1,12 @@
 """How a pod tells the operator what happened: progress in log lines, the result in its termination message."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
 from enginebuild_api.advice import ADVICE
-from enginebuild_api.errors import Reason
+from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.redaction import redact
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Artifact, Check, Diagnosis, Metrics, Progress, Resolved, ValidationResult
@@ -27,6 +27,15 @@ class Failure(Diagnosis):
             advice = next((advice for reason, advice in ADVICE.items() if reason == fields.get("reason")), None)
             return fields | {"retryable": bool(advice and advice.retryable)}
         return fields
+
+    @classmethod
+    def of(cls, error: BuildError) -> Self:
+        known = {"field": error.field or None, "remedy": error.remedy or None, "retryable": error.retryable}
+        return cls.model_validate({"reason": error.reason, "message": error.problem, **known})
+
+    def redacted(self, secrets: Sequence[str]) -> Self:
+        texts = {"message": self.message, "evidence": self.evidence, "remedy": self.remedy}
+        return self.replace(**{name: redact(text, secrets) for name, text in texts.items() if text})
 
     def diagnosis(self) -> Diagnosis:
         """For the status, where the remedy is never blank."""
@@ -67,16 +76,14 @@ class Report(Record):
 
     def redacted(self, secrets: Sequence[str] = ()) -> "Report":
         """Without credentials in the texts that may quote a library or a server."""
-
-        def clean(text: str | None) -> str | None:
-            return text and redact(text, secrets)
-
-        failure, validation = self.failure, self.validation
+        validation = self.validation and self.validation.replace(
+            checks=[
+                each.replace(message=each.message and redact(each.message, secrets)) for each in self.validation.checks
+            ]
+        )
+        warnings = [redact(warning, secrets) for warning in self.warnings]
         return self.replace(
-            failure=failure and failure.replace(message=clean(failure.message), evidence=clean(failure.evidence)),
-            warnings=[clean(warning) for warning in self.warnings],
-            validation=validation
-            and validation.replace(checks=[check.replace(message=clean(check.message)) for check in validation.checks]),
+            failure=self.failure and self.failure.redacted(secrets), warnings=warnings, validation=validation
         )
 
     def verdict(self) -> tuple[Reason, str]:

@@ -63,6 +63,7 @@ class Metrics(Record):
 class Diagnosis(Record):
     stage: str | None = Field(None, description="The stage that failed.")
     rank: int | None = Field(None, description="The MPI rank that failed first.")
+    field: str | None = Field(None, description="The field of the spec that is at fault, where one is.")
     retryable: bool = Field(False, description="Whether the same spec may pass on another try.")
     evidence: str | None = Field(None, description="The log line that shows the cause.")
     remedy: str | None = Field(None, description="What to do.")

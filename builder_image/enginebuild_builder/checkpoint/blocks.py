@@ -33,8 +33,8 @@ def read_blocks(
                 yield cast(rows if plan.columns is None else rows[:, plan.columns.start : plan.columns.stop], dtype)
             except OverflowError as error:
                 wider = "bfloat16" if dtype == np.float16 else "float32"
-                message = f"spec.dtype: {part.source} holds {error}. Set spec.dtype to {wider}."
-                raise BuildError(Reason.INVALID_SPEC, message) from None
+                message = f"{part.source} holds {error}."
+                raise BuildError(Reason.INVALID_SPEC, "spec.dtype", message, f"Set spec.dtype to {wider}.") from None
     if plan.padding:
         yield np.zeros((plan.padding, *plan.shape[1:]), dtype)
 

@@ -35,7 +35,7 @@ def compare_with_request(job: Job) -> list[str]:
     for name, wanted, found in _essentials(job, built):
         if found != wanted:
             reason = Reason.WORLD_SIZE_MISMATCH if name.endswith("_size") else Reason.BUILD_FAILED
-            raise BuildError(reason, f"trtllm-build made an engine whose {name} is {found}, not {wanted}.")
+            raise BuildError(reason, "", f"trtllm-build made an engine whose {name} is {found}, not {wanted}.")
     if not _is_text_engine(job):
         return []
     asked = {"use_paged_context_fmha": "enable", "gpus_per_node": job.spec.gpus_per_node} | {
@@ -135,4 +135,4 @@ def _read(job: Job) -> dict[str, Any]:
         return {**build, **build["plugin_config"], **build["lora_config"], **from_model, **cache}
     except (ValueError, KeyError, TypeError) as error:
         message = f"The config.json that trtllm-build wrote is not that of TensorRT-LLM 1.2.1: {error!r}."
-        raise BuildError(Reason.VERSION_MISMATCH, message) from None
+        raise BuildError(Reason.VERSION_MISMATCH, "", message) from None

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import MODEL
 
 FLOAT_TYPES: dict[str, np.dtype[Any]] = {
     "F16": np.dtype(np.float16),
@@ -49,8 +50,8 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
         file_size = os.fstat(file.fileno()).st_size
         opening = file.read(len(_LFS_POINTER))
         if opening == _LFS_POINTER:
-            message = f"spec.model: {path.name} is a Git LFS pointer, not weights. Run `git lfs pull` in its folder."
-            raise BuildError(Reason.SOURCE_CORRUPT, message)
+            message = f"{path.name} is a Git LFS pointer, not weights."
+            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Run `git lfs pull` in its folder.")
         length = int.from_bytes(opening[:_LENGTH_BYTES], "little")
         if length > MAX_HEADER_BYTES:
             raise damaged(path, f"is not a safetensors file: its header claims to be {length:,} bytes long")
@@ -95,7 +96,7 @@ def encode_header(
 
 
 def damaged(path: Path, problem: str) -> BuildError:
-    return BuildError(Reason.SOURCE_CORRUPT, f"spec.model: {path.name} {problem}. Copy or download the file again.")
+    return BuildError(Reason.SOURCE_CORRUPT, MODEL, f"{path.name} {problem}.", "Copy or download the file again.")
 
 
 def _stored_tensor(path: Path, name: str, entry: dict[str, Any], data_start: int) -> StoredTensor:

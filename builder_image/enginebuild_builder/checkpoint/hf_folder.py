@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint import internlm2
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES, StoredTensor, damaged, read_header
 
@@ -44,11 +45,8 @@ def weight_files(folder: Path, names: Collection[str]) -> list[str]:
     if index_file(names):
         files = _indexed_files(folder / INDEX_NAME)
         if missing := [file for file in files if file not in names]:
-            raise BuildError(
-                Reason.SOURCE_NOT_FOUND,
-                f"spec.model: {missing[0]} is missing ({len(missing)} of the {len(files)} files that {INDEX_NAME} "
-                "lists are). Copy or upload the whole model.",
-            )
+            message = f"{missing[0]} is missing ({len(missing)} of the {len(files)} files that {INDEX_NAME} lists are)."
+            raise BuildError(Reason.SOURCE_NOT_FOUND, MODEL, message, "Copy or upload the whole model.")
         return files
     if SINGLE_NAME in names:
         return [SINGLE_NAME]
@@ -62,7 +60,7 @@ def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
     except PermissionError:
         raise _unreadable(str(folder)) from None
     except (FileNotFoundError, NotADirectoryError):
-        raise BuildError(Reason.SOURCE_NOT_FOUND, f"spec.model: there is no folder {folder}. Check the path.") from None
+        raise BuildError(Reason.SOURCE_NOT_FOUND, MODEL, f"there is no folder {folder}.", "Check the path.") from None
     if index_file(names):
         names |= {file for file in _indexed_files(folder / INDEX_NAME) if (folder / file).is_file()}
     tensors: dict[str, StoredTensor] = {}
@@ -72,11 +70,8 @@ def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
         except PermissionError:
             raise _unreadable(file) from None
         if repeated := sorted(tensors.keys() & header.keys()):
-            raise BuildError(
-                Reason.SOURCE_CORRUPT,
-                f"spec.model: {repeated[0]} is in both {tensors[repeated[0]].path.name} and {file}. "
-                "Copy the whole model again, from one revision.",
-            )
+            message = f"{repeated[0]} is in both {tensors[repeated[0]].path.name} and {file}."
+            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Copy the whole model again, from one revision.")
         tensors |= header
     return tensors
 
@@ -102,16 +97,16 @@ def check_tensors(tensors: dict[str, StoredTensor], shape: ModelShape) -> None:
     for name, expected in expected_tensors(shape):
         tensor = tensors.get(name)
         if tensor is None:
-            raise BuildError(
-                Reason.SOURCE_CORRUPT,
-                f"spec.model: config.json calls for the tensor {name}, which no weight file holds. "
-                "Use the config.json that was saved with these weights.",
-            )
+            message = f"config.json calls for the tensor {name}, which no weight file holds."
+            remedy = "Use the config.json that was saved with these weights."
+            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, remedy)
         if tensor.shape != expected:
             raise BuildError(
                 Reason.SOURCE_CORRUPT,
-                f"spec.model: {name} in {tensor.path.name} has the shape {list(tensor.shape)}, but config.json "
-                f"calls for {list(expected)}. Use the config.json that was saved with these weights.",
+                MODEL,
+                f"{name} in {tensor.path.name} has the shape {list(tensor.shape)}, but config.json calls for "
+                f"{list(expected)}.",
+                "Use the config.json that was saved with these weights.",
             )
 
 
@@ -164,36 +159,29 @@ def _indexed_files(index: Path) -> list[str]:
         raise damaged(index, "lists no files")
     for file, path in zip(files, paths, strict=True):
         if path.is_absolute() or ".." in path.parts or path.suffix != ".safetensors" or not file.isprintable():
-            raise BuildError(
-                Reason.SOURCE_CORRUPT,
-                f"spec.model: {index.name} lists {file!r}, which is not a .safetensors file inside the model's "
-                "folder. Correct the index.",
-            )
+            message = f"{index.name} lists {file!r}, which is not a .safetensors file inside the model's folder."
+            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Correct the index.")
     return sorted(set(map(str, paths)))
 
 
 def _no_weights(names: Collection[str]) -> BuildError:
     if shards := sorted(name for name in names if name.startswith("model-") and name.endswith(".safetensors")):
-        message = f"spec.model: there is {shards[0]} but no {INDEX_NAME}. Copy or upload the whole model."
-        return BuildError(Reason.SOURCE_NOT_FOUND, message)
+        message = f"there is {shards[0]} but no {INDEX_NAME}."
+        return BuildError(Reason.SOURCE_NOT_FOUND, MODEL, message, "Copy or upload the whole model.")
     suffixes = (".bin", ".pt", ".pth", ".gguf", ".safetensors")
     if others := sorted(name for name in names if name.endswith(suffixes) and name != "training_args.bin"):
-        return BuildError(
-            Reason.UNSUPPORTED_MODEL,
-            f"spec.model: the weights are in {others[0]}, and only {SINGLE_NAME} or the files of {INDEX_NAME} are "
-            "read. Load the model with transformers and write it again with save_pretrained().",
-        )
-    message = f"spec.model: there is no {SINGLE_NAME} or {INDEX_NAME}. Name the folder or repository with the weights."
-    return BuildError(Reason.SOURCE_NOT_FOUND, message)
+        message = f"the weights are in {others[0]}, and only {SINGLE_NAME} or the files of {INDEX_NAME} are read."
+        remedy = "Load the model with transformers and write it again with save_pretrained()."
+        return BuildError(Reason.UNSUPPORTED_MODEL, MODEL, message, remedy)
+    message = f"there is no {SINGLE_NAME} or {INDEX_NAME}."
+    return BuildError(Reason.SOURCE_NOT_FOUND, MODEL, message, "Name the folder or repository with the weights.")
 
 
 def _already_quantized(evidence: str) -> BuildError:
-    return BuildError(
-        Reason.UNSUPPORTED_MODEL,
-        f"spec.model: {evidence}. Use the model's original float16, bfloat16 or float32 weights.",
-    )
+    remedy = "Use the model's original float16, bfloat16 or float32 weights."
+    return BuildError(Reason.UNSUPPORTED_MODEL, MODEL, f"{evidence}.", remedy)
 
 
 def _unreadable(file: str) -> BuildError:
-    message = f"spec.model: no permission to read {file}. Make the model's files readable by all (chmod -R a+rX)."
-    return BuildError(Reason.SOURCE_ACCESS_DENIED, message)
+    remedy = "Make the model's files readable by all (chmod -R a+rX)."
+    return BuildError(Reason.SOURCE_ACCESS_DENIED, MODEL, f"no permission to read {file}.", remedy)

@@ -109,8 +109,11 @@ def _require_even_split(shape: ModelShape, layout: Layout) -> None:
     if shape.heads % layout.tensor or shape.intermediate_size % layout.tensor or more % fewer:
         raise BuildError(
             Reason.INVALID_SPEC,
-            f"spec.parallelism.tensor: {layout.tensor} ranks cannot share {shape.heads} heads, {shape.kv_heads} KV "
-            f"heads and an intermediate size of {shape.intermediate_size} evenly. Choose a common divisor.",
+            "spec.parallelism.tensor",
+            f"{layout.tensor} ranks cannot share {shape.heads} heads, {shape.kv_heads} KV heads and an intermediate "
+            f"size of {shape.intermediate_size} evenly.",
+            "Choose a common divisor.",
         )
     if layout.pipeline > shape.layers:
-        raise BuildError(Reason.INVALID_SPEC, f"spec.parallelism.pipeline: use at most {shape.layers}, one per layer.")
+        message = f"use at most {shape.layers}, one per layer."
+        raise BuildError(Reason.INVALID_SPEC, "spec.parallelism.pipeline", message)

@@ -6,7 +6,7 @@ import torch
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.planning.dit import ARCHITECTURE
-from enginebuild_api.resources.spec import Dtype, EngineBuildSpec
+from enginebuild_api.resources.spec import MODEL, Dtype, EngineBuildSpec
 from enginebuild_api.resources.spec.diffusion import LATENT_CHANNELS, Diffusion
 from enginebuild_builder.diffusion.tensors import WEIGHT_SCALE, Tensors, is_fp8, parameters
 
@@ -47,12 +47,12 @@ def make_shard(model: Diffusion, whole: Tensors, dtype: Dtype, ranks: int, rank:
     for parameter in parameters(model, is_fp8(whole)):
         part = parameter.part(whole[parameter.name], ranks, rank)
         if not part.float().isfinite().all() or (parameter.name.endswith(WEIGHT_SCALE) and part <= 0):
-            message = f"spec.model: {parameter.source_name} holds NaN, infinity or a scale of zero. Replace the file."
-            raise BuildError(Reason.SOURCE_CORRUPT, message)
+            message = f"{parameter.source_name} holds NaN, infinity or a scale of zero."
+            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Replace the file.")
         # A copy, because safetensors refuses tensors that share memory.
         cast = part.to(parameter.fixed_type or getattr(torch, dtype), copy=True).contiguous()
         if not cast.float().isfinite().all():
-            message = f"spec.dtype: {parameter.source_name} has values beyond {dtype}. Use bfloat16 or float32."
-            raise BuildError(Reason.INVALID_SPEC, message)
+            message = f"{parameter.source_name} has values beyond {dtype}."
+            raise BuildError(Reason.INVALID_SPEC, "spec.dtype", message, "Use bfloat16 or float32.")
         shard[parameter.name] = cast
     return shard

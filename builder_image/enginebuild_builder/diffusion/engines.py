@@ -24,7 +24,7 @@ def build_vae_plan(onnx_file: Path, model: Diffusion) -> memoryview:
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(onnx_file.read_bytes()):
         errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
-        raise BuildError(Reason.UNSUPPORTED_MODEL, f"{VAE}: TensorRT cannot read its decoder: {errors[:400]}")
+        raise BuildError(Reason.UNSUPPORTED_MODEL, VAE, f"TensorRT cannot read its decoder: {errors[:400]}")
     batches = 1, (model.vae_batch_size + 1) // 2, model.vae_batch_size
     profile = builder.create_optimization_profile()
     profile.set_shape(INPUT, *([batch, LATENT_CHANNELS, model.latent_size, model.latent_size] for batch in batches))
@@ -33,8 +33,8 @@ def build_vae_plan(onnx_file: Path, model: Diffusion) -> memoryview:
     config.add_optimization_profile(profile)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        message = "spec.diffusion.vaeBatchSize: TensorRT could not build the VAE decoder. Try a smaller batch."
-        raise BuildError(Reason.BUILD_FAILED, message)
+        message = "TensorRT could not build the VAE decoder."
+        raise BuildError(Reason.BUILD_FAILED, "spec.diffusion.vaeBatchSize", message, "Try a smaller batch.")
     return memoryview(plan)
 
 
@@ -62,7 +62,7 @@ class Engine:
             for each in self._session.infer_shapes(described)
         }
         if not self._session.run(buffers, outputs, _DEFAULT_STREAM):
-            raise BuildError(Reason.VALIDATION_FAILED, f"TensorRT could not run {self._name}. The log says why.")
+            raise BuildError(Reason.VALIDATION_FAILED, "", f"TensorRT could not run {self._name}. The log says why.")
         return outputs[OUTPUT].cpu().float()
 
 

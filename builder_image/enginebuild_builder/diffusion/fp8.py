@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import MODEL
 from enginebuild_api.resources.spec.diffusion import Diffusion
 from enginebuild_api.resources.spec.quantization import Calibration
 from enginebuild_builder.diffusion.network import ReferenceDiT
@@ -42,8 +43,8 @@ def input_ranges(model: Diffusion, source: Tensors, settings: Calibration, devic
             pass
     ranges = {name: float(largest) for name, largest in network.largest.items()}
     if broken := [name for name, largest in ranges.items() if not math.isfinite(largest)]:
-        message = f"spec.model: in calibration, the input of {broken[0]} was not finite. Use a model that can sample."
-        raise BuildError(Reason.SOURCE_CORRUPT, message)
+        message = f"in calibration, the input of {broken[0]} was not finite."
+        raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Use a model that can sample.")
     return ranges
 
 

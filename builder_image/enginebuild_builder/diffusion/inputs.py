@@ -38,14 +38,13 @@ def _dit_files(source: OpenSource, model: Diffusion) -> list[str]:
         return [model.checkpoint_file]
     if len(names) == 1 and not model.checkpoint_file:
         return names
-    holds = f"The source holds {source.sample_names()}."
+    field, holds = "spec.diffusion.checkpointFile", f"The source holds {source.sample_names()}."
     if model.checkpoint_file:
-        message = f"spec.diffusion.checkpointFile: there is no {model.checkpoint_file}. {holds}"
-    elif names:
-        raise BuildError(Reason.INVALID_SPEC, f"spec.diffusion.checkpointFile: name the one to read. {holds}")
-    else:
-        message = f"{source.field}: there is no .pt or .safetensors file of the original DiT. {holds}"
-    raise BuildError(Reason.SOURCE_NOT_FOUND, message)
+        raise BuildError(Reason.SOURCE_NOT_FOUND, field, f"there is no {model.checkpoint_file}. {holds}")
+    if names:
+        raise BuildError(Reason.INVALID_SPEC, field, f"name the one to read. {holds}")
+    message = f"there is no .pt or .safetensors file of the original DiT. {holds}"
+    raise BuildError(Reason.SOURCE_NOT_FOUND, source.field, message)
 
 
 def _vae_files(source: OpenSource) -> list[str]:
@@ -57,13 +56,15 @@ def _vae_files(source: OpenSource) -> list[str]:
     if found != ("AutoencoderKL", LATENT_CHANNELS, 3) or stride != VAE_STRIDE:
         raise BuildError(
             Reason.UNSUPPORTED_MODEL,
-            f"{source.field}: a DiT needs an AutoencoderKL that turns {LATENT_CHANNELS} latent channels into RGB "
-            f"{VAE_STRIDE} times as wide. Use the VAE that the model was trained with.",
+            source.field,
+            f"a DiT needs an AutoencoderKL that turns {LATENT_CHANNELS} latent channels into RGB {VAE_STRIDE} times "
+            "as wide.",
+            "Use the VAE that the model was trained with.",
         )
     if weights := [name for name in _VAE_WEIGHTS if name in source.names()]:
         return [_VAE_CONFIG, weights[0]]
-    message = f"{source.field}: there is no {_VAE_WEIGHTS[0]}. Save the VAE with diffusers' save_pretrained()."
-    raise BuildError(Reason.SOURCE_NOT_FOUND, message)
+    message = f"there is no {_VAE_WEIGHTS[0]}."
+    raise BuildError(Reason.SOURCE_NOT_FOUND, source.field, message, "Save the VAE with diffusers' save_pretrained().")
 
 
 def _check_vae(source: OpenSource, folder: Path) -> None:
@@ -71,4 +72,4 @@ def _check_vae(source: OpenSource, folder: Path) -> None:
 
     name = _vae_files(source)[1]
     if "decoder.conv_out.weight" not in read_tensors(folder / name, VAE):
-        raise BuildError(Reason.SOURCE_CORRUPT, f"{VAE}: {name} holds no decoder. Use the whole VAE.")
+        raise BuildError(Reason.SOURCE_CORRUPT, VAE, f"{name} holds no decoder.", "Use the whole VAE.")

@@ -29,18 +29,16 @@ def read_tensors(path: Path, field: str) -> Tensors:
         with torch.serialization.safe_globals([argparse.Namespace]):
             stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
-        raise BuildError(
-            Reason.SOURCE_CORRUPT,
-            f"{field}: {path.name} is not a plain file of tensors, and pickled code is never run. "
-            "Save its state dict alone, or as safetensors.",
-        ) from None
+        message = f"{path.name} is not a plain file of tensors, and pickled code is never run."
+        remedy = "Save its state dict alone, or as safetensors."
+        raise BuildError(Reason.SOURCE_CORRUPT, field, message, remedy) from None
     except MemoryError:
         raise
     except Exception as error:  # Each reader has its own ways to fail on a damaged file.
-        message = f"{field}: cannot read {path.name} ({type(error).__name__}). Copy or download the file again."
-        raise BuildError(Reason.SOURCE_CORRUPT, message) from None
+        message = f"cannot read {path.name} ({type(error).__name__})."
+        raise BuildError(Reason.SOURCE_CORRUPT, field, message, "Copy or download the file again.") from None
     if not isinstance(stored, Mapping):
-        raise BuildError(Reason.SOURCE_CORRUPT, f"{field}: {path.name} holds no state dict. Save one in its place.")
+        raise BuildError(Reason.SOURCE_CORRUPT, field, f"{path.name} holds no state dict.", "Save one in its place.")
     # A training checkpoint is sampled with its averaged weights.
     state = next(
         (stored[key] for key in ("ema", "model", "state_dict") if isinstance(stored.get(key), Mapping)), stored
@@ -59,11 +57,12 @@ def read_dit(path: Path, model: Diffusion, fp8_wanted: bool) -> Tensors:
     stored = read_tensors(path, MODEL)
     _require_stated_shape(stored, path, model)
     if is_fp8(stored) and not fp8_wanted:
-        raise BuildError(Reason.INVALID_SPEC, f"spec.quantization.format: {path.name} is already FP8. Set it to fp8.")
+        message = f"{path.name} is already FP8."
+        raise BuildError(Reason.INVALID_SPEC, "spec.quantization.format", message, "Set it to fp8.")
     wanted = parameters(model, is_fp8(stored))
     if extra := stored.keys() - {parameter.source_name for parameter in wanted}:
-        message = f"{MODEL}: a DiT has no place for {min(extra)} in {path.name}. Use a checkpoint of the original DiT."
-        raise BuildError(Reason.UNSUPPORTED_MODEL, message)
+        message = f"a DiT has no place for {min(extra)} in {path.name}."
+        raise BuildError(Reason.UNSUPPORTED_MODEL, MODEL, message, "Use a checkpoint of the original DiT.")
     return {parameter.name: _checked(stored, path, parameter) for parameter in wanted}
 
 
@@ -81,14 +80,13 @@ def _require_stated_shape(stored: Tensors, path: Path, model: Diffusion) -> None
         if (width := stored["blocks.0.mlp.fc1.weight"].shape[0]) != int(hidden * model.mlp_ratio):
             found["mlpRatio"] = width / hidden  # type: ignore[assignment]
     except (KeyError, IndexError, ValueError, ZeroDivisionError):
-        raise BuildError(
-            Reason.UNSUPPORTED_MODEL,
-            f"{MODEL}: {path.name} is not a DiT with the original's tensor names, such as x_embedder.proj.weight. "
-            "Use a checkpoint of facebookresearch/DiT, not its diffusers port.",
-        ) from None
+        message = f"{path.name} is not a DiT with the original's tensor names, such as x_embedder.proj.weight."
+        remedy = "Use a checkpoint of facebookresearch/DiT, not its diffusers port."
+        raise BuildError(Reason.UNSUPPORTED_MODEL, MODEL, message, remedy) from None
     stated = model.dump()
     if wrong := [f"{name} to {value}, not {stated[name]}" for name, value in found.items() if value != stated[name]]:
-        raise BuildError(Reason.INVALID_SPEC, f"spec.diffusion: it does not fit {path.name}. Set {'; '.join(wrong)}.")
+        message = f"it does not fit {path.name}."
+        raise BuildError(Reason.INVALID_SPEC, "spec.diffusion", message, f"Set {'; '.join(wrong)}.")
 
 
 def _checked(stored: Tensors, path: Path, parameter: Parameter) -> Tensor:
@@ -105,5 +103,5 @@ def _checked(stored: Tensors, path: Path, parameter: Parameter) -> Tensor:
         problem = (
             f"is {tensor.dtype} {list(tensor.shape)}, not {parameter.fixed_type or 'float'} {list(parameter.shape)}"
         )
-    message = f"{MODEL}: {parameter.source_name} in {path.name} {problem}. Use a whole checkpoint of a DiT."
-    raise BuildError(Reason.SOURCE_CORRUPT, message)
+    message = f"{parameter.source_name} in {path.name} {problem}."
+    raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Use a whole checkpoint of a DiT.")

@@ -31,8 +31,8 @@ class VaeDecoder(torch.nn.Module):
             if missing := [name for name in report["missing_keys"] if not name.startswith(("encoder.", "quant_conv."))]:
                 raise ValueError(f"{min(missing)} is missing")
         except (OSError, RuntimeError, TypeError, ValueError) as error:
-            message = f"{VAE}: its weights do not fit its config.json: {str(error)[:200]}. Replace the files."
-            raise BuildError(Reason.SOURCE_CORRUPT, message) from None
+            message = f"its weights do not fit its config.json: {str(error)[:200]}."
+            raise BuildError(Reason.SOURCE_CORRUPT, VAE, message, "Replace the files.") from None
         self.eval().requires_grad_(False)
 
     def forward(self, latents: Tensor) -> Tensor:

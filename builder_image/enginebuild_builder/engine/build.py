@@ -32,7 +32,7 @@ def finish_engine(job: Job) -> StageResult:
     for name in ("config.json", *(f"rank{rank}.engine" for rank in range(job.spec.parallelism.layout.world))):
         path = Path(job.artifact_dir, name)
         if not path.is_file() or not path.stat().st_size:
-            raise BuildError(Reason.BUILD_FAILED, f"trtllm-build ended without an error, but wrote no {name}.")
+            raise BuildError(Reason.BUILD_FAILED, "", f"trtllm-build ended without an error, but wrote no {name}.")
     _keep_timings(job)
     return StageResult(warnings=compare_with_request(job))
 

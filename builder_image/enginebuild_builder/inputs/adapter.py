@@ -16,7 +16,6 @@ from enginebuild_api.models.adapters import (
     read_adapter,
 )
 from enginebuild_api.models.shape import ModelShape
-from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES, read_header
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.sources.base import OpenSource
@@ -32,19 +31,19 @@ def check_adapter(folder: Path, adapter: AdapterShape, model: ModelShape) -> Non
     try:
         tensors = read_header(folder / WEIGHTS_NAME)
     except BuildError as error:
-        raise BuildError(error.reason, error.message.replace(MODEL, adapter.field, 1)) from None
+        raise BuildError(error.reason, adapter.field, error.message, error.remedy) from None
     check_matrices(adapter, {name: tensor.shape for name, tensor in tensors.items()}, model)
     if odd := sorted(name for name, tensor in tensors.items() if tensor.dtype not in FLOAT_TYPES):
-        raise mismatch(adapter.field, f"{odd[0]} is of type {tensors[odd[0]].dtype}. Save it in float16 or wider")
+        raise mismatch(adapter.field, f"{odd[0]} is of type {tensors[odd[0]].dtype}", "Save it in float16 or wider")
     for name, tensor in sorted(tensors.items()):
         values = np.fromfile(tensor.path, FLOAT_TYPES[tensor.dtype], math.prod(tensor.shape), offset=tensor.offset)
         if not np.isfinite(values).all():
             fix = "Use a save from before its training diverged"
-            raise BuildError(Reason.SOURCE_CORRUPT, f"{adapter.field}: {name} holds NaN or infinity. {fix}.")
+            raise BuildError(Reason.SOURCE_CORRUPT, adapter.field, f"{name} holds NaN or infinity.", f"{fix}.")
 
 
 def _files(source: OpenSource) -> list[str]:
     if WEIGHTS_NAME not in source.names():
-        message = f"{source.field}: there is no {WEIGHTS_NAME}. Save the adapter with PEFT's save_pretrained()."
-        raise BuildError(Reason.SOURCE_NOT_FOUND, message)
+        remedy = "Save the adapter with PEFT's save_pretrained()."
+        raise BuildError(Reason.SOURCE_NOT_FOUND, source.field, f"there is no {WEIGHTS_NAME}.", remedy)
     return [CONFIG_NAME, WEIGHTS_NAME]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from fnmatch import translate
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.inputs.sources.base import OpenSource
 from enginebuild_builder.inputs.sources.volume import MAX_FOLDER_FILES
 
@@ -111,8 +112,5 @@ def _size(source: OpenSource, name: str) -> int | None:
 
 
 def _too_much(limit: str) -> BuildError:
-    return BuildError(
-        Reason.INVALID_SPEC,
-        f"spec.model: beside the weights there are over {limit} to copy into the artifact. "
-        "Give the model a folder of its own.",
-    )
+    message = f"beside the weights there are over {limit} to copy into the artifact."
+    return BuildError(Reason.INVALID_SPEC, MODEL, message, "Give the model a folder of its own.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.shape import ModelShape
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec, Output
 
 
 def check_model_code(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> None:
@@ -28,11 +28,9 @@ def check_code_is_there(
     if spec.model.trust_remote_code and _uses_auto_map(spec, config, shape):
         for named in filter(None, map(config["auto_map"].get, ("AutoConfig", "AutoModelForCausalLM"))):
             if (file := f"{str(named).rpartition('.')[0]}.py") not in carried:
-                raise BuildError(
-                    Reason.SOURCE_NOT_FOUND,
-                    f"spec.model: auto_map in config.json needs {file[:200]}, which is not among the model's files. "
-                    "Put that code beside config.json, and name it in auto_map without a repository.",
-                )
+                message = f"auto_map in config.json needs {file[:200]}, which is not among the model's files."
+                remedy = "Put that code beside config.json, and name it in auto_map without a repository."
+                raise BuildError(Reason.SOURCE_NOT_FOUND, MODEL, message, remedy)
 
 
 def check_tokenizer_code(spec: EngineBuildSpec, settings: Mapping[str, Any], names: Collection[str]) -> None:
@@ -67,5 +65,5 @@ def _names_in(table: str) -> frozenset[str]:
 
 
 def _untrusted(problem: str) -> BuildError:
-    message = f"spec.model.trustRemoteCode: {problem}. Read that code, then set spec.model.trustRemoteCode to true."
-    return BuildError(Reason.INVALID_SPEC, message)
+    remedy = "Read that code, then set spec.model.trustRemoteCode to true."
+    return BuildError(Reason.INVALID_SPEC, "spec.model.trustRemoteCode", f"{problem}.", remedy)

@@ -37,8 +37,8 @@ def write_random_weights(path: Path, shape: ModelShape, dtype: Dtype, show: Show
     total, part = offsets.pop(), path.with_name(f".{path.name}.part")
     part.write_bytes(header)
     if total > (free := shutil.disk_usage(path.parent).free):
-        message = f"spec.workspace: the random weights take {total:,} bytes, and {free:,} are free. Make room."
-        raise BuildError(Reason.STORAGE_FULL, message)
+        message = f"the random weights take {total:,} bytes, and {free:,} are free."
+        raise BuildError(Reason.STORAGE_FULL, "spec.workspace", message, "Make room.")
     counter = ByteCounter(show, "prepare", "Writing random weights", total - len(header))
 
     def write(name: str, offset: int) -> None:

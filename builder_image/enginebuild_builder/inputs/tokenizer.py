@@ -67,11 +67,9 @@ def _explained(error: Exception, files: TokenizerFiles, owner: str) -> BuildErro
         return files.untrusted()
     said = f"{type(error).__name__}: {error}"
     if isinstance(error, ImportError):
-        return BuildError(
-            Reason.UNSUPPORTED_MODEL,
-            f"{owner}: the tokenizer needs a library that the builder lacks ({excerpt(said)}). "
-            f"Add the model's {FAST}, or set spec.run.image to an image that has the library.",
-        )
+        message = f"the tokenizer needs a library that the builder lacks ({excerpt(said)})."
+        remedy = f"Add the model's {FAST}, or set spec.run.image to an image that has the library."
+        return BuildError(Reason.UNSUPPORTED_MODEL, owner, message, remedy)
     files.fast()
     # tokenizer.json is sound by now.
     suspects = [name for name in files.names if name != FAST and is_tokenizer_file(name)] or [FAST]

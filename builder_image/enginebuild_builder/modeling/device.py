@@ -14,8 +14,8 @@ def rank_device(spec: EngineBuildSpec, world: Group) -> torch.device:
         return torch.device("cpu")
     local_rank, count = world.local_rank(), torch.cuda.device_count()
     if not count:
-        message = "spec.gpu: PyTorch sees no GPU. Use a builder image with CUDA, or remove spec.gpu to build on CPU."
-        raise BuildError(Reason.GPU_MISMATCH, message)
+        remedy = "Use a builder image with CUDA, or remove spec.gpu to build on CPU."
+        raise BuildError(Reason.GPU_MISMATCH, "spec.gpu", "PyTorch sees no GPU.", remedy)
     device = torch.device("cuda", local_rank % count)
     torch.cuda.set_device(device)
     limit_memory(spec, device)

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.hf_folder import main_type, stored_tensors
 from enginebuild_builder.checkpoint.stored_head import has_own_head
 
@@ -41,9 +42,7 @@ class Pretrained:
         )
         # transformers would fill these with random numbers.
         if missing := sorted(loading["missing_keys"]):
-            raise BuildError(
-                Reason.SOURCE_CORRUPT,
-                f"spec.model: config.json calls for the tensor {missing[0]}, which no weight file holds. "
-                "Use the config.json that was saved with these weights.",
-            )
+            message = f"config.json calls for the tensor {missing[0]}, which no weight file holds."
+            remedy = "Use the config.json that was saved with these weights."
+            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, remedy)
         return model

@@ -56,11 +56,9 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
 def _require_our_keys(job: Job) -> None:
     """Otherwise this release's files would be stored under the key of another's."""
     if job.converter_revision != converter_revision(job.spec):
-        message = (
-            "spec.run.image: it holds another release of enginebuild than the one that prepared this attempt. "
-            "If that outlasts an upgrade, use an image of the chart's release and run `enginebuild retry`."
-        )
-        raise BuildError(Reason.VERSION_MISMATCH, message, retryable=True)
+        message = "it holds another release of enginebuild than the one that prepared this attempt."
+        remedy = "If that outlasts an upgrade, use an image of the chart's release and run `enginebuild retry`."
+        raise BuildError(Reason.VERSION_MISMATCH, "spec.run.image", message, remedy, retryable=True)
 
 
 def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manifest:
@@ -93,7 +91,8 @@ def _revalidate(job: Job, stored: Manifest, stages: StageRunner, slot: Slot) -> 
     # Validation may add a file, such as a sample image. It may change none.
     files = seal(slot.folder, [], slot.digests)
     if any(file not in files for file in stored.files):
-        raise BuildError(Reason.BUILD_FAILED, "The stored artifact changed while it was validated. Build it again.")
+        message = "The stored artifact changed while it was validated."
+        raise BuildError(Reason.BUILD_FAILED, "", message, "Build it again.")
     manifest = slot.with_validation(stored.replace(files=files), stages.validation)
     slot.revise(manifest)
     return manifest

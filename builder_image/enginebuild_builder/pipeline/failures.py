@@ -7,13 +7,12 @@ from pathlib import Path
 from enginebuild_api.diagnosis import diagnose_exit, diagnose_file, diagnose_text, excerpt, is_kill
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.report import Failure
-from enginebuild_builder.system.credentials import without_secrets
+from enginebuild_builder.system.credentials import known_secrets, without_secrets
 
 
 def failure_of(error: Exception, stage: str, rank: int | None = None) -> Failure:
     if isinstance(error, BuildError):
-        failure = Failure(reason=error.reason, message=without_secrets(error.message), stage=stage, rank=rank)
-        return failure if error.retryable is None else failure.replace(retryable=error.retryable)
+        return Failure.of(error).replace(stage=stage, rank=rank).redacted(known_secrets())
     found = diagnose_text(without_secrets("".join(traceback.format_exception(error))))
     if found.reason is Reason.BUILD_FAILED and not found.retryable:
         message = f"{_failed(stage, rank)}: {excerpt(without_secrets(f'{type(error).__name__}: {error}'))}"

@@ -31,29 +31,25 @@ def require_gpus(request: BuildRequest) -> list[machine.SeenGpu]:
     gpus = machine.visible_gpus()[: spec.ranks_per_pod]
     needed = spec.ranks_per_pod if spec.output is Output.TENSORRT_ENGINE else 1
     if len(gpus) < needed:
-        raise BuildError(
-            Reason.GPU_MISMATCH,
-            f"spec.gpu: the build needs {needed} GPU(s) here, and nvidia-smi shows {len(gpus)}. Check the NVIDIA "
-            "driver and container runtime. A checkpoint without spec.gpu.product is built on CPU.",
-        )
+        message = f"the build needs {needed} GPU(s) here, and nvidia-smi shows {len(gpus)}."
+        remedy = "Check the NVIDIA driver and container runtime. A checkpoint without spec.gpu.product is built on CPU."
+        raise BuildError(Reason.GPU_MISMATCH, "spec.gpu", message, remedy)
     product = spec.gpu.product
     # On a cluster, a name that says nothing about the GPU is a profile's, and its node selector decides.
     if product and (look_up(product) or request.workspace_uri.startswith("file:")):
         for gpu in gpus:
             if not _words(product) <= _words(gpu.product):
-                raise BuildError(
-                    Reason.GPU_MISMATCH,
-                    f"spec.gpu.product: {product} was asked for, and the GPU here is {gpu}. "
-                    f"Set it to {gpu.product}, or correct the node's label or the GPU profile's node selector.",
-                )
+                message = f"{product} was asked for, and the GPU here is {gpu}."
+                remedy = f"Set it to {gpu.product}, or correct the node's label or the GPU profile's node selector."
+                raise BuildError(Reason.GPU_MISMATCH, "spec.gpu.product", message, remedy)
     require_one_kind(gpus)
     return gpus
 
 
 def require_one_kind(gpus: list[machine.SeenGpu]) -> None:
     if len(kinds := sorted({str(gpu) for gpu in gpus})) > 1:
-        message = f"spec.gpu.product: the ranks got different GPUs: {' and '.join(kinds)}. Select nodes of one kind."
-        raise BuildError(Reason.GPU_MISMATCH, message)
+        message = f"the ranks got different GPUs: {' and '.join(kinds)}."
+        raise BuildError(Reason.GPU_MISMATCH, "spec.gpu.product", message, "Select nodes of one kind.")
 
 
 def require_ready_ranks(job: Job, launcher: Launcher) -> None:

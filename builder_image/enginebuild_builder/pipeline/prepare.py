@@ -110,7 +110,5 @@ def _open_workspace(request: BuildRequest) -> None:
         if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST):
             raise
         fix = "Mount it for writing" if error.errno == errno.EROFS else "Make it a folder that this user owns"
-        raise BuildError(
-            Reason.INVALID_SPEC,
-            f"spec.workspace: user {os.getuid()} cannot write to {request.workspace_uri}: {error.strerror}. {fix}.",
-        ) from None
+        message = f"user {os.getuid()} cannot write to {request.workspace_uri}: {error.strerror}."
+        raise BuildError(Reason.INVALID_SPEC, "spec.workspace", message, f"{fix}.") from None

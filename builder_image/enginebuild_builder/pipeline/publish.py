@@ -27,7 +27,7 @@ def publish(request: BuildRequest, built: Report, show: Show) -> Report:
     try:
         assert request.spec.publish
         if not built.artifact:
-            raise BuildError(Reason.PUBLISH_FAILED, f"{PUBLISH_FIELD}: the attempt's report names no artifact.")
+            raise BuildError(Reason.PUBLISH_FAILED, PUBLISH_FIELD, "the attempt's report names no artifact.")
         uri = _publish(request, request.spec.publish, Path(request.workspace, built.artifact.path), show)
         outcome = built.outcome if built.outcome == "Built" else "CacheHit"
         report = built.replace(outcome=outcome, failure=None, artifact=built.artifact.replace(uri=uri))
@@ -57,8 +57,8 @@ def _publish(request: BuildRequest, target: Publish, folder: Path, show: Show) -
             # So that the next attempt does not take the damage for a cache hit.
             for file in folder.rglob("*"):
                 Digests.for_request(request).forget(file)
-            message = f"{PUBLISH_FIELD}: the stored artifact is damaged ({problem}). The next attempt rebuilds it."
-            raise BuildError(Reason.PUBLISH_FAILED, message, retryable=True) from None
+            message = f"the stored artifact is damaged ({problem}). The next attempt rebuilds it."
+            raise BuildError(Reason.PUBLISH_FAILED, PUBLISH_FIELD, message, retryable=True) from None
 
 
 def _refuse(problems: Iterable[str | None]) -> None:

@@ -9,7 +9,7 @@ from enginebuild_api.preflight.library import check_engine_release, release_of
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.request import PULL_SECRETS_MOUNT, BuildRequest
 from enginebuild_api.resources.results import Resolved
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec, Output
 from enginebuild_builder.system import machine
 
 _FOR_DIFFUSION = ("diffusers", "onnx", "pillow")
@@ -51,11 +51,9 @@ def _look_up_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
         return _as_named(request, image, version, str(error))
     version = facts.tensorrt_llm_version or version
     if spec.output is Output.TENSORRT_ENGINE and not version:
-        raise BuildError(
-            Reason.VERSION_MISMATCH,
-            f"spec.output: TensorRTEngine needs TensorRT-LLM, and {image} does not set TRT_LLM_VERSION. "
-            f"{_WITHOUT_THE_LIBRARY} If the image does hold it, set spec.run.tensorrtLlmVersion.",
-        )
+        message = f"TensorRTEngine needs TensorRT-LLM, and {image} does not set TRT_LLM_VERSION."
+        remedy = f"{_WITHOUT_THE_LIBRARY} If the image does hold it, set spec.run.tensorrtLlmVersion."
+        raise BuildError(Reason.VERSION_MISMATCH, "spec.output", message, remedy)
     return Resolved(image=facts.pinned, tensorrt_llm_version=version), []
 
 
@@ -74,27 +72,20 @@ def _as_named(request: BuildRequest, image: str, version: str | None, cause: str
 def require_library(spec: EngineBuildSpec, expected: str | None = None) -> None:
     """`expected` is the version that prepare took the image to have, which the artifact's key holds."""
     if spec.diffusion and (missing := [name for name in _FOR_DIFFUSION if not machine.library_version(name)]):
-        raise BuildError(
-            Reason.VERSION_MISMATCH,
-            f"spec.diffusion: a DiT needs {', '.join(missing)}, which the CPU builder image leaves out. Set "
-            "spec.run.image to the GPU builder image, or on your own machine install enginebuild[diffusion].",
-        )
+        message = f"a DiT needs {', '.join(missing)}, which the CPU builder image leaves out."
+        remedy = "Set spec.run.image to the GPU builder image, or on your own machine install enginebuild[diffusion]."
+        raise BuildError(Reason.VERSION_MISMATCH, "spec.diffusion", message, remedy)
     if spec.output is not Output.TENSORRT_ENGINE:
         return
     version = machine.tensorrt_llm_version()
     enforce(check_engine_release(version))
     if not (version and machine.find_program("trtllm-build")):
-        raise BuildError(
-            Reason.VERSION_MISMATCH,
-            f"spec.output: TensorRTEngine needs TensorRT-LLM's trtllm-build, which is not installed. "
-            f"{_WITHOUT_THE_LIBRARY}",
-        )
+        message = "TensorRTEngine needs TensorRT-LLM's trtllm-build, which is not installed."
+        raise BuildError(Reason.VERSION_MISMATCH, "spec.output", message, _WITHOUT_THE_LIBRARY)
     if expected and release_of(expected) != release_of(version):
-        raise BuildError(
-            Reason.VERSION_MISMATCH,
-            f"spec.run.tensorrtLlmVersion: the image was taken to hold TensorRT-LLM {expected}, and holds {version}. "
-            "Correct that field, or the image's TRT_LLM_VERSION.",
-        )
+        message = f"the image was taken to hold TensorRT-LLM {expected}, and holds {version}."
+        remedy = "Correct that field, or the image's TRT_LLM_VERSION."
+        raise BuildError(Reason.VERSION_MISMATCH, "spec.run.tensorrtLlmVersion", message, remedy)
 
 
 def require_converter(job: Job) -> None:
@@ -105,7 +96,8 @@ def require_converter(job: Job) -> None:
     if not (version and release_of(version) < (1, 3) and spec.gpus):
         raise BuildError(
             Reason.VERSION_MISMATCH if spec.gpus else Reason.INVALID_SPEC,
-            f"spec.model: only TensorRT-LLM converts {job.shape.architecture}, and it loads only beside a GPU. Set "
-            "spec.gpu.product and use an image made from 1.2.1 (by digest, with spec.run.tensorrtLlmVersion), or set "
-            "spec.output to PyTorchCheckpoint.",
+            MODEL,
+            f"only TensorRT-LLM converts {job.shape.architecture}, and it loads only beside a GPU.",
+            "Set spec.gpu.product and use an image made from 1.2.1 (by digest, with spec.run.tensorrtLlmVersion), or "
+            "set spec.output to PyTorchCheckpoint.",
         )

@@ -128,7 +128,8 @@ class StageRunner:
             raise StageError(failure_from_log(stage.name, status, log, shown_as, memory_kill))
         results = self._folder.read_results(stage.name) if stage.reports else [finish_engine(self._job)]
         if stage.reports and len(results) != stage.ranks:
-            raise BuildError(Reason.BUILD_FAILED, f"Only {len(results)} of {stage.ranks} ranks finished {stage.name}.")
+            message = f"Only {len(results)} of {stage.ranks} ranks finished {stage.name}."
+            raise BuildError(Reason.BUILD_FAILED, "", message)
         return StageResult(
             files=[file for result in results for file in result.files],
             warnings=list(dict.fromkeys(warning for result in results for warning in result.warnings)),

@@ -18,7 +18,7 @@ from enginebuild_builder.workspace.store import Slot
 
 
 def validate_folder(request: BuildRequest, artifact: Path, show: Show) -> tuple[ValidationResult, list[str]]:
-    """The verdict, and warnings. A BuildError says why there is no verdict."""
+    """The verdict, and warnings. A StageError says why there is no verdict."""
     request = request.replace(spec=request.spec.replace(validation=request.spec.validation.replace(skip=False)))
     with ExitStack() as stack:
         with suppress(OSError, BuildError):  # Prepare explains a workspace that cannot be written or locked.
@@ -33,7 +33,7 @@ def validate_folder(request: BuildRequest, artifact: Path, show: Show) -> tuple[
         except Exception as error:
             failure = error.failure if isinstance(error, StageError) else failure_of(error, "validate")
             if not (failure.reason is Reason.VALIDATION_FAILED and stages and stages.validation):
-                raise BuildError(failure.reason, failure.message) from None
+                raise StageError(failure) from None
     assert stages
     assert stages.validation
     return stages.validation, stages.warnings

@@ -11,8 +11,5 @@ from enginebuild_api.errors import BuildError, Reason
 def require_finite(tensors: Mapping[str, Tensor]) -> None:
     for name, tensor in tensors.items():
         if tensor.is_floating_point() and not torch.stack(tensor.aminmax()).isfinite().all():
-            raise BuildError(
-                Reason.INVALID_SPEC,
-                f"spec.dtype: {name} has infinite or undefined values. If the type is float16, set it to bfloat16. "
-                "Otherwise the model's weights are damaged.",
-            )
+            remedy = "If the type is float16, set it to bfloat16. Otherwise the model's weights are damaged."
+            raise BuildError(Reason.INVALID_SPEC, "spec.dtype", f"{name} has infinite or undefined values.", remedy)

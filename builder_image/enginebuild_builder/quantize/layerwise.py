@@ -82,15 +82,13 @@ def _to_quantize(job: Job, path: str, shared: SharedInput) -> list[str]:
         joined = [name for name in shared.linears if name.rpartition(".")[0] == parent]
         if not set(joined) <= set(excluded):
             names = ", ".join(f"{path}.{name}" for name in joined)
-            raise BuildError(
-                Reason.INVALID_SPEC,
-                f"spec.quantization.excludeModules: the runtime joins {names} into one. Exclude all or none.",
-            )
+            message = f"the runtime joins {names} into one."
+            raise BuildError(Reason.INVALID_SPEC, "spec.quantization.excludeModules", message, "Exclude all or none.")
     return [name for name in shared.linears if settings.format != "none" and name not in excluded]
 
 
 def _seen(kv_peaks: Tensor, job: Job) -> Tensor:
     if not kv_peaks.all():
-        message = f"spec.quantization.kvCache: {job.shape.architecture} shows no keys or values. Set it to none."
-        raise BuildError(Reason.UNSUPPORTED_MODEL, message)
+        message = f"{job.shape.architecture} shows no keys or values."
+        raise BuildError(Reason.UNSUPPORTED_MODEL, "spec.quantization.kvCache", message, "Set it to none.")
     return kv_peaks

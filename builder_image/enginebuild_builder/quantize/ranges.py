@@ -123,11 +123,9 @@ class Meter:
     def _largest(self, peaks: list[Tensor], index: int) -> list[Tensor]:
         largest = torch.stack(self._world.collect(torch.cat(peaks).float().cpu())).amax(0)
         if not largest.isfinite().all():
-            raise BuildError(
-                Reason.INVALID_SPEC,
-                f"spec.dtype: calibration met infinite or undefined values in layer {index}. "
-                "If the type is float16, set it to bfloat16. Otherwise the model's weights are damaged.",
-            )
+            message = f"calibration met infinite or undefined values in layer {index}."
+            remedy = "If the type is float16, set it to bfloat16. Otherwise the model's weights are damaged."
+            raise BuildError(Reason.INVALID_SPEC, "spec.dtype", message, remedy)
         return [part.to(peak) for part, peak in zip(largest.split(list(map(len, peaks))), peaks, strict=True)]
 
     def _joined(self, parts: dict[int, Tensor]) -> Tensor:

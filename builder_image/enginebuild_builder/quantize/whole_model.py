@@ -44,8 +44,10 @@ def quantize_whole(job: Job, source: Pretrained, tokens: list[Tensor], progress:
     if room and size > sum(room.values()):
         raise BuildError(
             Reason.GPU_OUT_OF_MEMORY,
-            f"spec.gpu: {job.shape.architecture} is quantized whole, and its {size / 2**30:.0f} GiB do not fit the "
-            f"{len(room)} GPU(s) of one pod. Raise parallelism.tensor, or remove spec.gpu to build on CPU.",
+            "spec.gpu",
+            f"{job.shape.architecture} is quantized whole, and its {size / 2**30:.0f} GiB do not fit the "
+            f"{len(room)} GPU(s) of one pod.",
+            "Raise parallelism.tensor, or remove spec.gpu to build on CPU.",
         )
     placement = {"device_map": "auto", "max_memory": room} if room else {}
     model = source.model(dtype=getattr(torch, job.dtype), **placement)

@@ -20,11 +20,13 @@ def read_secret(folder: Path) -> dict[str, str]:
     return {path.name: _read(path) for path in folder.glob("[!.]*") if path.is_file()}
 
 
-def checked(value: str, name: str, pattern: str = "[ -~]*", expected: str = "one line of printable ASCII") -> str:
-    """By default, a value that an HTTP header can carry. `name` says where it came from."""
+def checked(
+    value: str, field: str, name: str, pattern: str = "[ -~]*", expected: str = "one line of printable ASCII"
+) -> str:
+    """By default, a value that an HTTP header can carry."""
     if not re.fullmatch(pattern, value):
-        message = f"{name} is not {expected}. Check that it is the right Secret and key, and holds nothing else."
-        raise BuildError(Reason.SOURCE_ACCESS_DENIED, message, retryable=False)
+        remedy = "Check that it is the right Secret and key, and holds nothing else."
+        raise BuildError(Reason.SOURCE_ACCESS_DENIED, field, f"{name} is not {expected}.", remedy, retryable=False)
     return value
 
 

@@ -60,11 +60,11 @@ class Launcher:
                 if answer_by == math.inf and host in self._running_hosts():
                     answer_by = now + PEER_TIMEOUT_SECONDS
                 if now > answer_by:
-                    message = f"Cannot reach {host} on port {SSH_PORT}: {error}. Check DNS and NetworkPolicies."
-                    raise BuildError(Reason.COMMUNICATION_FAILED, message)
+                    message = f"Cannot reach {host} on port {SSH_PORT}: {error}."
+                    raise BuildError(Reason.COMMUNICATION_FAILED, "", message, "Check DNS and NetworkPolicies.")
                 if now > start_by and answer_by == math.inf:
                     message = f"The pod of {host} has not started in time (spec.run.startTimeoutSeconds)."
-                    raise BuildError(Reason.START_TIMEOUT, message)
+                    raise BuildError(Reason.START_TIMEOUT, "", message)
                 time.sleep(0.2)
 
     def _running_hosts(self) -> list[str]:
@@ -110,9 +110,8 @@ class Launcher:
     def _command(self, stage: Stage, environment: dict[str, str]) -> list[str]:
         mpirun = find_program("mpirun")
         if not mpirun:
-            raise BuildError(
-                Reason.BUILD_FAILED, "mpirun is not on PATH. Install Open MPI, or this package's `local` extra."
-            )
+            message = "mpirun is not on PATH."
+            raise BuildError(Reason.BUILD_FAILED, "", message, "Install Open MPI, or this package's `local` extra.")
         command = [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(stage.ranks)]
         command.append("--tag-output")  # For the diagnosis and for `enginebuild logs --rank`.
         if self.hostfile:

@@ -59,8 +59,8 @@ class HubFaults:
                 failures += 1
 
     def not_a_hub(self) -> BuildError:
-        message = f"{self.field}: {self.host} does not answer as the Hugging Face Hub does. Check the mirror and proxy."
-        return BuildError(Reason.SOURCE_NOT_FOUND, message)
+        message = f"{self.host} does not answer as the Hugging Face Hub does."
+        return BuildError(Reason.SOURCE_NOT_FOUND, self.field, message, "Check the mirror and proxy.")
 
     @property
     def _token_field(self) -> str:
@@ -72,13 +72,11 @@ class HubFaults:
             time.sleep(1)
 
     def _rate_limited(self) -> BuildError:
-        fix = "Run fewer builds at once, or use an account with a higher limit"
-        return BuildError(
-            Reason.SOURCE_NOT_FOUND,
-            f"{self.field}: the rate limit of {self.host} (HTTP 429) lasts over {MAX_RATE_LIMIT_SECONDS} s. "
-            + (f"{fix}." if self.has_token else f"Set {self._token_field}: without a token, an address shares one."),
-            retryable=True,
-        )
+        remedy = f"Set {self._token_field}: without a token, an address shares one."
+        if self.has_token:
+            remedy = "Run fewer builds at once, or use an account with a higher limit."
+        message = f"the rate limit of {self.host} (HTTP 429) lasts over {MAX_RATE_LIMIT_SECONDS} s."
+        return BuildError(Reason.SOURCE_NOT_FOUND, self.field, message, remedy, retryable=True)
 
     def _refusal(self, response: Any) -> BuildError:
         repo, revision = self.source.repo, self.source.revision
@@ -86,31 +84,38 @@ class HubFaults:
         if status in _PASSING_STATUSES:
             return self._cannot_download(f"HTTP {status}")
         if code == "RevisionNotFound":
-            message = f"{self.field}.revision: {repo} has no branch, tag or commit {revision!r}."
-            return BuildError(Reason.SOURCE_NOT_FOUND, message)
+            message = f"{repo} has no branch, tag or commit {revision!r}."
+            return BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}.revision", message)
         # To a caller with no token, the Hub gives this one answer for a private repository and for none.
         hidden = not self.has_token and response.headers.get("X-Error-Message") == "Invalid username or password."
         if status == 404 or code == "RepoNotFound" or (hidden and code != "GatedRepo"):
-            message = f"{self.field}.repo: {self.host} has no {repo} at revision {revision!r}."
-            return BuildError(Reason.SOURCE_NOT_FOUND, f"{message} Check the names. If it is private, set {token}.")
+            message = f"{self.host} has no {repo} at revision {revision!r}."
+            remedy = f"Check the names. If it is private, set {token}."
+            return BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}.repo", message, remedy)
         if status in (401, 403):
             fix = f"Check that the token in {token} is valid" if self.has_token else f"Set {token}"
-            message = f"{self.field}: {self.host} refused access to {repo} (HTTP {status})."
-            return BuildError(Reason.SOURCE_ACCESS_DENIED, f"{message} {fix}, and accept its terms if it is gated.")
-        return BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}: {self.host} answered HTTP {status} for {repo}.")
+            message = f"{self.host} refused access to {repo} (HTTP {status})."
+            remedy = f"{fix}, and accept its terms if it is gated."
+            return BuildError(Reason.SOURCE_ACCESS_DENIED, self.field, message, remedy)
+        return BuildError(Reason.SOURCE_NOT_FOUND, self.field, f"{self.host} answered HTTP {status} for {repo}.")
 
     def _unreachable(self, error: Exception) -> BuildError:
         cause = list(_causes(error))[-1]
         if isinstance(cause, HFValidationError):
-            message = f"{self.field}.repo: {self.source.repo} cannot be a repository's name. Check it."
-            return BuildError(Reason.SOURCE_NOT_FOUND, message)
+            message = f"{self.source.repo} cannot be a repository's name."
+            return BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}.repo", message, "Check it.")
         if isinstance(cause, _MISREAD) and not _is_about_a_certificate(str(cause)):
             return self.not_a_hub()
         return self._cannot_download(without_secrets(f"{type(cause).__name__}: {cause}")[:400].rstrip("."))
 
     def _cannot_download(self, cause: str) -> BuildError:
-        message = f"{self.field}: cannot download from {self.host}: {cause}. Check the mirror, proxy and CA settings."
-        return BuildError(Reason.SOURCE_NOT_FOUND, message, retryable=not _is_about_a_certificate(cause))
+        return BuildError(
+            Reason.SOURCE_NOT_FOUND,
+            self.field,
+            f"cannot download from {self.host}: {cause}.",
+            "Check the mirror, proxy and CA settings.",
+            retryable=not _is_about_a_certificate(cause),
+        )
 
 
 def token_field(field: str) -> str:

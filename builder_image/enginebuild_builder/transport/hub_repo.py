@@ -16,7 +16,7 @@ from enginebuild_api.resources.spec.sources import HuggingFaceSource
 from enginebuild_builder.system.credentials import checked, read_secret, trimmed
 from enginebuild_builder.system.files import is_plain_name
 from enginebuild_builder.transport.http_client import http_client
-from enginebuild_builder.transport.hub_faults import HubFaults, token_field
+from enginebuild_builder.transport.hub_faults import HubFaults
 from enginebuild_builder.transport.hub_settings import set_up_library, timeout_seconds
 
 RANGE_BYTES = 1 << 30
@@ -38,7 +38,7 @@ class HubRepo:
         self.field, self._source, self._type = f"{field}.huggingFace", source, "dataset" if is_dataset else "model"
         endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         set_up_library(endpoint)
-        token = checked(_token(field), f"{token_field(self.field)}: the token")
+        token = checked(_token(field), f"{self.field}.tokenSecretRef", "the token (HF_TOKEN for enginebuild run)")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._api = HfApi(endpoint, token=token or False, library_name="enginebuild")
         self.faults = HubFaults(self.field, source, httpx.URL(endpoint).host, has_token=bool(token))

@@ -80,9 +80,8 @@ class Repository:
         index = json.loads(self._run("manifest", "fetch", self._name + version))
         titles = {layer.get("annotations", {}).get(TITLE): layer["digest"] for layer in index.get("layers", ())}
         if index.get("artifactType") != ARTIFACT_TYPE or MANIFEST_NAME not in titles:
-            raise BuildError(
-                Reason.SOURCE_CORRUPT, f"{self._field}: {self._name}{version} is not an enginebuild artifact."
-            )
+            message = f"{self._name}{version} is not an enginebuild artifact."
+            raise BuildError(Reason.SOURCE_CORRUPT, self._field, message)
         self._parts = split_files(index["layers"])
         return self._run(*self._blob_fetch(titles[MANIFEST_NAME]))
 
@@ -114,7 +113,7 @@ class Repository:
             # oras shares our position in the file.
             before, size = size, os.lseek(output.fileno(), 0, os.SEEK_CUR)
             if size > file.size:
-                raise BuildError(Reason.SOURCE_CORRUPT, f"{self._field}: {file.path} is too long.")
+                raise BuildError(Reason.SOURCE_CORRUPT, self._field, f"{file.path} is too long.")
             on_bytes(size - before)
             on_size(size)
 
@@ -148,9 +147,8 @@ class Repository:
     ) -> None:
         """`feed` is its input. `watch` is called now and then, and when it has ended. If that raises, it is stopped."""
         if not (program := find_program("oras")):
-            raise BuildError(
-                Reason.SOURCE_NOT_FOUND, f"{self._field}: an OCI registry needs `oras` on PATH. Install it."
-            )
+            message = "an OCI registry needs `oras` on PATH."
+            raise BuildError(Reason.SOURCE_NOT_FOUND, self._field, message, "Install it.")
         with (
             tempfile.TemporaryFile() as errors,
             subprocess.Popen(
@@ -174,18 +172,18 @@ class Repository:
 
     def _explain(self, output: str) -> BuildError:
         if _BAD_LOGINS.search(output):  # oras quotes what it could not read.
-            message = f"{self._field}: the file of logins is not a valid .dockerconfigjson. Create the Secret again."
-            return BuildError(Reason.SOURCE_ACCESS_DENIED, message)
+            message = "the file of logins is not a valid .dockerconfigjson."
+            return BuildError(Reason.SOURCE_ACCESS_DENIED, self._field, message, "Create the Secret again.")
         # An upload's address is long, and its query may be signed.
         cause = re.sub(r'"https?://[^"]*"', "", " ".join(without_secrets(output).split()))[:400].rstrip(".")
         if _MISMATCH.search(cause):
-            return BuildError(Reason.SOURCE_CORRUPT, f"{self._field}: {self._name}: {cause}.")
+            return BuildError(Reason.SOURCE_CORRUPT, self._field, f"{self._name}: {cause}.")
         if _REFUSED.search(cause):
-            return BuildError(
-                Reason.SOURCE_ACCESS_DENIED, f"{self._field}: {self._name}: {cause}. Check the credentials."
-            )
-        message = f"{self._field}: {self._name}: {cause}. Check the name, and the proxy and CA settings."
-        return BuildError(Reason.SOURCE_NOT_FOUND, message, retryable=not _LASTING.search(cause))
+            message = f"{self._name}: {cause}."
+            return BuildError(Reason.SOURCE_ACCESS_DENIED, self._field, message, "Check the credentials.")
+        message = f"{self._name}: {cause}."
+        remedy = "Check the name, and the proxy and CA settings."
+        return BuildError(Reason.SOURCE_NOT_FOUND, self._field, message, remedy, retryable=not _LASTING.search(cause))
 
 
 def _oci_manifest(manifest: Manifest, layers: Descriptors, config_sha256: str) -> dict[str, object]:

@@ -104,9 +104,8 @@ def _require_ours(folder: Path, manifest: Manifest) -> None:
     others = [name for name in files_under(folder) if name not in ours and not name.startswith(f"{_SCRATCH}/")]
     others += [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink()]
     if others:
-        raise BuildError(
-            Reason.INVALID_SPEC, f"DIR: {others[0]} in {folder} is not the artifact's. Use an empty folder."
-        )
+        message = f"{others[0]} in {folder} is not the artifact's."
+        raise BuildError(Reason.INVALID_SPEC, "DIR", message, "Use an empty folder.")
 
 
 def _fetch(remote: Remote, file: FileEntry, part: Path, folder: Path, counter: ByteCounter) -> None:
@@ -118,4 +117,4 @@ def _fetch(remote: Remote, file: FileEntry, part: Path, folder: Path, counter: B
 
 
 def _corrupt(problem: str) -> BuildError:
-    return BuildError(Reason.SOURCE_CORRUPT, f"URI: {problem}. Publish the artifact again.")
+    return BuildError(Reason.SOURCE_CORRUPT, "URI", f"{problem}.", "Publish the artifact again.")

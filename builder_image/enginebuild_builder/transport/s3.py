@@ -105,10 +105,8 @@ class S3Folder:
                 incoming.write_at(offset, chunk)
                 offset += len(chunk)
             if offset < end:
-                message = (
-                    f"{self.field}: {name} in {self.uri} is shorter than {size} bytes. It is damaged, or has changed."
-                )
-                raise BuildError(Reason.SOURCE_CORRUPT, message, retryable=True)
+                message = f"{name} in {self.uri} is shorter than {size} bytes. It is damaged, or has changed."
+                raise BuildError(Reason.SOURCE_CORRUPT, self.field, message, retryable=True)
             return end
 
         path.unlink(missing_ok=True)  # What a kill left may have holes.
@@ -154,9 +152,7 @@ class S3Folder:
                 answer = self._client.get_object(**self._address(name), Range=f"bytes={start}-{end - 1}")
                 with closing(answer["Body"]) as body:
                     if start and "ContentRange" not in answer:
-                        raise BuildError(
-                            Reason.SOURCE_CORRUPT, f"{self.field}: the server of {self.uri} ignores ranges."
-                        )
+                        raise BuildError(Reason.SOURCE_CORRUPT, self.field, f"the server of {self.uri} ignores ranges.")
                     while chunk := body.read(min(CHUNK_BYTES, end - start)):
                         start += len(chunk)
                         yield chunk
@@ -196,13 +192,21 @@ class S3Folder:
     def _explain(self, error: Exception) -> BuildError:
         if not isinstance(error, ClientError):
             cause = without_secrets(str(error))
-            message = f"{self.field}: cannot use {self.uri}: {cause}. Check the endpoint, proxy and CA settings."
-            return BuildError(Reason.SOURCE_NOT_FOUND, message, retryable=not isinstance(error, SSLError))
+            return BuildError(
+                Reason.SOURCE_NOT_FOUND,
+                self.field,
+                f"cannot use {self.uri}: {cause}.",
+                "Check the endpoint, proxy and CA settings.",
+                retryable=not isinstance(error, SSLError),
+            )
         status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
-        message = f"{self.field}: S3 answered {without_secrets(str(code))} for {self.uri}."
+        message = f"S3 answered {without_secrets(str(code))} for {self.uri}."
         if status in (401, 403):
-            return BuildError(Reason.SOURCE_ACCESS_DENIED, f"{message} Check the credentials and the bucket's policy.")
-        return BuildError(Reason.SOURCE_NOT_FOUND, f"{message} Check the uri and region.", retryable=status >= 500)
+            remedy = "Check the credentials and the bucket's policy."
+            return BuildError(Reason.SOURCE_ACCESS_DENIED, self.field, message, remedy)
+        return BuildError(
+            Reason.SOURCE_NOT_FOUND, self.field, message, "Check the uri and region.", retryable=status >= 500
+        )
 
 
 def _in_parallel(threads: int, work: Callable[[T], R], items: Iterable[T], then: Callable[[R], None]) -> None:

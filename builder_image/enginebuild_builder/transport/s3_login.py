@@ -23,14 +23,14 @@ def s3_login(field: str, location: S3Source) -> tuple[Any, str | None]:
     """A boto3 session, and the endpoint if the spec or the Secret names one."""
     secret = read_secret(Path(credentials_folder(field)))
     if secret and not all(secret.get(key) for key in _KEYS[:2]):
-        message = f"{field}.s3.secretRef: the Secret needs the keys {' and '.join(_KEYS[:2])}."
-        raise BuildError(Reason.SOURCE_ACCESS_DENIED, message)
+        message = f"the Secret needs the keys {' and '.join(_KEYS[:2])}."
+        raise BuildError(Reason.SOURCE_ACCESS_DENIED, f"{field}.s3.secretRef", message)
     for key, form in _FORMS.items():
-        checked(secret.get(key, ""), f"{field}.s3.secretRef: {key}", *form)
+        checked(secret.get(key, ""), f"{field}.s3.secretRef", key, *form)
     session = boto3.Session(*map(secret.get, _KEYS), region_name=location.region or secret.get(_REGION) or None)
     if found := session.get_credentials():
         for key, value in zip(_KEYS, (found.access_key, found.secret_key, found.token), strict=True):
-            checked(value or "", f"{field}.s3{'.secretRef' * bool(secret)}: {key}")
+            checked(value or "", f"{field}.s3{'.secretRef' * bool(secret)}", key)
     if location.endpoint:
         _require_allowed(f"{field}.s3.endpoint", location.endpoint, secret)
     return session, location.endpoint or secret.get(_ENDPOINT) or None
@@ -43,11 +43,11 @@ def _require_allowed(field: str, endpoint: str, secret: dict[str, str]) -> None:
     """
     if pinned := secret.get(_ENDPOINT):
         if _origin(endpoint) != _origin(pinned):
-            message = f"{field}: it differs from the Secret's {_ENDPOINT}. Remove it, or name that server's own Secret."
-            raise BuildError(Reason.INVALID_SPEC, message)
+            message = f"it differs from the Secret's {_ENDPOINT}."
+            raise BuildError(Reason.INVALID_SPEC, field, message, "Remove it, or name that server's own Secret.")
     elif secret.get("AWS_SESSION_TOKEN"):
-        message = f"{field}: a session token goes only to the server that its Secret names. Add {_ENDPOINT} to it."
-        raise BuildError(Reason.INVALID_SPEC, message)
+        message = "a session token goes only to the server that its Secret names."
+        raise BuildError(Reason.INVALID_SPEC, field, message, f"Add {_ENDPOINT} to it.")
 
 
 def _origin(url: str) -> tuple[str, str, str]:

@@ -20,7 +20,7 @@ def read_hf_shape(folder: Path) -> ModelShape:
     try:
         return read_shape(read_object(folder, CONFIG_NAME))
     except BuildError as error:
-        raise ArtifactError(error.message.removeprefix("spec.model: ")) from None
+        raise ArtifactError(error.message) from None
 
 
 def hf_config_problems(folder: Path, job: Job) -> Iterator[str]:

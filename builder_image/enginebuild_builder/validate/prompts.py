@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.job import Job
-from enginebuild_api.resources.spec import EVALUATION_DATA
+from enginebuild_api.resources.spec import EVALUATION_DATA, MODEL
 from enginebuild_builder.inputs.data.tokens import BUILT_IN, dataset_field, row_tokens, text_tokens
 from enginebuild_builder.modeling.runner import Request
 from enginebuild_builder.validate.general_text import PASSAGES
@@ -93,8 +93,8 @@ def _evaluation_rows(job: Job, tokenizer: Any) -> Rows:
     if tokenizer is None:
         return _random_rows(job, 1, [longest] * (_EVALUATED_POSITIONS // longest))
     if not rows:
-        message = f"no row has the two tokens that scoring needs. Set {EVALUATION_DATA} to longer text."
-        raise BuildError(Reason.INVALID_SPEC, f"{dataset_field(job.spec, EVALUATION_DATA)}: {message}")
+        field, message = dataset_field(job.spec, EVALUATION_DATA), "no row has the two tokens that scoring needs."
+        raise BuildError(Reason.INVALID_SPEC, field or MODEL, message, f"Set {EVALUATION_DATA} to longer text.")
     return rows[: bisect(list(accumulate(map(len, rows))), _EVALUATED_POSITIONS)]
 
 

@@ -40,7 +40,7 @@ def check_tokenizer(job: Job, source: Any) -> Check:
         try:
             served = read_tokenizer(folder, job.spec.model.trust_remote_code)
         except BuildError as error:
-            return without_problems(TOKENIZER, [error.message.removeprefix("spec.model: ").split(". ")[0]])
+            return without_problems(TOKENIZER, [error.message.removesuffix(".")])
         return without_problems(TOKENIZER, list(_problems(served, source)) if served is not None else ["there is none"])
 
 

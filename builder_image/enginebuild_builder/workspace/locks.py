@@ -53,11 +53,9 @@ def trying(path: Path, seconds: float = 0) -> Iterator[bool]:
         except OSError as error:
             if error.errno not in _NO_FLOCK:
                 raise
-            raise BuildError(
-                Reason.INVALID_SPEC,
-                f"spec.workspace: its file system gives no flock locks ({error.strerror}). Mount Lustre with the "
-                "option flock, and NFS with its lock service running, or use another volume.",
-            ) from None
+            message = f"its file system gives no flock locks ({error.strerror})."
+            remedy = "Mount Lustre with the option flock, and NFS with its lock service running, or use another volume."
+            raise BuildError(Reason.INVALID_SPEC, "spec.workspace", message, remedy) from None
         yield held
 
 

@@ -34,8 +34,8 @@ def sought_among(names: Iterable[str]) -> list[str]:
 def changed(what: str) -> BuildError:
     """`what` is a spec field, or a folder of ours."""
     reason = Reason.SOURCE_CORRUPT if what.startswith("spec.") else Reason.BUILD_FAILED
-    message = f"{what}: its files changed during the build. Build it again once nothing writes to them."
-    return BuildError(reason, message, retryable=True)
+    message = "its files changed during the build."
+    return BuildError(reason, what, message, "Build it again once nothing writes to them.", retryable=True)
 
 
 @contextmanager

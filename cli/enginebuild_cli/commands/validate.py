@@ -15,7 +15,6 @@ def validate(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Run a build's checks on an artifact as it now is, whatever its digests."""
-    from enginebuild_api.errors import BuildError
     from enginebuild_cli.display import check_text, print_json, printable, progress_display
     from enginebuild_cli.documents import read_builds
 
@@ -29,6 +28,7 @@ def validate(
     require_extra("local", "filelock", "mpi4py", "numpy", "torch", "transformers")
 
     from enginebuild_builder.pipeline.local import local_request
+    from enginebuild_builder.pipeline.stage_runner import StageError
     from enginebuild_builder.pipeline.validate_folder import validate_folder
     from enginebuild_builder.system.signals import exit_on_sigterm
 
@@ -36,8 +36,8 @@ def validate(
     try:
         with progress_display() as show:
             result, warnings = validate_folder(local_request(builds[0].spec, workspace, volumes), artifact, show)
-    except BuildError as error:
-        raise UnreadableInputError(f"{error.reason}: {error.message}") from None
+    except StageError as error:
+        raise UnreadableInputError(f"{error.failure.reason}: {error.failure.text()}") from None
     ok = result.result == "Passed"
     if output is Format.JSON:
         print_json({"ok": ok, "runtime": result.runtime, "checks": [check.dump() for check in result.checks]})

@@ -26,7 +26,7 @@ def read_arrow(path: Path, columns: Columns) -> Records:
                 number += 1
                 yield f"row {number}", {name: _without_nulls(cell) for name, cell in record.items()}
     except (OSError, pyarrow.ArrowException) as error:
-        raise DataError(f"cannot be read ({error}). Copy it again") from None
+        raise DataError(f"cannot be read ({error})", "Copy it again") from None
 
 
 def _parquet(path: Path, columns: Columns) -> Iterator[Any]:
@@ -53,8 +53,8 @@ def _check_size(path: Path, chunk: Any, count: int, rows: str) -> None:
         with path.open("rb") as file:
             if any(size > MAX_PAGE for size in page_sizes(file, chunk)):
                 raise DataError(
-                    f"has a page of more than {MAX_PAGE >> 20} MiB in {rows} of {chunk.path_in_schema}. "
-                    f"Keep each row within {MAX_RECORD >> 20} MiB, and save it with smaller row groups"
+                    f"has a page of more than {MAX_PAGE >> 20} MiB in {rows} of {chunk.path_in_schema}",
+                    f"Keep each row within {MAX_RECORD >> 20} MiB, and save it with smaller row groups",
                 )
 
 

@@ -12,18 +12,18 @@ MAX_DEPTH = 64
 
 def clean(value: Any, where: str) -> str:
     if value is not None and not isinstance(value, str):
-        raise DataError(f"has {type(value).__name__} at {where}, not text. Set column to one that holds text")
+        raise DataError(f"has {type(value).__name__} at {where}, not text", "Set column to one that holds text")
     if len(text := (value or "").replace("\r\n", "\n").strip()) > MAX_RECORD:
         raise too_long(where)
     if "\0" in text:
-        raise DataError(f"has a NUL character at {where}. Save it as UTF-8")
+        raise DataError(f"has a NUL character at {where}", "Save it as UTF-8")
     return _encodable(text)
 
 
 def plain(value: Any, where: str, depth: int = 0) -> Any:
     """A value that can be stored as JSON. Parquet's may hold dates and bytes."""
     if depth > MAX_DEPTH:
-        raise DataError(f"is nested more than {MAX_DEPTH} levels deep at {where}. Correct or remove that row")
+        raise DataError(f"is nested more than {MAX_DEPTH} levels deep at {where}", "Correct or remove that row")
     if isinstance(value, dict):
         return {_encodable(str(key)): plain(each, where, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -77,7 +77,7 @@ def _search(record: Cells, prefix: str, where: str) -> tuple[Any, Cells]:
         raise _missing(record, prefix, _TEXT_COLUMNS, "column", where)
     if len(found) > 1:
         paths = " and ".join(path + name for path, name, _ in found[:_NAMES_SHOWN])
-        raise DataError(f"has text in {paths} at {where}. Set column to one of them")
+        raise DataError(f"has text in {paths} at {where}", "Set column to one of them")
     _, name, cells = found[0]
     return cells[name], cells
 
@@ -99,4 +99,4 @@ def _missing(record: Cells, prefix: str, wanted: tuple[str, ...], field: str, wh
     objects = [(prefix, record), *_objects(record, prefix)]
     names = [path + name for path, cells in objects for name, cell in cells.items() if not isinstance(cell, Mapping)]
     shown = ", ".join(name[:60] for name in (names or list(record))[:_NAMES_SHOWN])
-    return DataError(f"has no column {' or '.join(wanted)} at {where}, only {shown}. Set {field}")
+    return DataError(f"has no column {' or '.join(wanted)} at {where}, only {shown}", f"Set {field}")

@@ -20,7 +20,7 @@ _KEPT = ("name", "tool_call_id", "reasoning_content", "reasoning", "thinking")
 def conversation_row(turns: list[Any], beside: Mapping[str, Any], where: str) -> Row:
     """`beside` is the object that holds the turns."""
     if len(turns) > MAX_MESSAGES:
-        raise DataError(f"has more than {MAX_MESSAGES:,} messages at {where}. Split that conversation")
+        raise DataError(f"has more than {MAX_MESSAGES:,} messages at {where}", "Split that conversation")
     reader = _Reader(where)
     messages = [message for turn in turns for message in reader.messages(turn)]
     if messages and messages[0]["role"] != "system" and (system := reader.text(beside.get("system"))):
@@ -43,7 +43,7 @@ class _Reader:
         """One, but for a turn whose parts are tools' results: each of those is a message."""
         role = turn.get("role") or turn.get("from") if isinstance(turn, Mapping) else None
         if not isinstance(role, str) or not (role := clean(role, self._where).lower()):
-            raise DataError(f"has a list at {self._where} that is not chat messages. Give each a role and a content")
+            raise DataError(f"has a list at {self._where} that is not chat messages", "Give each a role and a content")
         calls = _listed(parsed(turn.get("tool_calls") or turn.get("function_call")))
         content = self._content(turn, bool(calls))
         if role == "function_call":
@@ -80,13 +80,13 @@ class _Reader:
             elif isinstance(part, Mapping) and "type" in part:
                 self.left_out.add("images or other media")
             else:
-                raise DataError(f"has a message at {self._where} whose content is neither text nor parts. Correct it")
+                raise DataError(f"has a message at {self._where} whose content is neither text nor parts", "Correct it")
         return clean("\n".join(texts), self._where)
 
     def _call(self, call: Any) -> dict[str, Any]:
         function = call.get("function", call) if isinstance(call, Mapping) else None
         if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
-            raise DataError(f"has a tool call at {self._where} without a function's name. Correct it")
+            raise DataError(f"has a tool call at {self._where} without a function's name", "Correct it")
         # OpenAI's are JSON text, and templates expect an object.
         arguments = parsed(function.get("arguments") or function.get("input") or function.get("parameters") or {})
         named = {"id": call["id"]} if call.get("id") else {}
@@ -104,7 +104,7 @@ class _Reader:
         if not has_calls and not any(key in turn for key in _CONTENTS):
             unread = [key for key in turn if key not in ("role", "from", *_KEPT) and isinstance(turn[key], str | list)]
             if unread:
-                raise DataError(f"has a message at {self._where} with {unread[0][:60]} and no content. Rename it")
+                raise DataError(f"has a message at {self._where} with {unread[0][:60]} and no content", "Rename it")
         return next((turn[key] for key in _CONTENTS if turn.get(key) not in (None, "")), None)
 
 

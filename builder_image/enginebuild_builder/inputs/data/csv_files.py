@@ -31,14 +31,14 @@ def read_csv(path: Path, columns: Columns) -> Records:
         for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True):
             where, start = f"line {start}", last + 1
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise DataError(f"has more cells at {where} than its header. Quote text that holds {delimiter!r}")
+                raise DataError(f"has more cells at {where} than its header", f"Quote text that holds {delimiter!r}")
             is_header = len(cells) == len(names) and all(
                 same_name(cell[:_LONGEST_HEADER]) == name for cell, name in zip(cells, names, strict=True)
             )
             if not is_header:
                 yield where, dict(zip(header, [*cells, *[""] * len(header)], strict=False))
     except csv.Error as error:
-        raise DataError(f"is not CSV at line {start}: {error}. Check its quotes") from None
+        raise DataError(f"is not CSV at line {start}: {error}", "Check its quotes") from None
 
 
 def _find_header(path: Path, columns: Columns) -> tuple[int, str, list[str]]:
@@ -50,4 +50,6 @@ def _find_header(path: Path, columns: Columns) -> tuple[int, str, list[str]]:
         splits = [(each, next(csv.reader([line], delimiter=each, skipinitialspace=True), [])) for each in "\x1f,;\t|"]
         if found := [split for split in splits if any(same_name(cell) in columns.text for cell in split[1])]:
             return number, *max(found, key=lambda split: len(split[1]))
-    raise DataError(f"has no header with the column {' or '.join(columns.text)}; it starts {first[:80]!r}. Set column")
+    raise DataError(
+        f"has no header with the column {' or '.join(columns.text)}; it starts {first[:80]!r}", "Set column"
+    )

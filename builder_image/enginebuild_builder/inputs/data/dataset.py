@@ -29,9 +29,11 @@ def read_dataset(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) 
                     seen.add(identity)
                     yield row.replace(where=f"{name} at {where}")
         except DataError as error:
-            raise BuildError(Reason.SOURCE_CORRUPT, f"{source.field}: {name} {error}.") from None
+            raise BuildError(
+                Reason.SOURCE_CORRUPT, source.field, f"{name} {error.fault}.", f"{error.remedy}."
+            ) from None
     if not seen:
-        raise BuildError(Reason.SOURCE_CORRUPT, f"{source.field}: the data set has no row with text in it.")
+        raise BuildError(Reason.SOURCE_CORRUPT, source.field, "the data set has no row with text in it.")
 
 
 def identity_of(row: Row) -> bytes:
@@ -43,7 +45,7 @@ def _row(record: Any, dataset: Dataset, where: str) -> Row | None:
     try:
         return row_of(record, dataset, where)
     except RecursionError:
-        raise DataError(f"is nested too deeply at {where}. Correct or remove that row") from None
+        raise DataError(f"is nested too deeply at {where}", "Correct or remove that row") from None
 
 
 def _files(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) -> list[str]:
@@ -55,8 +57,8 @@ def _files(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) -> lis
         names = next(filter(None, (_of_split(names, split) for split in splits)), names)
     if not names:
         wanted = f"matches file {dataset.file!r} and " if dataset.file else ""
-        message = f"{source.field}: no file {wanted}ends in {', '.join(READERS)}. It holds {source.sample_names()}."
-        raise BuildError(Reason.SOURCE_NOT_FOUND, message)
+        message = f"no file {wanted}ends in {', '.join(READERS)}. It holds {source.sample_names()}."
+        raise BuildError(Reason.SOURCE_NOT_FOUND, source.field, message)
     return names
 
 

@@ -41,12 +41,12 @@ def draw_rows(sources: Sources) -> tuple[dict[str, Fetched], list[str]]:
     elif not spec.validation.skip and spec.quantization.enabled:
         rows[EVALUATION_DATA] = held_out if spec.quantization.calibrated else _divide(default_rows(), spec)[1]
         if not rows[EVALUATION_DATA]:
-            message = f"{CALIBRATION_DATA}: its one row leaves none to evaluate on. Add rows, or set {EVALUATION_DATA}."
-            raise BuildError(Reason.INVALID_SPEC, message)
+            message = "its one row leaves none to evaluate on."
+            raise BuildError(Reason.INVALID_SPEC, CALIBRATION_DATA, message, f"Add rows, or set {EVALUATION_DATA}.")
     rouge = None if spec.validation.skip else spec.validation.rouge
     if rouge and rouge.against == "summaries" and not any(row.summary for row in rows.get(EVALUATION_DATA, [])):
-        message = f"spec.validation.rouge.against: no row has a summary. Set {EVALUATION_DATA} and its summaryColumn."
-        raise BuildError(Reason.INVALID_SPEC, message)
+        remedy = f"Set {EVALUATION_DATA} and its summaryColumn."
+        raise BuildError(Reason.INVALID_SPEC, "spec.validation.rouge.against", "no row has a summary.", remedy)
     for field, drawn in rows.items():
         for what in sorted({what for row in drawn for what in row.left_out}):
             places = [row.where for row in drawn if what in row.left_out]
@@ -109,7 +109,7 @@ def _evaluation_rows(sources: Sources, used: Collection[bytes]) -> list[Row]:
     unused = (shortened(row, _evaluated_tokens(spec)) for row in pool if identity_of(row) not in used)
     if rows := list(islice(unused, EVALUATION_ROWS)):
         return rows
-    raise BuildError(Reason.INVALID_SPEC, f"{EVALUATION_DATA}: calibration uses all of its rows. Give other text.")
+    raise BuildError(Reason.INVALID_SPEC, EVALUATION_DATA, "calibration uses all of its rows.", "Give other text.")
 
 
 def _evaluated_tokens(spec: EngineBuildSpec) -> int:

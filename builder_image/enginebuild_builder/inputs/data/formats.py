@@ -31,6 +31,6 @@ def read_records(path: Path, columns: Columns) -> Records:
     try:
         yield from READERS[suffix_of(path.name)](path, columns)
     except UnicodeError:
-        raise DataError("is not UTF-8 text. Save it as UTF-8") from None
+        raise DataError("is not UTF-8 text", "Save it as UTF-8") from None
     except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise DataError("is not a whole gzip file. Copy it again") from None
+        raise DataError("is not a whole gzip file", "Copy it again") from None

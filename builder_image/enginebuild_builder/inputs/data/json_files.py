@@ -28,7 +28,7 @@ def read_json_lines(path: Path, columns: Columns) -> Records:
             try:
                 yield f"line {number}", json.loads(line)
             except (ValueError, RecursionError):
-                raise DataError(f"is not JSON at line {number}. Put one whole object on each line") from None
+                raise DataError(f"is not JSON at line {number}", "Put one whole object on each line") from None
 
 
 def read_json(path: Path, columns: Columns) -> Records:
@@ -41,7 +41,7 @@ def read_json(path: Path, columns: Columns) -> Records:
         try:
             yield from ((f"item {number}", item) for number, item in enumerate(items, start=1))
         except RecursionError:
-            raise DataError("is nested too deeply. Use a list of objects") from None
+            raise DataError("is nested too deeply", "Use a list of objects") from None
 
 
 def _has_lines(path: Path) -> bool:
@@ -55,14 +55,16 @@ def _has_lines(path: Path) -> bool:
 
 
 def _not_json(fault: str, line: int) -> DataError:
-    return DataError(f"is not JSON: {fault.removesuffix(' at')} at line {line}. Correct it")
+    return DataError(f"is not JSON: {fault.removesuffix(' at')} at line {line}", "Correct it")
 
 
 def _items_of_object(path: Path, columns: Columns) -> Iterator[Any]:
     """An object is one record, or holds the list of records, or a list for each column."""
     with open_text(path) as file:
         if any(number * _BLOCK >= MAX_OBJECT for number, _ in enumerate(iter(lambda: file.read(_BLOCK), ""))):
-            raise DataError(f"is one object of more than {MAX_OBJECT >> 20} MiB. Save its rows as a list or JSON Lines")
+            raise DataError(
+                f"is one object of more than {MAX_OBJECT >> 20} MiB", "Save its rows as a list or JSON Lines"
+            )
     try:
         with open_text(path) as file:
             value = json.load(file)

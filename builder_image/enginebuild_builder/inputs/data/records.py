@@ -13,11 +13,15 @@ MAX_RECORD = 32 << 20
 
 
 class DataError(Exception):
-    """Its text follows the file's name."""
+    """`fault` follows the file's name in a message."""
+
+    def __init__(self, fault: str, remedy: str) -> None:
+        super().__init__(f"{fault}. {remedy}")
+        self.fault, self.remedy = fault, remedy
 
 
 def too_long(where: str) -> DataError:
-    return DataError(f"has more than {MAX_RECORD >> 20} MiB at {where}, the limit for one row. Split or shorten it")
+    return DataError(f"has more than {MAX_RECORD >> 20} MiB at {where}, the limit for one row", "Split or shorten it")
 
 
 def same_name(name: object) -> str:

@@ -18,7 +18,7 @@ def open_text(path: Path) -> TextIO:
     binary.seek(0)
     if start == _LFS_POINTER:
         binary.close()
-        raise DataError("is a Git LFS pointer. Run git lfs pull")
+        raise DataError("is a Git LFS pointer", "Run git lfs pull")
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return io.TextIOWrapper(binary, encoding="utf-16" if is_utf16 else "utf-8-sig")
 

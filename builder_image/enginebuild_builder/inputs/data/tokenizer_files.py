@@ -59,15 +59,13 @@ class TokenizerFiles:
         return tokenizer
 
     def broken(self, name: str, fault: str, fix: str = "Copy it again from the original model") -> BuildError:
-        message = f"{self._owner}: the tokenizer's {name} {excerpt(fault).rstrip('.')}. {fix}."
-        return BuildError(Reason.SOURCE_CORRUPT, message)
+        message = f"the tokenizer's {name} {excerpt(fault).rstrip('.')}."
+        return BuildError(Reason.SOURCE_CORRUPT, self._owner, message, f"{fix}.")
 
     def untrusted(self) -> BuildError:
-        return BuildError(
-            Reason.INVALID_SPEC,
-            f"{self._owner}: {CONFIG} names the tokenizer's own code, and there is no {FAST} to use instead. "
-            "Set spec.model.trustRemoteCode if you trust that code.",
-        )
+        message = f"{CONFIG} names the tokenizer's own code, and there is no {FAST} to use instead."
+        remedy = "Set spec.model.trustRemoteCode if you trust that code."
+        return BuildError(Reason.INVALID_SPEC, self._owner, message, remedy)
 
     def _check_convertible(self, name: str) -> None:
         """A .model file may be in either format."""

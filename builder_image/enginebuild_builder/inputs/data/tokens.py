@@ -60,10 +60,8 @@ def dataset_field(spec: EngineBuildSpec, field: str) -> str | None:
 
 
 def no_tokenizer(field: str) -> BuildError:
-    return BuildError(
-        Reason.INVALID_SPEC,
-        f"{field}: {MODEL} has no tokenizer to read it with. Add the tokenizer's files to the model, or unset this.",
-    )
+    message = f"{MODEL} has no tokenizer to read it with."
+    return BuildError(Reason.INVALID_SPEC, field, message, "Add the tokenizer's files to the model, or unset this.")
 
 
 def row_texts(rows: list[Row], origin: str | None, tokenizer: Any) -> Iterator[tuple[str, str, bool]]:
@@ -100,8 +98,8 @@ def encode_text(
 def _misfit(where: str, fault: str) -> BuildError:
     fix = "the tokenizer that was saved with these weights"
     if not where.startswith("spec."):
-        return BuildError(Reason.SOURCE_CORRUPT, f"{MODEL}: {where} {fault}. Use {fix}.")
-    return BuildError(Reason.SOURCE_CORRUPT, f"{where} {fault}. Change that text, or use {fix}.")
+        return BuildError(Reason.SOURCE_CORRUPT, MODEL, f"{where} {fault}.", f"Use {fix}.")
+    return BuildError(Reason.SOURCE_CORRUPT, "", f"{where} {fault}.", f"Change that text, or use {fix}.")
 
 
 def _refusal(refused: list[tuple[str, Exception]], origin: str | None, tokenizer: Any, none_passed: bool) -> BuildError:
@@ -112,12 +110,15 @@ def _refusal(refused: list[tuple[str, Exception]], origin: str | None, tokenizer
         except Exception as plain_error:
             return BuildError(
                 Reason.SOURCE_CORRUPT,
-                f"{MODEL}: the tokenizer's chat template fails on the rows of {origin}, and on a plain question and "
-                f"answer too: {excerpt(str(plain_error)).rstrip('.')}. Correct the template, or give rows of text.",
+                MODEL,
+                f"the tokenizer's chat template fails on the rows of {origin}, and on a plain question and answer "
+                f"too: {excerpt(str(plain_error)).rstrip('.')}.",
+                "Correct the template, or give rows of text.",
             )
-    message = f"{origin}: the model's chat template refuses {place}: {excerpt(str(error)).rstrip('.')}. "
-    if not others:
-        return BuildError(Reason.SOURCE_CORRUPT, f"{message}Correct or remove that row.")
-    named = "; ".join(place for place, _ in others[:_ROWS_NAMED])
-    message += f"It refuses {len(others)} more of the drawn rows ({named}). Correct or remove such rows."
-    return BuildError(Reason.SOURCE_CORRUPT, message)
+    message = f"the model's chat template refuses {place}: {excerpt(str(error)).rstrip('.')}."
+    if others:
+        named = "; ".join(place for place, _ in others[:_ROWS_NAMED])
+        message += f" It refuses {len(others)} more of the drawn rows ({named})."
+    return BuildError(
+        Reason.SOURCE_CORRUPT, origin or MODEL, message, f"Correct or remove {'such rows' if others else 'that row'}."
+    )

@@ -49,13 +49,13 @@ class Sources:
         if source.volume:
             claim = source.volume.claim_name
             if claim not in self.request.volumes:
-                message = f"{field}.volume.claimName: {claim} is not mounted. Pass --volume {claim}=DIR."
-                raise BuildError(Reason.SOURCE_NOT_FOUND, message)
+                message = f"{claim} is not mounted."
+                remedy = f"Pass --volume {claim}=DIR."
+                raise BuildError(Reason.SOURCE_NOT_FOUND, f"{field}.volume.claimName", message, remedy)
             mount = self.request.volumes[claim]
             files = VolumeFiles(f"{field}.volume", source.volume, mount, self._digests, self.show, nested=is_data)
             if is_model:
                 files.list_beside_model(Path(self.request.workspace))
             return files
-        raise BuildError(
-            Reason.INVALID_SPEC, f"{field}: this kind of source has no files. Use huggingFace, s3 or volume."
-        )
+        message = "this kind of source has no files."
+        raise BuildError(Reason.INVALID_SPEC, field, message, "Use huggingFace, s3 or volume.")

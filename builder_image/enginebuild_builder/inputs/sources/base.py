@@ -55,8 +55,8 @@ class OpenSource(ABC):
 
     def read_json(self, name: str) -> dict[str, Any]:
         if name not in self.names():
-            message = f"{self.field}: there is no {name}. The source holds {self.sample_names()}."
-            raise BuildError(Reason.SOURCE_NOT_FOUND, message)
+            message = f"there is no {name}. The source holds {self.sample_names()}."
+            raise BuildError(Reason.SOURCE_NOT_FOUND, self.field, message)
         try:
             if self.size(name) > MAX_JSON_BYTES:
                 raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
@@ -66,5 +66,6 @@ class OpenSource(ABC):
             if not isinstance(value, dict):
                 raise ValueError("it is not a JSON object")
         except (ValueError, RecursionError) as error:
-            raise BuildError(Reason.SOURCE_CORRUPT, f"{self.field}: cannot read {name}: {error}. Replace it.") from None
+            message = f"cannot read {name}: {error}."
+            raise BuildError(Reason.SOURCE_CORRUPT, self.field, message, "Replace it.") from None
         return value

@@ -48,7 +48,7 @@ class BucketFiles(DownloadedSource):
     def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
         digest = self._bucket.download(name, self.size(name), part, on_bytes)
         if self._bucket.listed(name) != self._objects[name]:
-            raise BuildError(Reason.SOURCE_CORRUPT, f"{self.field}: {name} changed while it was read.", retryable=True)
+            raise BuildError(Reason.SOURCE_CORRUPT, self.field, f"{name} changed while it was read.", retryable=True)
         write_atomically(_note(target), digest)
         part.replace(target)
         self._digests.remember(target, digest)

@@ -93,8 +93,8 @@ class HubFiles(DownloadedSource):
         return received
 
     def _mismatch(self, name: str) -> BuildError:
-        message = f"{self.field}: the downloaded {name} does not match its digest. Check the mirror or proxy."
-        return BuildError(Reason.SOURCE_CORRUPT, message)
+        message = f"the downloaded {name} does not match its digest."
+        return BuildError(Reason.SOURCE_CORRUPT, self.field, message, "Check the mirror or proxy.")
 
 
 def _git_id(path: Path) -> str:

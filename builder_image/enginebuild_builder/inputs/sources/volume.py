@@ -34,11 +34,9 @@ class VolumeFiles(OpenSource):
                 self._names = {path.name for path in self._folder.iterdir() if not path.is_dir()}
                 self._names |= set(files_under(self._folder) if nested else ())
         except (FileNotFoundError, NotADirectoryError, ValueError):
-            raise BuildError(
-                Reason.SOURCE_NOT_FOUND,
-                f"{field}.path: the volume {self._claim} has nothing at {source.path!r}. "
-                "Give the path from the volume's root.",
-            ) from None
+            message = f"the volume {self._claim} has nothing at {source.path!r}."
+            remedy = "Give the path from the volume's root."
+            raise BuildError(Reason.SOURCE_NOT_FOUND, f"{field}.path", message, remedy) from None
         except PermissionError:
             raise self._unreadable(source.path) from None
 
@@ -91,7 +89,7 @@ class VolumeFiles(OpenSource):
     def _file(self, name: str) -> Path:
         path = self._inside(self._folder / name)
         if not path.is_file():
-            raise BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}: {name} is missing, or is a link to nothing.")
+            raise BuildError(Reason.SOURCE_NOT_FOUND, self.field, f"{name} is missing, or is a link to nothing.")
         if not os.access(path, os.R_OK):
             raise self._unreadable(name)
         return path
@@ -101,13 +99,13 @@ class VolumeFiles(OpenSource):
         if not target.is_relative_to(self._root):
             raise BuildError(
                 Reason.SOURCE_ACCESS_DENIED,
-                f"{self.field}: {path.name} is a link that leaves the volume {self._claim}. Copy the files in, or for "
-                "a Hugging Face cache use the whole cache as the volume and the snapshot's folder as the path.",
+                self.field,
+                f"{path.name} is a link that leaves the volume {self._claim}.",
+                "Copy the files in, or for a Hugging Face cache use the whole cache as the volume and the snapshot's "
+                "folder as the path.",
             )
         return target
 
     def _unreadable(self, name: str) -> BuildError:
-        return BuildError(
-            Reason.SOURCE_ACCESS_DENIED,
-            f"{self.field}: user {os.getuid()} may not read {name} on the volume {self._claim}. Change its mode.",
-        )
+        message = f"user {os.getuid()} may not read {name} on the volume {self._claim}."
+        return BuildError(Reason.SOURCE_ACCESS_DENIED, self.field, message, "Change its mode.")

@@ -61,7 +61,7 @@ def read_tensors(folder: Path) -> dict[str, Tensor]:
     try:
         return map_tensors(folder)
     except BuildError as error:
-        raise ArtifactError(error.message.removeprefix("spec.model: ").split(". ")[0]) from None
+        raise ArtifactError(error.message.removesuffix(".")) from None
     except (OSError, SafetensorError) as error:
         raise ArtifactError(f"the weights cannot be read: {error}") from None
 

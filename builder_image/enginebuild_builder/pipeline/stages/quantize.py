@@ -38,11 +38,8 @@ def work(rank: Rank) -> StageResult:
     try:
         result = quantize(rank.job, world, rank.progress)
     except torch.OutOfMemoryError:
-        raise BuildError(
-            Reason.GPU_OUT_OF_MEMORY,
-            "spec.gpu: quantization ran out of GPU memory. Raise gpu.memoryLimitGiB if it is set, lower "
-            "quantization.calibration.maxLength, or use a larger GPU.",
-        ) from None
+        remedy = "Raise gpu.memoryLimitGiB if it is set, lower quantization.calibration.maxLength, or use a larger GPU."
+        raise BuildError(Reason.GPU_OUT_OF_MEMORY, "spec.gpu", "quantization ran out of GPU memory.", remedy) from None
     # Ranks that write nothing sleep here, rather than spin in MPI's exit.
     world.collect(None)
     return result

@@ -43,8 +43,8 @@ class Rank:
     def require_world(self) -> None:
         layout, ranks = self.job.spec.parallelism.layout, self.job.spec.ranks
         if self.count != ranks:
-            message = f"spec.parallelism: {layout} needs {ranks} ranks, but {self.count} were started."
-            raise BuildError(Reason.WORLD_SIZE_MISMATCH, message)
+            message = f"{layout} needs {ranks} ranks, but {self.count} were started."
+            raise BuildError(Reason.WORLD_SIZE_MISMATCH, "spec.parallelism", message)
 
 
 def run_stage(stage: str, work: Callable[[Rank], StageResult], *, uses_mpi: bool = True) -> None:
@@ -68,7 +68,7 @@ def run_stage(stage: str, work: Callable[[Rank], StageResult], *, uses_mpi: bool
             failure = failure_of(error, stage, number)
             # The traceback of a BuildError does not show its reason, which `enginebuild diagnose` needs.
             if isinstance(error, BuildError):
-                sys.stderr.write(f"{failure.reason}: {failure.message}\n")
+                sys.stderr.write(f"{failure.reason}: {failure.text()}\n")
             folder.write_failure(failure)
         finally:
             sys.stderr.flush()

@@ -20,8 +20,9 @@ def work(rank: Rank) -> StageResult:
     try:
         result = (validate_dit if rank.job.spec.diffusion else validate)(rank.job, world, rank.progress)
     except torch.OutOfMemoryError:
-        message = "spec.parallelism: validation ran out of GPU memory. Split the model over more GPUs."
-        raise BuildError(Reason.GPU_OUT_OF_MEMORY, message) from None
+        message = "validation ran out of GPU memory."
+        remedy = "Split the model over more GPUs."
+        raise BuildError(Reason.GPU_OUT_OF_MEMORY, "spec.parallelism", message, remedy) from None
     # The other ranks sleep here, rather than spin in MPI's exit, while rank 0 runs the source.
     world.collect(None)
     return result

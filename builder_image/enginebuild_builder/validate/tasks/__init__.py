@@ -111,8 +111,6 @@ def _unless_too_large(name: str, check: Callable[[], Check]) -> Check:
     try:
         return check()
     except torch.OutOfMemoryError:
-        raise BuildError(
-            Reason.GPU_OUT_OF_MEMORY,
-            f"spec.validation: the source ran out of GPU memory on the prompts of {name}, so nothing was compared. "
-            "Lower validation.longPrompts.tokens, rouge.promptTokens or beams. The artifact is kept for that.",
-        ) from None
+        message = f"the source ran out of GPU memory on the prompts of {name}, so nothing was compared."
+        remedy = "Lower validation.longPrompts.tokens, rouge.promptTokens or beams. The artifact is kept for that."
+        raise BuildError(Reason.GPU_OUT_OF_MEMORY, "spec.validation", message, remedy) from None

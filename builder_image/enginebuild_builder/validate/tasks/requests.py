@@ -100,7 +100,7 @@ class Planner:
             adapter = read_adapter(where, json.loads((folder / CONFIG_NAME).read_bytes()), self._job.shape)
             check_adapter(folder, adapter, self._job.shape)
         except BuildError as error:
-            return error.message
+            return str(error)
         except (OSError, ValueError):
             return f"{where} lacks a readable {CONFIG_NAME} or {WEIGHTS_NAME}"
         return None
