@@ -21,8 +21,8 @@ _COMMENTS = {
     "volume": "A PersistentVolumeClaim of the namespace. On one machine, pass --volume CLAIM=DIR for it.",
     "output": "TensorRTEngine, TensorRTCheckpoint (the input of trtllm-build) or PyTorchCheckpoint (1.3 and later).",
     "dtype": "The type of the unquantized weights.",
-    "quantization": "format: none, fp8, int8_sq, int8_wo, int4_wo, int4_awq, w4a8_awq or nvfp4. kvCache: none, fp8 or "
-    "int8. Give calibration.dataset text like that which the model will serve.",
+    "quantization": f"format: {', '.join(FORMATS)}. kvCache: {', '.join(KV_CACHE_FORMATS)}. "
+    "Give calibration.dataset text like that which the model will serve.",
     "parallelism": "The smallest layout that fits. The build runs tensor x pipeline x context ranks.",
     "gpu": "The nodes' nvidia.com/gpu.product label, or a GPU profile of the chart.",
     "limits": "The engine refuses requests beyond these. Larger ones cost GPU memory.",

@@ -27,9 +27,6 @@ MODULE_NAMES = {
     "w3": "moe_gate",
     "gate": "moe_router",
 }
-_ATTENTION = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj")
-_MLP = ("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj")
-_FUSED = ("self_attn.qkv_proj", "self_attn.o_proj", "mlp.gate_up_proj", "mlp.down_proj")
 _EXPERTS = ("block_sparse_moe.gate", *(f"block_sparse_moe.experts.0.w{number}" for number in (1, 2, 3)))
 _TENSOR_NAME = re.compile(r"base_model\.model\.(?:\w+\.)+?(\d{1,6})\.(?:\w+\.)+(\w+)\.lora_([AB])\.weight")
 
@@ -136,7 +133,7 @@ def _targeted(field: str, targets: object, model: ModelShape) -> set[str]:
         names = {_last(path) for path in whole if pattern.fullmatch(path)}
     elif isinstance(targets, list):
         # A name that the model lacks is skipped. One that it has and TensorRT-LLM lacks shows among the tensors.
-        known = {_last(path) for path in paths} if model.family else MODULE_NAMES.keys()
+        known = {_last(path) for path in paths} if model.family.native else MODULE_NAMES.keys()
         names = {_last(str(target)) for target in targets} & known
     else:
         raise mismatch(field, f"{CONFIG_NAME} needs target_modules", "Save the adapter with PEFT")
@@ -147,19 +144,17 @@ def _targeted(field: str, targets: object, model: ModelShape) -> set[str]:
 
 def _adaptable(model: ModelShape) -> tuple[str, ...]:
     """The paths, within a layer, of the modules that take adapters."""
-    if model.family == "internlm2":
-        # TensorRT-LLM has no name for wqkv or wo, and takes w1, w2 and w3 for experts.
-        return ()
-    if model.architecture.startswith("Phi3"):
-        return _FUSED
-    return (*_ATTENTION, *(_EXPERTS if model.experts else _MLP))
+    if model.family.adaptable is not None:
+        return model.family.adaptable
+    paths = tuple(path for group in model.family.joined for path in group)
+    return (*(path for path in paths if not path.startswith("mlp.")), *_EXPERTS) if model.experts else paths
 
 
 def _width(matrix: Matrix, model: ModelShape) -> int | None:
     """The module's inputs for A, and its outputs for B. None where only the architecture's own code knows."""
     if (matrix.matrix == "B") == (matrix.module in ("o_proj", "down_proj", "w2")):
         return model.hidden_size
-    if not model.family:
+    if not model.family.native:
         return None
     heads = {"q_proj": model.heads, "o_proj": model.heads, "k_proj": model.kv_heads, "v_proj": model.kv_heads}
     return heads[matrix.module] * model.head_size if matrix.module in heads else model.intermediate_size

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from enginebuild_api.models.shape import ModelShape
 
-_UNGATED = ("GPT", "Starcoder2", "Nemotron", "Falcon", "RW", "OPT", "Bloom", "MPT", "Mpt", "PhiFor")
-_FOUR_NORMS = ("Gemma2", "Gemma3")
-_HEAD_NORMS = ("Qwen3", "Gemma3")
 
 
 @dataclass(frozen=True)
@@ -32,15 +29,15 @@ class Parameters:
 
 
 def count_parameters(shape: ModelShape) -> Parameters:
-    """Exact for Llama's relatives. Others may have a few more norms and biases than this counts."""
-    hidden, name = shape.hidden_size, shape.architecture
+    """Exact for the native families. Others may have a few more norms and biases than this counts."""
+    hidden, family = shape.hidden_size, shape.family
     query, key = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
     expert_layers = shape.layers - shape.dense_layers if shape.experts else 0
     width = (shape.layers - expert_layers) * shape.intermediate_size
     width += expert_layers * (shape.experts * shape.expert_size + shape.shared_expert_size)
     width += shape.layers * hidden * shape.residual_mlp
-    small = hidden * ((4 if name.startswith(_FOUR_NORMS) else 2) + shape.residual_mlp)
-    small += 2 * shape.head_size * name.startswith(_HEAD_NORMS)
+    small = hidden * (family.norms + shape.residual_mlp)
+    small += 2 * shape.head_size * family.head_norms
     small += (query + 2 * key) * shape.qkv_bias + hidden * shape.attention_output_bias
     small += (2 * shape.intermediate_size + hidden) * shape.mlp_bias
     # Latent attention makes its queries, keys and values through narrow matrices, which this leaves out.
@@ -48,7 +45,7 @@ def count_parameters(shape: ModelShape) -> Parameters:
     return Parameters(
         query_and_output=shape.layers * hidden * query * projections[0],
         key_and_value=shape.layers * hidden * key * projections[1],
-        mlp=hidden * width * (2 if name.startswith(_UNGATED) else 3),
+        mlp=hidden * width * (2 + family.gated_mlp),
         small=shape.layers * small + expert_layers * shape.experts * hidden + hidden,
         embedding=shape.vocab_size * hidden,
         tied=shape.tied_embeddings,

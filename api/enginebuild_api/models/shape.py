@@ -10,14 +10,7 @@ from enginebuild_api.models.architectures import NATIVE_FAMILIES, is_known
 from enginebuild_api.models.spellings import respelled
 from enginebuild_api.records import Record
 
-_QWEN_FULL_ATTENTION_LAYERS = 28
-# The kinds of rope scaling that TensorRT-LLM applies to the native families, and the numbers that each needs.
-ROPE_NUMBERS = {
-    "linear": ("factor",),
-    "dynamic": ("factor",),
-    "llama3": ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"),
-    "yarn": ("factor", "original_max_position_embeddings"),
-}
+_MAX_WINDOW_LAYERS = 28
 # Far beyond any model. Code that loops over layers or heads relies on the first.
 _MAX_COUNT = 1 << 14
 _MAX_SIZE = (1 << 31) - 1
@@ -52,9 +45,9 @@ class ModelShape(Record):
     shared_expert_size: int = 0
     # The leading layers that have a plain MLP in place of experts.
     dense_layers: int = 0
-    # Arctic's second MLP, as wide as the hidden size.
+    # A second MLP, as wide as the hidden size.
     residual_mlp: bool = False
-    # What DeepSeek's latent attention caches for a token in a layer.
+    # What latent attention caches for a token in a layer.
     latent_kv_size: int = 0
     tied_embeddings: bool = False
     qkv_bias: bool = False
@@ -65,8 +58,8 @@ class ModelShape(Record):
     quantized_with: str | None = None
 
     @property
-    def family(self) -> str | None:
-        return NATIVE_FAMILIES.get(self.architecture)
+    def family(self) -> Family:
+        return family_of(self.architecture)
 
 
 def read_shape(config: object) -> ModelShape:
@@ -75,9 +68,9 @@ def read_shape(config: object) -> ModelShape:
         raise _corrupt(f"must be a JSON object, not {type(config).__name__}")
     architecture = _architecture(config)
     try:
-        return _decoder(respelled(config, architecture), architecture)
+        return _decoder(respelled(config, family_of(architecture)), architecture)
     except BuildError as error:
-        if is_known(architecture):
+        if family_of(architecture).known:
             raise
         raise _unsupported(
             f"{architecture} is not supported: its {error.message}", "Use a decoder-only transformer."
@@ -85,20 +78,18 @@ def read_shape(config: object) -> ModelShape:
 
 
 def _decoder(values: Mapping[str, Any], architecture: str) -> ModelShape:
-    family = NATIVE_FAMILIES.get(architecture)
+    family = family_of(architecture)
     layers = _size(values, "num_hidden_layers", most=_MAX_COUNT)
     hidden_size, heads = _size(values, "hidden_size"), _size(values, "num_attention_heads", most=_MAX_COUNT)
     kv_heads, head_size = _size(values, "num_key_value_heads", heads), _size(values, "head_dim", hidden_size // heads)
     if heads % kv_heads:
         raise _corrupt(f"needs a num_key_value_heads that divides num_attention_heads ({heads}), not {kv_heads}")
-    if family and head_size % 2:
+    if family.native and head_size % 2:
         raise _corrupt(f"needs an even head_dim, since rope turns pairs of values, not {head_size}")
     max_positions = _size(values, "max_position_embeddings")
     rope_base, rotary_share, rope_scaling = _rope(values, max_positions)
-    windowed = _windowed(values, architecture, layers)
-    # Of the native families, only Llama's layers read the two bias keys. InternLM2 has its own.
-    bias_key = "bias" if family == "internlm2" else "attention_bias"
-    attention_bias = family in ("llama", "internlm2", None) and _typed(values, bias_key, False)
+    windowed = set(windowed_layers(values, family))
+    attention_bias, mlp_bias = (bool(key and _typed(values, key, False)) for key in (family.attention_bias_key, family.mlp_bias_key))
     quantization: dict[str, Any] = _typed(values, "quantization_config", {})
     return ModelShape(
         architecture=architecture,
@@ -120,12 +111,12 @@ def _decoder(values: Mapping[str, Any], architecture: str) -> ModelShape:
         residual_mlp=_typed(values, "residual_mlp", False),
         latent_kv_size=_count(values, "kv_lora_rank") + _count(values, "qk_rope_head_dim"),
         tied_embeddings=_typed(values, "tie_word_embeddings", False),
-        qkv_bias=attention_bias or architecture.startswith(("Qwen2", "QWen")),
+        qkv_bias=attention_bias or family.always_qkv_bias,
         attention_output_bias=attention_bias,
-        mlp_bias=family == "llama" and _typed(values, "mlp_bias", False),
+        mlp_bias=mlp_bias,
         dtype=_typed(values, "dtype", "") or _typed(values, "torch_dtype", "") or None,
         quantized_with=str(quantization.get("quant_method", "unknown")) if quantization else None,
-        **({} if family else _experts(values, layers)),
+        **({} if family.native else _experts(values, layers)),
     )
 
 
@@ -173,22 +164,22 @@ def _rope(config: Mapping[str, Any], max_positions: int) -> tuple[float, float, 
     return base, share, scaling | {"rope_type": kind}
 
 
-def _windowed(config: Mapping[str, Any], architecture: str, layers: int) -> set[bool]:
-    """Whether layers attend within a window: both answers where they differ."""
-    if architecture in ("LlamaForCausalLM", "InternLM2ForCausalLM") or not config.get("sliding_window"):
-        return {False}
-    if architecture == "MistralForCausalLM":
-        return {True}
-    qwen = architecture.startswith("Qwen")
-    if not _typed(config, "use_sliding_window", not qwen):
-        return {False}
-    kinds: list[Any] = _typed(config, "layer_types", [])
-    if kinds:
-        return {kind == "sliding_attention" for kind in kinds}
-    if qwen:
-        first = _typed(config, "max_window_layers", _QWEN_FULL_ATTENTION_LAYERS)
-        return {layer >= first for layer in range(layers)}
-    return {True, False} if architecture.startswith("Gemma") else {True}
+def windowed_layers(config: Mapping[str, Any], family: Family) -> list[bool]:
+    """Whether each layer of a respelled config attends within a window, as a pattern that repeats."""
+    if family.windows == "none" or not config.get("sliding_window"):
+        return [False]
+    if family.windows == "all":
+        return [True]
+    if not _typed(config, "use_sliding_window", family.windows == "pattern"):
+        return [False]
+    if kinds := _typed(config, "layer_types", list[Any]()):
+        return [kind == "sliding_attention" for kind in kinds]
+    if family.windows == "upper":
+        first = _typed(config, "max_window_layers", _MAX_WINDOW_LAYERS)
+        return [layer >= first for layer in range(config["num_hidden_layers"])]
+    if family.window_period:
+        return [True] * (_size(config, "sliding_window_pattern", family.window_period, _MAX_COUNT) - 1) + [False]
+    return [True]
 
 
 def _typed(config: Mapping[str, Any], key: str, default: _Value) -> _Value:

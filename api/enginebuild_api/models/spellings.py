@@ -1,4 +1,4 @@
-"""Brings the config.json of any text decoder to Llama's key names, with the defaults that its own class assumes."""
+"""Brings the config.json of any text decoder to the usual key names, with the defaults that its own class assumes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,27 +25,12 @@ _SPELLINGS = {
 # Where some configs nest those keys.
 _SECTIONS = ("text_config", "attn_config", "ffn_config")
 
-_NATIVE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "internlm2": {"bias": True},
-    "mistral": {"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096},
-    "qwen2": {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096},
-}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "ArcticForCausalLM": {"residual_mlp": True},
-    "FalconForCausalLM": {"multi_query": True},
-    "GPTBigCodeForCausalLM": {"multi_query": True},
-    "GemmaForCausalLM": {"head_dim": 256},
-    "Gemma2ForCausalLM": {"head_dim": 256},
-    "Gemma3ForCausalLM": {"head_dim": 256, "vocab_size": 262208},
-    "Qwen3ForCausalLM": {"head_dim": 128},
-}
 
 
-def respelled(config: Mapping[str, Any], architecture: str) -> dict[str, Any]:
-    if family := NATIVE_FAMILIES.get(architecture):
+def respelled(config: Mapping[str, Any], family: Family) -> dict[str, Any]:
+    if family.native:
         # transformers reads no other spelling for these, so neither may the converter.
-        defaults = {"max_position_embeddings": 2048} | _NATIVE_DEFAULTS.get(family, {})
-        return defaults | dict(config)
+        return {"max_position_embeddings": 2048, **family.defaults, **config}
     values = dict(config)
     for section in _SECTIONS:
         if isinstance(config.get(section), Mapping):
@@ -56,14 +41,13 @@ def respelled(config: Mapping[str, Any], architecture: str) -> dict[str, Any]:
             if other in values:
                 values.setdefault(key, values[other])
     # transformers leaves tie_word_embeddings out of the file where it is true.
-    values = {"max_position_embeddings": 2048, "tie_word_embeddings": True} | _DEFAULTS.get(architecture, {}) | values
+    values = {"max_position_embeddings": 2048, "tie_word_embeddings": True, **family.defaults, **values}
     if values.get("multi_query") and not values.get("new_decoder_architecture"):
         values["num_key_value_heads"] = 1
     if values.get("multi_query_attention") is False:
         values.pop("num_key_value_heads", None)
     if type(values.get("hidden_size")) is int:
         values.setdefault("intermediate_size", 4 * values["hidden_size"])
-    if architecture.startswith("QWen") and type(values.get("intermediate_size")) is int:
-        # The first Qwen counts the gate's width and the up projection's together.
+    if family.joint_intermediate_size and type(values.get("intermediate_size")) is int:
         values["intermediate_size"] //= 2
     return values

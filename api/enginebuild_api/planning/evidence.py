@@ -7,7 +7,7 @@ from enginebuild_api.resources.spec import EngineBuildSpec, Output
 def has_readable_checkpoint(spec: EngineBuildSpec, shape: ModelShape) -> bool:
     """Whether this is an engine whose checkpoint is compared with the source, and scored by the reference runtime."""
     is_text_engine = spec.output is Output.TENSORRT_ENGINE and not spec.diffusion
-    return is_text_engine and shape.family is not None and not spec.weightless
+    return is_text_engine and shape.family.native and not spec.weightless
 
 
 def engine_gives_logits(spec: EngineBuildSpec) -> bool:

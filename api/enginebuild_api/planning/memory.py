@@ -15,16 +15,6 @@ from enginebuild_api.resources.spec.quantization import Quantization
 
 MIB = 1 << 20
 
-# Bytes for each weight of a linear layer. NVFP4 has a one-byte scale for every 16.
-_WEIGHT_BYTES = {
-    "fp8": 1,
-    "int8_sq": 1,
-    "int8_wo": 1,
-    "int4_wo": 0.5,
-    "int4_awq": 0.5,
-    "w4a8_awq": 0.5,
-    "nvfp4": 9 / 16,
-}
 
 # What a process holds before it touches a weight.
 _DRIVER = 100 * MIB
@@ -86,7 +76,7 @@ def source_bytes(shape: ModelShape) -> int:
 
 def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     """The quantized weights of one rank in each pipeline stage. Modules that are left unquantized only add to it."""
-    if spec.output is Output.PYTORCH_CHECKPOINT and shape.family not in SLICED_FAMILIES:
+    if spec.output is Output.PYTORCH_CHECKPOINT and not shape.family.standard:
         return [_whole_bytes(spec, shape)]
     count, plain, linear = count_parameters(shape), _dtype_bytes(spec), _linear_bytes(spec, shape)
     layout = spec.parallelism.layout
@@ -109,7 +99,7 @@ def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     if spec.output is Output.PYTORCH_CHECKPOINT:
         return 0 if spec.weightless else _whole_bytes(spec, shape), 0
     stored = spec.replace(quantization=Quantization()) if rounded_at_build(spec) else spec
-    tables = layout.shards * 4 * table_rows(shape) * shape.head_size if shape.family else 0
+    tables = layout.shards * 4 * table_rows(shape) * shape.head_size if shape.family.native else 0
     checkpoint = 0 if spec.weightless else layout.tensor * sum(shard_bytes(stored, shape)) + tables
     engines = layout.tensor * layout.context * sum(shard_bytes(spec, shape))
     return checkpoint, engines if spec.output is Output.TENSORRT_ENGINE else 0
@@ -135,9 +125,9 @@ def _whole_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
 
 
 def _linear_bytes(spec: EngineBuildSpec, shape: ModelShape) -> float:
-    size = _WEIGHT_BYTES.get(spec.quantization.format, _dtype_bytes(spec))
-    group = spec.quantization.format in INT4_FORMATS and group_size(spec, shape)
-    return size + 2 / group if group else size
+    scheme, group = spec.quantization.scheme, group_size(spec, shape)
+    size = scheme.weights.bits / 8 if scheme.weights else _dtype_bytes(spec)
+    return size + (1 if scheme.scaling == "block" else 2) / group if group else size
 
 
 def _dtype_bytes(spec: EngineBuildSpec) -> int:
@@ -152,7 +142,7 @@ def _request_cache_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
     window = None if shape.mixed_windows else shape.sliding_window
     tokens = min(limits.max_seq_len, window or limits.max_seq_len) * limits.max_beam_width
     values = shape.latent_kv_size or 2 * shape.head_size * math.ceil(shape.kv_heads / (layout.tensor * layout.context))
-    size = _dtype_bytes(spec) if spec.quantization.kv_cache == "none" else 1
+    size = numbers.bits // 8 if (numbers := spec.quantization.kv_scheme.numbers) else _dtype_bytes(spec)
     return tokens * values * size * len(layout.layers_of(0, shape.layers))
 
 
@@ -174,7 +164,7 @@ def _host_bytes(spec: EngineBuildSpec, shape: ModelShape, weights: int) -> int:
     """The largest stage in the pod of rank 0. It counts the mapped files that a stage reads over and over."""
     ranks, base = spec.ranks_per_pod, _CUDA_RANK if spec.gpus else _TORCH_RANK
     stages = [ranks * _STREAMING_RANK]
-    if spec.quantization.enabled or not shape.family or spec.output is Output.PYTORCH_CHECKPOINT:
+    if spec.quantization.enabled or not shape.family.native or spec.output is Output.PYTORCH_CHECKPOINT:
         held = weights if spec.gpus else calibration_bytes(spec, shape, on_gpu=False) + weights
         stages.append(ranks * (base + _TRANSFORMERS) + max(ranks * held, source_bytes(shape)))
     if spec.output is Output.TENSORRT_ENGINE:

@@ -7,32 +7,17 @@ from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 from enginebuild_api.resources.spec.quantization import Format, KvCacheFormat
 
-# In a PyTorchCheckpoint, int4_wo is AWQ's layout without its input scales.
-_ALGORITHMS: dict[Format, str | None] = {
-    "none": None,
-    "fp8": "FP8",
-    "int8_sq": "W8A8_SQ_PER_CHANNEL",
-    "int8_wo": "W8A16",
-    "int4_wo": "W4A16_AWQ",
-    "int4_awq": "W4A16_AWQ",
-    "w4a8_awq": "W4A8_AWQ",
-    "nvfp4": "NVFP4",
-}
-KV_ALGORITHMS: dict[KvCacheFormat, str | None] = {"none": None, "fp8": "FP8", "int8": "INT8"}
-AWQ_FORMATS = ("int4_awq", "w4a8_awq")
-INT4_FORMATS = ("int4_wo", *AWQ_FORMATS)
-NVFP4_BLOCK = 16
 
 
 def rounded_at_build(spec: EngineBuildSpec) -> bool:
     """trtllm-build rounds these weights itself, into an order that depends on the GPU. Rank files hold floats."""
-    return spec.quantization.format in ("int8_wo", "int4_wo") and spec.output is not Output.PYTORCH_CHECKPOINT
+    return bool(spec.quantization.scheme.build_time_algo) and spec.output is not Output.PYTORCH_CHECKPOINT
 
 
 def algorithm(spec: EngineBuildSpec) -> str | None:
     """The artifact's `quant_algo`."""
-    name = spec.quantization.format
-    return "W4A16" if name == "int4_wo" and rounded_at_build(spec) else _ALGORITHMS[name]
+    scheme = spec.quantization.scheme
+    return scheme.build_time_algo if rounded_at_build(spec) else scheme.quant_algo
 
 
 def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
@@ -45,8 +30,8 @@ def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
 def group_size(spec: EngineBuildSpec, shape: ModelShape) -> int | None:
     """Weights per scale, in the formats that have groups."""
     quantization = spec.quantization
-    if quantization.format not in INT4_FORMATS or rounded_at_build(spec):
-        return NVFP4_BLOCK if quantization.format == "nvfp4" else None
+    if quantization.scheme.scaling != "group" or rounded_at_build(spec):
+        return NVFP4_BLOCK if quantization.scheme.scaling == "block" else None
     # TensorRT-LLM has kernels for these two sizes.
     return quantization.group_size or (64 if any(width % 128 for width in input_widths(spec, shape)) else 128)
 

@@ -12,8 +12,6 @@ from enginebuild_api.resources.spec.lora import Lora
 # By flag, without its dashes. True is a flag with no value, and None and False leave the flag out.
 Options = Mapping[str, str | int | bool | list[str] | None]
 
-# TensorRT's own FP8 GEMMs are the quicker ones beyond tiny batches, and NVFP4 has a plugin of its own.
-_GEMM_PLUGIN = {"fp8": "disable", "nvfp4": "nvfp4"}
 
 
 def trtllm_build_argv(job: Job) -> list[str]:
@@ -47,7 +45,7 @@ def engine_options(job: Job) -> Options:
     if spec.diffusion:
         return _dit_options(job)
     plugins, fmha = build.plugins, build.context_fmha
-    gemm = "auto" if spec.lora else _GEMM_PLUGIN.get(spec.quantization.format, "auto")
+    gemm = "auto" if spec.lora else spec.quantization.scheme.gemm_plugin
     return {
         **spec.limits.explicit(job.shape.max_positions).model_dump(by_alias=False),
         "gpt_attention_plugin": plugins.attention,

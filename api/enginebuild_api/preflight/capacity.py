@@ -48,7 +48,7 @@ def check_gpu_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if gpu is None:
         return
     # Here, only validation loads a PyTorchCheckpoint.
-    if spec.output is not Output.PYTORCH_CHECKPOINT or (shape.family in SLICED_FAMILIES and not spec.validation.skip):
+    if spec.output is not Output.PYTORCH_CHECKPOINT or (shape.family.standard and not spec.validation.skip):
         yield from _check_rank(spec, facts, gpu)
     # Experts are quantized only into a PyTorchCheckpoint, as the rule quantized-output says.
     if spec.output is Output.PYTORCH_CHECKPOINT or not shape.experts:
@@ -89,7 +89,7 @@ def _check_calibration(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) 
             f"Quantizing loads {held}. That takes about {size_text(needed)} on a GPU, and {has}.",
             "Use a GPU with more memory, or remove gpu.product to make a checkpoint on CPU.",
             fixes=chain([setting("gpu.memoryLimitGiB", None)], larger_layouts(spec, shape), other_gpus(), on_cpu),
-            warn=not (shape.experts and is_known(shape.architecture) and needed > room),
+            warn=not (shape.experts and shape.family.known and needed > room),
         )
 
 

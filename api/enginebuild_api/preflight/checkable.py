@@ -40,7 +40,7 @@ def check_world_runs(spec: EngineBuildSpec) -> Iterator[Finding]:
 
 def check_model_runs(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     name = facts.shape.architecture
-    if spec.output is Output.TENSORRT_CHECKPOINT and converter_of(name) == "tensorrt-llm" and not spec.validation.skip:
+    if spec.output is Output.TENSORRT_CHECKPOINT and facts.shape.family.library_class and not spec.validation.skip:
         yield CHECKABLE.finding(
             f"Only an engine can run the rank files of {name}, so nothing could check a TensorRTCheckpoint's output. "
             "Only validation.skip allows that.",

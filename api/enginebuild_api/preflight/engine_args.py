@@ -44,7 +44,7 @@ def check_engine_args(spec: EngineBuildSpec) -> Iterator[Finding]:
 
 def check_random_weights(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape = facts.shape
-    if spec.model.config is not None and not spec.weightless and (shape.residual_mlp or not shape.family):
+    if spec.model.config is not None and not spec.weightless and (shape.residual_mlp or not shape.family.native):
         what = "a model with residual_mlp" if shape.residual_mlp else shape.architecture
         yield RANDOM_WEIGHTS.finding(
             f"From a config alone, {what} can only be an unquantized TensorRTEngine.",

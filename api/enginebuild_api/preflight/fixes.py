@@ -10,8 +10,6 @@ from enginebuild_api.resources.spec import DEFAULT_GPUS_PER_NODE, EngineBuildSpe
 
 # Worlds that fill part of a node, or whole nodes.
 _WORLDS = (1, 2, 4, *range(8, 65, 8), 96, 128, 256, 512, 1024)
-# From the most precise to the smallest.
-_FORMATS = ("none", "fp8", "int8_sq", "int8_wo", "nvfp4", "w4a8_awq", "int4_awq", "int4_wo")
 _COMMON_GPUS = ("NVIDIA-L4", "NVIDIA-L40S", "NVIDIA-H100-80GB-HBM3", "NVIDIA-H200", "NVIDIA-B200")
 
 
@@ -58,36 +56,36 @@ def layout_fix(spec: EngineBuildSpec, layout: Layout) -> Fix:
 
 
 def nearest_formats(spec: EngineBuildSpec) -> Iterator[Fix]:
-    asked = _FORMATS.index(spec.quantization.format)
-    for name in sorted(_FORMATS, key=lambda name: (name == "none", abs(_FORMATS.index(name) - asked))):
-        if name != spec.quantization.format and has_loader(name, spec.output):
-            yield _format_fix(spec, name)
+    names = list(FORMATS)
+    asked = names.index(spec.quantization.format)
+    names.sort(key=lambda name: (name == "none", abs(list(FORMATS).index(name) - asked)))
+    return _format_fixes(spec, names)
 
 
 def smaller_formats(spec: EngineBuildSpec) -> Iterator[Fix]:
-    smaller = _FORMATS[_FORMATS.index(spec.quantization.format) + 1 :]
-    return (_format_fix(spec, name) for name in smaller if has_loader(name, spec.output))
-
-
-def has_loader(format_name: str, output: Output) -> bool:
-    """TensorRT-LLM's PyTorch backend has no linear layer for INT8 activations."""
-    return format_name != "int8_sq" or output is not Output.PYTORCH_CHECKPOINT
+    names = list(FORMATS)
+    return _format_fixes(spec, names[names.index(spec.quantization.format) :])
 
 
 def as_pytorch(shape: ModelShape) -> list[Fix]:
     """Only for a model that a server is known to load."""
-    return [setting("output", Output.PYTORCH_CHECKPOINT.value)] if shape.architecture in PYTORCH_BACKEND else []
+    return [setting("output", Output.PYTORCH_CHECKPOINT.value)] if shape.family.pytorch_backend else []
 
 
 def other_gpus() -> Iterator[Fix]:
     return (setting("gpu.product", product) for product in _COMMON_GPUS)
 
 
-def _format_fix(spec: EngineBuildSpec, name: str) -> Fix:
-    if spec.quantization.group_size and not name.endswith("_awq"):
-        text = f"Set quantization.format to {name}, without groupSize."
-        return Fix(text, {"quantization": {"format": name, "groupSize": None}})
-    return setting("quantization.format", name)
+def _format_fixes(spec: EngineBuildSpec, names: list[str]) -> Iterator[Fix]:
+    for name in names:
+        loads = FORMATS[name].pytorch_backend or spec.output is not Output.PYTORCH_CHECKPOINT
+        if name == spec.quantization.format or not loads:
+            continue
+        if spec.quantization.group_size and not FORMATS[name].awq:
+            text = f"Set quantization.format to {name}, without groupSize."
+            yield Fix(text, {"quantization": {"format": name, "groupSize": None}})
+        else:
+            yield setting("quantization.format", name)
 
 
 def _layouts_of(world: int, shape: ModelShape) -> list[Layout]:

@@ -41,8 +41,6 @@ PLUGIN = Rule(
     _GPU,
 )
 
-_LEAST_SM = {"fp8": 89, "w4a8_awq": 89, "nvfp4": 100}
-_INTEGER_FORMATS = ("int8_sq", "int8_wo", "int4_wo", "int4_awq", "w4a8_awq")
 
 
 def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
@@ -81,18 +79,17 @@ def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 
 def _check_formats(spec: EngineBuildSpec, gpu: GpuModel) -> Iterator[Finding]:
-    name, cache = spec.quantization.format, spec.quantization.kv_cache
+    name, scheme, cache = spec.quantization.format, spec.quantization.scheme, spec.quantization.kv_cache
     elsewhere = spec.output is not Output.TENSORRT_ENGINE
     # The PyTorch backend has other kernels.
     no_integers = 100 <= gpu.sm < 120 and spec.output is not Output.PYTORCH_CHECKPOINT
     fixes = chain(nearest_formats(spec), other_gpus())
-    if gpu.sm < (least := _LEAST_SM.get(name, 0)):
-        message = f"To run, {name} needs compute capability {least / 10} or later, not {gpu}."
+    if gpu.sm < scheme.min_sm:
+        message = f"To run, {name} needs compute capability {scheme.min_sm / 10} or later, not {gpu}."
         yield FORMAT.finding(message, fixes=fixes, warn=elsewhere)
-    elif no_integers and name in _INTEGER_FORMATS:
-        awq = name.endswith("_awq")
-        message = f"An engine {'probably ' * awq}cannot use {name} on {gpu}."
-        yield FORMAT.finding(message, fixes=fixes, warn=elsewhere or awq)
+    elif no_integers and scheme.weights and not scheme.weights.float_bits:
+        message = f"An engine {'probably ' * scheme.awq}cannot use {name} on {gpu}."
+        yield FORMAT.finding(message, fixes=fixes, warn=elsewhere or scheme.awq)
     caches = [setting("quantization.kvCache", other) for other in ("fp8", "none")]
     if no_integers and cache == "int8":
         yield KV_CACHE.finding(f"An engine cannot use an INT8 KV cache on {gpu}.", fixes=caches, warn=elsewhere)

@@ -18,7 +18,7 @@ LAYERS = Rule("pipeline-layers", _PIPELINE, "certain", "Every pipeline stage has
 EVEN_LAYERS = Rule("pipeline-even", _PIPELINE, "inferred", "A quantized model's layers divide by PP.")
 CONTEXT_HEADS = Rule("context-heads", _CONTEXT, "inferred", "The heads and KV heads can be split TP x CP ways.")
 CONTEXT_MODEL = Rule(
-    "context-model", _CONTEXT, "inferred", "CP is used with a Llama or a Qwen, without int8_sq or an INT8 KV cache."
+    "context-model", _CONTEXT, "inferred", "CP is used with a family and formats for which TensorRT-LLM has it."
 )
 MOE_PRODUCT = Rule("moe-product", _EXPERT, "certain", "moeTensor x moeExpert is TP.")
 MOE_EXPERTS = Rule("moe-experts", _EXPERT, "certain", "The experts divide by moeExpert.")
@@ -26,7 +26,6 @@ MOE_CONTEXT = Rule("moe-context", _EXPERT, "certain", "Expert parallelism is not
 MOE_UNUSED = Rule("moe-unused", _EXPERT, "advice", "Expert parallelism is set only for a model with experts.")
 
 _NO_MOE = (Fix("Remove parallelism.moeTensor and moeExpert.", {"parallelism": {"moeTensor": None, "moeExpert": None}}),)
-_CONTEXT_FAMILIES = ("Llama", "Mistral", "Mixtral", "InternLM", "Qwen", "QWen")
 
 
 def check_layout(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
@@ -76,10 +75,10 @@ def mlp_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[tuple[str, int,
 
 
 def _untried_with_context(spec: EngineBuildSpec, shape: ModelShape) -> str | None:
-    if not shape.architecture.startswith(_CONTEXT_FAMILIES):
+    if not shape.family.context_parallel:
         return shape.architecture
-    if spec.quantization.format == "int8_sq":
-        return "int8_sq"
+    if not spec.quantization.scheme.context_parallel:
+        return spec.quantization.format
     return "an INT8 KV cache" if spec.quantization.kv_cache == "int8" else None
 
 

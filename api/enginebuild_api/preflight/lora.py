@@ -59,8 +59,8 @@ def check_adapters(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def _check_engine(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     name, plugin, dtype = spec.quantization.format, spec.build.plugins.lora, resolve_dtype(spec, facts.shape)
-    if name not in ("none", "fp8"):
-        certain = name in ("int8_sq", "nvfp4")
+    if (support := spec.quantization.scheme.engine_adapters) != "yes":
+        certain = support == "no"
         message = f"An engine of format {name} {'cannot' if certain else 'may not'} take adapters."
         yield FORMAT.finding(message, fixes=nearest_formats(spec), warn=not certain)
     automatic = [setting("build.plugins.lora", "auto")]

@@ -30,7 +30,7 @@ ATTENTION_KIND = Rule(
     "attention-kind",
     MODEL,
     "certain",
-    "Rank files of the Llama, Mistral and Qwen2 families can express the model's rope and sliding window.",
+    "Rank files of a native family can express the model's rope and sliding window.",
     Reason.UNSUPPORTED_MODEL,
     waivable=False,
 )
@@ -70,8 +70,7 @@ def check_source(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         yield QUANTIZED.finding(message, "Use its unquantized original.")
     if spec.dtype == "auto" and shape.dtype not in ("float16", "bfloat16"):
         message = f"The model's type is {shape.dtype or 'not stated'}, so auto gives float16."
-        # Gemma's activations outgrow float16.
-        best = "bfloat16" if shape.architecture.startswith("Gemma") else "float16"
+        best = "bfloat16" if shape.family.overflows_float16 else "float16"
         yield DTYPE_AUTO.finding(message, fixes=[setting("dtype", best), setting("dtype", "float16")])
 
 
@@ -84,26 +83,27 @@ def check_engine_only(spec: EngineBuildSpec) -> Iterator[Finding]:
 
 
 def check_architecture(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
-    shape, name = facts.shape, facts.shape.architecture
-    if not is_text_decoder(name):
+    shape, name, family = facts.shape, facts.shape.architecture, facts.shape.family
+    converts = bool(family.native or family.library_class)
+    if not (family.known or name.endswith(("ForCausalLM", "LMHeadModel"))):
         yield ARCHITECTURE.finding(f"{name} is not supported: it is not a decoder-only text model.", _OTHER_MODEL)
     elif spec.output is Output.PYTORCH_CHECKPOINT:
-        if name not in PYTORCH_BACKEND:
-            engine = " TensorRT-LLM 1.2.1 builds a TensorRTEngine of it." * bool(converter_of(name))
+        if not family.pytorch_backend:
+            engine = " TensorRT-LLM 1.2.1 builds a TensorRTEngine of it." * converts
             yield ARCHITECTURE_UNKNOWN.finding(
                 f"{name} is not among TensorRT-LLM 1.3's supported models, so its server may refuse the checkpoint."
-                + " The rules do not know it either, so its memory is a rough estimate." * (not is_known(name)),
+                + " The rules do not know it either, so its memory is a rough estimate." * (not family.known),
                 f"Check that your server loads it.{engine}",
             )
-        elif not is_known(name):
+        elif not family.known:
             yield ARCHITECTURE_UNKNOWN.finding(
                 f"The rules do not know {name}, so its memory is a rough estimate.",
                 "Check that the builder's transformers loads it.",
             )
-    elif converter_of(name) is None:
+    elif not converts:
         message = f"{name} is not supported as a {spec.output}: TensorRT-LLM 1.2.1 cannot load its weights."
         yield ARCHITECTURE.finding(message, _OTHER_MODEL, fixes=as_pytorch(shape))
-    elif shape.family and (feature := _inexpressible(shape)):
+    elif family.native and (feature := _inexpressible(shape)):
         message = f"A {spec.output} of {name} cannot have {feature}."
         yield ATTENTION_KIND.finding(message, "Use a model without it.", fixes=as_pytorch(shape))
 

@@ -1,6 +1,7 @@
 """What ModelOpt and our writers can quantize, and into which output."""
 
 import re
+from enginebuild_api.models.layers import EMBEDDING, HEAD, LAYERS
 from collections.abc import Iterator
 
 from enginebuild_api.errors import Reason
@@ -15,14 +16,6 @@ _FORMAT, _EXCLUDED = "spec.quantization.format", "spec.quantization.excludeModul
 # The oldest that works, which is also the one in TensorRT-LLM's 1.2.1 image.
 _OLDEST = (0, 37)
 _NEWER = (0, 49)
-_LLAMA_LIKE = ("llama", "mistral", "qwen2")
-# The modules of their layers that TensorRT-LLM joins into one.
-_JOINED = (
-    ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-    ("self_attn.o_proj",),
-    ("mlp.gate_proj", "mlp.up_proj"),
-    ("mlp.down_proj",),
-)
 
 VERSION = Rule(
     "modelopt-version",
@@ -36,10 +29,10 @@ OUTPUT = Rule(
     "quantized-output",
     "spec.output",
     "certain",
-    "Quantized rank files are for Llama, Mistral and Qwen2. A PyTorchCheckpoint has no int8_sq or INT8 KV cache.",
+    "Quantized rank files are for families that we quantize natively. A PyTorchCheckpoint has no int8_sq or INT8 KV cache.",
     waivable=False,
 )
-QWEN_CACHE = Rule("kv-cache-model", "spec.quantization.kvCache", "inferred", "An FP8 KV cache is not on a Qwen2.")
+KV_CACHE = Rule("kv-cache-model", "spec.quantization.kvCache", "inferred", "An FP8 KV cache is not on a family whose keys have large outliers.")
 EXCLUSIONS = Rule(
     "excluded-modules",
     _EXCLUDED,
@@ -54,33 +47,33 @@ def check_modelopt(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         yield from _check_version(spec, facts)
         yield from _check_output(spec, facts)
         yield from _check_kv_cache(spec, facts.shape)
-        if facts.shape.family in _LLAMA_LIKE and spec.quantization.exclude_modules:
+        if facts.shape.family.standard and spec.quantization.exclude_modules:
             yield from _check_exclusions(spec, facts.shape)
 
 
 def _check_version(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     named = facts.modelopt_version or ("0.37" if (facts.tensorrt_llm_version or "").startswith("1.2.") else "")
-    version, name = tuple(map(int, re.findall(r"\d+", named)[:2])), spec.quantization.format
+    version, scheme = tuple(map(int, re.findall(r"\d+", named)[:2])), spec.quantization.scheme
     newer, fp8 = "Use a builder image with ModelOpt 0.49.", [setting("quantization.format", "fp8")]
     if not version or version >= _NEWER:
         return
     if version < _OLDEST:
         yield VERSION.finding(f"ModelOpt {named} is too old.", newer)
-    elif name == "nvfp4" and not spec.gpus:
+    elif scheme.weights is NVFP4 and not spec.gpus:
         yield VERSION.finding(f"ModelOpt {named} makes nvfp4 only on a GPU.", f"Set gpu.product. Or: {newer}")
-    elif name in ("int8_wo", "int4_wo") and facts.shape.experts:
-        yield VERSION.finding(f"ModelOpt {named} cannot export experts as {name}.", newer, fixes=fp8)
+    elif scheme.weights and not scheme.calibrated and facts.shape.experts:
+        yield VERSION.finding(f"ModelOpt {named} cannot export experts as {scheme.name}.", newer, fixes=fp8)
 
 
 def _check_kv_cache(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
-    if spec.quantization.kv_cache == "fp8" and shape.family == "qwen2":
-        message = "Qwen2's keys have large outliers, and reused FP8 blocks have given wrong output."
-        yield QWEN_CACHE.finding(message, fixes=[setting("quantization.kvCache", "none")])
+    if spec.quantization.kv_cache == "fp8" and shape.family.key_outliers:
+        message = f"The keys of {shape.architecture} have large outliers, and reused FP8 blocks have given wrong output."
+        yield KV_CACHE.finding(message, fixes=[setting("quantization.kvCache", "none")])
 
 
 def _check_output(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape = facts.shape
-    if not has_loader(spec.quantization.format, spec.output):
+    if spec.output is Output.PYTORCH_CHECKPOINT and not spec.quantization.scheme.pytorch_backend:
         gpu = facts.gpu(spec.gpu.product)
         formats = ("int8_wo", "fp8") if gpu and gpu.sm < 89 else ("fp8", "int8_wo")
         yield OUTPUT.finding(
@@ -91,10 +84,10 @@ def _check_output(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             field=_FORMAT,
         )
     if spec.output is not Output.PYTORCH_CHECKPOINT:
-        if shape.family not in _LLAMA_LIKE or shape.residual_mlp:
+        if not shape.family.standard or shape.residual_mlp:
             yield OUTPUT.finding(
                 f"{shape.architecture} cannot be quantized into rank files.",
-                "Use a Llama, Mistral or Qwen2, or no quantization.",
+                f"Use no quantization, or one of {', '.join(architectures(lambda family: family.standard))}.",
                 fixes=[*as_pytorch(shape), setting("quantization", None)],
             )
     elif spec.quantization.kv_cache == "int8":
@@ -108,8 +101,9 @@ def _check_output(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def _check_exclusions(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
     patterns, layout = spec.quantization.exclude_modules, spec.parallelism.layout
-    groups = [[f"model.layers.{layer}.{name}" for name in names] for layer in range(shape.layers) for names in _JOINED]
-    known = ["lm_head", "model.embed_tokens", *(name for names in groups for name in names)]
+    joined = shape.family.joined
+    groups = [[f"{LAYERS}.{layer}.{name}" for name in names] for layer in range(shape.layers) for names in joined]
+    known = [HEAD, EMBEDDING, *(name for names in groups for name in names)]
     if idle := next((each for each in patterns if not any(is_excluded(name, [each]) for name in known)), None):
         yield EXCLUSIONS.finding(f"{idle} matches no linear module.", f"Use names such as {known[-1]} or *.mlp.")
     excluded = [{is_excluded(name, patterns) for name in names} for names in groups]
@@ -117,7 +111,7 @@ def _check_exclusions(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Find
         yield EXCLUSIONS.finding(f"The runtime joins {', '.join(split)} into one.", "Exclude all of them or none.")
     elif spec.output is not Output.PYTORCH_CHECKPOINT:
         stages = [layout.layers_of(stage, shape.layers) for stage in range(layout.pipeline)]
-        kinds = [excluded[layers.start * len(_JOINED) : layers.stop * len(_JOINED)] for layers in stages]
+        kinds = [excluded[layers.start * len(joined) : layers.stop * len(joined)] for layers in stages]
         if any(stage != kinds[0][: len(stage)] for stage in kinds):
             yield EXCLUSIONS.finding(
                 "Pipeline stages number their layers from 0 and share one list of exclusions, so they cannot differ.",

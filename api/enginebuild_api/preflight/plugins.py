@@ -22,7 +22,7 @@ HEAD_SIZE = Rule(
 )
 PLUGIN_DTYPE = Rule("plugin-dtype", _PLUGINS, "inferred", "A plugin's type is the model's dtype.")
 PLUGIN_FORMAT = Rule("plugin-format", _PLUGINS, "inferred", "An FP8 or NVFP4 plugin has weights of that format.")
-GEMM_PLUGIN = Rule("gemm-plugin", f"{_PLUGINS}.gemm", "inferred", "A bfloat16 InternLM2 has the GEMM plugin.")
+GEMM_PLUGIN = Rule("gemm-plugin", f"{_PLUGINS}.gemm", "inferred", "In bfloat16, a family that is tested only with the GEMM plugin has it.")
 FUSED_MLP = Rule("swiglu-fused-mlp", "spec.build.fusedMlp", "certain", "A SwiGLU plugin has the fused MLP.")
 ATTENTION_PLUGIN = Rule(
     "attention-plugin",
@@ -47,11 +47,11 @@ FP8_FMHA_OUTPUT = Rule(
     "No o_proj is excluded where FP8 context attention is on, since it takes that layer's input scale.",
 )
 REDUCE_FUSION = Rule(
-    "reduce-fusion", "spec.build.reduceFusion", "advice", "reduceFusion has TP and a Llama or Gemma 2."
+    "reduce-fusion", "spec.build.reduceFusion", "advice", "reduceFusion has TP, and a family that takes it."
 )
 
 _HEAD_SIZES = (32, 48, 64, 72, 80, 96, 104, 112, 128, 144, 160, 192, 224, 256)
-_FP8_ACTIVATIONS = ("fp8", "w4a8_awq", "nvfp4")
+_FP8_ACTIVATIONS = [name for name, each in FORMATS.items() if each.inputs and each.inputs.float_bits]
 
 
 def check_options(spec: EngineBuildSpec) -> Iterator[Finding]:
@@ -94,10 +94,10 @@ def check_plugins(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             fixes = [setting(f"build.plugins.{name}", dtype), setting("dtype", value)]
             message = f"The plugin is {value} and the model {dtype}, so TensorRT may find no kernel."
             yield PLUGIN_DTYPE.finding(message, fixes=fixes, field=f"{_PLUGINS}.{name}")
-    if shape.architecture.startswith("InternLM2") and dtype == "bfloat16" and build.plugins.gemm == "disable":
-        message = "TensorRT-LLM does not test a bfloat16 InternLM2 without it."
+    if shape.family.needs_gemm_plugin and dtype == "bfloat16" and build.plugins.gemm == "disable":
+        message = f"TensorRT-LLM does not test a bfloat16 {shape.architecture} without it."
         yield GEMM_PLUGIN.finding(message, fixes=[setting("build.plugins.gemm", "auto")])
-    fuses = spec.parallelism.tensor > 1 and shape.architecture in ("LlamaForCausalLM", "Gemma2ForCausalLM")
+    fuses = spec.parallelism.tensor > 1 and "reduce_fusion" in shape.family.engine_options
     if build.reduce_fusion and not fuses:
         message = f"TensorRT-LLM turns it off for {shape.architecture} at TP{spec.parallelism.tensor}."
         yield REDUCE_FUSION.finding(message, fixes=[setting("build.reduceFusion", None)])

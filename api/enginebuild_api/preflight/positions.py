@@ -44,7 +44,7 @@ def check_positions(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape, rows = facts.shape, table_rows(facts.shape)
     if spec.output is Output.PYTORCH_CHECKPOINT:
         return
-    if shape.family and rows * shape.head_size > MAX_VOLUME:
+    if shape.family.native and rows * shape.head_size > MAX_VOLUME:
         yield TABLE_SIZE.finding(
             f"{rows} positions x the head size {shape.head_size} is more than a TensorRT tensor may hold.",
             "Lower max_position_embeddings, or YaRN's factor, in the model's config.json.",
@@ -59,9 +59,9 @@ def check_positions(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def _check_without_plugin(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
     limits, rows = spec.limits.explicit(shape.max_positions), table_rows(shape)
-    # Our own converters write the true table. Gemma 3 has two bases, and this attention reads one table.
-    has_true_table = shape.family or spec.weightless or default_table_fits(shape.rope_base, rope_type(shape))
-    if not has_true_table or shape.architecture == "Gemma3ForCausalLM":
+    # Our own converters write the true table. This attention reads only one.
+    has_true_table = shape.family.native or spec.weightless or default_table_fits(shape.rope_base, rope_type(shape))
+    if not has_true_table or shape.family.two_rope_bases:
         yield WITHOUT_PLUGIN.finding(
             f"Without it, TensorRT-LLM gives {shape.architecture} unscaled rope of base {DEFAULT_BASE:g}, which is "
             "not the model's.",
@@ -90,9 +90,8 @@ def _misread_yarn_key(scaling: Mapping[str, Any]) -> str | None:
     for key in ("attention_factor", "mscale", "mscale_all_dim", "beta_fast", "beta_slow"):
         if not isinstance(scaling.get(key, 0), int | float) or not 0 <= scaling.get(key, 0) < math.inf:
             return key
-    growth = 0.1 * math.log(max(scaling["factor"], 1))
-    applied = (1 + growth * scaling.get("mscale", 1)) / (1 + growth * scaling.get("mscale_all_dim", 0))
+    applied = yarn_gain(scaling)
     if "attention_factor" in scaling:
         return None if math.isclose(applied, scaling["attention_factor"], rel_tol=1e-3) else "attention_factor"
     both = scaling.get("mscale") and scaling.get("mscale_all_dim")
-    return None if both or math.isclose(applied, 1 + growth) else "mscale"
+    return None if both or math.isclose(applied, yarn_gain({"factor": scaling["factor"]})) else "mscale"

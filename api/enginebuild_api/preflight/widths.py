@@ -25,22 +25,22 @@ KERNEL_WIDTH = Rule(
 )
 
 _KERNEL_GROUPS = (128, 64)
-_KERNEL_ROWS = {"w4a8_awq": 128, "int4_awq": 64, "int4_wo": 64, "int8_wo": 64}
 
 
 def check_widths(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape, name, asked = facts.shape, spec.quantization.format, spec.quantization.group_size
     group, split = group_size(spec, shape), spec.output is not Output.PYTORCH_CHECKPOINT
+    grouped, multiple = spec.quantization.scheme.scaling == "group", spec.quantization.scheme.kernel_multiple
     if group and (misfit := _misfit(spec, shape, group)):
         message = f"{misfit}, the size of {name}'s groups."
-        yield GROUP_SIZE.finding(message, fixes=_fixes(spec, shape), field="" if name in INT4_FORMATS else _FORMAT)
-    elif split and name in _KERNEL_ROWS and (misfit := _misfit(spec, shape, _KERNEL_ROWS[name])):
+        yield GROUP_SIZE.finding(message, fixes=_fixes(spec, shape), field="" if grouped else _FORMAT)
+    elif split and multiple and (misfit := _misfit(spec, shape, multiple)):
         message = f"{misfit}, as an engine's {name} kernels need."
         yield KERNEL_WIDTH.finding(message, fixes=_fixes(spec, shape), warn=spec.output is not Output.TENSORRT_ENGINE)
     if asked not in (None, group):
         message = f"The format {name} does not use it, so {asked} has no effect."
         yield GROUP_UNUSED.finding(message, fixes=[setting("quantization.groupSize", None)])
-    elif name in INT4_FORMATS and group not in (None, *_KERNEL_GROUPS):
+    elif grouped and group not in (None, *_KERNEL_GROUPS):
         message = f"TensorRT-LLM has kernels for groups of 64 and 128, not {group}."
         yield GROUP_KERNEL.finding(message, fixes=_fixes(spec, shape))
 

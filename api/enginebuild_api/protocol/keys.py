@@ -48,7 +48,7 @@ def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mappin
         "calibration": spec.quantization.calibrated
         and [digests.get(CALIBRATION_DATA), _settings(spec.quantization.calibration, "dataset", "samples")],
         # Our own converter gives the same bytes anywhere. A library's arithmetic depends on its version and the GPU.
-        "convertedBy": (quantized or resolved.architecture not in NATIVE_FAMILIES) and _toolchain(resolved),
+        "convertedBy": (quantized or not family_of(resolved.architecture or "").native) and _toolchain(resolved),
         "diffusion": spec.diffusion and _settings(spec.diffusion, "checkpointFile", "vae", "vaeBatchSize"),
         "vae": digests.get(VAE),
         # A DiT calibrates on its own samples, so no rows stand for their number.

@@ -24,7 +24,7 @@ _WHY = {
     "There is no chunked context or KV reuse without it.",
     "use_fp8_context_fmha": "It needs FP8 activations and compute capability 8.9. With paged context FMHA, it is on "
     "exactly when the KV cache is FP8.",
-    "reduce_fusion": "It needs tensor parallelism, and Llama or Gemma 2.",
+    "reduce_fusion": "It needs tensor parallelism, and a family that takes it.",
     "gemm_plugin": "NVFP4 takes its own plugin.",
 }
 
@@ -76,12 +76,7 @@ def model_windows(job: Job, longest: int) -> list[int]:
     if not job.shape.mixed_windows:
         return [window]
     config = json.loads(Path(job.source_dir, "config.json").read_bytes())
-    if kinds := config.get("layer_types"):
-        return [window if kind == "sliding_attention" else longest for kind in kinds]
-    if job.shape.architecture.startswith("Qwen"):
-        return [longest if layer < config.get("max_window_layers", 28) else window for layer in range(job.shape.layers)]
-    period = config.get("sliding_window_pattern") or (6 if job.shape.architecture.startswith("Gemma3") else 2)
-    return [window] * (period - 1) + [longest]
+    return [window if each else longest for each in windowed_layers(respelled(config, job.shape.family), job.shape.family)]
 
 
 def _is_text_engine(job: Job) -> bool:

@@ -43,7 +43,7 @@ def check_tokenizer_code(spec: EngineBuildSpec, settings: Mapping[str, Any], nam
 
 def _uses_auto_map(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> bool:
     """Rank files of the native families are written and validated without the model's code."""
-    native = shape.family and spec.output is not Output.PYTORCH_CHECKPOINT
+    native = shape.family.native and spec.output is not Output.PYTORCH_CHECKPOINT
     return (
         not native and spec.model.config is None and isinstance(named := config.get("auto_map"), dict) and bool(named)
     )

@@ -1,4 +1,4 @@
-"""How far a good build's output may be from the source's, by format. docs/validation.md has the evidence."""
+"""How far a good build's output may be from the source's."""
 
 import math
 from typing import NamedTuple
@@ -22,34 +22,14 @@ class Tolerances(NamedTuple):
     near_tie: float
 
 
-class _Cost(NamedTuple):
-    divergence: float
-    # The share of best tokens that may change.
-    changed: float
-    near_tie: float
 
 
-_WEIGHTS: dict[Format, _Cost] = {
-    "none": _Cost(0.01, 0.05, NEAR_TIE),
-    "int8_wo": _Cost(0.03, 0.15, 0.2),
-    "fp8": _Cost(0.15, 0.3, 0.5),
-    "int8_sq": _Cost(MAX_KL_DIVERGENCE, 0.5, 1.0),
-    "int4_awq": _Cost(MAX_KL_DIVERGENCE, 0.6, 1.0),
-    "w4a8_awq": _Cost(MAX_KL_DIVERGENCE, 0.6, 1.0),
-    "int4_wo": _Cost(MAX_KL_DIVERGENCE, 0.7, 1.0),
-    "nvfp4": _Cost(MAX_KL_DIVERGENCE, 0.65, 1.0),
-}
-_CACHE: dict[KvCacheFormat, _Cost] = {
-    "none": _Cost(0, 0, 0),
-    "fp8": _Cost(0.05, 0.1, 0.3),
-    "int8": _Cost(0.05, 0.1, 0.3),
-}
 
 
 def tolerances_of(spec: EngineBuildSpec) -> Tolerances:
     """The spec's own, and otherwise the formats'."""
-    weights, cache, given = _WEIGHTS[spec.quantization.format], _CACHE[spec.quantization.kv_cache], spec.validation
-    divergence = min(weights.divergence + cache.divergence, MAX_KL_DIVERGENCE)
+    weights, cache, given = spec.quantization.scheme.loss, spec.quantization.kv_scheme.loss, spec.validation
+    divergence = min(weights.kl_divergence + cache.kl_divergence, MAX_KL_DIVERGENCE)
     return Tolerances(
         _given_or(given.max_kl_divergence, divergence),
         _given_or(given.min_top1_agreement, (1 - weights.changed) * (1 - cache.changed)),

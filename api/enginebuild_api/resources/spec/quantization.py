@@ -4,11 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from enginebuild_api.formats.schemes import FORMATS, KV_CACHE_FORMATS, Format, KvCacheFormat
 from enginebuild_api.records import Input
 from enginebuild_api.resources.spec.sources import Dataset
 
-Format = Literal["none", "fp8", "int8_sq", "int8_wo", "int4_wo", "int4_awq", "w4a8_awq", "nvfp4"]
-KvCacheFormat = Literal["none", "fp8", "int8"]
+if TYPE_CHECKING:
+    FormatName = KvCacheName = str
+else:
+    FormatName, KvCacheName = Literal[*FORMATS], Literal[*KV_CACHE_FORMATS]
 
 
 class Calibration(Input):
@@ -21,8 +24,8 @@ class Calibration(Input):
 
 
 class Quantization(Input):
-    format: Format = Field("none", description="Format of the linear layers.")
-    kv_cache: KvCacheFormat = Field("none", description="Format of the KV cache.")
+    format: FormatName = Field("none", description="Format of the linear layers.")
+    kv_cache: KvCacheName = Field("none", description="Format of the KV cache.")
     group_size: int | None = Field(
         None,
         ge=1,
@@ -39,10 +42,17 @@ class Quantization(Input):
     calibration: Calibration = Field(default_factory=Calibration, description="How ranges are measured.")
 
     @property
+    def scheme(self) -> Format:
+        return FORMATS[self.format]
+
+    @property
+    def kv_scheme(self) -> KvCacheFormat:
+        return KV_CACHE_FORMATS[self.kv_cache]
+
+    @property
     def enabled(self) -> bool:
         return self.format != "none" or self.kv_cache != "none"
 
     @property
     def calibrated(self) -> bool:
-        """Weight-only rounding needs no data."""
-        return self.format not in ("none", "int8_wo", "int4_wo") or self.kv_cache != "none"
+        return self.scheme.calibrated or self.kv_cache != "none"

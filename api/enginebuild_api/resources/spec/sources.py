@@ -23,7 +23,7 @@ class HuggingFaceSource(Input):
     repo: str = Field(
         max_length=200,
         pattern=r"^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$",
-        description="Repository id, such as meta-llama/Llama-3.1-8B.",
+        description="Repository id, such as HuggingFaceTB/SmolLM2-135M.",
     )
     revision: str = Field(
         "main", min_length=1, max_length=255, description="Branch, tag or commit. It is resolved to a commit once."

@@ -1,0 +1,14 @@
+"""Llama, and the relatives that TensorRT-LLM runs with its class."""
+
+_native = partial(Family, layer=STANDARD_LAYER, pytorch_backend=True, context_parallel=True)
+_converted = partial(Family, library_class="LLaMAForCausalLM")
+
+FAMILIES = (
+    _native("LlamaForCausalLM", model_type="llama", mlp_bias_key="mlp_bias", windows="none", engine_options=("reduce_fusion", "streamingllm")),
+    _native("MistralForCausalLM", model_type="mistral", defaults={"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096}, attention_bias_key=None, windows="all"),
+    _converted("MixtralForCausalLM", pytorch_backend=True, context_parallel=True, engine_options=("pp_reduce_scatter",)),
+    _converted("ArcticForCausalLM", defaults={"residual_mlp": True}, library_reads_config=False),
+    _converted("ExaoneForCausalLM", library_folder="exaone"),
+    _converted("InternLMForCausalLM", context_parallel=True),
+    _converted("GraniteForCausalLM GraniteMoeForCausalLM SkyworkForCausalLM"),
+)

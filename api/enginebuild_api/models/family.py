@@ -1,0 +1,98 @@
+"""All that differs between architectures. The defaults describe one that we know only by its config.json."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from enginebuild_api.models.layers import STANDARD_LAYER, Module
+
+if TYPE_CHECKING:
+    from enginebuild_api.models.shape import ModelShape
+
+# From rows of a tensor, under the name that the family's `layer` gives it, to the stored tensors and rows that hold them.
+Locate = Callable[[str, range, "ModelShape"], Iterable[tuple[str, range]]]
+
+
+@dataclass(frozen=True)
+class Family:
+    # Parted by spaces. One that ends in * stands for relatives that no family names.
+    architectures: str
+
+    # Our own converter reads a family that has these two.
+    layer: tuple[Module, ...] = ()
+    model_type: str | None = None
+    locate: Locate | None = None
+    # What its class in TensorRT-LLM needs in the config.json of rank files.
+    rank_keys: Callable[["ModelShape"], Mapping[str, Any]] = lambda shape: {}
+
+    # Otherwise, the class of tensorrt_llm.models 1.2.1 that converts it.
+    library_class: str | None = None
+    # That class picks its loader by words in the folder's name.
+    library_folder: str = "model"
+    library_needs_quant_config: bool = False
+    # False where the class of its config comes only with the weights.
+    library_reads_config: bool = True
+    # TensorRT-LLM 1.2.1 builds it, but only example scripts write its rank files.
+    script_only: bool = False
+    # It is on TensorRT-LLM 1.3.0's page of supported models.
+    pytorch_backend: bool = False
+
+    # What its config class assumes, and which keys it reads.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    attention_bias_key: str | None = "attention_bias"
+    mlp_bias_key: str | None = None
+    always_qkv_bias: bool = False
+    # intermediate_size counts the gate and the up projection together.
+    joint_intermediate_size: bool = False
+    # Which layers a sliding_window applies to. With the last two, layer_types decides where a config has it.
+    windows: Literal["none", "all", "upper", "pattern"] = "pattern"
+    # In a pattern, one layer in this many attends to all tokens. None where none does.
+    window_period: int | None = None
+
+    # For counting its weights.
+    gated_mlp: bool = True
+    norms: int = 2
+    head_norms: bool = False
+
+    # The paths, within a layer, of the modules that TensorRT-LLM takes adapters for. None for the usual ones.
+    adaptable: tuple[str, ...] | None = None
+    context_parallel: bool = False
+    # Options of trtllm-build that only some families take.
+    engine_options: tuple[str, ...] = ()
+    needs_gemm_plugin: bool = False
+    key_outliers: bool = False
+    two_rope_bases: bool = False
+    overflows_float16: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.layer) != bool(self.model_type) or (self.layer and self.library_class):
+            raise TypeError(f"{self.architectures} needs layer and model_type together, and then no library_class")
+
+    @property
+    def native(self) -> bool:
+        return bool(self.layer)
+
+    @property
+    def standard(self) -> bool:
+        """Native, and stored under its layer's own names. Only these are quantized into rank files."""
+        return self.native and not self.locate
+
+    @property
+    def known(self) -> bool:
+        """Whether we know how its layers are made, beyond what config.json says."""
+        return bool(self.native or self.library_class or self.script_only)
+
+    @property
+    def modules(self) -> tuple[Module, ...]:
+        if not self.layer:
+            raise TypeError(f"{self.architectures} has no layer for our converter to read")
+        return self.layer
+
+    @property
+    def joined(self) -> list[list[str]]:
+        """A layer's linear modules, in the groups that read one input. Loaders join those of a group."""
+        groups: dict[object, list[str]] = {}
+        for module in self.layer or STANDARD_LAYER:
+            if module.columns:
+                groups.setdefault((module.name.partition(".")[0], module.columns), []).extend(module.parts)
+        return list(groups.values())
