@@ -15,7 +15,7 @@ from benchmarks.harness import FolderOption, RepeatsOption, TinyOption, Trial
 from benchmarks.models import LayersOption, write_llama
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME
-from enginebuild_builder.checkpoint.shard import shard_name
+from enginebuild_builder.checkpoint.rank_layout import shard_name
 
 
 def convert(

@@ -8,8 +8,7 @@ from safetensors import safe_open
 
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME
-from enginebuild_builder.checkpoint.rank_layout import plan_weights
-from enginebuild_builder.checkpoint.shard import shard_name
+from enginebuild_builder.checkpoint.rank_layout import plan_weights, shard_name
 from enginebuild_builder.system.files import sha256_of
 from enginebuild_builder.workspace.run_folder import RunFolder
 

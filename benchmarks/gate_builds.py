@@ -16,7 +16,7 @@ from enginebuild_builder.inputs.data.default_text import default_rows
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare
-from enginebuild_builder.pipeline.stages.quantize import quantize
+from enginebuild_builder.quantize.start import quantize
 
 _VOCABULARY, _ROWS, _TOKENS = 320, 8, 128
 _TEMPLATE = "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}\n{% endfor %}"

@@ -9,7 +9,7 @@ import modelopt.torch.quantization as mtq
 import torch
 from modelopt.torch.export import export_hf_checkpoint
 
-from enginebuild_api.planning.quantized import INT4_FORMATS, group_size
+from enginebuild_api.planning.quantized import group_size
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.inputs.calibration import calibration_tokens
 from enginebuild_builder.inputs.tokenizer import load_tokenizer
@@ -32,7 +32,7 @@ _PRESETS = {
 def preset(job: Job) -> dict[str, Any]:
     settings = job.spec.quantization
     config: dict[str, Any] = copy.deepcopy(getattr(mtq, _PRESETS[settings.format]))
-    if settings.format in INT4_FORMATS:
+    if settings.scheme.scaling == "group":
         _set_groups(config, group_size(job.spec, job.shape))
     changes: dict[str, Any] = {f"{pattern}.*_quantizer": None for pattern in settings.exclude_modules}
     if settings.kv_cache != "none":

@@ -8,11 +8,13 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
+from numpy.typing import NDArray
 
 from enginebuild_api.models.shape import read_shape
-from enginebuild_builder.checkpoint.header import FLOAT_TYPES, encode_header
-from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME, expected_tensors
-from enginebuild_builder.system.hashed_file import write_hashed
+from enginebuild_builder.checkpoint.contents import expected_tensors
+from enginebuild_builder.checkpoint.header import FLOAT_TYPES
+from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME
+from enginebuild_builder.checkpoint.writer import PendingTensor, write_tensors
 
 _BLOCK_VALUES = 1 << 20
 # With 16 layers this is Llama-3.2-1B with an untied output layer: 3.0 GB.
@@ -32,17 +34,19 @@ def write_llama(folder: Path, layers: int, *, tiny: bool, **sizes: int) -> Path:
         **(_TINY if tiny else _FULL),
         **sizes,
     }
-    shapes, dtype = dict(expected_tensors(read_shape(config))), FLOAT_TYPES["BF16"]
+    dtype = FLOAT_TYPES["BF16"]
     random = np.random.default_rng(0)
     noise = (0.02 * random.standard_normal(2 * _BLOCK_VALUES)).astype(dtype)
 
-    def blocks() -> Iterator[memoryview]:
-        yield memoryview(encode_header((name, dtype, shape) for name, shape in shapes.items()))
-        for left in range(sum(map(math.prod, shapes.values())), 0, -_BLOCK_VALUES):
+    def blocks(count: int) -> Iterator[NDArray[Any]]:
+        for left in range(count, 0, -_BLOCK_VALUES):
             start = random.integers(_BLOCK_VALUES)
-            yield noise[start : start + min(left, _BLOCK_VALUES)].view(np.uint8).data
+            yield noise[start : start + min(left, _BLOCK_VALUES)]
 
+    shapes = expected_tensors(read_shape(config)).items()
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config))
-    write_hashed(folder / SINGLE_NAME, blocks())
+    write_tensors(
+        folder / SINGLE_NAME, (PendingTensor(name, dtype, shape, blocks(math.prod(shape))) for name, shape in shapes)
+    )
     return folder

@@ -118,16 +118,15 @@ def _peer(work: Path, job: Job, ours: Path) -> dict[str, Any]:
     watched = watch(modelopt_command(job, exported), bool(job.spec.gpus))
     worst = largest_scale_difference(ours, exported)
     shutil.rmtree(exported, ignore_errors=True)
-    watched.peaks = {"quantize": watched.peaks[""]}
+    watched.peaks = {"convert": watched.peaks[""]}
     return {"name": "modelopt fp8", **_figures(watched, {"convert": watched.seconds}), "largestScaleDifference": worst}
 
 
 def _figures(watched: Watched, stage_seconds: dict[str, float]) -> dict[str, Any]:
-    stages = {"convert": "quantize", "validate": "validate"}
     return {
         "seconds": round(watched.seconds, 1),
         "stageSeconds": stage_seconds,
-        "peakBytes": {stage: vars(watched.peaks.get(module, Peaks())) for stage, module in stages.items()},
+        "peakBytes": {stage: vars(watched.peaks.get(stage, Peaks())) for stage in ("convert", "validate")},
     }
 
 

@@ -1,6 +1,6 @@
 """The tables of architectures and rules, which end the preflight page."""
 
-from enginebuild_api.models.architectures import NATIVE_FAMILIES, PYTORCH_BACKEND, TENSORRT_LLM_CLASSES
+from enginebuild_api.models.families import architectures
 from enginebuild_api.preflight.findings import RULES
 
 _HEADING = "\n## Architectures\n"
@@ -17,11 +17,12 @@ def with_rules(page: str, notice: str) -> str:
         "",
         "| Converted by | Architectures |",
         "|---|---|",
-        f"| enginebuild | {', '.join(NATIVE_FAMILIES)} |",
-        f"| TensorRT-LLM 1.2.1 | {', '.join(sorted(TENSORRT_LLM_CLASSES.keys() - NATIVE_FAMILIES.keys()))} |",
+        f"| enginebuild | {', '.join(architectures(lambda family: family.native))} |",
+        f"| TensorRT-LLM 1.2.1 | {', '.join(architectures(lambda family: family.library_class))} |",
         "| transformers, for a `PyTorchCheckpoint` only | Any other `*ForCausalLM` or `*LMHeadModel` |",
         "",
-        f"TensorRT-LLM 1.3 lists these text decoders as supported: {', '.join(sorted(PYTORCH_BACKEND))}.",
+        "TensorRT-LLM 1.3 lists these text decoders as supported: "
+        f"{', '.join(architectures(lambda family: family.pytorch_backend))}.",
         "",
         "## Rules",
         "",

@@ -60,7 +60,7 @@ def read_documents(filenames: str | Sequence[str]) -> list[tuple[str, dict[str, 
 
 def read_model_config(path: Path) -> dict[str, Any]:
     try:
-        config = json.loads(_read_text(str(path)))
+        config = json.loads(_read(str(path)))
     except (ValueError, RecursionError) as error:
         raise UnreadableInputError(f"--model-config: {path} is not valid JSON: {error}") from None
     if not isinstance(config, dict):
@@ -73,7 +73,7 @@ def _our_documents(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
     files = sorted(str(path) for path in Path(name).glob("*") if path.suffix in _SUFFIXES) if is_folder else [name]
     for file in files:
         try:
-            objects = list(_objects(parse_documents(_read_text(file))))
+            objects = list(_objects(parse_documents(_read(file))))
         except ParseError as error:
             raise UnreadableInputError(f"{_shown(file)}: {error}") from None
         for number, document in enumerate(objects, 1):
@@ -82,13 +82,12 @@ def _our_documents(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield source, document
 
 
-def _read_text(filename: str) -> str:
+def _read(filename: str) -> bytes:
     with opened(filename) as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise UnreadableInputError(f"{_shown(filename)} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    # Files that were joined keep their byte order marks.
-    return data.decode(json.detect_encoding(data), errors="replace").replace("\n\ufeff", "\n")
+    return data
 
 
 def _objects(documents: list[Any]) -> Iterator[dict[str, Any]]:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -25,6 +26,7 @@ _HINTS = {
     "\t": "Indent with spaces, not tabs",
     "\N{NO-BREAK SPACE}": "Replace the no-break space here with a plain one",
     "```": "Remove the Markdown fence",
+    "\ufeff": "Remove the byte order mark that joining two files left here",
 }
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 
@@ -33,27 +35,26 @@ class ParseError(Exception):
     pass
 
 
-def parse_documents(text: str) -> list[Any]:
-    if text.lstrip().startswith(("{", "[")):
-        try:
-            return list(_json_values(text))
-        except ValueError:  # YAML's flow style starts alike.
-            pass
+def parse_documents(data: bytes) -> list[Any]:
+    # kubectl also takes JSON values one after another, which YAML does not.
+    with suppress(ValueError):
+        if data.lstrip().startswith((b"{", b"[")):
+            return list(_json_values(data.decode()))
     try:
-        return list(_Composer(text).documents())
+        return list(_Composer(data).documents())
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         # Some builds of libyaml look ahead to a depth limit of their own.
         problem = _TOO_DEEP if "nesting depth" in str(error.problem) else f"not valid YAML: {error.problem}"
-        raise ParseError(f"line {mark.line + 1 if mark else '?'}: {problem}{_hint(text, mark)}") from None
-    except yaml.YAMLError as error:
-        raise ParseError(f"not valid YAML: {str(error).splitlines()[0]}") from None
+        raise ParseError(f"line {mark.line + 1 if mark else '?'}: {problem}{_hint(data, mark)}") from None
+    except yaml.reader.ReaderError as error:
+        raise ParseError(f"byte {error.position}: {error.reason}. Save the file as UTF-8") from None
 
 
-def _hint(text: str, mark: Any) -> str:
+def _hint(data: bytes, mark: Any) -> str:
     """For what pasting from a web page or a chat leaves in a file, unseen."""
-    lines = text.split("\n")[max(mark.line - 1, 0) : mark.line + 1] if mark else []
-    return next((f". {hint}" for sign, hint in _HINTS.items() if any(sign in line for line in lines)), "")
+    lines = data.split(b"\n")[max(mark.line - 1, 0) : mark.line + 1] if mark else []
+    return next((f". {hint}" for sign, hint in _HINTS.items() if any(sign.encode() in line for line in lines)), "")
 
 
 def _json_values(text: str) -> Iterator[Any]:

@@ -2,14 +2,13 @@
 
 import importlib
 from contextlib import suppress
-from typing import get_args
 
 import pytest
 
-from enginebuild_api.models.architectures import PYTORCH_BACKEND, SCRIPT_ONLY, TENSORRT_LLM_CLASSES
+from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.models.families import architectures, family_of
 from enginebuild_api.planning.quantized import algorithm
 from enginebuild_api.preflight.suggest import patched
-from enginebuild_api.resources.spec.quantization import Format
 from tests.stand_in import FOLDER
 from tests.support.preflight import checked, config_of, errors_in, facts_of, spec_of
 
@@ -32,7 +31,7 @@ def loads(monkeypatch):
     return loads
 
 
-@pytest.mark.parametrize("name", get_args(Format))
+@pytest.mark.parametrize("name", FORMATS)
 def test_a_pytorch_checkpoint_is_accepted_in_just_the_formats_that_load(loads, name):
     spec, facts = spec_of({}, output=HF, quantization={"format": name}), facts_of(LLAMA)
     assert (not errors_in(checked(spec, facts))) == loads(spec, facts)
@@ -45,7 +44,7 @@ def test_in_place_of_int8_sq_a_format_that_the_gpu_runs_is_offered(gpu, offered)
     assert finding.patch == {"quantization": {"format": offered}}
 
 
-@pytest.mark.parametrize("architecture", sorted({*TENSORRT_LLM_CLASSES, *SCRIPT_ONLY, "InternLM2ForCausalLM"}))
+@pytest.mark.parametrize("architecture", architectures(lambda family: family.known))
 def test_no_suggestion_leads_to_a_checkpoint_that_does_not_load(loads, architecture):
     model = config_of(LLAMA, architectures=[architecture])
     troubles = [
@@ -62,7 +61,7 @@ def test_no_suggestion_leads_to_a_checkpoint_that_does_not_load(loads, architect
             if HF in finding.suggestion:
                 offered += 1
                 assert loads(patched(spec, finding.patch), facts), finding
-    assert bool(offered) == (architecture in PYTORCH_BACKEND)
+    assert bool(offered) == family_of(architecture).pytorch_backend
 
 
 def test_int8_sq_is_not_offered_for_a_pytorch_checkpoint():

@@ -2,7 +2,6 @@
 
 import json
 from itertools import product
-from typing import get_args
 
 import pytest
 import yaml
@@ -10,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enginebuild_api.errors import BuildError
+from enginebuild_api.formats.schemes import FORMATS
 from enginebuild_api.planning.dit import dit_shape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import run_rules
@@ -17,13 +17,12 @@ from enginebuild_api.preflight.fitting import fitted
 from enginebuild_api.preflight.suggest import patched
 from enginebuild_api.resources.build import parse_build
 from enginebuild_api.resources.spec import Output
-from enginebuild_api.resources.spec.quantization import Format
 from tests.support.preflight import DATA, H100, MODELS, SMOL, checked, config_of, errors_in, facts_of, spec_of
 
 REPORTED = json.loads((DATA / "reported_specs.json").read_text())
 GPUS = ("Tesla-T4", "NVIDIA-A100-SXM4-40GB-MIG-3g.20gb", "NVIDIA-L4", H100, "NVIDIA-B200")
 LAYOUTS = ((1, 1, 1), (8, 1, 1), (4, 3, 1), (3, 1, 2))
-SETTINGS = list(product(GPUS, get_args(Format), LAYOUTS))
+SETTINGS = list(product(GPUS, FORMATS, LAYOUTS))
 
 
 @pytest.mark.parametrize("case", REPORTED, ids=lambda case: case["id"])

@@ -17,7 +17,13 @@ def shape_of(family="llama", without=(), **overrides):
 
 def test_reads_the_sizes():
     shape = shape_of()
-    assert (shape.family, shape.layers, shape.heads, shape.kv_heads, shape.head_size) == ("llama", 4, 8, 4, 32)
+    assert (shape.family.model_type, shape.layers, shape.heads, shape.kv_heads, shape.head_size) == (
+        "llama",
+        4,
+        8,
+        4,
+        32,
+    )
     assert (shape.rope_base, shape.rope_scaling, shape.norm_epsilon, shape.dtype) == (50000, None, 1e-5, "bfloat16")
     assert shape_of(head_dim=64).head_size == 64
     assert shape_of(head_dim=None, num_key_value_heads=None).kv_heads == 8

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from enginebuild_api.planning import trtllm_flags
 from enginebuild_api.planning.facts import Facts
-from enginebuild_api.planning.stages import plan_stages
+from enginebuild_api.planning.stages import converter_for, plan_stages
 from enginebuild_api.planning.trtllm_flags import ExtraArgsError, read_extra_args
 from enginebuild_api.preflight import check_all, check_spec
 from tests.stand_in import FOLDER
@@ -216,19 +216,19 @@ def test_extra_args_never_change_what_the_fields_set(words):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "from_config", "module"),
+    ("architecture", "from_config", "converter"),
     [
-        ("Qwen2ForCausalLM", False, "convert"),
-        ("Qwen3ForCausalLM", False, "convert_with_library"),
-        ("ArcticForCausalLM", False, "convert_with_library"),
-        ("ArcticForCausalLM", True, "convert"),
-        ("MixtralForCausalLM", True, "convert_with_library"),
+        ("Qwen2ForCausalLM", False, "native"),
+        ("Qwen3ForCausalLM", False, "library"),
+        ("ArcticForCausalLM", False, "library"),
+        ("ArcticForCausalLM", True, "native"),
+        ("MixtralForCausalLM", True, "library"),
     ],
 )
-def test_which_converter_an_architecture_takes(architecture, from_config, module):
+def test_which_converter_an_architecture_takes(architecture, from_config, converter):
     config = model_config(architectures=[architecture])
     job = job_of({"model": {"config": config}} if from_config else {}, config)
-    assert plan_stages(job)[0].argv[2] == f"enginebuild_builder.pipeline.stages.{module}"
+    assert converter_for(job) == converter
     assert ("model_config" in build_stage(job)[1]) == from_config
 
 

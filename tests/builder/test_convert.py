@@ -14,12 +14,11 @@ from safetensors.numpy import load_file, save_file
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.shape import read_shape
-from enginebuild_builder.checkpoint.blocks import read_blocks
 from enginebuild_builder.checkpoint.cast import cast
-from enginebuild_builder.checkpoint.header import read_header
-from enginebuild_builder.checkpoint.hf_folder import stored_tensors
-from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_shard, plan_weights
-from enginebuild_builder.checkpoint.shard import write_shard
+from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_weights
+from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.checkpoint.writer import write_tensors
+from enginebuild_builder.convert.rank_files import read_planned
 from enginebuild_builder.system.hashed_file import write_hashed
 from tests.support.convert import convert, shape_in
 from tests.support.models import model_config, read_weights, write_model
@@ -128,20 +127,25 @@ def model(tmp_path_factory):
 
 
 @pytest.mark.parametrize("block_bytes", [1, 1000, 5000])
-def test_the_size_of_a_block_changes_nothing(model, block_bytes):
-    source, dtype = stored_tensors(model), np.dtype("float16")
-    for plan in plan_weights(shape_in(model), Layout(4), 3):
-        small = np.concatenate(list(read_blocks(plan, source, dtype, block_bytes)))
-        assert small.shape == plan.shape
-        assert np.array_equal(small, np.concatenate(list(read_blocks(plan, source, dtype))))
+def test_the_size_of_a_block_changes_nothing(model, block_bytes, monkeypatch):
+    def read(plan):
+        return np.concatenate([*read_planned(plan, TensorSource(model), shape_in(model), "float16").blocks])
+
+    whole = {plan: read(plan) for plan in plan_weights(shape_in(model), Layout(4), 3)}
+    monkeypatch.setattr("enginebuild_builder.checkpoint.source.BLOCK_BYTES", block_bytes)
+    for plan, expected in whole.items():
+        assert read(plan).shape == plan.shape
+        assert np.array_equal(read(plan), expected)
 
 
-def test_memory_does_not_grow_with_a_tensor(tmp_path):
-    save_file({"big": np.ones((16384, 2048), "bfloat16")}, tmp_path / "source")
+def test_memory_does_not_grow_with_a_tensor(tmp_path, model):
+    save_file({"big": np.ones((16384, 2048), "bfloat16")}, tmp_path / "model.safetensors")
     plan = TensorPlan("big", (Rows("big", range(16384)),), range(2048))
     tracemalloc.start()
     try:
-        entry = write_shard(tmp_path / "shard", [plan], read_header(tmp_path / "source"), "float16")
+        entry = write_tensors(
+            tmp_path / "shard", [read_planned(plan, TensorSource(tmp_path), shape_in(model), "float16")]
+        )
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -165,10 +169,10 @@ def test_a_cast_keeps_what_was_not_finite_and_rounds_up_to_the_limit():
 
 
 def test_a_source_that_shrinks_while_it_is_read(tmp_path):
-    source = stored_tensors(write_model(tmp_path))
+    source = TensorSource(write_model(tmp_path))
     (tmp_path / "model.safetensors").write_bytes(b"")
     with pytest.raises(BuildError, match="truncated while"):
-        write_shard(tmp_path / "shard", plan_shard(shape_in(tmp_path), Layout(), 0), source, "bfloat16")
+        list(source.values("model.norm.weight", np.dtype("bfloat16")))
 
 
 def test_an_error_in_the_writing_thread_reaches_the_caller(tmp_path):
@@ -199,4 +203,4 @@ def test_a_file_holds_its_blocks_whatever_size_was_expected(tmp_path, expected_s
 )
 def test_a_layout_that_would_drop_weights_is_refused(overrides, layout):
     with pytest.raises(BuildError, match=r"spec\.parallelism\."):
-        plan_shard(read_shape(model_config(**overrides)), layout, 0)
+        plan_weights(read_shape(model_config(**overrides)), layout, 0)

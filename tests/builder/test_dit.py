@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from enginebuild_api.errors import BuildError
+from enginebuild_api.formats.numbers import FP8
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_api.resources.spec.diffusion import Diffusion
@@ -20,7 +21,7 @@ from enginebuild_builder.diffusion.images import check_images
 from enginebuild_builder.diffusion.network import ReferenceDiT
 from enginebuild_builder.diffusion.sampler import sample
 from enginebuild_builder.diffusion.source import read_dit
-from enginebuild_builder.diffusion.tensors import FP8, parameters
+from enginebuild_builder.diffusion.tensors import parameters
 from enginebuild_builder.diffusion.vae import VaeDecoder, export_onnx
 from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.system import machine

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.gate_builds import write_tiny_model
-from enginebuild_builder.checkpoint.stored_head import has_own_head
+from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.pretrained import Pretrained
 from enginebuild_builder.modeling.reference.hf_files import read_quantization
 from enginebuild_builder.quantize.exclusions import exclusions
@@ -109,7 +109,9 @@ def test_it_passes_the_gate(job):
 def test_the_weights_check_covers_every_tensor(job, change, said):
     change(tensors := tensors_in(job.artifact_dir))
     quantization = read_quantization(Path(job.artifact_dir))
-    pairing = HuggingFacePairing(tensors, tensors_in(job.source_dir), quantization, {}, slice(None), torch.float16)
+    pairing = HuggingFacePairing(
+        tensors, TensorSource(Path(job.source_dir)), quantization, {}, slice(None), torch.float16
+    )
     check = judge_weights(weight_errors(pairing, torch.device("cpu")), None)
     assert check.result == "Failed"
     assert said in check.message
@@ -163,9 +165,9 @@ def test_rank_files_have_the_stored_head_whatever_the_flag_says(tmp_path, family
 
 def test_a_head_is_its_own_only_if_it_differs_from_the_embedding(tmp_path):
     source = write_model(tmp_path, num_hidden_layers=1, tie_word_embeddings=True)
-    assert not has_own_head(source)
+    assert not TensorSource(source).has_own_head()
     change_tensors(source, lambda tensors: tensors.update({"lm_head.weight": tensors["model.embed_tokens.weight"]}))
-    assert not has_own_head(source)
+    assert not TensorSource(source).has_own_head()
     change_tensors(source, lambda tensors: tensors["lm_head.weight"][-1, -1].neg_())
-    assert has_own_head(source)
+    assert TensorSource(source).has_own_head()
     assert torch.equal(Pretrained(source, False).model().lm_head.weight, tensors_in(source)["lm_head.weight"])

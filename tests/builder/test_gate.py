@@ -12,7 +12,7 @@ from modelopt.torch.export import export_hf_checkpoint
 from benchmarks.corruptions import edit_tensor
 from benchmarks.modelopt_quantize import quantized_model
 from enginebuild_api.hardware.layout import Layout
-from enginebuild_builder.validate.source import SourceModel
+from enginebuild_builder.validate.source_results import SourceResults
 from tests.support.gate import HF, RANKS, build, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import model_config, write_model
 from tests.support.validation import checks_of, validate_all
@@ -167,8 +167,8 @@ def test_random_weights_are_gated_by_weights_scales_and_finiteness(source):
 
 
 def test_the_sources_results_are_computed_once_and_again_if_damaged(tmp_path, monkeypatch):
-    job, loads, load = build(write_model(tmp_path / "model", **SMALL), "fp8"), [], SourceModel.load
-    monkeypatch.setattr(SourceModel, "load", lambda *args: loads.append(args) or load(*args))
+    job, loads, load = build(write_model(tmp_path / "model", **SMALL), "fp8"), [], SourceResults._load
+    monkeypatch.setattr(SourceResults, "_load", lambda *args: loads.append(args) or load(*args))
     first, files = checks(job), sorted(Path(job.references_dir).iterdir())
     # Ranges, and the logits of the evaluation rows, the general text and the generated text.
     assert len(files) == len(loads) == 4

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from benchmarks.corruptions import edit_tensor
 from benchmarks.gate_builds import write_tiny_model
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.formats.schemes import FORMATS, KV_CACHE_FORMATS
 from enginebuild_api.resources.spec import EngineBuildSpec
-from enginebuild_api.resources.spec.quantization import Format, KvCacheFormat
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tolerances import tolerances_of
 from tests.support.adapters import QKV, lora_spec, write_adapter
@@ -32,7 +32,7 @@ def write_as(architecture, folder, **config):
     return folder
 
 
-@given(st.sampled_from(Format.__args__), st.sampled_from(KvCacheFormat.__args__))
+@given(st.sampled_from([*FORMATS]), st.sampled_from([*KV_CACHE_FORMATS]))
 def test_no_format_may_lose_more_than_the_one_default_bound(name, kv_cache):
     spec = {"model": {"volume": {"claimName": "m"}}, "quantization": {"format": name, "kvCache": kv_cache}}
     bounds = tolerances_of(EngineBuildSpec.model_validate(spec | {"output": RANKS}))

@@ -9,14 +9,9 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file, save, save_file
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_builder.checkpoint.contents import checked_source
 from enginebuild_builder.checkpoint.header import read_header
-from enginebuild_builder.checkpoint.hf_folder import (
-    INDEX_NAME,
-    check_checkpoint,
-    index_file,
-    stored_tensors,
-    weight_files,
-)
+from enginebuild_builder.checkpoint.hf_folder import INDEX_NAME, index_file, stored_tensors, weight_files
 from tests.support.convert import shape_in
 from tests.support.models import read_weights, write_model
 
@@ -89,10 +84,10 @@ FAULTS = {Reason.SOURCE_CORRUPT: CORRUPT, Reason.SOURCE_NOT_FOUND: NOT_FOUND, Re
 
 @pytest.mark.parametrize(("reason", "words"), [(reason, words) for reason in FAULTS for words in FAULTS[reason]])
 def test_each_fault_has_its_reason_and_names_its_place(model, reason, words):
-    check_checkpoint(model, shape_in(model))
+    checked_source(model, shape_in(model))
     FAULTS[reason][words](model)
     with pytest.raises(BuildError) as caught:
-        check_checkpoint(model, shape_in(model))
+        checked_source(model, shape_in(model))
     assert words in str(caught.value)
     assert caught.value.reason is reason
 

@@ -8,6 +8,7 @@ from compressed_tensors.entrypoints.convert.converters.modelopt import ModelOptC
 from safetensors.torch import load_file
 from torch.nn import functional
 
+from enginebuild_api.formats.schemes import FORMATS
 from enginebuild_builder.modeling.quantized import HUGGING_FACE, read_matrix
 from tests.support.models import write_model
 from tests.support.quantize import quantization_job, quantize_here
@@ -32,7 +33,7 @@ def test_compressed_tensors_agrees_with_our_reader(tmp_path, name):
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     expected, tensors = model(ids).logits, load_file(folder / "model.safetensors")
     for path, module in model.named_modules():
-        if matrix := read_matrix(tensors, path, name.upper(), HUGGING_FACE, torch.device("cpu")):
+        if matrix := read_matrix(tensors, path, FORMATS[name], HUGGING_FACE, torch.device("cpu")):
             module.forward = lambda inputs, m=matrix: functional.linear(m.rounded_inputs(inputs), m.values())
     ours = model(ids).logits
 

@@ -11,9 +11,9 @@ import torch
 
 from enginebuild_api.errors import BuildError
 from enginebuild_api.models.shape import read_shape
-from enginebuild_builder.checkpoint.hf_folder import check_checkpoint, stored_tensors, unused_tensors
-from enginebuild_builder.modeling.internlm2 import load_as_llama
-from enginebuild_builder.validate.weights import map_source
+from enginebuild_builder.checkpoint.contents import checked_source, unused_tensors
+from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.validate.source_model import load_source_model
 from tests.support.cli import enginebuild, run_arguments
 from tests.support.convert import shape_in
 from tests.support.models import model_config, read_weights, write_model
@@ -64,17 +64,17 @@ def model(request, tmp_path_factory):
 
 
 def test_the_llama_that_validation_runs_computes_what_the_model_does(model):
-    llama = load_as_llama(map_source(model), shape_in(model), dtype=torch.float32)
+    llama = load_source_model(model, trust_remote_code=False).float()
     found = llama(torch.tensor([PROMPT])).logits[0].detach().numpy()
     np.testing.assert_allclose(found, own_logits(model, PROMPT), atol=1e-4)
 
 
 def test_every_tensor_is_used_and_held_to_the_config(model):
     shape = shape_in(model)
-    check_checkpoint(model, shape)
+    checked_source(model, shape)
     assert unused_tensors(stored_tensors(model), shape) == []
     with pytest.raises(BuildError, match=r"attention\.wqkv\.weight .* has the shape"):
-        check_checkpoint(model, shape.replace(kv_heads=1))
+        checked_source(model, shape.replace(kv_heads=1))
 
 
 def test_the_attention_has_biases_unless_the_config_says_otherwise():

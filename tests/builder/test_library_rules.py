@@ -12,7 +12,7 @@ from enginebuild_api.preflight import run_rules
 from enginebuild_api.protocol.job import Fetched
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.rank_config import checkpoint_config
-from enginebuild_builder.pipeline.stages import convert_with_library
+from enginebuild_builder.engine.library import convert_with_library
 from enginebuild_builder.validate.library_config import library_config_problems
 from tests.stand_in import FOLDER
 from tests.support.engines import TINY, job_of
@@ -81,8 +81,7 @@ def converted(folder, architecture, spec=None, **settings):
     job = job_of(spec or {}, json.loads((model / "config.json").read_text()), folder)
     job = job.replace(inputs={MODEL: Fetched(folder=str(model), files=[path.name for path in model.iterdir()])})
     Path(job.checkpoint_dir).mkdir(parents=True, exist_ok=True)
-    with convert_with_library._model_folder(job) as name:
-        convert_with_library.write_shard(job, name, 0)
+    convert_with_library(job, [0], lambda *_: None)
     return job.replace(artifact_dir=str(folder)), json.loads(Path(job.checkpoint_dir, "config.json").read_text())
 
 

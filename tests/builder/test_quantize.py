@@ -13,9 +13,10 @@ from safetensors.torch import load_file, save_file
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.checkpoint.writer import GrowingFile, PendingTensor, from_torch
 from enginebuild_builder.inputs.calibration import batched, calibration_tokens
-from enginebuild_builder.quantize import hf_writer, layerwise, tensor_file, writer
-from enginebuild_builder.quantize.tensor_file import GrowingFile
+from enginebuild_builder.modeling import copies
+from enginebuild_builder.quantize import hf_writer, observer
 from tests.support.convert import convert
 from tests.support.models import write_model
 from tests.support.quantize import quantization_job, quantize_here, read_tensors
@@ -96,7 +97,7 @@ def test_a_large_checkpoint_is_several_files_with_an_index(model, tmp_path, monk
 
 
 def test_the_seed_decides_awqs_sample(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(layerwise, "AWQ_TOKENS", 32)
+    monkeypatch.setattr(observer, "AWQ_TOKENS", 32)
 
     def with_seed(seed, name):
         calibration = {"samples": 4, "maxLength": 48, "seed": seed}
@@ -179,18 +180,21 @@ def test_what_outgrows_float16_is_refused(tmp_path, tensor, factor, said):
 
 
 @pytest.mark.parametrize("output", [HF, "TensorRTCheckpoint"])
-@pytest.mark.parametrize("step", ["moved", "_bytes"])
+@pytest.mark.parametrize("step", ["fetch", "write"])
 def test_a_failure_to_fetch_or_write_the_last_layer_fails_the_stage(model, tmp_path, monkeypatch, output, step):
-    module = writer if step == "moved" else tensor_file
     whole = by_name(build(model, tmp_path / "whole", output=HF, quantization={"format": "fp8"}))
-    works, last = getattr(module, step), whole["model.layers.2.mlp.down_proj.weight"]
+    last = whole["model.layers.2.mlp.down_proj.weight"].view(torch.uint8)
+    owner, name = (copies, "moved") if step == "fetch" else (PendingTensor, "data")
+    works = getattr(owner, name)
 
     def fails_at_the_end(tensor, *args):
-        if tensor.dtype == last.dtype and torch.equal(tensor.float(), last.float()):
-            raise OSError(errno.EIO, "broken")
+        if str(tensor.dtype).endswith("e4m3fn"):
+            data = tensor.view(torch.uint8).numpy() if step == "fetch" else tensor.blocks[0]
+            if data.tobytes() == last.numpy().tobytes():
+                raise OSError(errno.EIO, "broken")
         return works(tensor, *args)
 
-    monkeypatch.setattr(module, step, fails_at_the_end)
+    monkeypatch.setattr(owner, name, fails_at_the_end)
     with pytest.raises(OSError, match="broken"):
         build(model, tmp_path, output=output, quantization={"format": "fp8"})
     assert not (tmp_path / "checkpoint" / "config.json").exists()
@@ -219,7 +223,7 @@ def test_a_growing_file_keeps_tensors_aligned(tmp_path):
     tensors = {"odd": torch.ones(3, dtype=torch.int8), "half": torch.ones(3).half(), "wide": torch.ones(2)}
     file = GrowingFile(tmp_path / "model.safetensors", len(tensors))
     for name, tensor in tensors.items():
-        file.add({name: tensor})
+        file.add(from_torch({name: tensor}))
     file.close()
     assert same(by_name(tmp_path), tensors)
     assert all(each.offset % tensors[name].element_size() == 0 for name, each in stored_tensors(tmp_path).items())

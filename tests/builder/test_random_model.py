@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from enginebuild_api.resources.spec import EngineBuildSpec
-from enginebuild_builder.checkpoint.hf_folder import check_checkpoint
+from enginebuild_builder.checkpoint.contents import checked_source
 from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare
 from tests.support.cli import ready, run_build
@@ -23,7 +23,7 @@ def prepared(workspace, config, **spec):
 def test_the_weights_are_whole_normal_and_the_same_every_time(tmp_path, dtype):
     config = model_config("qwen2", vocab_size=1001)
     (_, job), (_, again) = (prepared(tmp_path / name, config, dtype=dtype) for name in "ab")
-    check_checkpoint(Path(job.source_dir), job.shape)
+    checked_source(Path(job.source_dir), job.shape)
     weights, others = read_weights(job.source_dir), read_weights(again.source_dir)
     assert job.key == again.key
     assert all(np.array_equal(weights[name], others[name]) and weights[name].dtype == dtype for name in weights)

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from benchmarks.gate_builds import write_tiny_model
+from enginebuild_builder.modeling.offload import offloaded
 from enginebuild_builder.validate import probes
-from enginebuild_builder.validate.source import SourceModel
+from enginebuild_builder.validate.source_model import load_source_model
 
 CPU = torch.device("cpu")
 SEQUENCES = [random.Random(length).choices(range(320), k=length) for length in range(3, 40, 3)]
@@ -20,27 +21,27 @@ def small_passes(monkeypatch):
 
 
 def load(folder, family="llama", **config):
-    return SourceModel(write_tiny_model(folder / "model", family, seed=0, **config), False).load(CPU)
+    return offloaded(load_source_model(write_tiny_model(folder / "model", family, seed=0, **config), False), CPU)
 
 
-def lent_weights(layer):
+def loaded_weights(layer):
     """Grows by the memory that holds the layer's weight in each call."""
-    lent = []
-    layer.register_forward_pre_hook(lambda *_: lent.append(layer.weight.data))
-    return lent
+    loaded = []
+    layer.register_forward_pre_hook(lambda *_: loaded.append(layer.weight.data))
+    return loaded
 
 
-def copies(lent):
-    return len({weight.data_ptr() for weight in lent})
+def copies(loaded):
+    return len({weight.data_ptr() for weight in loaded})
 
 
 @pytest.mark.parametrize("cache", [False, True])
 @pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3"])
-def test_ranges_are_those_of_whole_passes_and_each_weight_is_lent_once(tmp_path, monkeypatch, family, cache):
+def test_ranges_are_those_of_whole_passes_and_each_weight_is_loaded_once(tmp_path, monkeypatch, family, cache):
     model = load(tmp_path, family)
-    lent = lent_weights(model.model.layers[1].mlp.down_proj)
+    loaded = loaded_weights(model.model.layers[1].mlp.down_proj)
     found = probes.measure_ranges(model, SEQUENCES, CPU, cache)
-    assert (len(lent), copies(lent)) == (5, 1)
+    assert (len(loaded), copies(loaded)) == (5, 1)
     assert len(found) == 2 * (7 + 2 * cache)
 
     monkeypatch.setattr(probes, "runs_by_layer", lambda *_: False)
@@ -51,20 +52,20 @@ def test_batches_that_do_not_fit_one_pass_take_more(tmp_path, monkeypatch):
     model = load(tmp_path)
     expected = probes.measure_ranges(model, SEQUENCES, CPU, cache=True)
     monkeypatch.setattr(probes, "_MORE", 1)
-    lent = lent_weights(model.model.layers[1].mlp.down_proj)
+    loaded = loaded_weights(model.model.layers[1].mlp.down_proj)
     torch.testing.assert_close(probes.measure_ranges(model, SEQUENCES, CPU, cache=True), expected)
-    assert (len(lent), copies(lent)) == (5, 2)
+    assert (len(loaded), copies(loaded)) == (5, 2)
 
 
 @pytest.mark.parametrize(("family", "config"), [("mistral", {"sliding_window": 8}), ("gemma", {})])
 def test_a_filled_window_or_another_architecture_takes_whole_passes(tmp_path, family, config):
     model = load(tmp_path, family, **config)
-    lent = lent_weights(model.model.layers[1].mlp.down_proj)
+    loaded = loaded_weights(model.model.layers[1].mlp.down_proj)
     probes.measure_ranges(model, SEQUENCES, CPU, cache=True)
-    assert len(lent) == copies(lent) == 2
+    assert len(loaded) == copies(loaded) == 2
 
 
-@pytest.mark.parametrize("failing", ["model.norm", "model.layers.1.mlp.down_proj"])
+@pytest.mark.parametrize("failing", ["model.embed_tokens", "model.layers.1.mlp.down_proj"])
 def test_a_failure_leaves_no_weight_on_the_device_and_the_model_whole(tmp_path, failing):
     def fail(*_):
         raise torch.OutOfMemoryError

@@ -11,7 +11,7 @@ from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from enginebuild_api.hardware.layout import Layout
-from enginebuild_builder.modeling.reference.rank_files import read_config
+from enginebuild_builder.modeling.reference.config import read_config
 from enginebuild_builder.validate.rotary_table import table_problems
 from tests.support.convert import convert, shape_in
 from tests.support.engines import TINY

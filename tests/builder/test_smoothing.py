@@ -11,13 +11,14 @@ from torch import nn
 from transformers.models.gemma2.modeling_gemma2 import Gemma2RMSNorm
 
 from benchmarks.gate_builds import write_tiny_model
+from enginebuild_api.formats.numbers import INT4
 from enginebuild_builder.checkpoint.expected import ArtifactError
 from enginebuild_builder.inputs.data.default_text import default_rows
 from enginebuild_builder.inputs.tokenizer import load_tokenizer
-from enginebuild_builder.modeling.offload import stream
+from enginebuild_builder.modeling.codecs import round_integer, scale_for
+from enginebuild_builder.modeling.offload import offloaded
 from enginebuild_builder.modeling.reference.hf_files import read_quantization, require_scales
-from enginebuild_builder.modeling.rounding import INT4_MAX, round_integer, scale_for
-from enginebuild_builder.quantize.ranges import shared_inputs
+from enginebuild_builder.quantize.shared_inputs import shared_inputs
 from enginebuild_builder.quantize.smoothing import fold
 from enginebuild_builder.validate.probes import trace_feeds
 from tests.support.adapters import write_adapter
@@ -66,7 +67,7 @@ def test_the_servers_loader_gets_the_sources_output(tmp_path, family, name, excl
     for module in model.model.modules():
         if isinstance(module, nn.Linear):
             groups = module.weight.data.view(-1, 64)
-            groups.copy_(round_integer(groups, scale_for(groups, INT4_MAX, -1), INT4_MAX))
+            groups.copy_(round_integer(groups, scale_for(groups, INT4.largest, -1), INT4.largest))
     by_plain_rounding = (model(ids).logits - expected).norm()
     assert 0 < (load_into(model, Path(job.artifact_dir))(ids).logits - expected).norm() < 1.25 * by_plain_rounding
     verdicts = checks(job)
@@ -175,6 +176,6 @@ def test_validation_too_lets_no_norm_that_a_router_reads_hold_smoothing():
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "vocab_size": 8, "num_experts": 4, "num_attention_heads": 2}
     widths = dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), 32)
     config = transformers.AutoConfig.for_model("qwen2_moe", num_key_value_heads=2, **sizes, **widths)
-    feeds = trace_feeds(stream(transformers.AutoModelForCausalLM.from_config(config), CPU), CPU)
+    feeds = trace_feeds(offloaded(transformers.AutoModelForCausalLM.from_config(config), CPU), CPU)
     assert feeds["model.layers.0.self_attn.k_proj"].norm == "model.layers.0.input_layernorm"
     assert feeds["model.layers.0.mlp.shared_expert.up_proj"].norm is None

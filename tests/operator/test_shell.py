@@ -362,4 +362,10 @@ def test_it_outlives_the_mpijob_resource(server, space, operator):
 def test_every_line_of_the_log_is_json(space, operator):
     space.wait_for(space.create(build_document(suspend=True)), "Suspended")
     about = {"namespace": space.name, "reason": "Suspended", "level": "info"}.items()
-    eventually(lambda: any(about <= json.loads(line).items() for line in operator.log.read_text().splitlines()))
+
+    def entries():
+        *whole, _ = operator.log.read_text().split("\n")
+        return [json.loads(line) for line in whole]
+
+    eventually(lambda: any(about <= entry.items() for entry in entries()))
+    assert all({"time", "level", "logger", "message"} <= entry.keys() for entry in entries())

@@ -3,10 +3,13 @@
 import json
 
 from enginebuild_api.models.shape import read_shape
-from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, stored_tensors
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
 from enginebuild_builder.checkpoint.rank_config import checkpoint_config
-from enginebuild_builder.checkpoint.rank_layout import plan_shard
-from enginebuild_builder.checkpoint.shard import shard_name, write_shard
+from enginebuild_builder.checkpoint.rank_layout import plan_weights, shard_name
+from enginebuild_builder.checkpoint.rotary_table import rotary_table
+from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.checkpoint.writer import write_tensors
+from enginebuild_builder.convert.rank_files import read_planned
 
 
 def shape_in(model):
@@ -14,9 +17,10 @@ def shape_in(model):
 
 
 def convert(model, target, layout, dtype="bfloat16"):
-    shape, source = shape_in(model), stored_tensors(model)
+    shape, source = shape_in(model), TensorSource(model)
     target.mkdir(parents=True, exist_ok=True)
     for shard in range(layout.shards):
-        write_shard(target / shard_name(shard), plan_shard(shape, layout, shard), source, dtype)
+        weights = [read_planned(plan, source, shape, dtype) for plan in plan_weights(shape, layout, shard)]
+        write_tensors(target / shard_name(shard), [rotary_table(shape), *weights])
     (target / CONFIG_NAME).write_text(json.dumps(checkpoint_config(shape, layout, dtype, layout.world)))
     return target

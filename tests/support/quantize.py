@@ -19,7 +19,7 @@ from enginebuild_api.resources.spec import CALIBRATION_DATA, MODEL, Output
 from enginebuild_builder.inputs.data.default_text import default_rows
 from enginebuild_builder.inputs.data.rows import ROWS
 from enginebuild_builder.modeling.group import Group
-from enginebuild_builder.pipeline.stages.quantize import quantize
+from enginebuild_builder.quantize.start import quantize
 from enginebuild_builder.system.files import files_under
 
 

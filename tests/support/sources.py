@@ -2,12 +2,13 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 from safetensors.torch import load_file, save_file
 
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.convert.companions import add_companions
+from enginebuild_builder.convert.hugging_face import copy_model
+from enginebuild_builder.convert.rank_files import write_rank_files
 from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare
 
@@ -40,7 +41,6 @@ def prepared(source, workspace=None, trusted=False, **spec):
 
 def built(source, **spec):
     """The job of a converted or quantized checkpoint that has not been validated."""
-    from enginebuild_builder.pipeline.stages import convert, copy_model
     from tests.support.quantize import quantize_here
 
     if "quantization" in spec:
@@ -48,10 +48,11 @@ def built(source, **spec):
     report, job = prepared(source, **spec)
     assert job, report.failure
     Path(job.artifact_dir).mkdir(parents=True, exist_ok=True)
-    rank = SimpleNamespace(job=job, number=0, count=1, progress=lambda *_: None, require_world=lambda: None)
     if job.spec.quantization.enabled:
         quantize_here(job)
+    elif job.spec.output == "PyTorchCheckpoint":
+        copy_model(job, 0, 1, lambda *_: None)
     else:
-        (copy_model.copy if job.spec.output == "PyTorchCheckpoint" else convert.convert)(rank)
+        write_rank_files(job, range(job.spec.parallelism.layout.shards), lambda *_: None)
     add_companions(job)
     return job

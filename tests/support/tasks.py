@@ -13,11 +13,10 @@ from enginebuild_api.resources.build import parse_build
 from enginebuild_api.resources.spec import Output
 from enginebuild_builder.checkpoint.rank_config import checkpoint_config
 from enginebuild_builder.convert.companions import add_companions
+from enginebuild_builder.convert.hugging_face import copy_model
 from enginebuild_builder.engine.build import adapters_copied
 from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare
-from enginebuild_builder.pipeline.stages.copy_model import copy
-from enginebuild_builder.pipeline.stages.rank import Rank
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import resource
 from tests.support.convert import convert
@@ -36,7 +35,7 @@ def checkpoint_job(folder, artifact, **spec):
     job = _prepared(folder, artifact, spec)
     if job.spec.output is Output.PYTORCH_CHECKPOINT:
         artifact.mkdir()
-        copy(Rank("convert", job, 0, 1, None))
+        copy_model(job, 0, 1, lambda *_: None)
     else:
         convert(Path(job.source_dir), artifact, job.spec.parallelism.layout, job.dtype)
     add_companions(job)

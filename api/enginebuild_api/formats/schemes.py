@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from enginebuild_api.formats.numbers import FP8, INT4, INT8, NVFP4, Numbers
+
 
 class Loss(NamedTuple):
     """What a good build may lose, which gives validation its default bounds."""
@@ -72,14 +74,57 @@ class KvCacheFormat:
 _FORMATS = (
     Format("none", Loss(0.01, 0.05, 0.1), engine_adapters="yes"),
     # TensorRT's own FP8 GEMMs are quicker than the plugin's beyond tiny batches.
-    Format("fp8", Loss(0.15, 0.3, 0.5), FP8, "tensor", FP8, quant_algo="FP8", min_sm=89, gemm_plugin="disable", engine_adapters="yes"),
-    Format("int8_sq", Loss(0.25, 0.5, 1.0), INT8, "row", INT8, "smoothquant", "W8A8_SQ_PER_CHANNEL", engine_adapters="no", context_parallel=False, pytorch_backend=False),
-    Format("int8_wo", Loss(0.03, 0.15, 0.2), INT8, "row", quant_algo="W8A16", build_time_algo="W8A16", kernel_multiple=64),
-    Format("nvfp4", Loss(0.25, 0.65, 1.0), NVFP4, "block", NVFP4, quant_algo="NVFP4", min_sm=100, gemm_plugin="nvfp4", engine_adapters="no"),
-    Format("w4a8_awq", Loss(0.25, 0.6, 1.0), INT4, "group", FP8, "awq_lite", "W4A8_AWQ", min_sm=89, kernel_multiple=128),
+    Format(
+        "fp8",
+        Loss(0.15, 0.3, 0.5),
+        FP8,
+        "tensor",
+        FP8,
+        quant_algo="FP8",
+        min_sm=89,
+        gemm_plugin="disable",
+        engine_adapters="yes",
+    ),
+    Format(
+        "int8_sq",
+        Loss(0.25, 0.5, 1.0),
+        INT8,
+        "row",
+        INT8,
+        "smoothquant",
+        "W8A8_SQ_PER_CHANNEL",
+        engine_adapters="no",
+        context_parallel=False,
+        pytorch_backend=False,
+    ),
+    Format(
+        "int8_wo", Loss(0.03, 0.15, 0.2), INT8, "row", quant_algo="W8A16", build_time_algo="W8A16", kernel_multiple=64
+    ),
+    Format(
+        "nvfp4",
+        Loss(0.25, 0.65, 1.0),
+        NVFP4,
+        "block",
+        NVFP4,
+        quant_algo="NVFP4",
+        min_sm=100,
+        gemm_plugin="nvfp4",
+        engine_adapters="no",
+    ),
+    Format(
+        "w4a8_awq", Loss(0.25, 0.6, 1.0), INT4, "group", FP8, "awq_lite", "W4A8_AWQ", min_sm=89, kernel_multiple=128
+    ),
     Format("int4_awq", Loss(0.25, 0.6, 1.0), INT4, "group", None, "awq_lite", "W4A16_AWQ", kernel_multiple=64),
     # In a PyTorchCheckpoint it has AWQ's layout, with nothing smoothed.
-    Format("int4_wo", Loss(0.25, 0.7, 1.0), INT4, "group", quant_algo="W4A16_AWQ", build_time_algo="W4A16", kernel_multiple=64),
+    Format(
+        "int4_wo",
+        Loss(0.25, 0.7, 1.0),
+        INT4,
+        "group",
+        quant_algo="W4A16_AWQ",
+        build_time_algo="W4A16",
+        kernel_multiple=64,
+    ),
 )
 _KV_CACHE_FORMATS = (
     KvCacheFormat("none", Loss(0, 0, 0)),
@@ -88,3 +133,8 @@ _KV_CACHE_FORMATS = (
 )
 FORMATS = {each.name: each for each in _FORMATS}
 KV_CACHE_FORMATS = {each.name: each for each in _KV_CACHE_FORMATS}
+# By the `quant_algo` of a stored config. Formats that share one are stored alike, and the first stands for them.
+BY_ALGORITHM = {
+    name: each for each in reversed(_FORMATS) for name in (each.quant_algo, each.build_time_algo or each.quant_algo)
+}
+KV_CACHE_BY_ALGORITHM = {each.quant_algo: each for each in _KV_CACHE_FORMATS}

@@ -9,7 +9,7 @@ from enginebuild_api.models.layers import STANDARD_LAYER, Module
 if TYPE_CHECKING:
     from enginebuild_api.models.shape import ModelShape
 
-# From rows of a tensor, under the name that the family's `layer` gives it, to the stored tensors and rows that hold them.
+# From rows of a tensor that the family's `layer` names to the stored tensors and rows that hold them.
 Locate = Callable[[str, range, "ModelShape"], Iterable[tuple[str, range]]]
 
 
@@ -32,6 +32,8 @@ class Family:
     library_needs_quant_config: bool = False
     # False where the class of its config comes only with the weights.
     library_reads_config: bool = True
+    # The architecture that an engine's config may name in its place.
+    runs_as: str | None = None
     # TensorRT-LLM 1.2.1 builds it, but only example scripts write its rank files.
     script_only: bool = False
     # It is on TensorRT-LLM 1.3.0's page of supported models.

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enginebuild_api.models.shape import ModelShape
 
 
-
 @dataclass(frozen=True)
 class Parameters:
     """Each is a sum over all layers."""

@@ -1,6 +1,8 @@
 """TensorRT-LLM's tables of rotary position embeddings, which have a row for each of max_position_embeddings."""
 
 import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from enginebuild_api.models.shape import ModelShape
@@ -43,7 +45,9 @@ def frequencies(shape: "ModelShape") -> list[float]:
     if not shape.rope_scaling or rope_type(shape) == "dynamic":
         return plain
     shares = (_scaled_share(shape, shape.rope_scaling, pair, each) for pair, each in enumerate(plain))
-    return [each * (1 - share + share / shape.rope_scaling["factor"]) for each, share in zip(plain, shares, strict=True)]
+    return [
+        each * (1 - share + share / shape.rope_scaling["factor"]) for each, share in zip(plain, shares, strict=True)
+    ]
 
 
 def yarn_gain(scaling: Mapping[str, Any]) -> float:

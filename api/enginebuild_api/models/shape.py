@@ -2,11 +2,14 @@
 
 import reprlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.models.architectures import NATIVE_FAMILIES, is_known
+from enginebuild_api.models.families import family_of
+from enginebuild_api.models.family import Family
+from enginebuild_api.models.layers import Axis, Module
+from enginebuild_api.models.rotary import ROPE_NUMBERS
 from enginebuild_api.models.spellings import respelled
 from enginebuild_api.records import Record
 
@@ -61,6 +64,23 @@ class ModelShape(Record):
     def family(self) -> Family:
         return family_of(self.architecture)
 
+    def locate(self, name: str, rows: range) -> Iterable[tuple[str, range]]:
+        """The stored tensors and rows that hold these rows of a tensor that the family's layer names."""
+        return self.family.locate(name, rows, self) if self.family.locate else [(name, rows)]
+
+    def units(self, axis: Axis) -> tuple[int, int]:
+        """How many things that ranks never split lie along an axis, and how long each is."""
+        return {
+            Axis.HIDDEN: (1, self.hidden_size),
+            Axis.ONE_HEAD: (1, self.head_size),
+            Axis.HEADS: (self.heads, self.head_size),
+            Axis.KV_HEADS: (self.kv_heads, self.head_size),
+            Axis.INTERMEDIATE: (self.intermediate_size, 1),
+        }[axis]
+
+    def kinds(self, module: Module) -> tuple[str, ...]:
+        return ("weight", "bias") if module.bias and getattr(self, module.bias) else ("weight",)
+
 
 def read_shape(config: object) -> ModelShape:
     """Reads a Hugging Face config.json, as written by transformers 4 or 5, to mean what it means to transformers."""
@@ -89,7 +109,9 @@ def _decoder(values: Mapping[str, Any], architecture: str) -> ModelShape:
     max_positions = _size(values, "max_position_embeddings")
     rope_base, rotary_share, rope_scaling = _rope(values, max_positions)
     windowed = set(windowed_layers(values, family))
-    attention_bias, mlp_bias = (bool(key and _typed(values, key, False)) for key in (family.attention_bias_key, family.mlp_bias_key))
+    attention_bias, mlp_bias = (
+        bool(key and _typed(values, key, False)) for key in (family.attention_bias_key, family.mlp_bias_key)
+    )
     quantization: dict[str, Any] = _typed(values, "quantization_config", {})
     return ModelShape(
         architecture=architecture,

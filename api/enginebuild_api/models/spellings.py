@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from enginebuild_api.models.architectures import NATIVE_FAMILIES
+from enginebuild_api.models.family import Family
 
 _SPELLINGS = {
     "num_hidden_layers": ("n_layer", "n_layers", "num_layers"),
@@ -24,7 +24,6 @@ _SPELLINGS = {
 }
 # Where some configs nest those keys.
 _SECTIONS = ("text_config", "attn_config", "ffn_config")
-
 
 
 def respelled(config: Mapping[str, Any], family: Family) -> dict[str, Any]:

@@ -3,12 +3,11 @@
 import math
 
 from enginebuild_api.hardware.gpus import GIB
-from enginebuild_api.models.architectures import SLICED_FAMILIES
 from enginebuild_api.models.parameters import count_parameters
 from enginebuild_api.models.rotary import table_rows
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.dit import vae_bytes, working_bytes
-from enginebuild_api.planning.quantized import INT4_FORMATS, group_size, rounded_at_build
+from enginebuild_api.planning.quantized import group_size, rounded_at_build
 from enginebuild_api.resources.results import MemoryEstimate
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 from enginebuild_api.resources.spec.quantization import Quantization

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from enginebuild_api.formats.numbers import NVFP4_BLOCK
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
-from enginebuild_api.resources.spec.quantization import Format, KvCacheFormat
-
 
 
 def rounded_at_build(spec: EngineBuildSpec) -> bool:

@@ -1,5 +1,7 @@
 """The MPI programs of a build, in order. The driver runs exactly what `enginebuild plan` shows."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from enginebuild_api.planning.evidence import has_readable_checkpoint
@@ -23,31 +25,28 @@ def plan_stages(job: Job) -> list[Stage]:
     stages = []
     # Validating a stored engine reads its checkpoint, which may have been pruned.
     if not job.validate_only or has_readable_checkpoint(job.spec, job.shape):
-        stages.append(_own_stage("convert", converter_module(job), job, writes=job.checkpoint_dir))
+        stages.append(_own_stage("convert", job, writes=job.checkpoint_dir))
     if not job.validate_only and job.spec.output is Output.TENSORRT_ENGINE:
         argv = trtllm_build_argv(job)
         stages.append(Stage(name="build", ranks=job.spec.ranks, argv=argv, writes=job.artifact_dir, reports=False))
         if job.spec.diffusion:
-            stages.append(_own_stage("build-vae", "build_vae", job, writes=job.artifact_dir))
+            stages.append(_own_stage("build-vae", job, writes=job.artifact_dir))
     if not job.spec.validation.skip:
-        stages.append(_own_stage("validate", "validate", job, writes=job.artifact_dir))
+        stages.append(_own_stage("validate", job, writes=job.artifact_dir))
     return stages
 
 
-def converter_module(job: Job) -> str:
-    """The module of enginebuild_builder.pipeline.stages that converts this model."""
+def converter_for(job: Job) -> Literal["dit", "quantize", "copy", "native", "library"]:
     if job.spec.diffusion:
-        return "convert_dit"
+        return "dit"
     if job.spec.quantization.enabled:
         return "quantize"
     if job.spec.output is Output.PYTORCH_CHECKPOINT:
-        return "copy_model"
-    # Arctic's config class comes only with its weights, so from a config alone we write its config.json ourselves.
-    if job.shape.family or (job.spec.weightless and job.shape.architecture == "ArcticForCausalLM"):
-        return "convert"
-    return "convert_with_library"
+        return "copy"
+    family = job.shape.family
+    return "native" if family.native or (job.spec.weightless and not family.library_reads_config) else "library"
 
 
-def _own_stage(name: str, module: str, job: Job, writes: str) -> Stage:
-    argv = ["python3", "-m", f"enginebuild_builder.pipeline.stages.{module}", job.path]
+def _own_stage(name: str, job: Job, writes: str) -> Stage:
+    argv = ["python3", "-m", f"enginebuild_builder.pipeline.stages.{name.replace('-', '_')}", job.path]
     return Stage(name=name, ranks=job.spec.ranks, argv=argv, writes=writes)

@@ -13,7 +13,6 @@ from enginebuild_api.resources.spec.lora import Lora
 Options = Mapping[str, str | int | bool | list[str] | None]
 
 
-
 def trtllm_build_argv(job: Job) -> list[str]:
     if job.spec.weightless:
         model = {"model_config": f"{job.checkpoint_dir}/config.json"}

@@ -5,7 +5,6 @@ from itertools import chain
 
 from enginebuild_api.errors import Reason
 from enginebuild_api.hardware.gpus import GIB, GpuModel
-from enginebuild_api.models.architectures import SLICED_FAMILIES, is_known
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.memory import calibration_bytes, estimate_memory, size_text

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.models.architectures import converter_of
 from enginebuild_api.planning.evidence import engine_gives_logits, has_readable_checkpoint
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.quantized import rounded_at_build

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from enginebuild_api.formats.schemes import FORMATS
 from enginebuild_api.hardware.layout import Layout
-from enginebuild_api.models.architectures import PYTORCH_BACKEND
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.preflight.findings import Fix, setting
 from enginebuild_api.resources.spec import DEFAULT_GPUS_PER_NODE, EngineBuildSpec, Output

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from enginebuild_api.models.families import architectures
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.trtllm_flags import ExtraArgsError, read_extra_args
 from enginebuild_api.preflight.findings import Finding, Fix, Rule
@@ -15,8 +16,10 @@ FLAG = Rule(
 def check_flags(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     options, name, gpu = extra_options(spec), facts.shape.architecture, facts.gpu(spec.gpu.product)
     needs = {
-        "streamingllm": name != "LlamaForCausalLM" and f"LlamaForCausalLM, not {name}",
-        "pp_reduce_scatter": name != "MixtralForCausalLM" and f"MixtralForCausalLM, not {name}",
+        **{
+            flag: flag not in facts.shape.family.engine_options and f"{_takers(flag)}, not {name}"
+            for flag in ("streamingllm", "pp_reduce_scatter")
+        },
         "fuse_fp4_quant": (gpu and gpu.sm < 100 and f"compute capability 10.0 or later, not {gpu}")
         or (not spec.build.context_fmha.enabled and "context FMHA"),
         **dict.fromkeys(
@@ -38,3 +41,7 @@ def extra_options(spec: EngineBuildSpec) -> dict[str, str | bool]:
         return read_extra_args(spec.build.extra_args)
     except ExtraArgsError:
         return {}
+
+
+def _takers(flag: str) -> str:
+    return " or ".join(architectures(lambda family: flag in family.engine_options))

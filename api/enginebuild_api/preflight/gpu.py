@@ -42,7 +42,6 @@ PLUGIN = Rule(
 )
 
 
-
 def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if not spec.gpus:
         return

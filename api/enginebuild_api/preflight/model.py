@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.models.architectures import PYTORCH_BACKEND, converter_of, is_known, is_text_decoder
-from enginebuild_api.models.shape import ROPE_NUMBERS, ModelShape
+from enginebuild_api.models.rotary import ROPE_NUMBERS
+from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch

@@ -1,15 +1,17 @@
 """What ModelOpt and our writers can quantize, and into which output."""
 
 import re
-from enginebuild_api.models.layers import EMBEDDING, HEAD, LAYERS
 from collections.abc import Iterator
 
 from enginebuild_api.errors import Reason
+from enginebuild_api.formats.numbers import NVFP4
+from enginebuild_api.models.families import architectures
+from enginebuild_api.models.layers import EMBEDDING, HEAD, LAYERS
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.quantized import is_excluded
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.preflight.fixes import as_pytorch, has_loader
+from enginebuild_api.preflight.fixes import as_pytorch
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 _FORMAT, _EXCLUDED = "spec.quantization.format", "spec.quantization.excludeModules"
@@ -29,10 +31,15 @@ OUTPUT = Rule(
     "quantized-output",
     "spec.output",
     "certain",
-    "Quantized rank files are for families that we quantize natively. A PyTorchCheckpoint has no int8_sq or INT8 KV cache.",
+    "Quantized rank files are for the native families. A PyTorchCheckpoint has no int8_sq or INT8 KV cache.",
     waivable=False,
 )
-KV_CACHE = Rule("kv-cache-model", "spec.quantization.kvCache", "inferred", "An FP8 KV cache is not on a family whose keys have large outliers.")
+KV_CACHE = Rule(
+    "kv-cache-model",
+    "spec.quantization.kvCache",
+    "inferred",
+    "An FP8 KV cache is not on a family whose keys have large outliers.",
+)
 EXCLUSIONS = Rule(
     "excluded-modules",
     _EXCLUDED,
@@ -67,7 +74,9 @@ def _check_version(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def _check_kv_cache(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
     if spec.quantization.kv_cache == "fp8" and shape.family.key_outliers:
-        message = f"The keys of {shape.architecture} have large outliers, and reused FP8 blocks have given wrong output."
+        message = (
+            f"The keys of {shape.architecture} have large outliers, and reused FP8 blocks have given wrong output."
+        )
         yield KV_CACHE.finding(message, fixes=[setting("quantization.kvCache", "none")])
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from enginebuild_api.errors import Reason
+from enginebuild_api.formats.schemes import FORMATS
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.quantized import is_excluded
 from enginebuild_api.planning.resolve import resolve_dtype
@@ -22,7 +23,12 @@ HEAD_SIZE = Rule(
 )
 PLUGIN_DTYPE = Rule("plugin-dtype", _PLUGINS, "inferred", "A plugin's type is the model's dtype.")
 PLUGIN_FORMAT = Rule("plugin-format", _PLUGINS, "inferred", "An FP8 or NVFP4 plugin has weights of that format.")
-GEMM_PLUGIN = Rule("gemm-plugin", f"{_PLUGINS}.gemm", "inferred", "In bfloat16, a family that is tested only with the GEMM plugin has it.")
+GEMM_PLUGIN = Rule(
+    "gemm-plugin",
+    f"{_PLUGINS}.gemm",
+    "inferred",
+    "In bfloat16, a family that is tested only with the GEMM plugin has it.",
+)
 FUSED_MLP = Rule("swiglu-fused-mlp", "spec.build.fusedMlp", "certain", "A SwiGLU plugin has the fused MLP.")
 ATTENTION_PLUGIN = Rule(
     "attention-plugin",

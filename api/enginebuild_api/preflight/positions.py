@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from enginebuild_api.errors import Reason
-from enginebuild_api.models.rotary import DEFAULT_BASE, MAX_VOLUME, default_table_fits, rope_type, table_rows
+from enginebuild_api.models.rotary import DEFAULT_BASE, MAX_VOLUME, default_table_fits, rope_type, table_rows, yarn_gain
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting

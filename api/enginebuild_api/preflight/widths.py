@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
-from enginebuild_api.planning.quantized import INT4_FORMATS, group_size
+from enginebuild_api.planning.quantized import group_size
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import nearest_formats, nearest_layouts
 from enginebuild_api.preflight.layout import mlp_widths

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from enginebuild_api.hashing import key_of
-from enginebuild_api.models.architectures import NATIVE_FAMILIES
+from enginebuild_api.models.families import family_of
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, VAE, EngineBuildSpec, Output

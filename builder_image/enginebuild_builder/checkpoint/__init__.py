@@ -1,1 +1,1 @@
-"""The reader and the writer of tensors, and the files that describe them. Nothing here imports PyTorch at once."""
+"""The one reader and the one writer of tensors, and the layouts of the two kinds of checkpoint."""

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.models.shape import windowed_layers
+from enginebuild_api.models.spellings import respelled
 from enginebuild_api.planning.trtllm_build import engine_options
 from enginebuild_api.planning.trtllm_flags import FIELDS
 from enginebuild_api.protocol.job import Job
@@ -76,7 +78,9 @@ def model_windows(job: Job, longest: int) -> list[int]:
     if not job.shape.mixed_windows:
         return [window]
     config = json.loads(Path(job.source_dir, "config.json").read_bytes())
-    return [window if each else longest for each in windowed_layers(respelled(config, job.shape.family), job.shape.family)]
+    return [
+        window if each else longest for each in windowed_layers(respelled(config, job.shape.family), job.shape.family)
+    ]
 
 
 def _is_text_engine(job: Job) -> bool:

@@ -1,38 +1,22 @@
-"""The weights in a Hugging Face folder: which files hold them, and whether they are what config.json describes."""
+"""The weights in a Hugging Face folder: which files hold them."""
 
 import json
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import MODEL
-from enginebuild_builder.checkpoint import internlm2
-from enginebuild_builder.checkpoint.header import FLOAT_TYPES, StoredTensor, damaged, read_header
+from enginebuild_builder.checkpoint.header import StoredTensor, damaged, read_header
 
 CONFIG_NAME = "config.json"
 INDEX_NAME = "model.safetensors.index.json"
 SINGLE_NAME = "model.safetensors"
 QUANT_CONFIG_NAME = "hf_quant_config.json"
 
-EMBEDDING = "model.embed_tokens.weight"
-FINAL_NORM = "model.norm.weight"
-LM_HEAD = "lm_head.weight"
-# Tensors that ModelOpt, block FP8, AWQ and GPTQ, and compressed-tensors add to a linear module.
-_QUANTIZED_ENDINGS = (".weight_scale", ".pre_quant_scale", ".weight_scale_inv", ".qweight", ".weight_packed")
-
 
 def weights_name(number: int, files: int) -> str:
     """What transformers calls one of a model's weight files, counted from 0."""
     return f"model-{number + 1:05}-of-{files:05}.safetensors" if files > 1 else SINGLE_NAME
-
-
-def main_type(tensors: Mapping[str, StoredTensor]) -> str:
-    """The type of most matrices, such as bfloat16. The largest may be an embedding that is kept in float32."""
-    floats = [tensor for tensor in tensors.values() if tensor.dtype in FLOAT_TYPES]
-    counts = Counter(tensor.dtype for tensor in [each for each in floats if len(each.shape) > 1] or floats)
-    return FLOAT_TYPES[max(sorted(counts), key=counts.__getitem__)].name
 
 
 def index_file(names: Collection[str]) -> str | None:
@@ -76,77 +60,6 @@ def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
     return tensors
 
 
-def check_checkpoint(folder: Path, shape: ModelShape) -> None:
-    """Raises a BuildError unless the folder has, as plain floats, every tensor that config.json calls for."""
-    check_tensors(stored_tensors(folder), shape)
-
-
-def check_tensors(tensors: dict[str, StoredTensor], shape: ModelShape) -> None:
-    if shape.quantized_with:
-        raise _already_quantized(f"config.json says that the model is already quantized ({shape.quantized_with})")
-    # GPT-2 and its kin call their attention mask a bias.
-    checked = (".weight", ".bias") if shape.family else (".weight",)
-    for name, stored in tensors.items():
-        if name.endswith(_QUANTIZED_ENDINGS) or (name.endswith(checked) and stored.dtype not in FLOAT_TYPES):
-            raise _already_quantized(
-                f"{name} in {stored.path.name} is of type {stored.dtype}, and shows that the model is already quantized"
-            )
-    if shape.family is None:
-        # Only the library that loads this architecture knows its tensors' names. The headers have been read.
-        return
-    for name, expected in expected_tensors(shape):
-        tensor = tensors.get(name)
-        if tensor is None:
-            message = f"config.json calls for the tensor {name}, which no weight file holds."
-            remedy = "Use the config.json that was saved with these weights."
-            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, remedy)
-        if tensor.shape != expected:
-            raise BuildError(
-                Reason.SOURCE_CORRUPT,
-                MODEL,
-                f"{name} in {tensor.path.name} has the shape {list(tensor.shape)}, but config.json calls for "
-                f"{list(expected)}.",
-                "Use the config.json that was saved with these weights.",
-            )
-
-
-def expected_tensors(shape: ModelShape) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """The name and shape of each tensor that the model is made of."""
-    tensors = _llama_tensors(shape)
-    return iter(internlm2.stored_shapes(tensors).items()) if shape.family == internlm2.FAMILY else tensors
-
-
-def _llama_tensors(shape: ModelShape) -> Iterator[tuple[str, tuple[int, ...]]]:
-    hidden, inner = shape.hidden_size, shape.intermediate_size
-    query, key = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    modules: dict[str, tuple[tuple[int, ...], bool]] = {
-        "input_layernorm": ((hidden,), False),
-        "self_attn.q_proj": ((query, hidden), shape.qkv_bias),
-        "self_attn.k_proj": ((key, hidden), shape.qkv_bias),
-        "self_attn.v_proj": ((key, hidden), shape.qkv_bias),
-        "self_attn.o_proj": ((hidden, query), shape.attention_output_bias),
-        "post_attention_layernorm": ((hidden,), False),
-        "mlp.gate_proj": ((inner, hidden), shape.mlp_bias),
-        "mlp.up_proj": ((inner, hidden), shape.mlp_bias),
-        "mlp.down_proj": ((hidden, inner), shape.mlp_bias),
-    }
-    yield EMBEDDING, (shape.vocab_size, hidden)
-    for layer in range(shape.layers):
-        for module, (size, has_bias) in modules.items():
-            yield f"model.layers.{layer}.{module}.weight", size
-            if has_bias:
-                yield f"model.layers.{layer}.{module}.bias", size[:1]
-    yield FINAL_NORM, (hidden,)
-    if not shape.tied_embeddings:
-        yield LM_HEAD, (shape.vocab_size, hidden)
-
-
-def unused_tensors(tensors: Collection[str], shape: ModelShape) -> list[str]:
-    """Tensors that config.json has no place for, apart from the harmless copies that some checkpoints keep."""
-    known = {LM_HEAD, internlm2.stored_name(LM_HEAD), *dict(expected_tensors(shape))}
-    return sorted(name for name in tensors if name not in known and ".rotary_emb." not in name)
-
-
 def _indexed_files(index: Path) -> list[str]:
     try:
         files = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
@@ -175,11 +88,6 @@ def _no_weights(names: Collection[str]) -> BuildError:
         return BuildError(Reason.UNSUPPORTED_MODEL, MODEL, message, remedy)
     message = f"there is no {SINGLE_NAME} or {INDEX_NAME}."
     return BuildError(Reason.SOURCE_NOT_FOUND, MODEL, message, "Name the folder or repository with the weights.")
-
-
-def _already_quantized(evidence: str) -> BuildError:
-    remedy = "Use the model's original float16, bfloat16 or float32 weights."
-    return BuildError(Reason.UNSUPPORTED_MODEL, MODEL, f"{evidence}.", remedy)
 
 
 def _unreadable(file: str) -> BuildError:

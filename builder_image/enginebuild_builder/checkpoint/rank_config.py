@@ -34,10 +34,8 @@ def checkpoint_config(shape: ModelShape, layout: Layout, dtype: Dtype, gpus_per_
         "embedding_sharding_dim": 0,
         "mapping": _mapping(layout, gpus_per_node),
         "quantization": {"quant_algo": None, "kv_cache_quant_algo": None},
+        **shape.family.rank_keys(shape),
     }
-    if shape.family == "qwen2":
-        # TensorRT-LLM's Qwen layers read both, and its config class has no default for them.
-        config |= {"qwen_type": "qwen2", "seq_length": shape.max_positions}
     if shape.residual_mlp:
         config["residual_mlp"] = True
     if shape.experts:

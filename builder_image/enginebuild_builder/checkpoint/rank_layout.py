@@ -1,14 +1,12 @@
 """What each shard holds, as slices of the source's tensors. Nothing here reads a file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.models.layers import EMBEDDING, FINAL_NORM, HEAD, LAYERS
 from enginebuild_api.models.shape import ModelShape
-from enginebuild_builder.checkpoint import internlm2
-from enginebuild_builder.checkpoint.hf_folder import EMBEDDING, FINAL_NORM, LM_HEAD
-from enginebuild_builder.checkpoint.rotary_table import RotaryPlan
 
 
 @dataclass(frozen=True)
@@ -35,12 +33,12 @@ class TensorPlan:
         return (rows,) if self.columns is None else (rows, len(self.columns))
 
 
-def plan_shard(shape: ModelShape, layout: Layout, shard: int) -> list[RotaryPlan | TensorPlan]:
-    """The tensors of rank{shard}.safetensors, in the order that they are written. The widest type is first."""
-    return [RotaryPlan(shape), *plan_weights(shape, layout, shard)]
+def shard_name(shard: int) -> str:
+    return f"rank{shard}.safetensors"
 
 
 def plan_weights(shape: ModelShape, layout: Layout, shard: int) -> list[TensorPlan]:
+    """The tensors of a rank file, in the order that they are written."""
     _require_even_split(shape, layout)
     stage, position = divmod(shard, layout.tensor)
     share = _Share(position, layout.tensor)
@@ -48,20 +46,11 @@ def plan_weights(shape: ModelShape, layout: Layout, shard: int) -> list[TensorPl
     if stage == 0:
         plans.append(_vocabulary("transformer.vocab_embedding.weight", EMBEDDING, shape, share))
     for local, layer in enumerate(layout.layers_of(stage, shape.layers)):
-        plans += _layer(f"transformer.layers.{local}", f"model.layers.{layer}", shape, share)
+        plans += _layer(f"transformer.layers.{local}", f"{LAYERS}.{layer}", shape, share)
     if stage == layout.pipeline - 1:
-        plans.append(TensorPlan("transformer.ln_f.weight", (Rows(FINAL_NORM, range(shape.hidden_size)),)))
-        plans.append(_vocabulary("lm_head.weight", EMBEDDING if shape.tied_embeddings else LM_HEAD, shape, share))
-    return [_from_internlm2(plan, shape) for plan in plans] if shape.family == internlm2.FAMILY else plans
-
-
-def _from_internlm2(plan: TensorPlan, shape: ModelShape) -> TensorPlan:
-    parts = (
-        Rows(internlm2.stored_name(part.source), rows)
-        for part in plan.parts
-        for rows in internlm2.stored_rows(part.source, part.rows, shape)
-    )
-    return replace(plan, parts=tuple(parts))
+        plans.append(TensorPlan("transformer.ln_f.weight", (Rows(f"{FINAL_NORM}.weight", range(shape.hidden_size)),)))
+        plans.append(_vocabulary("lm_head.weight", EMBEDDING if shape.tied_embeddings else HEAD, shape, share))
+    return plans
 
 
 @dataclass(frozen=True)
@@ -78,29 +67,23 @@ class _Share:
 
 
 def _layer(target: str, source: str, shape: ModelShape, share: _Share) -> Iterator[TensorPlan]:
-    hidden, inner = range(shape.hidden_size), share.of(shape.intermediate_size)
-    query, key = share.of(shape.heads, shape.head_size), share.of(shape.kv_heads, shape.head_size)
-    qkv = {"self_attn.q_proj": query, "self_attn.k_proj": key, "self_attn.v_proj": key}
-    # A bias follows its weight's rows, so where columns are split every rank has all of it. TensorRT-LLM adds that
-    # bias once, after the all-reduce.
-    for module, rows, columns, has_bias in (
-        ("input_layernorm", {"input_layernorm": hidden}, None, False),
-        ("attention.qkv", qkv, hidden, shape.qkv_bias),
-        ("attention.dense", {"self_attn.o_proj": hidden}, query, shape.attention_output_bias),
-        ("post_layernorm", {"post_attention_layernorm": hidden}, None, False),
-        ("mlp.fc", {"mlp.gate_proj": inner}, hidden, shape.mlp_bias),
-        ("mlp.gate", {"mlp.up_proj": inner}, hidden, shape.mlp_bias),
-        ("mlp.proj", {"mlp.down_proj": hidden}, inner, shape.mlp_bias),
-    ):
-        for kind in ("weight", "bias") if has_bias else ("weight",):
-            parts = tuple(Rows(f"{source}.{name}.{kind}", span) for name, span in rows.items())
-            yield TensorPlan(f"{target}.{module}.{kind}", parts, columns if kind == "weight" else None)
+    for module in shape.family.modules:
+        columns = share.of(*shape.units(module.columns)) if module.columns else None
+        # A bias follows its weight's rows, so where columns are split every rank has all of it. TensorRT-LLM adds
+        # that bias once, after the all-reduce.
+        for kind in shape.kinds(module):
+            parts = (
+                Rows(f"{source}.{name}.{kind}", share.of(*shape.units(axis))) for name, axis in module.parts.items()
+            )
+            yield TensorPlan(f"{target}.{module.name}.{kind}", tuple(parts), columns if kind == "weight" else None)
 
 
 def _vocabulary(name: str, source: str, shape: ModelShape, share: _Share) -> TensorPlan:
     padded = share.of(shape.vocab_size + -shape.vocab_size % share.ranks)
     rows = range(shape.vocab_size)[padded.start : padded.stop]
-    return TensorPlan(name, (Rows(source, rows),), range(shape.hidden_size), padding=len(padded) - len(rows))
+    return TensorPlan(
+        name, (Rows(f"{source}.weight", rows),), range(shape.hidden_size), padding=len(padded) - len(rows)
+    )
 
 
 def _require_even_split(shape: ModelShape, layout: Layout) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.manifest import TOKENIZER_FOLDER
 from enginebuild_api.resources.spec import MODEL, Output
-from enginebuild_builder.checkpoint.hf_config import CODE_KEYS, without_code, write_json
+from enginebuild_builder.checkpoint.expected import CODE_KEYS, without_code
+from enginebuild_builder.checkpoint.hf_config import write_json
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, INDEX_NAME
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG as TOKENIZER_CONFIG
 from enginebuild_builder.inputs.served_tokenizer import loadable

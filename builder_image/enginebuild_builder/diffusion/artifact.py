@@ -1,6 +1,5 @@
 """Checks of a DiT artifact's files, before anything runs."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,21 +7,13 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
 
 from enginebuild_api.resources.spec import Dtype
 from enginebuild_api.resources.spec.diffusion import Diffusion
 from enginebuild_builder.checkpoint.expected import ArtifactError, key_problems, read_object
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
-from enginebuild_builder.diffusion.tensors import FP8, Tensors, parameters, real_values
-
-
-def relative_error(found: Tensor, expected: Tensor) -> float:
-    """Infinite for another shape, or for a value that is not finite."""
-    if found.shape != expected.shape:
-        return math.inf
-    error = float((found - expected).norm() / expected.norm().clamp(min=torch.finfo(torch.float32).tiny))
-    return error if math.isfinite(error) else math.inf
+from enginebuild_builder.diffusion.tensors import FP8_TYPE, Tensors, parameters, real_values
+from enginebuild_builder.modeling.codecs import relative_error
 
 
 def config_problems(folder: Path, expected: Mapping[str, Any], is_engine: bool) -> list[str]:
@@ -72,7 +63,7 @@ def worst_tensor(shard: Tensors, source: Tensors, model: Diffusion, ranks: int, 
     for parameter in parameters(model, fp8=False):
         name = parameter.name
         expected = parameter.part(real_values(source, name), ranks, rank)
-        if shard[name].dtype is not FP8:
+        if shard[name].dtype is not FP8_TYPE:
             expected = expected.to(shard[name].dtype).float()
         errors.append((relative_error(real_values(shard, name), expected), name))
     return max(errors)

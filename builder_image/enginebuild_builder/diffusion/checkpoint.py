@@ -49,10 +49,9 @@ def make_shard(model: Diffusion, whole: Tensors, dtype: Dtype, ranks: int, rank:
         if not part.float().isfinite().all() or (parameter.name.endswith(WEIGHT_SCALE) and part <= 0):
             message = f"{parameter.source_name} holds NaN, infinity or a scale of zero."
             raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Replace the file.")
-        # A copy, because safetensors refuses tensors that share memory.
-        cast = part.to(parameter.fixed_type or getattr(torch, dtype), copy=True).contiguous()
+        cast = part.to(parameter.fixed_type or getattr(torch, dtype))
         if not cast.float().isfinite().all():
             message = f"{parameter.source_name} has values beyond {dtype}."
             raise BuildError(Reason.INVALID_SPEC, "spec.dtype", message, "Use bfloat16 or float32.")
         shard[parameter.name] = cast
-    return shard
+    return dict(sorted(shard.items()))

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.formats.numbers import FP8
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_api.resources.spec.diffusion import Diffusion
 from enginebuild_api.resources.spec.quantization import Calibration
 from enginebuild_builder.diffusion.network import ReferenceDiT
 from enginebuild_builder.diffusion.sampler import sample
-from enginebuild_builder.diffusion.tensors import FP8_MAX, INPUT_SCALE, WEIGHT_SCALE, Tensors, to_fp8
+from enginebuild_builder.diffusion.tensors import INPUT_SCALE, WEIGHT_SCALE, Tensors
+from enginebuild_builder.modeling.codecs import as_fp8
 
 if TYPE_CHECKING:
     from enginebuild_builder.modeling.group import Group
@@ -54,10 +56,10 @@ def quantized(source: Tensors, ranges: Mapping[str, float]) -> Tensors:
     for name, largest in ranges.items():
         weight = source[f"{name}.weight"]
         scale = _scale(float(weight.abs().max()))
-        tensors[f"{name}.weight"] = to_fp8(weight, scale)
+        tensors[f"{name}.weight"] = as_fp8(weight.float(), scale)
         tensors |= {f"{name}.{WEIGHT_SCALE}": scale, f"{name}.{INPUT_SCALE}": _scale(largest)}
     return tensors
 
 
 def _scale(largest: float) -> Tensor:
-    return torch.tensor([largest / FP8_MAX or 1.0])
+    return torch.tensor([largest / FP8.largest or 1.0])

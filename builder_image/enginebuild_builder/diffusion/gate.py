@@ -14,14 +14,8 @@ from enginebuild_api.resources.spec import VAE, Output
 from enginebuild_api.resources.spec.diffusion import Images
 from enginebuild_builder.checkpoint.expected import stray_files
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
-from enginebuild_builder.checkpoint.shard import shard_name
-from enginebuild_builder.diffusion.artifact import (
-    config_problems,
-    onnx_problems,
-    read_shard,
-    relative_error,
-    worst_tensor,
-)
+from enginebuild_builder.checkpoint.rank_layout import shard_name
+from enginebuild_builder.diffusion.artifact import config_problems, onnx_problems, read_shard, worst_tensor
 from enginebuild_builder.diffusion.checkpoint import checkpoint_config
 from enginebuild_builder.diffusion.engines import Engine, EngineDiT
 from enginebuild_builder.diffusion.images import IMAGE, check_images, write_grid
@@ -30,6 +24,7 @@ from enginebuild_builder.diffusion.sampler import Denoiser, Step, sample
 from enginebuild_builder.diffusion.source import load_source
 from enginebuild_builder.diffusion.tensors import is_fp8
 from enginebuild_builder.diffusion.vae import INPUT, LATENT_SCALE, VaeDecoder, run_onnx
+from enginebuild_builder.modeling.codecs import relative_error
 from enginebuild_builder.modeling.device import device_of
 from enginebuild_builder.modeling.group import Group
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from enginebuild_api.resources.spec.diffusion import Diffusion
-from enginebuild_builder.diffusion.tensors import FREQUENCIES, INPUT_SCALE, OUTPUT_CHANNELS, real_values, to_fp8
-from enginebuild_builder.modeling.rounding import within_range
+from enginebuild_builder.diffusion.tensors import FREQUENCIES, INPUT_SCALE, OUTPUT_CHANNELS, real_values
+from enginebuild_builder.modeling.codecs import round_fp8, within_range
 
 if TYPE_CHECKING:
     from enginebuild_builder.modeling.group import Group
@@ -48,7 +48,7 @@ class ReferenceDiT:
     def linear(self, name: str, inputs: Tensor, summed_over: "Group | None" = None) -> Tensor:
         inputs = within_range(inputs, self._dtype)
         if (scale := self._values.get(f"{name}.{INPUT_SCALE}")) is not None:
-            inputs = to_fp8(inputs, scale).float() * scale
+            inputs = round_fp8(inputs, scale)
         outputs = functional.linear(inputs, self._values[f"{name}.weight"])
         outputs = (summed_over.sum(outputs) if summed_over else outputs) + self._values[f"{name}.bias"]
         return within_range(outputs, self._dtype)

@@ -1,4 +1,4 @@
-"""Reads a DiT's own checkpoint, without running pickled code, and holds it to spec.diffusion."""
+"""Reads a DiT's own checkpoint, without running pickled code, and compares it with spec.diffusion."""
 
 import argparse
 import math
@@ -15,7 +15,7 @@ from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_api.resources.spec.diffusion import VAE_STRIDE, Diffusion
-from enginebuild_builder.diffusion.tensors import FP8, Parameter, Tensors, is_fp8, parameters
+from enginebuild_builder.diffusion.tensors import FP8_TYPE, Parameter, Tensors, is_fp8, parameters
 
 _FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -94,8 +94,8 @@ def _checked(stored: Tensors, path: Path, parameter: Parameter) -> Tensor:
     if tensor is None:
         problem = "is missing"
     else:
-        if parameter.fixed_type is FP8 and tensor.dtype is torch.int8:
-            tensor = tensor.view(FP8)
+        if parameter.fixed_type is FP8_TYPE and tensor.dtype is torch.int8:
+            tensor = tensor.view(FP8_TYPE)
         tensor = tensor.reshape(tensor.shape or [1])
         types = (parameter.fixed_type,) if parameter.fixed_type else _FLOAT_TYPES
         if tensor.shape == parameter.shape and tensor.dtype in types:

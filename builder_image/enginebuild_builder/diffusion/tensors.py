@@ -13,8 +13,7 @@ FREQUENCIES = 256
 # The noise, and then its variance.
 OUTPUT_CHANNELS = 2 * LATENT_CHANNELS
 WEIGHT_SCALE, INPUT_SCALE = "weights_scaling_factor", "activation_scaling_factor"
-FP8 = torch.float8_e4m3fn
-FP8_MAX = torch.finfo(FP8).max
+FP8_TYPE = torch.float8_e4m3fn
 
 Tensors = dict[str, Tensor]
 Split = Literal["rows", "columns", "qkv"] | None
@@ -47,7 +46,7 @@ def parameters(model: Diffusion, fp8: bool) -> list[Parameter]:
     found = [Parameter(name, name, shape) for name, shape in shapes.items()]
     for name, source, rows, columns, split in _linear_layers(model):
         found += [
-            Parameter(f"{name}.weight", f"{source}.weight", (rows, columns), split, FP8 if fp8 else None),
+            Parameter(f"{name}.weight", f"{source}.weight", (rows, columns), split, FP8_TYPE if fp8 else None),
             # A layer that is split by columns adds its whole bias once, after the ranks' sum.
             Parameter(f"{name}.bias", f"{source}.bias", (rows,), None if split == "columns" else split),
         ]
@@ -63,11 +62,7 @@ def is_fp8(tensors: Mapping[str, Tensor]) -> bool:
 def real_values(tensors: Mapping[str, Tensor], name: str) -> Tensor:
     """The tensor in float32, with its scale applied if it is FP8."""
     values = tensors[name].float()
-    return values * tensors[name.removesuffix("weight") + WEIGHT_SCALE] if tensors[name].dtype is FP8 else values
-
-
-def to_fp8(values: Tensor, scale: Tensor) -> Tensor:
-    return (values.float() / scale).clamp(-FP8_MAX, FP8_MAX).to(FP8)
+    return values * tensors[name.removesuffix("weight") + WEIGHT_SCALE] if tensors[name].dtype is FP8_TYPE else values
 
 
 def _linear_layers(model: Diffusion) -> Iterator[tuple[str, str, int, int, Split]]:

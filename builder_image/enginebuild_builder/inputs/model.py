@@ -10,14 +10,9 @@ from enginebuild_api.models.shape import ModelShape, read_shape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
-from enginebuild_builder.checkpoint.hf_folder import (
-    CONFIG_NAME,
-    QUANT_CONFIG_NAME,
-    check_checkpoint,
-    index_file,
-    weight_files,
-)
-from enginebuild_builder.checkpoint.stored_head import has_own_head
+from enginebuild_builder.checkpoint.contents import checked_source
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME, index_file, weight_files
+from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.inputs.adapter import open_adapter
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.carried import MAX_FILES, carried_files, left_out, left_out_warnings
@@ -52,7 +47,7 @@ def _open_model(sources: Sources) -> tuple[ModelShape, Input]:
     if not shape.quantized_with and QUANT_CONFIG_NAME in source.names():
         shape = shape.replace(quantized_with="modelopt")
     choose = cache(partial(_needed_files, spec, config, shape))
-    return shape, SourceFiles(source, choose, partial(check_checkpoint, shape=shape))
+    return shape, SourceFiles(source, choose, partial(checked_source, shape=shape))
 
 
 def with_left_out(sources: Sources, job: Job) -> Job:
@@ -64,7 +59,11 @@ def with_left_out(sources: Sources, job: Job) -> Job:
 
 def with_stored_head(job: Job) -> Job:
     """For when the weights have been fetched. A head that they hold is used, whatever config.json says."""
-    if job.shape.tied_embeddings and job.spec.model.config is None and has_own_head(Path(job.source_dir)):
+    if (
+        job.shape.tied_embeddings
+        and job.spec.model.config is None
+        and TensorSource(Path(job.source_dir)).has_own_head()
+    ):
         return job.replace(shape=job.shape.replace(tied_embeddings=False))
     return job
 

@@ -34,7 +34,12 @@ class RandomModel:
 
     def describe(self) -> Fetched:
         # transformers picks its class by model_type, and there is no code beside this config for auto_map to name.
-        config = {"model_type": self._shape.family.model_type, **self._config, "torch_dtype": self._dtype, "dtype": self._dtype}
+        config = {
+            "model_type": self._shape.family.model_type,
+            **self._config,
+            "torch_dtype": self._dtype,
+            "dtype": self._dtype,
+        }
         config.pop("auto_map", None)
         files = {CONFIG_NAME: config, **tokenizer_files(self._shape.vocab_size)}
         if not self._request.spec.weightless:

@@ -3,9 +3,8 @@
 import math
 import shutil
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -16,8 +15,8 @@ from numpy.typing import NDArray
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import Dtype
-from enginebuild_builder.checkpoint.header import encode_header
-from enginebuild_builder.checkpoint.hf_folder import expected_tensors
+from enginebuild_builder.checkpoint.contents import expected_tensors
+from enginebuild_builder.checkpoint.writer import PendingTensor, write_in_parallel
 from enginebuild_builder.system.files import fsync
 from enginebuild_builder.system.mpirun import usable_cores
 from enginebuild_builder.system.progress import ByteCounter, Show
@@ -31,31 +30,25 @@ _BLOCK_VALUES = 1 << 17
 
 def write_random_weights(path: Path, shape: ModelShape, dtype: Dtype, show: Show) -> None:
     """The file appears only once it is whole."""
-    tensors, target = dict(expected_tensors(shape)), np.dtype(dtype)
-    header = encode_header((name, target, size) for name, size in tensors.items())
-    offsets = list(accumulate((math.prod(size) * target.itemsize for size in tensors.values()), initial=len(header)))
-    total, part = offsets.pop(), path.with_name(f".{path.name}.part")
-    part.write_bytes(header)
-    if total > (free := shutil.disk_usage(path.parent).free):
-        message = f"the random weights take {total:,} bytes, and {free:,} are free."
-        raise BuildError(Reason.STORAGE_FULL, "spec.workspace", message, "Make room.")
-    counter = ByteCounter(show, "prepare", "Writing random weights", total - len(header))
+    target, part = np.dtype(dtype), path.with_name(f".{path.name}.part")
 
-    def write(name: str, offset: int) -> None:
-        levels, count = _levels(*_distribution(name, tensors[name], shape), target), math.prod(tensors[name])
+    def blocks(name: str, size: tuple[int, ...]) -> Iterator[NDArray[Any]]:
+        levels, count = _levels(*_distribution(name, size, shape), target), math.prod(size)
         # numpy keeps a bit generator's raw stream the same in every release, which it does not do for distributions.
         bits = np.random.PCG64([RECIPE["seed"], zlib.crc32(name.encode())])
-        with part.open("r+b") as file:
-            file.seek(offset)
-            for start in range(0, count, _BLOCK_VALUES):
-                size = min(_BLOCK_VALUES, count - start)
-                picks = bits.random_raw(-(-size // 4)).view(np.uint16)[:size]
-                counter.add(file.write(levels.take(picks, mode="wrap").data))
+        for start in range(0, count, _BLOCK_VALUES):
+            length = min(_BLOCK_VALUES, count - start)
+            yield levels.take(bits.random_raw(-(-length // 4)).view(np.uint16)[:length], mode="wrap")
+            counter.add(length * target.itemsize)
 
+    tensors = [PendingTensor(name, target, size, blocks(name, size)) for name, size in expected_tensors(shape).items()]
+    part.unlink(missing_ok=True)
+    if (total := sum(tensor.size for tensor in tensors)) > (free := shutil.disk_usage(path.parent).free):
+        message = f"the random weights take {total:,} bytes, and {free:,} are free."
+        raise BuildError(Reason.STORAGE_FULL, "spec.workspace", message, "Make room.")
+    counter = ByteCounter(show, "prepare", "Writing random weights", total)
     try:
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(write, tensors, offsets))
-        fsync(part)
+        write_in_parallel(part, tensors, usable_cores())
         part.replace(path)
     finally:
         part.unlink(missing_ok=True)

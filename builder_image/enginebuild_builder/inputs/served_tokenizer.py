@@ -5,6 +5,7 @@ from typing import Any
 from enginebuild_api.protocol.manifest import TOKENIZER_FOLDER
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG
 from enginebuild_builder.inputs.own_code import transformers_lacks
+from enginebuild_builder.modeling.versions import GENERIC_TOKENIZER_4, GENERIC_TOKENIZER_5, special_tokens_for_4
 
 
 def loadable(name: str, settings: Any, with_code: bool) -> Any:
@@ -19,12 +20,12 @@ def loadable(name: str, settings: Any, with_code: bool) -> Any:
         return settings
     settings = dict(settings)
     if (named := settings.get("tokenizer_class")) and not (names_code and with_code) and _is_unknown(str(named)):
-        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
-    # transformers 5 writes a list under a key where 4 expects a mapping.
-    if isinstance(settings.get("extra_special_tokens"), list):
-        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+        settings["tokenizer_class"] = GENERIC_TOKENIZER_4
+    if tokens := special_tokens_for_4(settings):
+        settings |= tokens
+        del settings["extra_special_tokens"]
     return settings
 
 
 def _is_unknown(name: str) -> bool:
-    return name == "TokenizersBackend" or transformers_lacks("tokenization_auto", name.removesuffix("Fast"))
+    return name == GENERIC_TOKENIZER_5 or transformers_lacks("tokenization_auto", name.removesuffix("Fast"))

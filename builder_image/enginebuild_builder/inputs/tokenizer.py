@@ -10,6 +10,7 @@ from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.inputs.data.tokenizer_files import TokenizerFiles
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG, FAST, is_tokenizer_file
+from enginebuild_builder.modeling.versions import is_transformers_4, special_tokens_for_4
 
 
 def load_tokenizer(job: Job) -> Any | None:
@@ -41,11 +42,8 @@ def _load(folder: Path, files: TokenizerFiles, trust_remote_code: bool) -> Any:
     import transformers
 
     options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": trust_remote_code}
-    # transformers 5 writes a list under a key where 4 expects a mapping.
-    if transformers.__version__.startswith("4.") and isinstance(
-        extra := files.config.get("extra_special_tokens"), list
-    ):
-        options |= {"extra_special_tokens": {}, "additional_special_tokens": extra}
+    if is_transformers_4() and (tokens := special_tokens_for_4(files.config)):
+        options |= tokens | {"extra_special_tokens": {}}
     is_generic = FAST in files.names and not files.runs_code and not _has_class(folder, files)
     loader = transformers.PreTrainedTokenizerFast if is_generic else transformers.AutoTokenizer
     return loader.from_pretrained(folder, **options)

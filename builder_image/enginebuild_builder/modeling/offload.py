@@ -12,38 +12,38 @@ from torch import Tensor
 CacheHook = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-def stream(model: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+def offloaded(model: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
     """Makes the model compute on `device` in `dtype`."""
     for buffer in model.buffers():
         buffer.data = buffer.to(device)
     for module in model.modules():
         if list(module.parameters(recurse=False)):
-            module.loan = _Loan(module, device, dtype)
+            module.offload = _Offload(module, device, dtype)
     return model
 
 
 @contextmanager
 def resident(part: torch.nn.Module) -> Iterator[None]:
-    """Keeps the weights of a part of a streamed model on the device from one call to the next."""
+    """Keeps the weights of a part of an offloaded model on the device from one call to the next."""
     with ExitStack() as stack:
         for module in part.modules():
-            if isinstance(loan := getattr(module, "loan", None), _Loan):
-                stack.enter_context(loan.extended())
+            if isinstance(offload := getattr(module, "offload", None), _Offload):
+                stack.enter_context(offload.extended())
         yield
 
 
 @contextmanager
 def in_stored_types(model: Any) -> Iterator[None]:
-    """Meanwhile a streamed model computes with each weight in the type that it was loaded in."""
-    loans = [module.loan for module in model.modules() if hasattr(module, "loan")]
-    wide = [loan.dtype for loan in loans]
+    """Meanwhile an offloaded model computes with each weight in the type that it was loaded in."""
+    offloads = [module.offload for module in model.modules() if hasattr(module, "offload")]
+    wide = [offload.dtype for offload in offloads]
     try:
-        for loan in loans:
-            loan.dtype = None
+        for offload in offloads:
+            offload.dtype = None
         yield
     finally:
-        for loan, dtype in zip(loans, wide, strict=True):
-            loan.dtype = dtype
+        for offload, dtype in zip(offloads, wide, strict=True):
+            offload.dtype = dtype
 
 
 def padded(sequences: Sequence[Sequence[int]]) -> Tensor:
@@ -71,7 +71,7 @@ def last_logits(
 
 
 def model_inputs(ids: Tensor, on_cache: CacheHook | None) -> dict[str, Any]:
-    cache = {"use_cache": True, "past_key_values": _Tap(on_cache)} if on_cache else {"use_cache": False}
+    cache = {"use_cache": True, "past_key_values": CacheTap(on_cache)} if on_cache else {"use_cache": False}
     return {"input_ids": ids, "attention_mask": torch.ones_like(ids), **cache}
 
 
@@ -96,7 +96,7 @@ def watching(modules: dict[str, torch.nn.Module], see: Callable[[str, Tensor, An
             hook.remove()
 
 
-class _Tap(transformers.DynamicCache):  # type: ignore[misc]
+class CacheTap(transformers.DynamicCache):  # type: ignore[misc]
     """Sees keys and values where a cache would, in any architecture, and keeps none."""
 
     def __init__(self, hook: CacheHook) -> None:
@@ -107,27 +107,27 @@ class _Tap(transformers.DynamicCache):  # type: ignore[misc]
         return self._hook(layer_idx, keys, values)
 
 
-class _Loan:
-    """Lends a module's own weights to the device while it runs."""
+class _Offload:
+    """Has a module's own weights on the device while it runs."""
 
     def __init__(self, module: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
         self._stored = [(parameter, parameter.data) for parameter in module.parameters(recurse=False)]
         self._device, self._extended = device, False
         self.dtype: torch.dtype | None = dtype
-        module.register_forward_pre_hook(self._lend)
+        module.register_forward_pre_hook(self._load)
         module.register_forward_hook(self._restore)
 
     @contextmanager
     def extended(self) -> Iterator[None]:
         try:
-            self._lend()
+            self._load()
             self._extended = True
             yield
         finally:
             self._extended = False
             self._restore()
 
-    def _lend(self, *_: object) -> None:
+    def _load(self, *_: object) -> None:
         if not self._extended:
             for parameter, data in self._stored:
                 parameter.data = data.to(self._device).to(self.dtype or data.dtype)

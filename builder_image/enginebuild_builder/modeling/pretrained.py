@@ -1,4 +1,4 @@
-"""A Hugging Face folder as transformers loads it, the same in versions 4 and 5."""
+"""A Hugging Face folder as transformers loads it."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,9 @@ from typing import Any
 import torch
 import transformers
 
-from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.resources.spec import MODEL
-from enginebuild_builder.checkpoint.hf_folder import main_type, stored_tensors
-from enginebuild_builder.checkpoint.stored_head import has_own_head
+from enginebuild_builder.checkpoint.contents import missing_tensor
+from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.modeling.versions import is_transformers_4, rope_keys_for_4
 
 
 class Pretrained:
@@ -20,29 +19,24 @@ class Pretrained:
 
     def config(self) -> Any:
         config = transformers.AutoConfig.from_pretrained(self._folder, **self._options)
-        # transformers 4 keeps 5's spelling as an unknown key, and would run with the default rope instead.
-        if transformers.__version__.startswith("4.") and (rope := dict(getattr(config, "rope_parameters", None) or {})):
-            config.rope_theta = rope.pop("rope_theta", config.rope_theta)
-            config.rope_scaling = config.rope_scaling or rope or None
+        if is_transformers_4():
+            config.update(rope_keys_for_4(getattr(config, "rope_parameters", None)))
         return config
 
     def model(self, **options: Any) -> Any:
         """By default on the host and in its stored type. Its weights are then mapped, and read only when used."""
-        stored = getattr(torch, main_type(stored_tensors(self._folder)))
-        config = self.config()
-        # transformers 4 would put the embedding in place of the stored head.
-        if has_own_head(self._folder):
+        source, config = TensorSource(self._folder), self.config()
+        # transformers may put the embedding in place of the stored head.
+        if source.has_own_head():
             config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
         model, loading = transformers.AutoModelForCausalLM.from_pretrained(
             self._folder,
             config=config,
             use_safetensors=True,
             output_loading_info=True,
-            **({"dtype": stored} | options | self._options),
+            **({"dtype": getattr(torch, source.main_type)} | options | self._options),
         )
         # transformers would fill these with random numbers.
         if missing := sorted(loading["missing_keys"]):
-            message = f"config.json calls for the tensor {missing[0]}, which no weight file holds."
-            remedy = "Use the config.json that was saved with these weights."
-            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, remedy)
+            raise missing_tensor(missing[0])
         return model

@@ -1,45 +1,19 @@
 """How ModelOpt stores a quantized linear layer, and what its tensors mean."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt, ValidationInfo, field_validator
 from torch import Tensor
 
-from enginebuild_api.planning.quantized import NVFP4_BLOCK, is_excluded
-from enginebuild_builder.modeling.rounding import (
-    FP4_MAX,
-    FP8_MAX,
-    INT4_MAX,
-    INT8_MAX,
-    round_fp8,
-    round_integer,
-    round_nvfp4,
-    scale_for,
-)
+from enginebuild_api.formats.numbers import FP8, NVFP4_BLOCK
+from enginebuild_api.formats.schemes import BY_ALGORITHM, KV_CACHE_BY_ALGORITHM, Format, KvCacheFormat
+from enginebuild_api.planning.quantized import is_excluded
+from enginebuild_builder.modeling.codecs import codec_of, scale_for
 
-Algorithm = Literal["FP8", "W8A8_SQ_PER_CHANNEL", "W8A16", "W4A16", "W4A16_AWQ", "W4A8_AWQ", "NVFP4"]
-CacheAlgorithm = Literal["FP8", "INT8"]
-Rounding = Callable[[Tensor, Tensor], Tensor]
-
-AWQ = ("W4A16_AWQ", "W4A8_AWQ")
-# Rank files hold these weights unquantized, and TensorRT-LLM rounds each row as it loads them.
-ROUNDED_AT_LOAD: dict[str | None, float] = {"W8A16": INT8_MAX, "W4A16": INT4_MAX}
-# For activations and the KV cache: how they are rounded, and the magnitude that a scale of 1 covers.
-ACTIVATIONS: dict[str, tuple[Rounding, float]] = {
-    "FP8": (round_fp8, FP8_MAX),
-    "INT8": (round_integer, INT8_MAX),
-    "W8A8_SQ_PER_CHANNEL": (round_integer, INT8_MAX),
-    "W4A8_AWQ": (round_fp8, FP8_MAX),
-    "NVFP4": (round_nvfp4, FP4_MAX * FP8_MAX),
-}
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-
-_BYTES = (torch.uint8, torch.int8)
-_FP8 = (torch.float8_e4m3fn, *_BYTES)
-_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
 class Spelling(NamedTuple):
@@ -57,7 +31,7 @@ RANK_FILES = Spelling(
 HUGGING_FACE = Spelling("weight_scale", "weight_scale_2", "input_scale", "pre_quant_scale")
 
 
-class Form(NamedTuple):
+class TensorSpec(NamedTuple):
     """What a stored tensor must look like. One number may have any shape."""
 
     shape: list[int]
@@ -65,47 +39,67 @@ class Form(NamedTuple):
     optional: bool = False
 
 
-class Quantization(BaseModel):
-    quant_algo: Algorithm | None = None
-    kv_cache_quant_algo: CacheAlgorithm | None = None
+class StoredQuantization(BaseModel):
+    quant_algo: str | None = None
+    kv_cache_quant_algo: str | None = None
     group_size: NonNegativeInt | None = 128
     has_zero_point: Literal[False] = False
     pre_quant_scale: bool = False
     exclude_modules: list[str] | None = None
 
-    def algorithm_of(self, module: str) -> Algorithm | None:
-        return None if is_excluded(module, self.exclude_modules or ()) else self.quant_algo
+    @field_validator("quant_algo", "kv_cache_quant_algo")
+    @classmethod
+    def _known(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name not in (BY_ALGORITHM if info.field_name == "quant_algo" else KV_CACHE_BY_ALGORITHM):
+            raise ValueError("no format has this name")
+        return name
 
-    def forms(self, shape: Sequence[int], names: Spelling) -> dict[str, Form]:
+    @property
+    def scheme(self) -> Format:
+        return BY_ALGORITHM[self.quant_algo]
+
+    @property
+    def kv_scheme(self) -> KvCacheFormat:
+        return KV_CACHE_BY_ALGORITHM[self.kv_cache_quant_algo]
+
+    @property
+    def rounded_at_load(self) -> bool:
+        """Rank files hold these weights unquantized, and TensorRT-LLM rounds each row as it loads them."""
+        return bool(self.quant_algo) and self.quant_algo == self.scheme.build_time_algo
+
+    def quantizes(self, module: str) -> bool:
+        return bool(self.quant_algo) and not is_excluded(module, self.exclude_modules or ())
+
+    def specs(self, module: str, shape: Sequence[int], names: Spelling) -> dict[str, TensorSpec]:
         """The tensors of a quantized layer, apart from its bias."""
-        (rows, columns), algorithm, one = shape, self.quant_algo, Form([])
-        if algorithm == "FP8":
-            forms = {"weight": Form([rows, columns], _FP8), names.scale: one}
-        elif algorithm == "NVFP4":
-            blocks = Form([rows, -(-columns // NVFP4_BLOCK)], _FP8)
-            forms = {"weight": Form([rows, columns // 2], _BYTES), names.scale: blocks}
-        elif algorithm in AWQ:
-            groups = Form([rows, -(-columns // (self.group_size or columns))])
-            forms = {"weight": Form([rows // 2, columns], _BYTES), names.scale: groups}
-        else:
-            forms = {"weight": Form([rows, columns], (torch.int8,)), names.scale: Form([rows])}
-        if algorithm in ("NVFP4", "W4A8_AWQ"):
-            forms[names.scale_2] = one
-        if algorithm in ACTIVATIONS:
-            forms[names.input_scale] = one
-        if algorithm in AWQ and names is HUGGING_FACE:
+        (rows, columns), scheme, one = shape, self.scheme, TensorSpec([])
+        codec = codec_of(scheme.weights)
+        specs = {
+            "weight": TensorSpec([rows // codec.packing[0], columns // codec.packing[1]], codec.stored_types),
+            names.scale: {
+                "tensor": one,
+                "row": TensorSpec([rows]),
+                "group": TensorSpec([rows, -(-columns // (self.group_size or columns))]),
+                "block": TensorSpec([rows, -(-columns // NVFP4_BLOCK)], codec_of(FP8).stored_types),
+            }[str(scheme.scaling)],
+        }
+        if scheme.scaling == "block" or scheme.widened:
+            specs[names.scale_2] = one
+        if scheme.inputs:
+            specs[names.input_scale] = one
+        if scheme.awq and names is HUGGING_FACE:
             # Whether a layer must have one depends on whether the loader joins it with others.
-            forms[names.smoothing] = Form([columns], optional=True)
-        elif algorithm == "W8A8_SQ_PER_CHANNEL" or (algorithm in AWQ and self.pre_quant_scale):
-            forms[names.smoothing] = Form([columns])
-        return forms
+            specs[names.smoothing] = TensorSpec([columns], optional=True)
+        elif scheme.calibration == "smoothquant" or (scheme.awq and self.pre_quant_scale):
+            specs[names.smoothing] = TensorSpec([columns])
+        return {f"{module}.{part}": spec for part, spec in specs.items()}
 
 
 @dataclass(frozen=True)
 class Matrix:
     """A quantized layer. Its inputs are multiplied by `smoothing`, rounded, and then multiplied by `values()`."""
 
-    algorithm: Algorithm
+    scheme: Format
     weight: Tensor
     scale: Tensor
     scale_2: Tensor | None
@@ -114,21 +108,17 @@ class Matrix:
 
     def values(self) -> Tensor:
         """The weight in float32."""
-        if self.algorithm == "FP8":
-            return self.weight.view(torch.float8_e4m3fn).float().mul_(self.scale)
-        if self.algorithm == "NVFP4":
+        scales = self.scale if self.scale.dim() == 2 else self.scale.reshape(-1, 1)
+        if self.scheme.scaling == "block":
             assert self.scale_2 is not None
-            return _scaled_by_group(
-                _unpack_fp4(self.weight), self.scale.view(torch.float8_e4m3fn).float() * self.scale_2
-            )
-        if self.algorithm in AWQ:
-            return _scaled_by_group(_unpack_int4(self.weight), self.scale)
-        return self.weight.float().mul_(self.scale[:, None])
+            scales = codec_of(FP8).unpack(scales) * self.scale_2
+        groups: Tensor = codec_of(self.scheme.weights).unpack(self.weight).unflatten(1, (scales.shape[1], -1))
+        return groups.mul_(scales[:, :, None]).flatten(1)
 
     def values_in_use(self) -> Tensor:
-        """W4A8's kernels widen the weight to FP8."""
-        if self.algorithm == "W4A8_AWQ" and self.scale_2 is not None:
-            return round_fp8(self.values(), self.scale_2)
+        """Some kernels widen the weight to the inputs' type."""
+        if self.scheme.widened and self.scale_2 is not None:
+            return codec_of(self.scheme.inputs).round(self.values(), self.scale_2)
         return self.values()
 
     def smoothed(self, inputs: Tensor) -> Tensor:
@@ -137,26 +127,23 @@ class Matrix:
     def rounded_inputs(self, inputs: Tensor) -> Tensor:
         if self.input_scale is None:
             return self.smoothed(inputs)
-        return ACTIVATIONS[self.algorithm][0](self.smoothed(inputs), self.input_scale)
+        return codec_of(self.scheme.inputs).round(self.smoothed(inputs), self.input_scale)
 
     def nearest(self, weight: Tensor) -> Tensor:
         """What plain rounding to this format makes of a weight. It uses none of the stored scales."""
-        if self.algorithm == "FP8":
-            return round_fp8(weight, scale_for(weight, FP8_MAX))
-        if self.algorithm == "NVFP4":
-            return round_nvfp4(weight, scale_for(weight, FP4_MAX * FP8_MAX))
-        if self.algorithm in AWQ:
-            groups = weight.unflatten(1, (self.scale.shape[1], -1))
-            return round_integer(groups, scale_for(groups, INT4_MAX, -1), INT4_MAX).flatten(1)
-        return round_integer(weight, scale_for(weight, INT8_MAX, -1))
+        numbers, scaling = self.scheme.weights, self.scheme.scaling
+        assert numbers
+        groups = weight.unflatten(1, (self.scale.shape[1] if scaling == "group" else 1, -1))
+        scale = scale_for(groups, numbers.largest, -1 if scaling in ("row", "group") else None)
+        return codec_of(numbers).round(groups, scale).flatten(1)
 
 
 def read_matrix(
-    tensors: Mapping[str, Tensor], module: str, algorithm: Algorithm | None, names: Spelling, device: torch.device
+    tensors: Mapping[str, Tensor], module: str, scheme: Format, names: Spelling, device: torch.device
 ) -> Matrix | None:
     """None for a module whose weight is not stored quantized."""
     weight = tensors.get(f"{module}.weight")
-    if algorithm is None or weight is None or weight.element_size() > 1:
+    if scheme.weights is None or weight is None or weight.element_size() > 1:
         return None
 
     def load(name: str) -> Tensor | None:
@@ -167,22 +154,4 @@ def read_matrix(
 
     scale, scale_2, input_scale, smoothing = map(load, names)
     assert scale is not None, "the files check requires it"
-    return Matrix(algorithm, weight.to(device), scale, scale_2, input_scale, smoothing)
-
-
-def _scaled_by_group(values: Tensor, scales: Tensor) -> Tensor:
-    groups: Tensor = values.unflatten(1, (scales.shape[1], -1))
-    return groups.mul_(scales[:, :, None]).flatten(1)
-
-
-def _unpack_int4(packed: Tensor) -> Tensor:
-    """A byte holds two signed numbers: an even row's in its low half, and the next row's in its high half."""
-    signed = packed.view(torch.int8)
-    return torch.stack([((signed & 15) ^ 8) - 8, signed >> 4], dim=1).flatten(0, 1).float()
-
-
-def _unpack_fp4(packed: Tensor) -> Tensor:
-    """A byte holds two E2M1 numbers: an even column's in its low half, and the next column's in its high half."""
-    numbers = torch.tensor([*_E2M1, *(-number for number in _E2M1)], device=packed.device)
-    pairs = torch.stack([numbers.repeat(16), numbers.repeat_interleave(16)], dim=1)
-    return torch.nn.functional.embedding(packed.view(torch.uint8).int(), pairs).flatten(1)
+    return Matrix(scheme, weight.to(device), scale, scale_2, input_scale, smoothing)

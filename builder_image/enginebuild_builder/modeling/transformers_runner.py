@@ -17,10 +17,11 @@ from torch import Tensor
 
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import ArtifactError
-from enginebuild_builder.modeling.offload import in_stored_types, last_logits, linear_layers, stream
+from enginebuild_builder.modeling.codecs import codec_of
+from enginebuild_builder.modeling.offload import in_stored_types, last_logits, linear_layers, offloaded
 from enginebuild_builder.modeling.per_request import with_adapter, with_window
 from enginebuild_builder.modeling.pretrained import Pretrained
-from enginebuild_builder.modeling.quantized import ACTIVATIONS, HUGGING_FACE, Matrix, Quantization, read_matrix
+from enginebuild_builder.modeling.quantized import HUGGING_FACE, Matrix, StoredQuantization, read_matrix
 from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
 from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.modeling.search import Search
@@ -31,12 +32,12 @@ _HOST = torch.device("cpu")
 
 class TransformersRunner:
     def __init__(
-        self, job: Job, tensors: Mapping[str, Tensor], quantization: Quantization, device: torch.device
+        self, job: Job, tensors: Mapping[str, Tensor], quantization: StoredQuantization, device: torch.device
     ) -> None:
         modules = (name.removesuffix(".weight") for name in tensors)
-        found = {name: read_matrix(tensors, name, quantization.quant_algo, HUGGING_FACE, _HOST) for name in modules}
+        found = {name: read_matrix(tensors, name, quantization.scheme, HUGGING_FACE, _HOST) for name in modules}
         matrices = {name: matrix for name, matrix in found.items() if matrix}
-        self._model, self._device = stream(_load(job, tensors, matrices), device), device
+        self._model, self._device = offloaded(_load(job, tensors, matrices), device), device
         for name, layer in linear_layers(self._model).items():
             if (matrix := matrices.get(name)) and matrix.input_scale is not None:
                 smoothing = None if matrix.smoothing is None else matrix.smoothing.to(device)
@@ -44,7 +45,7 @@ class TransformersRunner:
                 layer.register_forward_pre_hook(partial(_round_input, matrix))
         self._adapters, self._can_overflow = serving_of(job).adapters, job.dtype == "float16"
         self._own_window = None if job.shape.mixed_windows else job.shape.sliding_window
-        self._cache_algorithm = quantization.kv_cache_quant_algo
+        self._cache_numbers = quantization.kv_scheme.numbers
         self._cache_scales: dict[int, Tensor] = {}
         for name, scale in tensors.items():
             if match := re.search(rf"\.(\d+)\..*\.({KEY_SCALE}|{VALUE_SCALE})$", name):
@@ -94,15 +95,14 @@ class TransformersRunner:
         ]
 
     def _logits(self, sequences: list[list[int]], rows: list[int]) -> list[Tensor]:
-        on_cache = self._as_cached if self._cache_algorithm else None
+        on_cache = self._as_cached if self._cache_numbers else None
         return last_logits(self._model, sequences, rows, self._device, on_cache)
 
     def close(self) -> None:
         del self._model
 
     def _as_cached(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        assert self._cache_algorithm
-        rounded, scale = ACTIVATIONS[self._cache_algorithm][0], self._cache_scales.get(layer)
+        rounded, scale = codec_of(self._cache_numbers).round, self._cache_scales.get(layer)
         if scale is None:
             return keys, values
         return rounded(_widened(keys), scale).to(keys.dtype), rounded(_widened(values), scale).to(values.dtype)

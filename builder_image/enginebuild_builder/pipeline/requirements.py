@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.planning.stages import converter_module
+from enginebuild_api.planning.stages import converter_for
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.library import check_engine_release, release_of
 from enginebuild_api.protocol.job import Job
@@ -91,7 +91,7 @@ def require_library(spec: EngineBuildSpec, expected: str | None = None) -> None:
 def require_converter(job: Job) -> None:
     """A checkpoint needs the library too, where only its classes read the architecture."""
     spec, version = job.spec, job.resolved.tensorrt_llm_version
-    if spec.output is not Output.TENSORRT_CHECKPOINT or converter_module(job) != "convert_with_library":
+    if spec.output is not Output.TENSORRT_CHECKPOINT or converter_for(job) != "library":
         return
     if not (version and release_of(version) < (1, 3) and spec.gpus):
         raise BuildError(

@@ -1,91 +1,64 @@
-"""Writes a quantized Hugging Face checkpoint in ModelOpt's format. What is not quantized comes from the source."""
+"""Writes the weights of a quantized Hugging Face checkpoint. What is not quantized comes from the source."""
 
-from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import torch
-from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
 from torch import Tensor
 
-from enginebuild_api.planning.quantized import AWQ_FORMATS, INT4_FORMATS
-from enginebuild_api.protocol.job import Job
+from enginebuild_api.formats.schemes import Format
 from enginebuild_api.protocol.manifest import FileEntry
-from enginebuild_builder.checkpoint.hf_config import write_description, write_json, written_types
-from enginebuild_builder.checkpoint.hf_folder import QUANT_CONFIG_NAME, weights_name
-from enginebuild_builder.quantize import recipes
+from enginebuild_api.resources.spec import Dtype
+from enginebuild_builder.checkpoint.hf_config import METADATA
+from enginebuild_builder.checkpoint.hf_folder import weights_name
+from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.checkpoint.writer import from_torch, write_tensors
+from enginebuild_builder.modeling.copies import CopyStream, on_host
+from enginebuild_builder.modeling.finite import cast_finite
 from enginebuild_builder.quantize.exclusions import exclusions
-from enginebuild_builder.quantize.ranges import SharedInput
-from enginebuild_builder.quantize.smoothing import is_joined, move_smoothing
-from enginebuild_builder.quantize.tensor_file import write_tensors
-from enginebuild_builder.quantize.writer import CalibratedLayer, Writer, producer
+from enginebuild_builder.quantize.linear import SMOOTHING, is_joined
+from enginebuild_builder.system.threads import Workers
 
 # A file is gathered in memory, and several are hashed and written at once.
 FILE_BYTES = 512 << 20
-SMOOTHING = "pre_quant_scale"
 _THREADS = 3
 
 
-class HuggingFaceWriter(Writer):
-    def __init__(self, job: Job, device: torch.device, layers_path: str | None = None) -> None:
-        """With `layers_path`, the tensors outside the layers are written at once."""
-        super().__init__(job, device, _THREADS)
-        self._dtype, self._types = getattr(torch, job.dtype), written_types(self.source, job.dtype)
+def unquantized(source: TensorSource, name: str, dtype: Dtype) -> Tensor:
+    """A tensor of the source, in the type that the checkpoint gives it."""
+    tensor = source.tensor(name)
+    return cast_finite(name, tensor, dtype) if source.written_type(name, dtype) == dtype else tensor
+
+
+class HuggingFaceWriter:
+    """Other threads fetch tensors from the device and write files, while the next layers are calibrated."""
+
+    def __init__(self, folder: Path, source: TensorSource, dtype: Dtype, scheme: Format, device: torch.device) -> None:
+        self.folder, self.source, self._dtype, self._scheme = folder, source, dtype, scheme
+        self._files: list[FileEntry] = []
+        self._fetcher, self._writers = CopyStream(device), Workers(_THREADS, _THREADS + 1, self._files.append)
         self._gathered: dict[str, Tensor] = {}
+        # The names in each file.
         self._parts: list[list[str]] = []
-        self._written: dict[int, FileEntry] = {}
         self._bytes = self._gathered_bytes = 0
         self._plain: list[str] = []
         # The number of inputs of each.
         self._quantized: dict[str, int] = {}
-        if layers_path:
-            inside = tuple(f"{layers_path}.{index}." for index in range(job.shape.layers))
-            self.conveyor.start(partial(self.copy, [name for name in self.source if not name.startswith(inside)]))
 
-    def add(self, layer: CalibratedLayer) -> None:
-        prefix = f"{layer.path}."
-        tensors: dict[str, Tensor] = {}
-        if layer.inputs:
-            recipes.calibrate(layer.inputs, self.format, self.group_size)
-        for shared in layer.inputs:
-            # The runtime itself gives FP8 modules one scale when it joins them.
-            if self.format != "fp8":
-                recipes.share_scales(shared)
-            norm = self.move_smoothing(shared, prefix)
-            tensors |= norm or {}
-            for name, linear in recipes.export(shared, self.group_size).items():
-                for kind, each in vars(linear).items():
-                    if each is not None and (kind != SMOOTHING or norm is None):
-                        tensors[f"{prefix}{name}.{kind}"] = each.squeeze() if each.ndim == 1 else each
-        if layer.kv_scales is not None:
-            attention = next(name for name, each in layer.module.named_modules() if "Attention" in type(each).__name__)
-            keys, values = layer.kv_scales
-            tensors |= {f"{prefix}{attention}.k_proj.k_scale": keys, f"{prefix}{attention}.v_proj.v_scale": values}
+    def copy_all_but(self, prefixes: tuple[str, ...]) -> None:
+        self._fetcher.start(lambda: self._copy_all(lambda name: not name.startswith(prefixes)))
 
-        def take(fetched: dict[str, Tensor]) -> None:
-            self.gather(fetched)
-            self.copy(name for name in self.source if name.startswith(prefix) and name not in fetched)
+    def add(self, path: str, tensors: Mapping[str, Tensor]) -> None:
+        """The layer at `path`: these tensors, and the source's others."""
 
-        self.fetch(tensors, take)
+        def fetch() -> None:
+            self.gather(on_host(tensors))
+            self._copy_all(lambda name: name.startswith(f"{path}.") and name not in tensors)
 
-    def move_smoothing(self, shared: SharedInput, prefix: str = "") -> dict[str, Tensor] | None:
-        """The tensors of the norm that has taken it, if any has. None where the modules keep their own."""
-        if self.format not in AWQ_FORMATS:
-            return None
-        # An adapter reads the norm's output too, and knows nothing of smoothing.
-        kinds = () if self.job.spec.lora else ("weight", "bias")
-        names = {kind: f"{prefix}{shared.norm_name}.{kind}" for kind in kinds}
-        stored = {kind: self.unquantized(name) for kind, name in names.items() if name in self.source}
-        moved = move_smoothing(shared, self.format, stored, self._dtype)
-        return moved and {names[kind]: tensor for kind, tensor in moved.items()}
+        self._fetcher.start(fetch)
 
-    def unquantized(self, name: str) -> Tensor:
-        """A tensor of the source, in the type that the checkpoint gives it."""
-        return self.cast(name, self.read(name)) if self._types[name] == self.job.dtype else self.read(name)
-
-    def copy(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.gather({name: self.unquantized(name)})
+    def copy(self, stored: str, name: str) -> None:
+        self.gather({name: unquantized(self.source, stored, self._dtype)})
 
     def gather(self, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():
@@ -98,43 +71,43 @@ class HuggingFaceWriter(Writer):
         if self._gathered_bytes >= FILE_BYTES:
             self._flush()
 
-    def finish(self, unquantized: list[str] | None = None) -> list[FileEntry]:
-        """The tensors themselves show what is unquantized, also in modules that transformers did not load."""
-        self.conveyor.wait()
-        if self.format in INT4_FORMATS:
+    def finish(self) -> tuple[list[FileEntry], dict[str, str], int]:
+        """The files, the file of each tensor, and the tensors' size."""
+        self._fetcher.wait()
+        if self._scheme.scaling == "group":
             self.gather(self._neutral_smoothing())
         self._flush()
-        self.wait()
-        count, files = len(self._parts), []
-        places: dict[str, str] = {}
-        for number, names in enumerate(self._parts):
-            name = weights_name(number, count)
-            (self.folder / self._written[number].path).rename(self.folder / name)
-            files.append(self._written[number].replace(path=name))
-            places |= dict.fromkeys(names, name)
-        excluded = exclusions(self._plain, self._quantized)
-        settings: dict[str, Any] = {"producer": producer(), "quantization": self.settings(excluded)}
-        write_json(self.folder / QUANT_CONFIG_NAME, settings)
-        # Older versions of ModelOpt leave the group size out.
-        groups = {"group_size": self.group_size} if self.group_size else {}
-        write_description(self.job, places, self._bytes, convert_hf_quant_config_format(settings) | groups)
-        return files
+        self._writers.wait()
+        files = [file.replace(path=weights_name(number, len(self._files))) for number, file in enumerate(self._files)]
+        for part, file in zip(self._files, files, strict=True):
+            (self.folder / part.path).rename(self.folder / file.path)
+        return (
+            files,
+            {name: file.path for file, names in zip(files, self._parts, strict=True) for name in names},
+            self._bytes,
+        )
+
+    def excluded(self) -> list[str]:
+        """The tensors themselves show what is unquantized, also in modules that transformers did not load."""
+        return exclusions(self._plain, self._quantized)
+
+    def _copy_all(self, wanted: Callable[[str], bool]) -> None:
+        for name in filter(wanted, self.source.stored):
+            self.copy(name, name)
 
     def _neutral_smoothing(self) -> dict[str, Tensor]:
         """For the modules that have none, and of which the loader requires it."""
         names = set(self._gathered).union(*self._parts)
         return {
-            name: torch.ones(inputs, dtype=self._dtype)
+            name: torch.ones(inputs, dtype=getattr(torch, self._dtype))
             for module, inputs in self._quantized.items()
             if (name := f"{module}.{SMOOTHING}") not in names and not is_joined(module, self._quantized)
         }
 
     def _flush(self) -> None:
         if self._gathered:
-            self.later(partial(self._write, len(self._parts), self._gathered))
+            path = self.folder / f"part{len(self._parts)}"
+            self._writers.submit(write_tensors, path, from_torch(self._gathered), METADATA)
             self._parts.append(list(self._gathered))
             self._bytes += self._gathered_bytes
             self._gathered, self._gathered_bytes = {}, 0
-
-    def _write(self, number: int, tensors: dict[str, Tensor]) -> None:
-        self._written[number] = write_tensors(self.folder / f"part{number}", tensors)

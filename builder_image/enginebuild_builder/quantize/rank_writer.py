@@ -1,27 +1,27 @@
 """Writes rank files as ModelOpt's export_tensorrt_llm_checkpoint does, a layer at a time and at any layout."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from enginebuild_api.planning.quantized import rounded_at_build
-from enginebuild_api.protocol.job import Job
-from enginebuild_api.protocol.manifest import FileEntry
-from enginebuild_builder.checkpoint.blocks import BLOCK_BYTES
-from enginebuild_builder.checkpoint.hf_config import write_json
-from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
-from enginebuild_builder.checkpoint.rank_config import checkpoint_config
-from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_weights
-from enginebuild_builder.checkpoint.rotary_table import RotaryPlan
-from enginebuild_builder.checkpoint.shard import shard_name
-from enginebuild_builder.quantize import recipes
-from enginebuild_builder.quantize.recipes import QuantizedLinear
-from enginebuild_builder.quantize.tensor_file import GrowingFile
-from enginebuild_builder.quantize.writer import CalibratedLayer, Writer, producer
+from enginebuild_api.formats.numbers import INT4
+from enginebuild_api.formats.schemes import Format
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.quantized import is_excluded
+from enginebuild_api.resources.spec import Dtype
+from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_weights, shard_name
+from enginebuild_builder.checkpoint.rotary_table import rotary_table
+from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.checkpoint.writer import GrowingFile, from_torch
+from enginebuild_builder.modeling.copies import CopyStream, on_host
+from enginebuild_builder.modeling.finite import cast_finite
+from enginebuild_builder.quantize.linear import QuantizedLinear
+from enginebuild_builder.system.threads import Workers
 
 _LAYERS = "transformer.layers."
 # TensorRT-LLM's names for the fields of a QuantizedLinear.
@@ -41,68 +41,67 @@ class _Shard:
     file: GrowingFile
 
 
-class RankWriter(Writer):
-    def __init__(self, job: Job, device: torch.device, shards: list[int]) -> None:
-        super().__init__(job, device, threads=1)
-        self._layout = job.spec.parallelism.layout
-        self._shards: dict[int, _Shard] = {}
-        for number in shards:
-            layers = self._layout.layers_of(number // self._layout.tensor, job.shape.layers)
-            plans = plan_weights(job.shape, self._layout, number)
-            file = GrowingFile(self.folder / shard_name(number), len(plans) * len(_NAMES))
-            self._shards[number] = _Shard(layers, plans, file)
-            self.later(partial(self._add_the_rest, self._shards[number]))
+class RankWriter:
+    """Other threads fetch tensors from the device and write files, while the next layers are calibrated."""
 
-    def add(self, layer: CalibratedLayer) -> None:
-        shards = [shard for shard in self._shards.values() if layer.index in shard.layers]
-        linears = self._quantize(layer) if shards else {}
-        state = layer.module.state_dict(prefix=f"{layer.path}.")
-        for shard in shards:
-            prefix = f"{_LAYERS}{shard.layers.index(layer.index)}."
+    def __init__(
+        self,
+        folder: Path,
+        source: TensorSource,
+        model: ModelShape,
+        dtype: Dtype,
+        layout: Layout,
+        shards: Sequence[int],
+        scheme: Format,
+        device: torch.device,
+    ) -> None:
+        self._source, self._scheme = source, scheme
+        self._fetcher, self._writer = CopyStream(device), Workers(backlog=2)
+        self._shards: list[_Shard] = []
+        for number in shards:
+            layers, plans = layout.layers_of(number // layout.tensor, model.layers), plan_weights(model, layout, number)
+            shard = _Shard(layers, plans, GrowingFile(folder / shard_name(number), len(plans) * len(_NAMES)))
+            self._shards.append(shard)
+            self._writer.submit(self._add_the_rest, shard, model, dtype)
+
+    def holds(self, layer: int) -> bool:
+        return any(layer in shard.layers for shard in self._shards)
+
+    def add(
+        self, layer: int, linears: Mapping[str, QuantizedLinear], plain: Mapping[str, Tensor], kv_scales: Tensor | None
+    ) -> None:
+        """`linears` and `plain` go by the source's names."""
+        for shard in (shard for shard in self._shards if layer in shard.layers):
+            prefix = f"{_LAYERS}{shard.layers.index(layer)}."
             tensors: dict[str, Tensor] = {}
             for plan in (plan for plan in shard.plans if plan.name.startswith(prefix)):
                 if plan.parts[0].source in linears:
                     tensors.update(self._quantized(plan, linears))
                 else:
-                    tensors[plan.name] = self._joined(plan, state)
-            if layer.kv_scales is not None:
-                keys, values = layer.kv_scales.split(1)
+                    tensors[plan.name] = self._joined(plan, plain)
+            if kv_scales is not None:
+                keys, values = kv_scales.split(1)
                 scales = {"k": keys, "v": values, "kv": keys.maximum(values)}
                 tensors |= {f"{prefix}attention.{kind}_cache_scaling_factor": each for kind, each in scales.items()}
-            self.fetch(tensors, partial(self._append, shard))
+            self._fetcher.start(partial(self._append, shard, tensors))
 
-    def finish(self, unquantized: list[str]) -> list[FileEntry]:
-        self.conveyor.wait()
-        self.wait()
-        for shard in self._shards.values():
+    def finish(self) -> None:
+        self._fetcher.wait()
+        self._writer.wait()
+        for shard in self._shards:
             shard.file.close()
-        if 0 in self._shards:
-            # Every pipeline stage numbers its layers from 0, and preflight has seen to it that they agree.
-            sources = {f"{name}.weight" for name in unquantized}
-            plain = [plan.name for plan in self._shards[0].plans if plan.parts[0].source in sources]
-            excluded = {"lm_head", *(name.removesuffix(".weight") for name in plain)}
-            if rounded_at_build(self.job.spec):
-                # trtllm-build matches the list with modules when it makes layers, and with tensors when it rounds.
-                excluded |= {f"{name}.weight" for name in excluded}
-            settings = self.settings([*excluded])
-            config = checkpoint_config(self.job.shape, self._layout, self.job.dtype, self.job.spec.gpus_per_node)
-            write_json(self.folder / CONFIG_NAME, config | {"producer": producer(), "quantization": settings})
-        return []
+
+    def excluded(self, patterns: Sequence[str]) -> list[str]:
+        """Of the first shard. Every pipeline stage numbers its layers from 0, and preflight has made them agree."""
+        names = {"lm_head"}
+        for plan in self._shards[0].plans:
+            module = plan.parts[0].source.removesuffix(".weight")
+            if plan.columns and (not plan.name.startswith(_LAYERS) or is_excluded(module, patterns)):
+                names.add(plan.name.removesuffix(".weight"))
+        return sorted(names)
 
     def _append(self, shard: _Shard, tensors: Mapping[str, Tensor]) -> None:
-        self.later(partial(shard.file.add, tensors))
-
-    def _quantize(self, layer: CalibratedLayer) -> dict[str, QuantizedLinear]:
-        """By the names of the source's weights."""
-        if not layer.inputs or rounded_at_build(self.job.spec):
-            return {}
-        recipes.calibrate(layer.inputs, self.format, self.group_size)
-        linears: dict[str, QuantizedLinear] = {}
-        for shared in layer.inputs:
-            if "self_attn.q_proj" in shared.linears or self.format in ("fp8", "nvfp4"):
-                recipes.share_scales(shared)
-            linears |= recipes.export(shared, self.group_size)
-        return {f"{layer.path}.{name}.weight": linear for name, linear in linears.items()}
+        self._writer.submit(shard.file.add, from_torch(on_host(tensors)))
 
     def _quantized(self, plan: TensorPlan, linears: Mapping[str, QuantizedLinear]) -> Iterator[tuple[str, Tensor]]:
         assert plan.columns
@@ -115,7 +114,7 @@ class RankWriter(Writer):
                 tensor = tensor[plan.columns.start : plan.columns.stop]
             elif tensor.numel() > 1:
                 tensor = self._joined(plan, parts)
-            if tensor.dtype == torch.uint8 and self.format != "nvfp4":
+            if tensor.dtype == torch.uint8 and self._scheme.weights is INT4:
                 tensor = tensor.view(torch.int8)
             yield plan.name.removesuffix("weight") + name, tensor
 
@@ -124,7 +123,7 @@ class RankWriter(Writer):
 
     def _cut(self, tensor: Tensor, part: Rows, columns: range | None) -> Tensor:
         """The part of a tensor that goes with these rows and columns of the weight, however densely it is packed."""
-        whole = self.source[part.source].shape
+        whole = self._source.stored[part.source].shape
         for axis, span in enumerate((part.rows, columns)[: tensor.ndim]):
             assert span is not None
             packed = whole[axis] // tensor.shape[axis]
@@ -132,13 +131,12 @@ class RankWriter(Writer):
             tensor = tensor.narrow(axis, span.start // packed, len(span) // packed)
         return tensor
 
-    def _add_the_rest(self, shard: _Shard) -> None:
+    def _add_the_rest(self, shard: _Shard, model: ModelShape, dtype: Dtype) -> None:
         """The tensors outside the layers."""
-        rotary = RotaryPlan(self.job.shape)
-        shard.file.add({rotary.name: torch.from_numpy(np.concatenate([*rotary.blocks(BLOCK_BYTES)]))[None]})
+        shard.file.add([rotary_table(model)])
         for plan in (plan for plan in shard.plans if not plan.name.startswith(_LAYERS)):
             (part,) = plan.parts
-            tensor = self.cast(part.source, self.read(part.source)[part.rows.start : part.rows.stop])
+            tensor = cast_finite(part.source, self._source.tensor(part.source)[part.rows.start : part.rows.stop], dtype)
             if plan.padding:
                 tensor = torch.nn.functional.pad(tensor, (0, 0, 0, plan.padding))
-            shard.file.add({plan.name: tensor})
+            shard.file.add(from_torch({plan.name: tensor}))

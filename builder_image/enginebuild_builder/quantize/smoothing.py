@@ -4,31 +4,20 @@ For W4A16 that backend reads no pre_quant_scale of the modules that it joins, an
 It requires one of every other module.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from modelopt.torch.quantization.model_calib import max_calibrate
 from torch import Tensor, nn
 
-from enginebuild_api.resources.spec.quantization import Format
-from enginebuild_builder.quantize.ranges import SharedInput
-
-# The modules that the loader joins, and the sibling without which it does not.
-_JOINED = {
-    **dict.fromkeys(("q_proj", "k_proj", "v_proj"), "k_proj"),
-    **dict.fromkeys(("gate_proj", "up_proj"), "gate_proj"),
-    **{name: name for name in ("qkv_proj", "gate_up_proj")},
-}
-
-
-def is_joined(module: str, modules: Collection[str]) -> bool:
-    name = module.rpartition(".")[2]
-    return name in _JOINED and module.removesuffix(name) + _JOINED[name] in modules
+from enginebuild_api.formats.schemes import Format
+from enginebuild_builder.quantize.linear import is_joined
+from enginebuild_builder.quantize.shared_inputs import SharedInput
 
 
 def move_smoothing(
-    shared: SharedInput, name: Format, stored: Mapping[str, Tensor], dtype: torch.dtype
+    shared: SharedInput, scheme: Format, stored: Mapping[str, Tensor], dtype: torch.dtype
 ) -> dict[str, Tensor] | None:
     """Takes the smoothing off modules that the loader may join: into their norm, as far as that is exact.
 
@@ -42,7 +31,7 @@ def move_smoothing(
     scale = first.input_quantizer.pre_quant_scale.float().cpu()
     tensors, kept = fold(shared.norm, stored, scale, dtype) if shared.norm and stored else ({}, torch.ones_like(scale))
     if not torch.equal(kept, scale):
-        if name == "w4a8_awq":
+        if scheme.widened:
             return None
         for linear in shared.linears.values():
             _smooth_again(linear, scale / kept)

@@ -1,13 +1,41 @@
-"""Shortens the seconds in which the stage imports its libraries and the GPU would do nothing."""
+"""Starts quantizing. The GPU warms up during the seconds that the libraries take to import."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch.nn import functional
 
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.facts import Facts
+from enginebuild_api.preflight import enforce
+from enginebuild_api.preflight.modelopt import check_modelopt
+from enginebuild_api.protocol.job import Job, StageResult
+from enginebuild_builder.checkpoint.contents import checked_source
+from enginebuild_builder.modeling.device import rank_device
+from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.system.lasting_imports import lasting_imports
+from enginebuild_builder.system.machine import library_version
+from enginebuild_builder.system.progress import Reporter
+
+
+@torch.no_grad()
+def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
+    # Prepare may not have known the image's version.
+    enforce(check_modelopt(job.spec, Facts(shape=job.shape, modelopt_version=library_version("nvidia-modelopt"))))
+    source = checked_source(Path(job.source_dir), job.shape)
+    Path(job.checkpoint_dir).mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(job.spec.quantization.calibration.seed)
+    try:
+        device = rank_device(job.spec, world)
+        with importing(device, getattr(torch, job.dtype)):
+            from enginebuild_builder.quantize.model import quantize_model
+        return quantize_model(job, source, world, device, progress)
+    except torch.OutOfMemoryError:
+        remedy = "Raise gpu.memoryLimitGiB if it is set, lower quantization.calibration.maxLength, or use a larger GPU."
+        raise BuildError(Reason.GPU_OUT_OF_MEMORY, "spec.gpu", "quantization ran out of GPU memory.", remedy) from None
 
 
 @contextmanager

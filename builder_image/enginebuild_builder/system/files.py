@@ -3,9 +3,10 @@
 import hashlib
 import os
 import secrets
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
+
+from enginebuild_builder.system.threads import Workers
 
 _BLOCK_BYTES = 4 << 20
 
@@ -41,12 +42,9 @@ def sha256_of(path: Path) -> str:
 def sha256_of_open(file: BinaryIO) -> str:
     """Each block is hashed while the next is read."""
     digest = hashlib.sha256()
-    with ThreadPoolExecutor(1) as hasher:
-        block = file.read(_BLOCK_BYTES)
-        while block:
-            hashing = hasher.submit(digest.update, block)
-            block = file.read(_BLOCK_BYTES)
-            hashing.result()
+    with Workers() as hasher:
+        while block := file.read(_BLOCK_BYTES):
+            hasher.submit(digest.update, block)
     return digest.hexdigest()
 
 

@@ -4,10 +4,11 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Self
 
+from enginebuild_builder.system.threads import Workers
 from enginebuild_builder.system.write_back import STEP_BYTES, WriteBack, reserve
 
 CHUNK_BYTES = 1 << 20
@@ -24,8 +25,7 @@ class IncomingFile:
     ) -> None:
         self._path, self._on_bytes = path, on_bytes
         self._hash, self._buffer = new_hash(), memoryview(bytearray(CHUNK_BYTES))
-        self._follower = ThreadPoolExecutor(1)
-        self._step: Future[None] | None = None
+        self._follower = Workers()
         # The kernel lets one thread write to a file at a time, and the others would spin there.
         self._writing = threading.Lock()
         # Every byte before `size` has arrived, and those before `_followed` are the follower's.
@@ -37,13 +37,12 @@ class IncomingFile:
         self._write_back = WriteBack(self._file.fileno())
         self.arrived(self._file.seek(0, os.SEEK_END))
         # Now, and not while a connection is kept waiting.
-        self._wait()
+        self._follower.wait()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._follower.shutdown()
-        self._write_back.close()
-        self._file.close()
+    def __exit__(self, *error: object) -> None:
+        with self._file, closing(self._write_back):
+            self._follower.__exit__(*error)
 
     def append(self, data: bytes) -> None:
         """Small pieces are gathered, because each write has a price."""
@@ -72,20 +71,15 @@ class IncomingFile:
     def finish(self) -> str:
         """Returns the digest of what has arrived, once it is on disk."""
         self._follow(self.size)
-        self._wait()
+        self._follower.wait()
         os.fsync(self._file.fileno())
         return self._hash.hexdigest()
 
     def _follow(self, end: int) -> None:
         self._file.flush()
         self._write_back.up_to(end)
-        self._wait()
-        self._step = self._follower.submit(self._absorb, self._followed, end)
+        self._follower.submit(self._absorb, self._followed, end)
         self._followed = end
-
-    def _wait(self) -> None:
-        if self._step:
-            self._step.result()
 
     def _absorb(self, offset: int, end: int) -> None:
         while count := os.preadv(self._file.fileno(), [self._buffer[: end - offset]], offset):

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from enginebuild_api.protocol.report import encode_progress
 from enginebuild_api.resources.results import Progress
@@ -33,3 +34,11 @@ class ByteCounter:
             if time.monotonic() - self._shown_at >= _INTERVAL_SECONDS or self._done == self._progress.total:
                 self._shown_at = time.monotonic()
                 self._show(self._progress.replace(done=self._done))
+
+
+class Reporter(Protocol):
+    """How a stage says what it is doing."""
+
+    def __call__(
+        self, message: str, done: int | None = ..., total: int | None = ..., unit: str | None = ..., /
+    ) -> None: ...

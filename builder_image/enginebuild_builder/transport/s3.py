@@ -1,13 +1,11 @@
 """A prefix in an S3 bucket, as both sources and publishing use it."""
 
 import hashlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from botocore import UNSIGNED
 from botocore.config import Config
@@ -25,12 +23,10 @@ from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_api.resources.spec.sources import S3Source
 from enginebuild_builder.system.credentials import without_secrets
 from enginebuild_builder.system.incoming import CHUNK_BYTES, IncomingFile
+from enginebuild_builder.system.threads import Workers
 from enginebuild_builder.system.verify import DamagedError, digest_problem
 from enginebuild_builder.transport.certificates import ca_bundle
 from enginebuild_builder.transport.s3_login import s3_login
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # The parts of an upload are held in memory. Those of a download are not.
 UPLOAD_PART_BYTES, UPLOAD_THREADS = 8 << 20, 12
@@ -112,7 +108,9 @@ class S3Folder:
         path.unlink(missing_ok=True)  # What a kill left may have holes.
         with self._explained(), IncomingFile(path, on_bytes) as incoming:
             incoming.reserve(size)
-            _in_parallel(DOWNLOAD_THREADS, fetch, range(0, size, DOWNLOAD_PART_BYTES), incoming.arrived)
+            with Workers(DOWNLOAD_THREADS, DOWNLOAD_THREADS - 1, incoming.arrived) as workers:
+                for start in range(0, size, DOWNLOAD_PART_BYTES):
+                    workers.submit(fetch, start)
             return incoming.finish()
 
     def upload(self, folder: Path, file: FileEntry, on_bytes: Callable[[int], None]) -> None:
@@ -120,8 +118,7 @@ class S3Folder:
         address, part_bytes = self._address(file.path), max(UPLOAD_PART_BYTES, -(-file.size // _MAX_PARTS))
         parts = _checked_parts(folder, file, part_bytes)
 
-        def send(part: tuple[int, bytes]) -> dict[str, object]:
-            number, data = part
+        def send(number: int, data: bytes) -> dict[str, object]:
             answer = self._client.upload_part(**address, PartNumber=number, Body=data)
             on_bytes(len(data))
             return {"PartNumber": number, "ETag": answer["ETag"]}
@@ -134,7 +131,9 @@ class S3Folder:
             address["UploadId"] = self._client.create_multipart_upload(**address)["UploadId"]
             try:
                 sent: list[dict[str, object]] = []
-                _in_parallel(UPLOAD_THREADS, send, enumerate(parts, 1), sent.append)
+                with Workers(UPLOAD_THREADS, UPLOAD_THREADS - 1, sent.append) as workers:
+                    for number, data in enumerate(parts, 1):
+                        workers.submit(send, number, data)
                 self._client.complete_multipart_upload(**address, MultipartUpload={"Parts": sent})
             except BaseException:
                 with suppress(BotoCoreError, ClientError):
@@ -207,18 +206,6 @@ class S3Folder:
         return BuildError(
             Reason.SOURCE_NOT_FOUND, self.field, message, "Check the uri and region.", retryable=status >= 500
         )
-
-
-def _in_parallel(threads: int, work: Callable[[T], R], items: Iterable[T], then: Callable[[R], None]) -> None:
-    """`then` gets the results in order. Only one item for each thread is taken ahead of it."""
-    with ThreadPoolExecutor(threads) as pool:
-        begun: deque[Future[R]] = deque()
-        for item in items:
-            begun.append(pool.submit(work, item))
-            if len(begun) == threads:
-                then(begun.popleft().result())
-        for future in begun:
-            then(future.result())
 
 
 def _checked_parts(folder: Path, file: FileEntry, part_bytes: int) -> Iterator[bytes]:

@@ -17,12 +17,14 @@ from enginebuild_api.resources.spec import Output
 from enginebuild_builder.checkpoint.engine_config import compare_with_request
 from enginebuild_builder.checkpoint.expected import ArtifactError
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME
+from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.group import Group
-from enginebuild_builder.modeling.quantized import ACTIVATIONS, Quantization
+from enginebuild_builder.modeling.quantized import StoredQuantization
 from enginebuild_builder.modeling.reference import hf_files
+from enginebuild_builder.modeling.reference.config import CheckpointConfig, read_config
 from enginebuild_builder.modeling.reference.decoder import activation_of
 from enginebuild_builder.modeling.reference.model import ReferenceRunner
-from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig, read_config, read_shard, shard_name
+from enginebuild_builder.modeling.reference.rank_files import read_shard, shard_name
 from enginebuild_builder.modeling.runner import Generation, Request, Runner
 from enginebuild_builder.modeling.serving import serving_of
 from enginebuild_builder.modeling.tensorrt_llm_runner import TensorRTLLMRunner
@@ -32,12 +34,13 @@ from enginebuild_builder.validate.config import arithmetic_problems, quantizatio
 from enginebuild_builder.validate.declared import exclusion_problems
 from enginebuild_builder.validate.details import layer_errors
 from enginebuild_builder.validate.library_config import library_config_problems
-from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, llama_feeds
+from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, native_feeds
 from enginebuild_builder.validate.rank_keys import rank_key_problems
 from enginebuild_builder.validate.rotary_table import table_problems
 from enginebuild_builder.validate.scales import judge_scales, read_scales
+from enginebuild_builder.validate.source_model import map_source
 from enginebuild_builder.validate.weight_files import weight_file_names, weight_file_problems
-from enginebuild_builder.validate.weights import judge_weights, map_source, weight_errors
+from enginebuild_builder.validate.weights import judge_weights, weight_errors
 
 if TYPE_CHECKING:
     from enginebuild_builder.validate.source_results import SourceResults
@@ -96,7 +99,7 @@ class Inspection:
             except (BuildError, KeyError) as error:
                 raise ArtifactError(f"{CONFIG_NAME}: {error}") from None
 
-        if job.shape.family:
+        if job.shape.family.native:
             self._rank_config(self._folder, "pretrained_config")
         else:
             self._step(CONFIG, lambda problems: problems.extend(library_config_problems(job, self._world.size)))
@@ -145,7 +148,7 @@ class Inspection:
         job, world = self._job, self._world
         self.native = hf_config.has_reference_runtime(job.shape)
 
-        def read(problems: list[str]) -> tuple[Quantization, CheckpointConfig | None, int | None]:
+        def read(problems: list[str]) -> tuple[StoredQuantization, CheckpointConfig | None, int | None]:
             shape, quantization = hf_config.read_hf_shape(self._folder), hf_files.read_quantization(self._folder)
             problems += quantization_problems(quantization, job) or hf_config.hf_config_problems(self._folder, job)
             config = None
@@ -165,19 +168,19 @@ class Inspection:
                 hf_files.require_scales(tensors, quantization)
                 runner = self._transformers_runner(tensors, quantization)
                 return tensors, lambda: runner
-            hf_files.require_native_forms(tensors, job.shape, config)
+            hf_files.require_native_specs(tensors, config, job.shape.tied_embeddings)
             shard = hf_files.slice_shard(tensors, config, world.rank, job.shape.tied_embeddings)
             return tensors, self._reference_runner(config, shard, window)
 
         tensors, open_runner = self._step(FILES, load)
         described = {CONFIG_NAME, QUANT_CONFIG_NAME} if job.spec.quantization.enabled else {CONFIG_NAME}
         self._check_beside(described | weight_file_names(self._folder))
-        feeds = llama_feeds(job.shape.layers)
+        feeds = native_feeds(job.shape.layers)
         if not self.native and quantization.quant_algo:
             feeds = self._on_rank_0(lambda: self.source.feeds())
         source, turn, dtype = Path(job.source_dir), slice(world.rank, None, world.size), getattr(torch, job.dtype)
         self._compare(
-            lambda: HuggingFacePairing(tensors, hf_files.map_tensors(source), quantization, feeds, turn, dtype),
+            lambda: HuggingFacePairing(tensors, TensorSource(source), quantization, feeds, turn, dtype),
             quantization,
         )
         return open_runner
@@ -185,7 +188,7 @@ class Inspection:
     def _reference_runner(self, config: CheckpointConfig, shard: dict[str, Tensor], window: int | None) -> OpenRunner:
         return partial(ReferenceRunner, config, shard, self._world, self._device, window, serving_of(self._job))
 
-    def _transformers_runner(self, tensors: dict[str, Tensor], quantization: Quantization) -> Runner:
+    def _transformers_runner(self, tensors: dict[str, Tensor], quantization: StoredQuantization) -> Runner:
         if self._world.rank:
             return _Idle()
         from enginebuild_builder.modeling.transformers_runner import TransformersRunner
@@ -216,14 +219,14 @@ class Inspection:
             lambda: RankFilePairing(shard, map_source(source), config, self._world.rank, tied), config.quantization
         )
 
-    def _compare(self, pair: Callable[[], Pairing], quantization: Quantization) -> None:
+    def _compare(self, pair: Callable[[], Pairing], quantization: StoredQuantization) -> None:
         """`pair` maps the source. Each check has its own mapping, so that none is left while transformers has one."""
         settings = self._job.spec.validation
         self._progress("Comparing weights with the source")
         errors = self._from_all_ranks(list(weight_errors(pair(), self._device)))
         self.checks.append(judge_weights(errors, settings.max_weight_error))
         self.details = self.details.replace(layers=layer_errors(errors))
-        has_scales = quantization.quant_algo in ACTIVATIONS or quantization.kv_cache_quant_algo
+        has_scales = quantization.scheme.inputs or quantization.kv_cache_quant_algo
         if has_scales and self._job.spec.quantization.calibrated:
             self._progress("Measuring the source's ranges")
             ranges = self._on_rank_0(lambda: self.source.ranges())

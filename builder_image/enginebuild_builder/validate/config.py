@@ -1,15 +1,15 @@
-"""Holds an artifact's config.json to the source and the spec. Some wrong values barely move a short prompt's logits."""
+"""Compares an artifact's config.json with the source and the spec. Logits may not show a wrong value."""
 
 import math
 
 import torch
 
-from enginebuild_api.models.architectures import NATIVE_FAMILIES
+from enginebuild_api.models.families import family_of
 from enginebuild_api.models.shape import ModelShape
-from enginebuild_api.planning.quantized import AWQ_FORMATS, KV_ALGORITHMS, algorithm, group_size, rounded_at_build
+from enginebuild_api.planning.quantized import algorithm, group_size, rounded_at_build
 from enginebuild_api.protocol.job import Job
-from enginebuild_builder.modeling.quantized import Quantization
-from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig
+from enginebuild_builder.modeling.quantized import StoredQuantization
+from enginebuild_builder.modeling.reference.config import CheckpointConfig
 from enginebuild_builder.modeling.reference.rope import Rope
 
 
@@ -38,8 +38,9 @@ def structure_problems(config: CheckpointConfig, job: Job, ranks: int) -> list[s
 def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
     """Differences with which the artifact still runs."""
     shape = job.shape
+    built, source = (family_of(name).runs_as or name for name in (config.architecture, shape.architecture))
     problems = differences(
-        ("architecture", _family(config.architecture), _family(shape.architecture)),
+        ("architecture", built, source),
         ("dtype", config.dtype, job.dtype),
         ("hidden_act", config.hidden_act.replace("swiglu", "silu"), shape.activation),
         ("norm_epsilon", config.norm_epsilon, shape.norm_epsilon),
@@ -57,15 +58,15 @@ def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
     return problems
 
 
-def quantization_problems(quantization: Quantization, job: Job) -> list[str]:
+def quantization_problems(quantization: StoredQuantization, job: Job) -> list[str]:
     wanted = job.spec.quantization
     rows: list[tuple[str, object, object]] = [
         ("quant_algo", quantization.quant_algo, algorithm(job.spec)),
-        ("kv_cache_quant_algo", quantization.kv_cache_quant_algo, KV_ALGORITHMS[wanted.kv_cache]),
+        ("kv_cache_quant_algo", quantization.kv_cache_quant_algo, wanted.kv_scheme.quant_algo),
     ]
     if size := group_size(job.spec, job.shape):
         rows.append(("group_size", quantization.group_size, size))
-    if wanted.format in AWQ_FORMATS:
+    if wanted.scheme.awq:
         rows.append(("pre_quant_scale", quantization.pre_quant_scale, True))
     problems = differences(*rows)
     if rounded_at_build(job.spec):
@@ -83,11 +84,6 @@ def needed_positions(shape: ModelShape) -> int:
     if scaling.get("rope_type") != "yarn":
         return shape.max_positions
     return max(shape.max_positions, math.ceil(float(scaling["original_max_position_embeddings"] * scaling["factor"])))
-
-
-def _family(architecture: str) -> str:
-    """TensorRT-LLM runs Mistral as Llama."""
-    return NATIVE_FAMILIES.get(architecture, architecture).replace("mistral", "llama")
 
 
 def differences(*rows: tuple[str, object, object]) -> list[str]:

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError
-from enginebuild_api.models.architectures import SLICED_FAMILIES
-from enginebuild_api.models.shape import ROPE_NUMBERS, ModelShape, read_shape
+from enginebuild_api.models.rotary import ROPE_NUMBERS
+from enginebuild_api.models.shape import ModelShape, read_shape
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import ArtifactError, key_problems, read_object, without_code
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME
-from enginebuild_builder.checkpoint.rank_config import checkpoint_config
-from enginebuild_builder.modeling.quantized import Quantization
+from enginebuild_builder.modeling.quantized import StoredQuantization
+from enginebuild_builder.modeling.reference.config import CheckpointConfig, RankMapping
 from enginebuild_builder.modeling.reference.decoder import ACTIVATIONS
-from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig
+from enginebuild_builder.validate.config import needed_positions
 from enginebuild_builder.validate.declared import PRODUCER, wanted_quantization_config, wanted_settings
 
 
@@ -43,7 +43,7 @@ def hf_config_problems(folder: Path, job: Job) -> Iterator[str]:
 
 def has_reference_runtime(shape: ModelShape) -> bool:
     return (
-        shape.family in SLICED_FAMILIES
+        shape.family.standard
         and shape.activation in ACTIVATIONS
         and (shape.rope_scaling is None or shape.rope_scaling["rope_type"] in ROPE_NUMBERS)
         and shape.rotary_share == 1
@@ -51,7 +51,31 @@ def has_reference_runtime(shape: ModelShape) -> bool:
     )
 
 
-def runtime_config(shape: ModelShape, quantization: Quantization, job: Job) -> CheckpointConfig:
+def runtime_config(shape: ModelShape, quantization: StoredQuantization, job: Job) -> CheckpointConfig:
     """For slicing the checkpoint as the spec's ranks would."""
-    config = checkpoint_config(shape, job.spec.parallelism.layout, job.dtype, job.spec.gpus_per_node)
-    return CheckpointConfig.model_validate(config | {"quantization": quantization})
+    layout = job.spec.parallelism.layout
+    return CheckpointConfig(
+        architecture=shape.architecture,
+        dtype=job.dtype,
+        num_hidden_layers=shape.layers,
+        hidden_size=shape.hidden_size,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.kv_heads,
+        head_size=shape.head_size,
+        intermediate_size=shape.intermediate_size,
+        vocab_size=shape.vocab_size,
+        max_position_embeddings=needed_positions(shape),
+        position_embedding_type="rope_gpt_neox",
+        hidden_act=shape.activation,
+        norm_epsilon=shape.norm_epsilon,
+        rotary_base=shape.rope_base,
+        rotary_scaling=shape.rope_scaling,
+        attn_bias=shape.qkv_bias,
+        mlp_bias=shape.mlp_bias,
+        use_parallel_embedding=True,
+        mapping=RankMapping(
+            world_size=layout.world, tp_size=layout.tensor, pp_size=layout.pipeline, cp_size=layout.context
+        ),
+        quantization=quantization,
+        **shape.family.rank_keys(shape),
+    )

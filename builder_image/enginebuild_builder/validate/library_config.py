@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from enginebuild_api.models.rotary import DEFAULT_BASE, default_table_fits, rope_type
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import ArtifactError
-from enginebuild_builder.modeling.quantized import Quantization
-from enginebuild_builder.modeling.reference.rank_files import RankMapping, read_settings
+from enginebuild_builder.modeling.quantized import StoredQuantization
+from enginebuild_builder.modeling.reference.config import RankMapping, read_settings
 from enginebuild_builder.validate.config import differences, needed_positions, quantization_problems
 
 # Of MoeConfig's normalization modes, those after which the chosen experts' weights sum to 1.
@@ -28,7 +28,7 @@ class _CommonConfig(BaseModel):
     hidden_size: int
     num_attention_heads: int
     mapping: RankMapping
-    quantization: Quantization = Quantization()
+    quantization: StoredQuantization = StoredQuantization()
     max_position_embeddings: int | None = None
     rotary_base: float | None = None
     rotary_scaling: dict[str, Any] | None = None

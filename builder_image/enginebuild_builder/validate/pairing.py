@@ -10,63 +10,51 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from enginebuild_builder.modeling.quantized import FLOATS, HUGGING_FACE, RANK_FILES, Quantization, Spelling
+from enginebuild_builder.checkpoint.header import FLOAT_TYPES
+from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.modeling.quantized import FLOATS, HUGGING_FACE, RANK_FILES, Spelling, StoredQuantization
+from enginebuild_builder.modeling.reference.config import CheckpointConfig
 from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
-from enginebuild_builder.modeling.reference.rank_files import (
-    CACHE_SCALES,
-    EMBEDDING,
-    FINAL_NORM,
-    HEAD,
-    CheckpointConfig,
-    shard_name,
+from enginebuild_builder.modeling.reference.modules import (
+    MODULES,
+    SOURCE_EMBEDDING,
+    SOURCE_HEAD,
+    SOURCE_NORM,
+    RuntimeModule,
 )
+from enginebuild_builder.modeling.reference.rank_files import CACHE_SCALES, EMBEDDING, FINAL_NORM, HEAD, shard_name
 
-# A layer's modules: the source's name, and the axis that tensor parallelism splits.
-MODULES = {
-    "input_layernorm": ("input_layernorm", None),
-    "post_layernorm": ("post_attention_layernorm", None),
-    "attention.qkv": ("self_attn.q_proj", 0),
-    "attention.dense": ("self_attn.o_proj", 1),
-    "mlp.fc": ("mlp.gate_proj", 0),
-    "mlp.gate": ("mlp.up_proj", 0),
-    "mlp.proj": ("mlp.down_proj", 1),
-}
 _CACHED = dict(zip(CACHE_SCALES, (["keys"], ["values"], ["keys", "values"]), strict=True)) | {
     KEY_SCALE: ["keys"],
     VALUE_SCALE: ["values"],
 }
-# The tensors that hold all of a layer's experts, and what lies in each expert's rows.
-_STACKS = {"gate_up_proj": ("gate_proj", "up_proj"), "up_proj": ("up_proj",), "down_proj": ("down_proj",)}
 
 
 class Feed(NamedTuple):
     """Where a linear layer of the source gets its input."""
 
-    # The first of the layers that read the same input.
+    # The same for all layers that read that input.
     group: str
     # The norm that gives it, if only linear layers read that norm's output, and what that norm adds to its weight.
     norm: str | None = None
     norm_offset: float = 0.0
-    # GPT-2's layers store their weight as [inputs, outputs].
+    # Some layers store their weight as [inputs, outputs].
     transposed: bool = False
 
 
-def llama_feeds(layers: int) -> dict[str, Feed]:
-    groups = {
-        "input_layernorm": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-        "post_attention_layernorm": ("mlp.gate_proj", "mlp.up_proj"),
-    }
+def native_feeds(layers: int) -> dict[str, Feed]:
     return {
-        f"{layer}.{module}": Feed(f"{layer}.{modules[0]}", f"{layer}.{norm}")
+        f"{layer}.{source}": Feed(f"{layer}.{module.norm}", f"{layer}.{module.norm}")
         for layer in (f"model.layers.{index}" for index in range(layers))
-        for norm, modules in groups.items()
-        for module in modules
+        for module in MODULES.values()
+        if module.norm
+        for source in module.sources
     }
 
 
 class Pairing(Protocol):
     tensors: Mapping[str, Tensor]
-    quantization: Quantization
+    quantization: StoredQuantization
     names: Spelling
     # By the source's names for linear layers.
     feeds: Mapping[str, Feed]
@@ -108,7 +96,7 @@ class RankFilePairing:
         self, shard: Mapping[str, Tensor], source: Mapping[str, Tensor], config: CheckpointConfig, rank: int, tied: bool
     ) -> None:
         self.tensors, self.quantization = shard, config.quantization
-        self.feeds: Mapping[str, Feed] = llama_feeds(config.num_hidden_layers)
+        self.feeds: Mapping[str, Feed] = native_feeds(config.num_hidden_layers)
         self._source, self._config, self._tied = source, config, tied
         self._place, self._file = config.layout.place_of(rank), shard_name(config.layout, rank)
         self._part, self._parts = self._place.tensor, config.layout.tensor
@@ -129,32 +117,32 @@ class RankFilePairing:
 
     def expected(self, name: str) -> Tensor:
         if name == FINAL_NORM:
-            return self._source["model.norm.weight"]
+            return self._source[SOURCE_NORM]
         if name in (EMBEDDING, f"{HEAD}.weight"):
             return self._vocabulary(name)
         module, _, kind = name.rpartition(".")
-        source_name = f"{self.source_module(module)}.{kind}"
-        if module.endswith(".qkv"):
-            parts = [self._source[source_name.replace("q_proj", f"{part}_proj")] for part in "qkv"]
+        entry = self._entry(module)
+        parts = [self._source[f"model.layers.{self.layer_of(module)}.{source}.{kind}"] for source in entry.sources]
+        if len(parts) > 1:
             return torch.cat([self._heads(part) for part in parts])
-        whole, axis = self._source[source_name], self._entry(module)[1]
+        whole, axis = parts[0], entry.axis
         # The bias of a layer that is split by its inputs is whole on every rank.
         return whole if axis is None or axis >= whole.dim() else whole.chunk(self._parts, axis)[self._part]
 
     def source_module(self, module: str) -> str:
-        return f"model.layers.{self.layer_of(module)}.{self._entry(module)[0]}"
+        return f"model.layers.{self.layer_of(module)}.{next(iter(self._entry(module).sources))}"
 
     def input_part(self, module: str, whole: Tensor) -> Tensor:
-        return whole.chunk(self._parts)[self._part] if self._entry(module)[1] == 1 else whole
+        return whole.chunk(self._parts)[self._part] if self._entry(module).axis == 1 else whole
 
     def layer_of(self, name: str) -> int:
         return self._layers[int(name.split(".")[2])]
 
-    def _entry(self, module: str) -> tuple[str, int | None]:
+    def _entry(self, module: str) -> RuntimeModule:
         return MODULES[module.split(".", 3)[3]]
 
     def _vocabulary(self, name: str) -> Tensor:
-        whole = self._source["model.embed_tokens.weight" if name == EMBEDDING or self._tied else "lm_head.weight"]
+        whole = self._source[SOURCE_EMBEDDING if name == EMBEDDING or self._tied else SOURCE_HEAD]
         if name == EMBEDDING and not self._config.use_parallel_embedding:
             return whole
         rows = self._config.per_rank(len(whole))
@@ -174,15 +162,17 @@ class HuggingFacePairing:
     def __init__(
         self,
         tensors: Mapping[str, Tensor],
-        source: Mapping[str, Tensor],
-        quantization: Quantization,
+        source: TensorSource,
+        quantization: StoredQuantization,
         feeds: Mapping[str, Feed],
         turn: slice,
         dtype: torch.dtype,
     ) -> None:
         self.tensors, self.quantization, self.feeds = tensors, quantization, feeds
-        self._source, self._turn, self._dtype = _with_experts_apart(source, tensors), turn, dtype
-        wide = [each.dtype == torch.float32 for each in source.values() if each.dtype in FLOATS and each.dim() > 1]
+        self._source, self._turn, self._dtype = source.tensors(spelled_as=tensors), turn, dtype
+        wide = [
+            each.dtype == "F32" for each in source.stored.values() if each.dtype in FLOAT_TYPES and len(each.shape) > 1
+        ]
         # In a model that is mostly of 16 bits, float32 is on purpose.
         self._cast = FLOATS if 2 * sum(wide) > len(wide) else (torch.float16, torch.bfloat16)
 
@@ -190,17 +180,17 @@ class HuggingFacePairing:
         return sorted(self.tensors)[self._turn]
 
     def missing(self) -> list[str]:
-        return sorted(self._source.keys() - map(self._source_name, self.tensors))[self._turn]
+        return sorted(self._source.keys() - self.tensors.keys())[self._turn]
 
     def dtype_of(self, name: str) -> torch.dtype:
-        stored = self._source[self._source_name(name)].dtype
+        stored = self._source[name].dtype
         return self._dtype if stored in self._cast else stored
 
     def label(self, name: str) -> str:
         return name
 
     def expected(self, name: str) -> Tensor | None:
-        found = self._source.get(self._source_name(name))
+        found = self._source.get(name)
         feed = self.feeds.get(name.removesuffix(".weight"))
         if found is not None and feed and feed.transposed and self.tensors[name].element_size() == 1:
             return found.T
@@ -215,22 +205,3 @@ class HuggingFacePairing:
     def layer_of(self, name: str) -> int:
         number = re.search(r"\.(\d+)\.", name)
         return int(number[1]) if number else 0
-
-    def _source_name(self, name: str) -> str:
-        """A source may have been saved without the prefix of its base model."""
-        short = name.partition(".")[2]
-        return name if name in self._source or short in self.tensors else short
-
-
-def _with_experts_apart(source: Mapping[str, Tensor], artifact: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Quantized experts have a tensor each, also where the source stacks them."""
-    apart = {}
-    for name, tensor in source.items():
-        experts, _, stack = name.rpartition(".")
-        if name in artifact or stack not in _STACKS or tensor.dim() != 3:
-            apart[name] = tensor
-            continue
-        for number, expert in enumerate(tensor):
-            for part, weight in zip(_STACKS[stack], expert.chunk(len(_STACKS[stack])), strict=False):
-                apart[f"{experts}.{number}.{part}.weight"] = weight
-    return apart

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -10,8 +11,17 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from enginebuild_builder.modeling.by_layer import OnBatch, run_by_layer, runs_by_layer
-from enginebuild_builder.modeling.offload import CacheHook, last_logits, linear_layers, padded, watching
+from enginebuild_api.models.families import family_of
+from enginebuild_builder.modeling.layers import Layers
+from enginebuild_builder.modeling.offload import (
+    CacheHook,
+    CacheTap,
+    last_logits,
+    linear_layers,
+    padded,
+    resident,
+    watching,
+)
 from enginebuild_builder.validate.pairing import Feed
 
 # A pass sends every weight to the GPU, so there it takes as many tokens as a few gigabytes hold.
@@ -19,6 +29,8 @@ _TOKENS_IN_A_PASS = {"cpu": 2048, "cuda": 32768}
 # A layer at a time, a pass holds the hidden states of all its batches, and the far larger activations of only one.
 # With batches this many times smaller, it takes this many times more tokens in about the same memory.
 _SMALLER, _MORE = 4, 8
+# Gets the padding of the batch that runs next.
+_OnBatch = Callable[[Tensor], None]
 
 
 def measure_ranges(model: Any, sequences: Sequence[list[int]], device: torch.device, cache: bool) -> dict[str, Tensor]:
@@ -35,8 +47,8 @@ def measure_ranges(model: Any, sequences: Sequence[list[int]], device: torch.dev
     ranges: dict[str, Tensor] = {}
     padding = torch.zeros(0, 0)
 
-    def keep(name: str, peaks: Tensor) -> None:
-        ranges[name] = torch.maximum(ranges.get(name, peaks), peaks)
+    def keep(name: str, amax: Tensor) -> None:
+        ranges[name] = torch.maximum(ranges.get(name, amax), amax)
 
     def see_input(name: str, inputs: Tensor, _: object) -> None:
         rows = inputs.flatten(0, -2)
@@ -54,7 +66,7 @@ def measure_ranges(model: Any, sequences: Sequence[list[int]], device: torch.dev
 
     with watching(layers, see_input):
         _run(model, sequences, device, see_cache if cache else None, on_batch)
-    return {name: peaks.float().cpu() for name, peaks in ranges.items()}
+    return {name: amax.float().cpu() for name, amax in ranges.items()}
 
 
 def trace_feeds(model: Any, device: torch.device) -> dict[str, Feed]:
@@ -102,14 +114,14 @@ class _Reads(TorchFunctionMode):
 
 @torch.no_grad()
 def _offset(norm: torch.nn.Module, sample: Tensor) -> float:
-    """Gemma's norms add 1 to their weight, so they pass a signal even when it is zero."""
+    """Some norms add 1 to their weight, so they pass a signal even when it is zero."""
     zeros = {name: sample.new_zeros(each.shape) for name, each in norm.named_parameters()}
     signal = torch.arange(sample.numel(), device=sample.device).view(sample.shape).to(sample.dtype)
     return float(torch.func.functional_call(norm, zeros, signal).any())
 
 
 def _run(
-    model: Any, sequences: Sequence[list[int]], device: torch.device, on_cache: CacheHook | None, on_batch: OnBatch
+    model: Any, sequences: Sequence[list[int]], device: torch.device, on_cache: CacheHook | None, on_batch: _OnBatch
 ) -> None:
     tokens, longest = _TOKENS_IN_A_PASS[device.type], max(map(len, sequences), default=1)
     if not runs_by_layer(model, longest):
@@ -120,7 +132,34 @@ def _run(
     batches = [(padded(each).to(device), _padding(each, device)) for each in _batches(sequences, tokens // _SMALLER)]
     count = max(_MORE * tokens // max(tokens // _SMALLER, longest), 1)
     for start in range(0, len(batches), count):
-        run_by_layer(model, batches[start : start + count], on_cache, on_batch)
+        _run_by_layer(model, batches[start : start + count], on_cache, on_batch)
+
+
+def runs_by_layer(model: Any, longest: int) -> bool:
+    """Any other architecture runs whole, and so shows where calibrating it a layer at a time went wrong.
+
+    Sequences that fill a sliding window need masks, which are too large to keep for every batch.
+    """
+    window, built_in = (
+        getattr(model.config, "sliding_window", None),
+        type(model).__module__.startswith("transformers.models."),
+    )
+    return built_in and family_of(type(model).__name__).native and not (window and longest >= window)
+
+
+@torch.no_grad()
+def _run_by_layer(
+    model: Any, batches: Sequence[tuple[Tensor, Tensor]], on_cache: CacheHook | None, on_batch: _OnBatch
+) -> None:
+    """A batch is its tokens and their padding. The hidden states of all are held at once."""
+    layers = Layers(model, "model.layers")
+    with resident(model.get_input_embeddings()):
+        entered = [(layers.enter(tokens), padding) for tokens, padding in batches]
+    with closing(layers.on(batches[0][0].device)) as placed:
+        for layer in placed:
+            for batch, padding in entered:
+                on_batch(padding)
+                layer.run(batch, on_cache and CacheTap(on_cache))
 
 
 def _padding(batch: Sequence[list[int]], device: torch.device) -> Tensor:

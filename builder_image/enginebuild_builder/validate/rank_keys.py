@@ -7,8 +7,8 @@ from typing import Any
 from enginebuild_api.planning.quantized import is_excluded, rounded_at_build
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import PRESENT, key_problems, read_object
+from enginebuild_builder.modeling.reference.modules import MODULES
 from enginebuild_builder.validate.declared import PRODUCER, wanted_settings
-from enginebuild_builder.validate.pairing import MODULES
 
 # config.py judges their values.
 _ARITHMETIC = (
@@ -38,17 +38,19 @@ def rank_key_problems(folder: Path, job: Job) -> Iterator[str]:
         wanted["quantization"]["exclude_modules"] = _unquantized(job)
     if job.spec.quantization.enabled:
         wanted["producer"] = PRODUCER
-    if shape.family == "qwen2":
-        wanted |= {"qwen_type": "qwen2", "seq_length": shape.max_positions}
-    return key_problems(found, wanted)
+    return key_problems(found, {**wanted, **shape.family.rank_keys(shape)})
 
 
 def _unquantized(job: Job) -> list[str]:
     """Every pipeline stage numbers its layers from 0, so those of the first stand for all."""
     names = ["lm_head", "transformer.vocab_embedding"] + [
-        f"transformer.layers.{layer}.{module}"
+        f"transformer.layers.{layer}.{name}"
         for layer in job.spec.parallelism.layout.layers_of(0, job.shape.layers)
-        for module, (source, axis) in MODULES.items()
-        if axis is not None and is_excluded(f"model.layers.{layer}.{source}", job.spec.quantization.exclude_modules)
+        for name, module in MODULES.items()
+        if module.columns
+        and all(
+            is_excluded(f"model.layers.{layer}.{each}", job.spec.quantization.exclude_modules)
+            for each in module.sources
+        )
     ]
     return sorted(names + [f"{name}.weight" for name in names] * rounded_at_build(job.spec))

@@ -7,7 +7,8 @@ from safetensors import safe_open
 
 from enginebuild_api.models.rotary import TABLE, default_table_fits, rope_type
 from enginebuild_api.models.shape import ModelShape
-from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig, shard_name
+from enginebuild_builder.modeling.reference.config import CheckpointConfig
+from enginebuild_builder.modeling.reference.rank_files import shard_name
 from enginebuild_builder.modeling.reference.rope import Rope
 
 _ROWS_AT_ONCE = 4096

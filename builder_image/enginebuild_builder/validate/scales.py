@@ -1,4 +1,4 @@
-"""Holds the scales of activations and of the KV cache to ranges that are measured anew in the source.
+"""Compares the scales of activations and of the KV cache with ranges that are measured anew in the source.
 
 A wrong one hardly moves the logits of a few rows, and clips or flushes values on other text.
 """
@@ -14,13 +14,10 @@ from torch import Tensor
 
 from enginebuild_api.protocol.checks import SCALES, at_most
 from enginebuild_api.resources.results import Check
-from enginebuild_builder.modeling.quantized import ACTIVATIONS, HUGGING_FACE, Matrix
-from enginebuild_builder.modeling.rounding import FP8_MAX
+from enginebuild_builder.modeling.quantized import HUGGING_FACE, Matrix
 from enginebuild_builder.validate.pairing import Feed, Pairing, cached_ranges
 from enginebuild_builder.validate.weights import matrix_of, smoothing_of
 
-# Most of ModelOpt's exporters raise FP8 KV cache scales to this.
-_FP8_CACHE_FLOOR = 1.0
 # ModelOpt's exporter averages the smoothing of W4A8 layers that share an input, and gives them the largest of the
 # scales that they had before.
 _RESMOOTHED_ROOM = 2.0
@@ -48,12 +45,12 @@ class Scale(NamedTuple):
 def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.device) -> Iterator[Scale]:
     """For this rank's share of the tensors."""
     # Only W4A8's scales depend on the weights, so no other format's are sent to the device.
-    device = device if pairing.quantization.quant_algo == "W4A8_AWQ" else torch.device("cpu")
+    device = device if pairing.quantization.scheme.widened else torch.device("cpu")
     for name in pairing.mine():
         module, _, kind = name.rpartition(".")
         if cached := cached_ranges(pairing, name):
             label, wanted = pairing.label(name), _cache_scale(pairing, cached, ranges)
-            floor = _FP8_CACHE_FLOOR if pairing.quantization.kv_cache_quant_algo == "FP8" else 0.0
+            floor = pairing.quantization.kv_scheme.min_scale
             yield Scale(label, float(pairing.tensors[name]), wanted, label, label, floor=floor)
         elif kind == pairing.names.input_scale and (matrix := matrix_of(pairing, module, device)):
             yield from _layer_scales(pairing, module, matrix, ranges)
@@ -99,26 +96,28 @@ def _factor(scale: Scale, group: list[Scale]) -> tuple[float, str]:
 
 
 def _cache_scale(pairing: Pairing, cached: list[str], ranges: Mapping[str, Tensor]) -> float | None:
-    algorithm = pairing.quantization.kv_cache_quant_algo
-    if not algorithm or not all(name in ranges for name in cached):
+    numbers = pairing.quantization.kv_scheme.numbers
+    if not numbers or not all(name in ranges for name in cached):
         return None
-    return max(float(ranges[name]) for name in cached) / ACTIVATIONS[algorithm][1]
+    return max(float(ranges[name]) for name in cached) / numbers.largest
 
 
 def _layer_scales(pairing: Pairing, module: str, matrix: Matrix, ranges: Mapping[str, Tensor]) -> Iterator[Scale]:
     assert matrix.input_scale is not None
-    layer, names, w4a8 = pairing.source_module(module), pairing.names, matrix.algorithm == "W4A8_AWQ"
+    numbers = matrix.scheme.inputs
+    assert numbers
+    layer, names, widened = pairing.source_module(module), pairing.names, matrix.scheme.widened
     group, wanted = pairing.feeds.get(layer, Feed(layer)).group, None
     if expert := matrix.smoothing is None and _EXPERT_INPUT.fullmatch(layer):
         layer = group = f"experts.{pairing.layer_of(layer)}"
     if layer in ranges:
-        peaks = pairing.input_part(module, ranges[layer]) * smoothing_of(pairing, module, matrix).cpu().nan_to_num()
-        wanted = float(peaks.abs().max()) / ACTIVATIONS[matrix.algorithm][1]
-    room = _RESMOOTHED_ROOM if w4a8 and names is HUGGING_FACE else 1.0
+        amax = pairing.input_part(module, ranges[layer]) * smoothing_of(pairing, module, matrix).cpu().nan_to_num()
+        wanted = float(amax.abs().max()) / numbers.largest
+    room = _RESMOOTHED_ROOM if widened and names is HUGGING_FACE else 1.0
     label = pairing.label(f"{module}.{names.input_scale}")
     yield Scale(label, float(matrix.input_scale), wanted, layer, group, room, pooled=bool(expert))
-    if w4a8 and matrix.scale_2 is not None:
+    if widened and matrix.scale_2 is not None:
         # The kernels widen the weight to FP8 with it. The weights check vouches for the values.
-        wanted = float(matrix.values().abs().max()) / FP8_MAX
+        wanted = float(matrix.values().abs().max()) / numbers.largest
         label = pairing.label(f"{module}.{names.scale_2}")
         yield Scale(label, float(matrix.scale_2), wanted, f"{layer}.weight", f"{group}.weight")

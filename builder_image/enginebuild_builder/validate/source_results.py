@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,24 +10,24 @@ from torch import Tensor
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.inputs.calibration import calibration_tokens
 from enginebuild_builder.inputs.tokenizer import load_tokenizer
+from enginebuild_builder.modeling.offload import last_logits, offloaded
 from enginebuild_builder.validate.output import compact
 from enginebuild_builder.validate.pairing import Feed
 from enginebuild_builder.validate.probes import measure_ranges, trace_feeds
 from enginebuild_builder.validate.references import remembered
-from enginebuild_builder.validate.source import SourceModel
+from enginebuild_builder.validate.source_model import load_source_model
 
 
 class SourceResults:
     def __init__(self, job: Job, device: torch.device) -> None:
         self._job, self.device = job, device
-        self.model = SourceModel(Path(job.source_dir), job.spec.model.trust_remote_code)
         self.tokenizer = load_tokenizer(job)
 
     def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int]) -> list[Tensor]:
         """Of the last `rows[i]` positions of each sequence, less each position's largest."""
 
         def compute() -> dict[str, Tensor]:
-            logits = self.model.logits(sequences, rows, self.device)
+            logits = last_logits(self._load(), sequences, rows, self.device)
             return {str(index): compact(each) for index, each in enumerate(logits)}
 
         stored = remembered(self._job, ["logits", sequences, rows], compute)
@@ -39,12 +40,16 @@ class SourceResults:
         # Few CPUs compute quickly in float16.
         dtype = torch.float32 if (device.type, job.dtype) == ("cpu", "float16") else getattr(torch, job.dtype)
         # The reference runtime's own families always give both, so that builds of any format share the result.
-        cache = job.spec.quantization.kv_cache != "none" or job.shape.family is not None
+        cache = job.spec.quantization.kv_cache != "none" or job.shape.family.native
         return remembered(
             job,
             ["ranges", sequences, str(dtype), cache],
-            lambda: measure_ranges(self.model.load(device, dtype), sequences, device, cache),
+            lambda: measure_ranges(self._load(dtype), sequences, device, cache),
         )
 
     def feeds(self) -> dict[str, Feed]:
-        return trace_feeds(self.model.load(self.device), self.device)
+        return trace_feeds(self._load(), self.device)
+
+    def _load(self, dtype: torch.dtype = torch.float32) -> Any:
+        model = load_source_model(Path(self._job.source_dir), self._job.spec.model.trust_remote_code)
+        return offloaded(model, self.device, dtype)

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from enginebuild_api.resources.spec import EngineBuildSpec
-from enginebuild_api.resources.spec.quantization import Format, KvCacheFormat
 
 # Rounding may swap tokens this close to the source's best, in standard deviations of that position's logits.
 NEAR_TIE = 0.1
@@ -20,10 +19,6 @@ class Tolerances(NamedTuple):
     max_perplexity_ratio: float
     # For generated text. A model that is stuck on one token repeats a single disagreement many times.
     near_tie: float
-
-
-
-
 
 
 def tolerances_of(spec: EngineBuildSpec) -> Tolerances:

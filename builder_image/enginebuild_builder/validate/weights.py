@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -10,12 +9,11 @@ from torch import Tensor
 
 from enginebuild_api.protocol.checks import WEIGHTS, at_most
 from enginebuild_api.resources.results import Check
-from enginebuild_builder.modeling.internlm2 import internlm2_shape, llama_tensors
-from enginebuild_builder.modeling.quantized import AWQ, Matrix, read_matrix
-from enginebuild_builder.modeling.reference.hf_files import map_tensors
+from enginebuild_builder.modeling.codecs import relative_error
+from enginebuild_builder.modeling.quantized import Matrix, read_matrix
 from enginebuild_builder.validate.pairing import Feed, Pairing, cached_ranges
 
-# How much rounding costs depends on a tensor's outliers, so each one is held to what plain rounding costs it.
+# How much rounding costs depends on a tensor's outliers, so each one is compared with what plain rounding costs it.
 # The sum allows for the 16-bit arithmetic in which weights are smoothed.
 _ROUNDING_FACTOR, _ROUNDING_SUM = 1.25, 0.01
 # Below this, a 16-bit norm weight is too coarse to tell what it was multiplied by, and its channel carries nothing.
@@ -27,12 +25,6 @@ class WeightError(NamedTuple):
     default_bound: float
     # Its name, and what is wrong with it if its values cannot be compared.
     tensor: str
-
-
-def map_source(folder: Path) -> dict[str, Tensor]:
-    """InternLM2's tensors come under Llama's names."""
-    tensors = map_tensors(folder)
-    return llama_tensors(tensors, shape) if (shape := internlm2_shape(folder)) else tensors
 
 
 def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightError]:
@@ -55,7 +47,7 @@ def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightErro
             yield WeightError(_plain_error(found, source), 0.0, label)
         elif kind != "weight":
             factor = _norm_factor(pairing, norms[module]).nan_to_num(1.0)
-            error = _relative_error(found.float(), source * factor) if found.shape == source.shape else math.inf
+            error = relative_error(found.float(), source * factor) if found.shape == source.shape else math.inf
             yield WeightError(error, _ROUNDING_SUM, label)
 
 
@@ -69,7 +61,7 @@ def judge_weights(errors: Iterable[WeightError], bound: float | None) -> Check:
 
 
 def matrix_of(pairing: Pairing, module: str, device: torch.device) -> Matrix | None:
-    return read_matrix(pairing.tensors, module, pairing.quantization.quant_algo, pairing.names, device)
+    return read_matrix(pairing.tensors, module, pairing.quantization.scheme, pairing.names, device)
 
 
 def smoothing_of(pairing: Pairing, module: str, matrix: Matrix) -> Tensor:
@@ -98,7 +90,7 @@ def _may_be_folded(pairing: Pairing, module: str, feed: Feed) -> bool:
     """Whether AWQ's input scale, if the layer has one, is in the norm before it."""
     quantization, own = pairing.quantization, pairing.tensors.get(f"{module}.{pairing.names.smoothing}")
     return (
-        quantization.quant_algo in AWQ
+        quantization.scheme.awq
         and quantization.pre_quant_scale
         and f"{feed.norm}.weight" in pairing.tensors
         and _is_quantized(pairing, module)
@@ -130,9 +122,9 @@ def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[
     if found.shape != source.shape:
         return math.inf, 0.0
     expected = torch.where(smoothing.isnan(), found, source.to(found.device).float().div(smoothing))
-    error = _relative_error(found, expected)
+    error = relative_error(found, expected)
     del found
-    plain = _relative_error(matrix.nearest(expected), expected)
+    plain = relative_error(matrix.nearest(expected), expected)
     return error, float(f"{_ROUNDING_FACTOR * plain + _ROUNDING_SUM:.3g}") if math.isfinite(plain) else 0.0
 
 
@@ -145,10 +137,4 @@ def _plain_error(found: Tensor, source: Tensor) -> float:
         return math.inf
     if torch.equal(found, source):
         return 0.0 if not found.numel() or all(map(math.isfinite, found.aminmax())) else math.inf
-    return _relative_error(found.float(), source.float())
-
-
-def _relative_error(found: Tensor, expected: Tensor) -> float:
-    """In the Frobenius norm. NaN counts as infinite."""
-    error = float((found - expected).norm()) / (float(expected.norm()) or 1.0)
-    return math.inf if math.isnan(error) else error
+    return relative_error(found.float(), source.float())

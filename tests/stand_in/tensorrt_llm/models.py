@@ -18,10 +18,11 @@ from tensorrt_llm.positions import default_table
 
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.shape import read_shape
-from enginebuild_builder.checkpoint.hf_folder import stored_tensors
 from enginebuild_builder.checkpoint.rank_config import checkpoint_config
 from enginebuild_builder.checkpoint.rank_layout import plan_weights
-from enginebuild_builder.checkpoint.shard import write_shard
+from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.checkpoint.writer import write_tensors
+from enginebuild_builder.convert.rank_files import read_planned
 
 UNQUANTIZED = {"lm_head", "transformer.vocab_embedding"}
 
@@ -68,13 +69,15 @@ class Model:
         self.config = Config(hf_model_or_dir, dtype, mapping)
         architecture = self.config.shape.architecture
         assert INTERFACE["MODEL_MAP"][architecture] == cls.__name__, f"{cls.__name__} does not load {architecture}"
-        self._source = stored_tensors(Path(hf_model_or_dir))
+        self._source = TensorSource(Path(hf_model_or_dir))
         return self
 
     def save_checkpoint(self, output_dir, save_config=True):
         config, shard = self.config, self.config.mapping.rank
         path = Path(output_dir, f"rank{shard}.safetensors")
-        write_shard(path, plan_weights(config.shape, config.layout, shard), self._source, config.dtype)
+        dense = config.shape.replace(architecture="LlamaForCausalLM")
+        plans = plan_weights(dense, config.layout, shard)
+        write_tensors(path, [read_planned(plan, self._source, dense, config.dtype) for plan in plans])
         # It saves every parameter, its own table too.
         table = default_table(config.shape.max_positions, config.shape.head_size)
         save_file(load_file(path) | {"embed_positions": table}, path)

@@ -12,8 +12,8 @@ from tensorrt_llm.session import Session, TensorInfo  # noqa: F401
 
 from enginebuild_api.resources.spec.validation import Sampling
 from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.reference.config import read_config
 from enginebuild_builder.modeling.reference.model import ReferenceRunner
-from enginebuild_builder.modeling.reference.rank_files import read_config
 from enginebuild_builder.modeling.runner import Request, Serving
 
 # The library takes these through **kwargs, and drops a misspelt one in silence.

@@ -1,5 +1,9 @@
 """Gemma."""
 
+from functools import partial
+
+from enginebuild_api.models.family import Family
+
 _gemma = partial(Family, window_period=2, overflows_float16=True)
 _gemma3 = partial(_gemma, window_period=6, norms=4, head_norms=True, two_rope_bases=True)
 _CLASS, _HEADS = "GemmaForCausalLM", {"head_dim": 256}

@@ -1,5 +1,9 @@
 """GPT-2, and the other decoders whose MLP has no gate."""
 
+from functools import partial
+
+from enginebuild_api.models.family import Family
+
 _ungated = partial(Family, gated_mlp=False)
 _gpt = partial(_ungated, library_class="GPTForCausalLM")
 

@@ -1,5 +1,9 @@
 """InternLM2 has the standard layer under other names. Its wqkv holds, for each KV head, its queries, key and value."""
 
+from collections.abc import Iterator
+
+from enginebuild_api.models.family import Family
+from enginebuild_api.models.layers import STANDARD_LAYER
 from enginebuild_api.models.shape import ModelShape
 
 _NAMES = {

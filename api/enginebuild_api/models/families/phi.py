@@ -1,5 +1,7 @@
 """Phi."""
 
+from enginebuild_api.models.family import Family
+
 _CLASS = "Phi3ForCausalLM"
 _FUSED = ("self_attn.qkv_proj", "self_attn.o_proj", "mlp.gate_up_proj", "mlp.down_proj")
 

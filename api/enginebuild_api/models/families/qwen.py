@@ -1,11 +1,28 @@
 """Qwen."""
 
+from functools import partial
+
+from enginebuild_api.models.family import Family
+from enginebuild_api.models.layers import STANDARD_LAYER
+
 _qwen = partial(Family, windows="upper", context_parallel=True)
 _converted = partial(_qwen, library_class="QWenForCausalLM", library_needs_quant_config=True)
 
 FAMILIES = (
-    _qwen("Qwen2ForCausalLM", layer=STANDARD_LAYER, model_type="qwen2", rank_keys=lambda shape: {"qwen_type": "qwen2", "seq_length": shape.max_positions}, pytorch_backend=True, defaults={"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096}, attention_bias_key=None, always_qkv_bias=True, key_outliers=True),
-    _converted("QWenForCausalLM QWenLMHeadModel", always_qkv_bias=True, joint_intermediate_size=True, windows="pattern"),
+    _qwen(
+        "Qwen2ForCausalLM",
+        layer=STANDARD_LAYER,
+        model_type="qwen2",
+        rank_keys=lambda shape: {"qwen_type": "qwen2", "seq_length": shape.max_positions},
+        pytorch_backend=True,
+        defaults={"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096},
+        attention_bias_key=None,
+        always_qkv_bias=True,
+        key_outliers=True,
+    ),
+    _converted(
+        "QWenForCausalLM QWenLMHeadModel", always_qkv_bias=True, joint_intermediate_size=True, windows="pattern"
+    ),
     _converted("Qwen2MoeForCausalLM", always_qkv_bias=True),
     _converted("Qwen3ForCausalLM", pytorch_backend=True, defaults={"head_dim": 128}, head_norms=True),
     _converted("Qwen3MoeForCausalLM", pytorch_backend=True, head_norms=True),

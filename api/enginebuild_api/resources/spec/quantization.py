@@ -1,6 +1,6 @@
 """Number formats for weights, activations and the KV cache."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from enginebuild_builder.checkpoint.expected import ArtifactError
+from enginebuild_builder.modeling.codecs import within_range
 from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.reference.config import CheckpointConfig
 from enginebuild_builder.modeling.reference.linear import Linear, Weights
 from enginebuild_builder.modeling.reference.lora import Adapter, add_updates
-from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig, layer_prefix
+from enginebuild_builder.modeling.reference.rank_files import layer_prefix
 from enginebuild_builder.modeling.reference.rope import rotate
-from enginebuild_builder.modeling.rounding import within_range
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from enginebuild_builder.checkpoint.expected import ArtifactError
-from enginebuild_builder.modeling.quantized import AWQ, HUGGING_FACE, Quantization
+from enginebuild_builder.modeling.quantized import HUGGING_FACE, StoredQuantization
 
 _SETS = (
     ("q_proj", "k_proj", "v_proj"),
@@ -17,9 +17,9 @@ _SETS = (
 )
 
 
-def require_loadable_smoothing(tensors: Mapping[str, Tensor], quantization: Quantization) -> None:
+def require_loadable_smoothing(tensors: Mapping[str, Tensor], quantization: StoredQuantization) -> None:
     """Our runtimes apply each layer's own, and so would not show that a server does otherwise."""
-    if quantization.quant_algo not in AWQ:
+    if not quantization.scheme.awq:
         return
     modules = {name.removesuffix(".weight") for name, tensor in tensors.items() if tensor.element_size() == 1}
     # Experts have a loader of their own.
@@ -32,6 +32,6 @@ def require_loadable_smoothing(tensors: Mapping[str, Tensor], quantization: Quan
                 raise ArtifactError(f"the checkpoint lacks {name}, without which the server cannot load it")
             continue
         # W4A8 takes the first layer's for all of them, and W4A16 takes none.
-        used = tensors.get(f"{joined[0]}.{HUGGING_FACE.smoothing}") if quantization.quant_algo == "W4A8_AWQ" else None
+        used = tensors.get(f"{joined[0]}.{HUGGING_FACE.smoothing}") if quantization.scheme.widened else None
         if not torch.as_tensor(tensors.get(name, 1) == (1 if used is None else used)).all():
             raise ArtifactError(f"the server joins {module} with other layers, and would ignore {name}")

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_builder.modeling.codecs import as_fp8, codec_of, scale_for, within_range
 from enginebuild_builder.modeling.group import Group
-from enginebuild_builder.modeling.quantized import ACTIVATIONS, RANK_FILES, ROUNDED_AT_LOAD, Matrix, read_matrix
-from enginebuild_builder.modeling.reference.rank_files import CACHE_SCALES, EMBEDDING, HEAD, CheckpointConfig
-from enginebuild_builder.modeling.rounding import as_fp8, round_integer, scale_for, within_range
+from enginebuild_builder.modeling.quantized import RANK_FILES, Matrix, read_matrix
+from enginebuild_builder.modeling.reference.config import CheckpointConfig
+from enginebuild_builder.modeling.reference.rank_files import CACHE_SCALES, EMBEDDING, HEAD
 
 # A larger shard stays in its own type, and each weight is widened only while it is used.
 _WIDEN_UP_TO_BYTES = 1 << 30
@@ -48,31 +50,32 @@ class Weights:
         return (lambda inputs: self._product(module)(inputs)) if self._streamed else self._product(module)
 
     def _product(self, module: str) -> Product:
-        matrix = read_matrix(self.tensors, module, self._quantization.quant_algo, RANK_FILES, self._device)
+        matrix = read_matrix(self.tensors, module, self._quantization.scheme, RANK_FILES, self._device)
         if matrix is None:
             return self._plain_product(module)
         tiled = all(size % _FP8_TILE == 0 for size in matrix.weight.shape)
-        if matrix.algorithm == "FP8" and tiled and has_fp8_products(self._device):
+        if matrix.scheme is FORMATS["fp8"] and tiled and has_fp8_products(self._device):
             return partial(fp8_product, matrix)
         values = self._kept_if_small(matrix.values_in_use)
         return lambda inputs: functional.linear(matrix.rounded_inputs(inputs), values())
 
     def cache_rounding(self, attention: str) -> Product:
         """What the KV cache makes of keys and values. TensorRT-LLM uses the larger of their scales for both."""
-        if not (algorithm := self._quantization.kv_cache_quant_algo):
+        if not (numbers := self._quantization.kv_scheme.numbers):
             return lambda keys_values: keys_values
         names = [f"{attention}.{name}" for name in CACHE_SCALES]
         scale = torch.stack([self.tensors[name].float().max() for name in names if name in self.tensors]).max()
-        return lambda keys_values: ACTIVATIONS[algorithm][0](keys_values, scale)
+        return lambda keys_values: codec_of(numbers).round(keys_values, scale)
 
     def _plain_product(self, module: str) -> Product:
         weight = self.tensors[f"{module}.weight"].to(self._device)
-        largest = ROUNDED_AT_LOAD.get(self._quantization.algorithm_of(module))
-        if largest is None or module == HEAD or self._stored_quantized:
+        settings = self._quantization
+        numbers = settings.scheme.weights if settings.rounded_at_load and settings.quantizes(module) else None
+        if numbers is None or module == HEAD or self._stored_quantized:
             return partial(_widened_product, weight)
         # TensorRT-LLM takes each row's largest magnitude to the far end of the signed range.
-        scale = scale_for(weight, 1, -1).float() / (largest + 1)
-        values = self._kept_if_small(lambda: round_integer(weight.float(), scale, largest))
+        scale = scale_for(weight, 1, -1).float() / (numbers.largest + 1)
+        values = self._kept_if_small(lambda: codec_of(numbers).round(weight.float(), scale))
         return lambda inputs: functional.linear(inputs, values())
 
     def _kept_if_small(self, compute: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -87,7 +90,7 @@ class Linear:
 
     def __init__(self, weights: Weights, name: str, summed_over: Group | None = None) -> None:
         # A Hugging Face checkpoint keeps queries, keys and values apart, each with scales of its own.
-        parts = [name] if f"{name}.weight" in weights.tensors else [f"{name}.{part}" for part in "qkv"]
+        parts = [name] if f"{name}.weight" in weights.tensors else [f"{name}.{part}_proj" for part in "qkv"]
         biases = [weights.tensors[f"{part}.bias"] for part in parts if f"{part}.bias" in weights.tensors]
         self._products = [weights.product(part) for part in parts]
         self._bias = torch.cat(biases) if biases else None

@@ -11,21 +11,13 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from enginebuild_api.models.adapters import CONFIG_NAME, WEIGHTS_NAME, parse_tensor_name
+from enginebuild_builder.modeling.codecs import within_range
 from enginebuild_builder.modeling.group import Group
-from enginebuild_builder.modeling.reference.rank_files import CheckpointConfig
-from enginebuild_builder.modeling.rounding import within_range
+from enginebuild_builder.modeling.reference.config import CheckpointConfig
+from enginebuild_builder.modeling.reference.modules import MODULES
 
-# PEFT's name for each module, and the checkpoint's.
-_MODULES = {
-    "q_proj": "attention.qkv",
-    "k_proj": "attention.qkv",
-    "v_proj": "attention.qkv",
-    "o_proj": "attention.dense",
-    "gate_proj": "mlp.fc",
-    "up_proj": "mlp.gate",
-    "down_proj": "mlp.proj",
-}
-_SPLIT_BY_INPUTS = ("attention.dense", "mlp.proj")
+# By PEFT's name for each module, the checkpoint's.
+_MODULES = {source.rpartition(".")[2]: name for name, module in MODULES.items() for source in module.sources}
 
 
 @dataclass(frozen=True)
@@ -45,9 +37,8 @@ def load_adapter(folder: Path, config: CheckpointConfig, rank: int, device: torc
     settings, tensors = json.loads((folder / CONFIG_NAME).read_bytes()), load_file(folder / WEIGHTS_NAME)
     place, parts = config.layout.place_of(rank), config.layout.tensor
     layers = config.layout.layers_of(place.pipeline, config.num_hidden_layers)
-    queries = config.per_rank(config.num_attention_heads) * config.head_size
-    keys = config.per_rank(config.num_key_value_heads) * config.head_size
-    columns = {"k_proj": queries, "v_proj": queries + keys}
+    sizes = config.sizes(parts)
+    columns = {"k_proj": sizes["queries"], "v_proj": sizes["queries"] + sizes["keys"]}
     adapter: Adapter = {}
     for name, down in tensors.items():
         found = parse_tensor_name(name)
@@ -55,7 +46,7 @@ def load_adapter(folder: Path, config: CheckpointConfig, rank: int, device: torc
             continue
         module, up = _MODULES[found.module], tensors[name.replace(".lora_A.", ".lora_B.")]
         scale = settings["lora_alpha"] / (math.sqrt(len(down)) if settings.get("use_rslora") else len(down))
-        if module in _SPLIT_BY_INPUTS:
+        if MODULES[module].axis == 1:
             down = down.chunk(parts, dim=1)[place.tensor]
         else:
             pieces = min(parts, config.num_key_value_heads) if found.module in columns else parts
@@ -81,4 +72,4 @@ def add_updates(
     for rows, update in updates:
         narrow = within_range(inputs[rows] @ within_range(update.down, dtype).T, dtype)
         change[rows, update.column : update.column + len(update.up)] = narrow @ within_range(update.up, dtype).T
-    return within_range(outputs + (tensor.sum(change) if where[1] in _SPLIT_BY_INPUTS else change), dtype)
+    return within_range(outputs + (tensor.sum(change) if MODULES[where[1]].axis == 1 else change), dtype)

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from enginebuild_api.hardware.layout import Place
 from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.reference.config import CheckpointConfig
 from enginebuild_builder.modeling.reference.decoder import DecoderLayer, KVCache, Step, rms_norm
 from enginebuild_builder.modeling.reference.linear import Linear, Weights
 from enginebuild_builder.modeling.reference.lora import Adapter, load_adapter
-from enginebuild_builder.modeling.reference.rank_files import EMBEDDING, FINAL_NORM, HEAD, CheckpointConfig
+from enginebuild_builder.modeling.reference.rank_files import EMBEDDING, FINAL_NORM, HEAD
 from enginebuild_builder.modeling.reference.rope import Rope
 from enginebuild_builder.modeling.runner import Generation, Request, Serving
 from enginebuild_builder.modeling.search import Search
@@ -22,8 +23,8 @@ _LONGEST_CHUNK = 1024
 
 
 @dataclass(frozen=True)
-class _Feed:
-    """New tokens for one sequence."""
+class _NewTokens:
+    """Of one sequence."""
 
     tokens: Sequence[int]
     cache: KVCache
@@ -68,7 +69,7 @@ class ReferenceRunner:
         for remaining in reversed(range(request.new_tokens)):
             moves = self._world.broadcast(search.advance(logits) if self._world.rank == 0 else None)
             feeds = [
-                _Feed([token], feeds[parent].cache.prefix(feeds[parent].cache.length), feeds[parent].adapter)
+                _NewTokens([token], feeds[parent].cache.prefix(feeds[parent].cache.length), feeds[parent].adapter)
                 for parent, token in moves
             ]
             if remaining:
@@ -81,7 +82,7 @@ class ReferenceRunner:
         self._context.free()
         torch.cuda.empty_cache()
 
-    def _read_prompts(self, request: Request, window: int | None) -> tuple[list[_Feed], list[Tensor]]:
+    def _read_prompts(self, request: Request, window: int | None) -> tuple[list[_NewTokens], list[Tensor]]:
         """Fills each prompt's cache, a chunk at a time. Rank 0 also gets the logits of its scored positions."""
         chunk = min(self._serving.chunk or _LONGEST_CHUNK, _LONGEST_CHUNK)
         keys = [(request.adapter_of(index), window, *prompt) for index, prompt in enumerate(request.prompts)]
@@ -89,21 +90,21 @@ class ReferenceRunner:
         for index, (prompt, key) in enumerate(zip(request.prompts, keys, strict=True)):
             scored = min(request.scored_positions, len(prompt))
             cache = self._reusable[key].prefix(len(prompt) - scored) if key in self._reusable else KVCache()
-            prompts.append(_Feed(prompt, cache, request.adapter_of(index), scored))
+            prompts.append(_NewTokens(prompt, cache, request.adapter_of(index), scored))
         rows: list[list[Tensor]] = [[] for _ in prompts]
         while unread := {index: feed for index, feed in enumerate(prompts) if feed.cache.length < len(feed.tokens)}:
             pieces = []
             for feed in unread.values():
                 start, stop = feed.cache.length, min(feed.cache.length + chunk, len(feed.tokens))
                 scored = stop - max(start, len(feed.tokens) - feed.scored)
-                pieces.append(_Feed(feed.tokens[start:stop], feed.cache, feed.adapter, max(scored, 1)))
+                pieces.append(_NewTokens(feed.tokens[start:stop], feed.cache, feed.adapter, max(scored, 1)))
             for index, logits in zip(unread, self._forward(pieces, window), strict=False):
                 rows[index].append(logits)
         if self._serving.reuse:
             self._reusable = {key: feed.cache for key, feed in zip(keys, prompts, strict=True)}
         return prompts, [torch.cat(parts)[-feed.scored :] for parts, feed in zip(rows, prompts, strict=True) if parts]
 
-    def _forward(self, feeds: Sequence[_Feed], window: int | None) -> list[Tensor]:
+    def _forward(self, feeds: Sequence[_NewTokens], window: int | None) -> list[Tensor]:
         """Appends tokens to each sequence. Rank 0 gets the logits of the scored ones; the others nothing."""
         config, layout, stage = self._config, self._config.layout, self._place.pipeline
         step = self._step(feeds, window)
@@ -134,7 +135,7 @@ class ReferenceRunner:
                 self._world.send(logits, 0)
         return []
 
-    def _step(self, feeds: Sequence[_Feed], window: int | None) -> Step:
+    def _step(self, feeds: Sequence[_NewTokens], window: int | None) -> Step:
         ends = list(accumulate((len(feed.tokens) for feed in feeds), initial=0))
         spans = [range(*pair) for pair in pairwise(ends)]
         cuts = [ends[-1] * rank // self._context.size for rank in range(self._context.size + 1)]

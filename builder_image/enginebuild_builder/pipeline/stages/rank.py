@@ -47,18 +47,20 @@ class Rank:
             raise BuildError(Reason.WORLD_SIZE_MISMATCH, "spec.parallelism", message)
 
 
-def run_stage(stage: str, work: Callable[[Rank], StageResult], *, uses_mpi: bool = True) -> None:
+def run_stage(
+    stage: str, work: Callable[[Rank], StageResult], uses_mpi: Callable[[Job], bool] = lambda _: True
+) -> None:
     """Runs `work` on this rank. An exception on any rank ends them all, so that none waits on a collective for ever.
 
     Loading MPI can cost each rank half a second, so ranks that never talk take their numbers from mpirun instead.
     """
-    if uses_mpi or "OMPI_COMM_WORLD_RANK" not in os.environ:
+    job = Job.model_validate_json(Path(sys.argv[1]).read_bytes())
+    if uses_mpi(job) or "OMPI_COMM_WORLD_RANK" not in os.environ:
         from mpi4py import MPI
 
         comm, number, count = MPI.COMM_WORLD, MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
     else:
         comm, number, count = None, int(os.environ["OMPI_COMM_WORLD_RANK"]), int(os.environ["OMPI_COMM_WORLD_SIZE"])
-    job = Job.model_validate_json(Path(sys.argv[1]).read_bytes())
     folder = RunFolder(job.request)
     try:
         folder.write_result(stage, number, work(Rank(stage, job, number, count, comm)))

@@ -1,20 +1,22 @@
-"""Runs a transformers model one decoder layer at a time, so that the device never holds more than two."""
+"""Runs a transformers model one decoder layer at a time, for calibration and for validation.
 
-from collections.abc import Collection, Iterator
+The model itself says what each layer is called with. Each layer then goes to the device once, for all batches.
+"""
+
+from collections.abc import Collection, Generator, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from enginebuild_builder.quantize.conveyor import Conveyor, moved
-from enginebuild_builder.quantize.finite import require_finite
-
-_CACHE_ARGUMENTS = ("past_key_values", "past_key_value")
+from enginebuild_builder.modeling.copies import CopyStream, moved
+from enginebuild_builder.modeling.finite import require_finite
+from enginebuild_builder.modeling.offload import resident
+from enginebuild_builder.modeling.versions import CACHE_ARGUMENTS
 
 
 class _StopError(Exception):
@@ -34,22 +36,32 @@ class Batch:
         move = cache(partial(moved, device=device))
         return Batch(move(self.hidden), tree_map_only(Tensor, move, self.calls))
 
-    def advance(self, layer: nn.Module, index: int, device: torch.device, kv_cache: object = None) -> Tensor:
-        """Passes through layer `index`, which is on `device`. The batch itself stays where it is."""
-        args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(device), self.calls[index])
-        kwargs |= {name: kv_cache for name in _CACHE_ARGUMENTS if name in kwargs}
-        output = layer(self.hidden.to(device), *args, **kwargs)
-        self.hidden = (output if isinstance(output, Tensor) else output[0]).to(self.hidden.device)
-        return self.hidden
+
+@dataclass(frozen=True)
+class Layer:
+    """A decoder layer, while it is on the device."""
+
+    index: int
+    # Such as model.layers.3.
+    path: str
+    module: nn.Module
+    device: torch.device
+
+    def run(self, batch: Batch, kv_cache: object = None) -> Tensor:
+        """Advances the batch, which stays where it is."""
+        args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(self.device), batch.calls[self.index])
+        kwargs |= {name: kv_cache for name in CACHE_ARGUMENTS if name in kwargs}
+        output = self.module(batch.hidden.to(self.device), *args, **kwargs)
+        batch.hidden = (output if isinstance(output, Tensor) else output[0]).to(batch.hidden.device)
+        return batch.hidden
 
 
 class Layers:
-    def __init__(self, model: Any, path: str, dtype: torch.dtype) -> None:
-        """`model` is on the host, and `path` names its list of decoder layers."""
-        self.path = path
-        self._model, self._dtype = model, dtype
+    def __init__(self, model: Any, path: str, dtype: torch.dtype | None = None, returns_tensor: bool = True) -> None:
+        """`path` names the list of decoder layers. Without `dtype`, the model is one that `offloaded` has set up."""
+        self._model, self._dtype, self._returns_tensor = model, dtype, returns_tensor
         self._layers: list[nn.Module] = list(model.get_submodule(path))
-        self._returns_tensor = isinstance(self._first_output(), Tensor)
+        self.path, self.count = path, len(self._layers)
 
     @classmethod
     def of(cls, model: Any, count: int, stored: Collection[str], dtype: torch.dtype) -> "Layers | None":
@@ -62,7 +74,7 @@ class Layers:
             return None
         if not any(isinstance(module, nn.Linear) for module in layers.modules()):
             return None
-        found = cls(model, path, dtype)
+        found = cls(model, path, dtype, isinstance(_first_output(model, layers[0]), Tensor))
         return found if len(found.probe().calls) == count else None
 
     def probe(self) -> Batch:
@@ -77,7 +89,7 @@ class Layers:
                 raise _StopError
             batch.hidden = hidden_states
             batch.calls.append((args, kwargs))
-            if index == len(self._layers) - 1:
+            if index == self.count - 1:
                 raise _StopError
             return hidden_states if self._returns_tensor else (hidden_states,)
 
@@ -85,20 +97,32 @@ class Layers:
             embedding = self._model.get_input_embeddings()
             stack.enter_context(embedding.register_forward_hook(lambda _, args, output: output.to(self._dtype)))
             for index, layer in enumerate(self._layers):
-                stack.enter_context(patch.object(layer, "forward", partial(record, index)))
+                # Deleting it uncovers the class's own.
+                layer.forward = partial(record, index)
+                stack.callback(delattr, layer, "forward")
             self._model(input_ids=tokens, use_cache=False)
         batch.hidden = batch.hidden.to(self._dtype)
         return batch
 
-    def on(self, device: torch.device) -> Iterator[tuple[int, nn.Module]]:
-        """Each layer in turn, on the device. The next is read meanwhile, and the last is then gone for good."""
-        conveyor = Conveyor(device)
-        conveyor.start(partial(self._load, 0, device))
+    def on(self, device: torch.device) -> Generator[Layer]:
+        """Each layer in turn. Unless the model is offloaded, the next is prefetched, and the last is gone for good."""
+        placed = self._prefetched(device) if self._dtype else self._resident()
+        for index, module in enumerate(placed):
+            yield Layer(index, f"{self.path}.{index}", module, device)
+
+    def _resident(self) -> Iterator[nn.Module]:
+        for layer in self._layers:
+            with resident(layer):
+                yield layer
+
+    def _prefetched(self, device: torch.device) -> Iterator[nn.Module]:
+        prefetcher = CopyStream(device)
+        prefetcher.start(partial(self._load, 0, device))
         for index, layer in enumerate(self._layers):
-            conveyor.wait()
-            if index + 1 < len(self._layers):
-                conveyor.start(partial(self._load, index + 1, device))
-            yield index, layer
+            prefetcher.wait()
+            if index + 1 < self.count:
+                prefetcher.start(partial(self._load, index + 1, device))
+            yield layer
             layer.to("meta")
 
     def _load(self, index: int, device: torch.device) -> None:
@@ -112,13 +136,14 @@ class Layers:
             for tensor in (*layer.parameters(), *layer.buffers()):
                 tensor.record_stream(torch.cuda.default_stream(device))
 
-    def _first_output(self) -> Any:
-        outputs = []
 
-        def keep(_: nn.Module, args: object, output: object) -> None:
-            outputs.append(output)
-            raise _StopError
+def _first_output(model: Any, layer: nn.Module) -> object:
+    outputs = []
 
-        with self._layers[0].register_forward_hook(keep), suppress(_StopError):
-            self._model(input_ids=torch.zeros(1, 2, dtype=torch.long), use_cache=False)
-        return outputs[0]
+    def keep(_: nn.Module, args: object, output: object) -> None:
+        outputs.append(output)
+        raise _StopError
+
+    with layer.register_forward_hook(keep), suppress(_StopError):
+        model(input_ids=torch.zeros(1, 2, dtype=torch.long), use_cache=False)
+    return outputs[0]

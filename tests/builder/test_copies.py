@@ -6,8 +6,8 @@ import time
 import pytest
 import torch
 
-from enginebuild_builder.quantize import conveyor
-from enginebuild_builder.quantize.conveyor import Conveyor, moved
+from enginebuild_builder.modeling import copies
+from enginebuild_builder.modeling.copies import CopyStream, moved
 from enginebuild_builder.quantize.start import importing
 
 HOST, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -15,19 +15,19 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 def test_work_starts_only_once_the_last_has_ended():
-    belt, done = Conveyor(HOST), []
-    belt.start(lambda: (time.sleep(0.05), done.append("first")))
-    belt.start(lambda: None)
+    stream, done = CopyStream(HOST), []
+    stream.start(lambda: (time.sleep(0.05), done.append("first")))
+    stream.start(lambda: None)
     assert done == ["first"]
 
 
 def test_no_work_follows_a_failure():
-    belt, done = Conveyor(HOST), []
-    belt.start(lambda: 1 / 0)
+    stream, done = CopyStream(HOST), []
+    stream.start(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        belt.start(lambda: done.append("second"))
+        stream.start(lambda: done.append("second"))
     with pytest.raises(ZeroDivisionError):
-        belt.wait()
+        stream.wait()
     assert not done
 
 
@@ -40,7 +40,7 @@ def test_the_collector_runs_again_after_a_failed_import():
 @needs_gpu
 @pytest.mark.parametrize("tensor", [torch.randn(()), torch.randn(0, 3), torch.randn(37, 11).bfloat16().T])
 def test_a_tensor_comes_back_from_the_gpu_the_same(tensor, monkeypatch):
-    monkeypatch.setattr(conveyor, "PIECE_BYTES", 64)
+    monkeypatch.setattr(copies, "PIECE_BYTES", 64)
     there = moved(tensor, GPU)
     assert there.device == GPU
     assert torch.equal(moved(there, HOST), tensor)
@@ -48,9 +48,9 @@ def test_a_tensor_comes_back_from_the_gpu_the_same(tensor, monkeypatch):
 
 @needs_gpu
 def test_work_waits_for_what_the_gpu_was_asked_before():
-    belt, values, fetched = Conveyor(GPU), torch.zeros(1 << 28, device=GPU), []
+    stream, values, fetched = CopyStream(GPU), torch.zeros(1 << 28, device=GPU), []
     for _ in range(200):
         values += 1
-    belt.start(lambda: fetched.append(moved(values[:4], HOST)))
-    belt.wait()
+    stream.start(lambda: fetched.append(moved(values[:4], HOST)))
+    stream.wait()
     assert fetched[0].tolist() == [200] * 4

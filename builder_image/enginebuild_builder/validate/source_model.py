@@ -1,6 +1,7 @@
-"""InternLM2 as the Llama that computes the same, so that transformers runs it without the model's remote code.
+"""The source as transformers runs it, and its tensors under the names that it has there.
 
-This shares no naming or slicing with the converter: a mistake that both made would pass validation.
+InternLM2 is loaded as the Llama that computes the same, so that its remote code is never run. This shares no naming or
+slicing with its family: a mistake that both made would pass validation.
 """
 
 import json
@@ -12,6 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from enginebuild_api.models.shape import ModelShape, read_shape
+from enginebuild_builder.checkpoint.source import TensorSource
 
 _RENAMES = (
     (r"^output\.", "lm_head."),
@@ -25,13 +27,26 @@ _RENAMES = (
 )
 
 
-def internlm2_shape(folder: Path) -> ModelShape | None:
-    """None for a folder with any other model."""
+def map_source(folder: Path) -> dict[str, Tensor]:
+    tensors = TensorSource(folder).tensors()
+    return _llama_tensors(tensors, shape) if (shape := _internlm2_shape(folder)) else tensors
+
+
+def load_source_model(folder: Path, trust_remote_code: bool) -> Any:
+    """On the host, in its stored type."""
+    from enginebuild_builder.modeling.pretrained import Pretrained
+
+    if shape := _internlm2_shape(folder):
+        return _load_as_llama(map_source(folder), shape)
+    return Pretrained(folder, trust_remote_code).model()
+
+
+def _internlm2_shape(folder: Path) -> ModelShape | None:
     config = json.loads((folder / "config.json").read_bytes())
     return read_shape(config) if config.get("architectures") == ["InternLM2ForCausalLM"] else None
 
 
-def llama_tensors(tensors: Mapping[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
+def _llama_tensors(tensors: Mapping[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
     renamed = {}
     for name, tensor in tensors.items():
         if ".attention.wqkv." in name:
@@ -45,8 +60,7 @@ def llama_tensors(tensors: Mapping[str, Tensor], shape: ModelShape) -> dict[str,
     return renamed
 
 
-def load_as_llama(tensors: Mapping[str, Tensor], shape: ModelShape, **options: Any) -> Any:
-    """`tensors` are those of `llama_tensors`, and `options` those of from_pretrained."""
+def _load_as_llama(tensors: dict[str, Tensor], shape: ModelShape) -> Any:
     import transformers
 
     config = transformers.LlamaConfig(
@@ -64,4 +78,5 @@ def load_as_llama(tensors: Mapping[str, Tensor], shape: ModelShape, **options: A
         attention_bias=shape.qkv_bias,
         tie_word_embeddings=shape.tied_embeddings and "lm_head.weight" not in tensors,
     )
-    return transformers.LlamaForCausalLM.from_pretrained(None, config=config, state_dict=dict(tensors), **options)
+    dtype = max(tensors.values(), key=Tensor.numel).dtype
+    return transformers.LlamaForCausalLM.from_pretrained(None, config=config, state_dict=tensors, dtype=dtype)

@@ -1,40 +1,37 @@
 """Moves tensors between the host and a GPU while that GPU computes."""
 
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
+
+from enginebuild_builder.system.threads import Workers
 
 # Pinned memory is slow to get, so tensors pass through a piece of this size, which PyTorch reuses.
 PIECE_BYTES = 32 << 20
 
 
-class Conveyor:
+class CopyStream:
     """A thread that does one piece of work at a time. On a GPU it has a stream of its own."""
 
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._thread = ThreadPoolExecutor(1, initializer=self._enter_stream)
-        self._running: Future[None] | None = None
+        self._thread = Workers()
 
     def start(self, work: Callable[[], None]) -> None:
         """Once the last work has ended. `work` sees what the caller has asked of the GPU so far."""
         self.wait()
         if self._stream:
             self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
-        self._running = self._thread.submit(self._finish, work)
+        self._thread.submit(self._run, work)
 
     def wait(self) -> None:
         """Raises what the work raised."""
-        if self._running:
-            self._running.result()
+        self._thread.wait()
 
-    def _enter_stream(self) -> None:
+    def _run(self, work: Callable[[], None]) -> None:
         if self._stream:
             torch.cuda.set_stream(self._stream)
-
-    def _finish(self, work: Callable[[], None]) -> None:
         work()
         if self._stream:
             self._stream.synchronize()
@@ -48,3 +45,7 @@ def moved(tensor: Tensor, device: torch.device) -> Tensor:
     for piece, place in zip(tensor.reshape(-1).split(size), target.view(-1).split(size), strict=True):
         place.copy_(torch.empty_like(piece, device="cpu", pin_memory=True).copy_(piece))
     return target
+
+
+def on_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: moved(tensor, torch.device("cpu")) for name, tensor in tensors.items()}

@@ -1,0 +1,99 @@
+"""Each type of quantized value, emulated in float32: how it is rounded under a scale, and how it is stored."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from enginebuild_api.formats.numbers import FP8, INT4, INT8, NVFP4, NVFP4_BLOCK, Numbers
+
+_BYTES = (torch.uint8, torch.int8)
+_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+
+
+class Codec(NamedTuple):
+    # From values and a scale to the nearest values that the type holds under it.
+    round: Callable[[Tensor, Tensor], Tensor]
+    # From a stored weight to its values before scaling.
+    unpack: Callable[[Tensor], Tensor]
+    stored_types: tuple[torch.dtype, ...]
+    # How many rows, and how many columns, share a byte.
+    packing: tuple[int, int] = (1, 1)
+
+
+def codec_of(numbers: Numbers | None) -> Codec:
+    if numbers not in _CODECS:
+        raise TypeError(f"{numbers and numbers.name} has no codec")
+    return _CODECS[numbers]
+
+
+def within_range(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """What a server would hold in float16 is lost beyond its range. NaN marks that, since rounding clips infinity."""
+    return values.masked_fill(values.abs() > torch.finfo(dtype).max, torch.nan) if dtype is torch.float16 else values
+
+
+def as_fp8(values: Tensor, scale: Tensor) -> Tensor:
+    """Kernels saturate, where PyTorch's cast would give NaN."""
+    return (values / scale).clamp_(-FP8.largest, FP8.largest).to(torch.float8_e4m3fn)
+
+
+def round_fp8(values: Tensor, scale: Tensor) -> Tensor:
+    return as_fp8(values, scale).float().mul_(scale)
+
+
+def round_integer(values: Tensor, scale: Tensor, largest: float = INT8.largest) -> Tensor:
+    return (values / scale).round_().clamp_(-largest - 1, largest).mul_(scale)
+
+
+def round_nvfp4(values: Tensor, scale: Tensor) -> Tensor:
+    """Each block of the last axis gets an FP8 scale of its own, in units of `scale`."""
+    blocks = values.unflatten(-1, (-1, NVFP4_BLOCK))
+    scales = _nonzero(round_fp8(blocks.abs().amax(-1, keepdim=True) / _E2M1[-1], scale))
+    scaled = (blocks / scales).clamp_(-_E2M1[-1], _E2M1[-1])
+    # E2M1 counts in halves up to 2, in ones up to 4, and then has only 6.
+    size = scaled.abs()
+    step = torch.where(size < 2, 0.5, torch.where(size < 4, 1.0, 2.0))
+    rounded: Tensor = scaled.div_(step).round_().mul_(step).mul_(scales)
+    return rounded.flatten(-2)
+
+
+def scale_for(values: Tensor, largest: float, axis: int | None = None) -> Tensor:
+    """The scale that takes the largest magnitude, overall or along an axis, to `largest`."""
+    most = values.abs().amax() if axis is None else values.abs().amax(axis, keepdim=True)
+    return _nonzero(most / largest)
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    """In the Frobenius norm. Infinite for another shape, or for a value that is not finite."""
+    if found.shape != expected.shape:
+        return math.inf
+    error = float((found - expected).norm()) / (float(expected.norm()) or 1.0)
+    return math.inf if math.isnan(error) else error
+
+
+def _nonzero(scales: Tensor) -> Tensor:
+    return scales.masked_fill(scales == 0, 1.0)
+
+
+def _unpack_int4(packed: Tensor) -> Tensor:
+    """A byte holds two signed numbers: an even row's in its low half, and the next row's in its high half."""
+    signed = packed.view(torch.int8)
+    return torch.stack([((signed & 15) ^ 8) - 8, signed >> 4], dim=1).flatten(0, 1).float()
+
+
+def _unpack_fp4(packed: Tensor) -> Tensor:
+    """A byte holds two E2M1 numbers: an even column's in its low half, and the next column's in its high half."""
+    numbers = torch.tensor([*_E2M1, *(-number for number in _E2M1)], device=packed.device)
+    pairs = torch.stack([numbers.repeat(16), numbers.repeat_interleave(16)], dim=1)
+    return torch.nn.functional.embedding(packed.view(torch.uint8).int(), pairs).flatten(1)
+
+
+_CODECS: dict[Numbers | None, Codec] = {
+    FP8: Codec(round_fp8, lambda stored: stored.view(torch.float8_e4m3fn).float(), (torch.float8_e4m3fn, *_BYTES)),
+    INT8: Codec(round_integer, Tensor.float, (torch.int8,)),
+    INT4: Codec(partial(round_integer, largest=INT4.largest), _unpack_int4, _BYTES, (2, 1)),
+    NVFP4: Codec(round_nvfp4, _unpack_fp4, _BYTES, (1, 2)),
+}

@@ -1,0 +1,109 @@
+"""The config.json of rank files, as the reference runtime reads it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import torch
+from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
+
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.resources.spec import Dtype
+from enginebuild_builder.checkpoint.expected import ArtifactError
+from enginebuild_builder.modeling.quantized import StoredQuantization
+from enginebuild_builder.modeling.reference.modules import MODULES, Size
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class RankMapping(BaseModel):
+    world_size: PositiveInt = 1
+    tp_size: PositiveInt = 1
+    pp_size: PositiveInt = 1
+    cp_size: PositiveInt = 1
+
+
+class CheckpointConfig(BaseModel):
+    """The keys that decide the arithmetic. A missing one means what it would to TensorRT-LLM."""
+
+    architecture: str
+    dtype: Dtype
+    num_hidden_layers: PositiveInt
+    hidden_size: PositiveInt
+    num_attention_heads: PositiveInt
+    num_key_value_heads: PositiveInt
+    head_size: PositiveInt
+    intermediate_size: PositiveInt
+    vocab_size: PositiveInt
+    max_position_embeddings: PositiveInt
+    position_embedding_type: Literal["rope_gpt_neox", "yarn"]
+    hidden_act: str = "gelu"
+    norm_epsilon: float = 1e-5
+    rotary_base: PositiveFloat = 10000.0
+    rotary_scaling: dict[str, Any] | None = None
+    attn_bias: bool | None = None
+    mlp_bias: bool = False
+    qwen_type: str | None = None
+    use_parallel_embedding: bool = False
+    embedding_sharding_dim: Literal[0] = 0
+    mapping: RankMapping = RankMapping()
+    quantization: StoredQuantization = StoredQuantization()
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.mapping.tp_size, self.mapping.pp_size, self.mapping.cp_size)
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.dtype)
+        return dtype
+
+    @property
+    def qkv_bias(self) -> bool:
+        return bool(self.qwen_type) if self.attn_bias is None else self.attn_bias
+
+    @property
+    def attention_output_bias(self) -> bool:
+        return self.qkv_bias and not self.qwen_type
+
+    def per_rank(self, count: int) -> int:
+        """A tensor-parallel rank's share. Rounding up pads the vocabulary and replicates scarce KV heads."""
+        return -(-count // self.mapping.tp_size)
+
+    def sizes(self, ranks: int) -> dict[Size, int]:
+        """On each of so many tensor-parallel ranks."""
+        heads, kv_heads = (-(-count // ranks) for count in (self.num_attention_heads, self.num_key_value_heads))
+        return {
+            "hidden": self.hidden_size,
+            "head": self.head_size,
+            "queries": heads * self.head_size,
+            "keys": kv_heads * self.head_size,
+            "inner": -(-self.intermediate_size // ranks),
+        }
+
+    def layer_shapes(self, ranks: int, joined: bool) -> Iterator[tuple[str, list[int]]]:
+        """A layer's tensors: `joined` as in rank files, or else as the source has them."""
+        sizes = self.sizes(ranks)
+        for name, module in MODULES.items():
+            rows = {source: sizes[size] for source, size in module.sources.items()}
+            for each, count in ({name: sum(rows.values())} if joined else rows).items():
+                yield f"{each}.weight", [count, sizes[module.columns]] if module.columns else [count]
+                if module.bias and getattr(self, module.bias):
+                    yield f"{each}.bias", [count]
+
+
+def read_config(folder: Path, section: str | None = None) -> CheckpointConfig:
+    """Reads config.json, or the section of it in which an engine keeps its checkpoint's config."""
+    return read_settings(CheckpointConfig, folder / "config.json", section)
+
+
+def read_settings(model: type[_Model], path: Path, section: str | None = None) -> _Model:
+    try:
+        data = json.loads(path.read_bytes())
+        return model.model_validate(data[section] if section else data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ArtifactError(f"{path.name}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ArtifactError(f"{path.name} cannot be read ({type(error).__name__})") from None

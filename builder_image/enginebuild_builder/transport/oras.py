@@ -1,0 +1,86 @@
+"""The one client of registries: the `oras` program. Its Python SDK would read a whole blob into memory."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from enginebuild_api.errors import BuildError, Reason
+from enginebuild_builder.system.credentials import without_secrets
+from enginebuild_builder.system.machine import find_program
+from enginebuild_builder.transport.certificates import ca_bundle
+
+_WATCH_SECONDS = 0.02
+_MISMATCH = re.compile(r"mismatched digest|trailing data")
+_BAD_LOGINS = re.compile(r"invalid config format|decode (auth field|config file)|unmarshal auth field")
+_REFUSED = re.compile(r"unauthorized|denied|forbidden|credential|status code 40[13]", re.IGNORECASE)
+_LASTING = re.compile(r"not found|invalid|certificate|HTTP response to HTTPS|status code 4(?!08|29)", re.IGNORECASE)
+
+
+class Oras:
+    """Failures are BuildErrors with a source's reasons."""
+
+    def __init__(self, field: str, name: str, *, plain_http: bool, docker_config: Path | None = None) -> None:
+        """Without `docker_config`, oras uses the logins and credential helpers of Docker's own file."""
+        self._field, self._name = field, name
+        self._flags = [f"--plain-http={str(plain_http).lower()}"]
+        if docker_config:
+            self._flags += ["--registry-config", str(docker_config)]
+        if bundle := ca_bundle():
+            self._flags += ["--ca-file", bundle]
+
+    def run(self, *words: str, watch: Callable[[], None] = lambda: None, feed: Iterable[bytes] = ()) -> bytes:
+        with tempfile.TemporaryFile() as output:
+            self.run_into(output, words, watch, feed)
+            output.seek(0)
+            return output.read()
+
+    def run_into(
+        self,
+        output: IO[bytes],
+        words: Sequence[str],
+        watch: Callable[[], None] = lambda: None,
+        feed: Iterable[bytes] = (),
+    ) -> None:
+        """`feed` is its input. `watch` is called now and then, and when it has ended. If that raises, it is stopped."""
+        if not (program := find_program("oras")):
+            message = "an OCI registry needs `oras` on PATH."
+            raise BuildError(Reason.SOURCE_NOT_FOUND, self._field, message, "Install it.")
+        with (
+            tempfile.TemporaryFile() as errors,
+            subprocess.Popen(
+                [program, *words, *self._flags], stdin=subprocess.PIPE, stdout=output, stderr=errors
+            ) as process,
+        ):
+            try:
+                assert process.stdin
+                # oras reads nothing if the registry has the blob, or refuses it.
+                with suppress(BrokenPipeError), process.stdin:
+                    process.stdin.writelines(feed)
+                while process.returncode is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(_WATCH_SECONDS)
+                    watch()
+            finally:
+                process.kill()
+            if process.returncode:
+                errors.seek(0)
+                raise self._explain(errors.read().decode(errors="replace"))
+
+    def _explain(self, output: str) -> BuildError:
+        if _BAD_LOGINS.search(output):  # oras quotes what it could not read.
+            message = "the file of logins is not a valid .dockerconfigjson."
+            return BuildError(Reason.SOURCE_ACCESS_DENIED, self._field, message, "Create the Secret again.")
+        # An upload's address is long, and its query may be signed.
+        cause = re.sub(r'"https?://[^"]*"', "", " ".join(without_secrets(output).split()))[:400].rstrip(".")
+        if _MISMATCH.search(cause):
+            return BuildError(Reason.SOURCE_CORRUPT, self._field, f"{self._name}: {cause}.")
+        if _REFUSED.search(cause):
+            message = f"{self._name}: {cause}."
+            return BuildError(Reason.SOURCE_ACCESS_DENIED, self._field, message, "Check the credentials.")
+        message = f"{self._name}: {cause}."
+        remedy = "Check the name, and the proxy and CA settings."
+        return BuildError(Reason.SOURCE_NOT_FOUND, self._field, message, remedy, retryable=not _LASTING.search(cause))
