@@ -27,7 +27,7 @@ from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.system.files import sha256_of
 from enginebuild_builder.system.mpirun import Launcher
-from enginebuild_builder.workspace.store import Slot
+from enginebuild_builder.workspace.store import ArtifactEntry
 
 
 def fp8(
@@ -99,8 +99,8 @@ class _Build:
         return Sample(seconds)
 
     def checked_artifact(self) -> Path:
-        slot = Slot(self.job)
-        manifest = slot.stored()
-        if not manifest or any(sha256_of(slot.folder / file.path) != file.sha256 for file in manifest.files):
+        entry = ArtifactEntry(self.job)
+        manifest = entry.stored()
+        if not manifest or any(sha256_of(entry.folder / file.path) != file.sha256 for file in manifest.files):
             raise RuntimeError("The artifact's digests are not those of its files.")
-        return slot.folder
+        return entry.folder

@@ -21,7 +21,7 @@ from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare, prepare_validation
 from enginebuild_builder.system.mpirun import Launcher, usable_cores
 from enginebuild_builder.workspace.run_folder import RunFolder
-from enginebuild_builder.workspace.store import Slot
+from enginebuild_builder.workspace.store import ArtifactEntry
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MODEL_FILES = ["config.json", "generation_config.json", "*.safetensors", "*token*.json", "vocab.json", "merges.txt"]
@@ -77,7 +77,7 @@ def _built(source: Path, workspace: Path, output: Output) -> Job:
     report, job = prepare(request(spec.replace(validation=spec.validation.replace(skip=True))), lambda _: None)
     if not job or (report := drive(job, Launcher(1), lambda _: None)).failure:
         raise RuntimeError(": ".join(report.verdict()))
-    return prepare_validation(request(spec), Slot(job).folder, lambda _: None)
+    return prepare_validation(request(spec), ArtifactEntry(job).folder, lambda _: None)
 
 
 def _ours(job: Job) -> Sample:

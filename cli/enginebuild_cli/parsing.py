@@ -105,8 +105,8 @@ def _plain(text: str) -> Any:
 
 
 class _Composer:
-    def __init__(self, text: str) -> None:
-        self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    def __init__(self, data: bytes) -> None:
+        self._events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self._anchors: dict[str, tuple[Any, int]] = {}
         # The size of all that was read, with aliases expanded, and the aliases' share of it.
         self._size = self._aliased = 0

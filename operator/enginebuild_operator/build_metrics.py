@@ -1,16 +1,21 @@
 """Series that are read from the status, so that they survive a restart and go with their build.
 
-Each status is turned into text once. prometheus_client would make an object of every sample at every scrape.
+prometheus_client takes over 3 s to render the samples of 10,000 builds, so each status is rendered only once.
 """
 
 import re
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import batched
 from weakref import WeakKeyDictionary
 
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
 from enginebuild_api.errors import Reason
@@ -26,12 +31,13 @@ STATES: dict[str, str] = {
     **dict.fromkeys(FAILED, "failed"),
     Reason.SUSPENDED: "suspended",
 }
-# Stages and checks are named by an image that the user may have chosen. No label that is let through needs escaping.
+# Stages and checks are named by an image that the user may have chosen.
 MAX_CHECKS = 32
 _CHECK_NAME = re.compile(r"[a-z0-9-]{1,40}")
 _BUILDS_AT_ONCE = 250
+_PREFIX = "enginebuild_build_"
 
-# After enginebuild_build_: the help text, and the labels beside namespace and name.
+# After the prefix: the help text, and the labels beside namespace and name.
 _GAUGES = {
     "state": ("1 for each build's present state.", "state", "reason"),
     "progress_ratio": ("The finished share of the running stage.",),
@@ -42,29 +48,36 @@ _GAUGES = {
     "artifact_bytes": ("Size of the last good artifact.",),
     "check_passed": ("1 for a validation check that passed, 0 for one that failed.", "check"),
     "check_value": ("The figure that a validation check measured.", "check"),
-    "check_threshold": ("The bound that a validation check's figure is held to.", "check"),
+    "check_threshold": ("The bound that a validation check's figure must meet.", "check"),
 }
 
 # A key of _GAUGES, the values of its labels, and the figure if there is one.
 _Sample = tuple[str, tuple[str, ...], float | None]
 
 
+@dataclass
+class _BuildCollector(Collector):
+    """The labels of each sample start with its build's namespace and name."""
+
+    samples: Iterable[_Sample]
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        families: dict[str, GaugeMetricFamily] = {}
+        for key, labels, value in self.samples:
+            if key not in families:
+                text, *names = _GAUGES[key]
+                families[key] = GaugeMetricFamily(_PREFIX + key, text, labels=["namespace", "name", *names])
+            if value is not None:
+                families[key].add_metric(labels, value)
+        return families.values()
+
+
 @dataclass(frozen=True, slots=True)
 class _Series:
-    # By the keys of _GAUGES, each line from its last labels on.
-    endings: dict[str, tuple[str, ...]]
+    lines: dict[str, bytes]
     # The figures that grow while an attempt runs: their value when they were read, and their rate.
     clocks: dict[str, tuple[int, int]]
     read_at: datetime
-
-    def text(self, key: str, build: StoredBuild, now: datetime) -> str:
-        if key not in self.endings and key not in self.clocks:
-            return ""
-        start = f'enginebuild_build_{key}{{namespace="{build.namespace}",name="{build.name}"'
-        if key in self.clocks:
-            value, rate = self.clocks[key]
-            return start + _ending(key, (), value + rate * (now - self.read_at).total_seconds())
-        return start + start.join(self.endings[key])
 
 
 class BuildMetrics:
@@ -72,34 +85,39 @@ class BuildMetrics:
         self._cache = cache
         self._known: WeakKeyDictionary[StoredBuild, _Series] = WeakKeyDictionary()
 
-    def exposition(self) -> Iterator[str]:
+    def exposition(self) -> Iterator[bytes]:
         """The cache may change between pieces."""
         builds, now = list(self._cache.builds()), datetime.now(UTC).replace(microsecond=0)
-        series = []
-        for build in builds:
-            series.append(self._known.get(build) or self._known.setdefault(build, _read(build, now)))
-            if not len(series) % _BUILDS_AT_ONCE:
-                yield ""
-        for key, (text, *_) in _GAUGES.items():
-            yield _header(f"enginebuild_build_{key}", text)
-            for first in range(0, len(builds), _BUILDS_AT_ONCE):
-                some = slice(first, first + _BUILDS_AT_ONCE)
-                yield "".join(its.text(key, build, now) for build, its in zip(builds[some], series[some], strict=True))
-
+        batches = []
+        for batch in batched(builds, _BUILDS_AT_ONCE):
+            series = {
+                build: self._known.get(build) or self._known.setdefault(build, _read(build, now)) for build in batch
+            }
+            clocks = (
+                (key, (build.namespace, build.name), value + rate * (now - its.read_at).total_seconds())
+                for build, its in series.items()
+                for key, (value, rate) in its.clocks.items()
+            )
+            batches.append([*(its.lines for its in series.values()), _rendered(clocks)])
+            yield b""
+        for key in _GAUGES:
+            yield generate_latest(_BuildCollector([(key, (), None)]))
+            yield from (b"".join(lines.get(key, b"") for lines in batch) for batch in batches)
         # Present even at zero: by it the alerts tell "no build has failed" from "nobody reports".
-        yield _header("enginebuild_resources", "EngineBuilds in each state.")
-        counts = Counter(STATES.get(build.ready_reason or "", "working") for build in builds)
+        counts, registry = (
+            Counter(STATES.get(build.ready_reason or "", "working") for build in builds),
+            CollectorRegistry(),
+        )
+        resources = Gauge("enginebuild_resources", "EngineBuilds in each state.", ["state"], registry=registry)
         for state in sorted(set(STATES.values())):
-            yield f'enginebuild_resources{{state="{state}"}} {float(counts[state])}\n'
+            resources.labels(state).set(counts[state])
+        yield generate_latest(registry)
 
 
-def _header(name: str, text: str) -> str:
-    return f"# HELP {name} {text}\n# TYPE {name} gauge\n"
-
-
-def _ending(key: str, labels: tuple[str, ...], value: float) -> str:
-    pairs = "".join(f',{name}="{label}"' for name, label in zip(_GAUGES[key][1:], labels, strict=True))
-    return f"{pairs}}} {float(value)}\n"
+def _rendered(samples: Iterable[_Sample]) -> dict[str, bytes]:
+    """By the keys of _GAUGES, without the headers."""
+    families = (text.split(b"\n", 2) for text in generate_latest(_BuildCollector(samples)).split(b"# HELP ")[1:])
+    return {sys.intern(first.split()[0].decode().removeprefix(_PREFIX)): lines for first, _, lines in families}
 
 
 def _read(build: StoredBuild, now: datetime) -> _Series:
@@ -114,11 +132,8 @@ def _read(build: StoredBuild, now: datetime) -> _Series:
             present, later = _times(status, now), _times(status, now + timedelta(seconds=1))
             clocks = {key: (value, later[key] - value) for key, value in present.items() if later[key] != value}
             samples += ((key, (), value) for key, value in present.items() if key not in clocks)
-    endings: dict[str, tuple[str, ...]] = {}
-    for key, labels, value in samples:
-        if value is not None:
-            endings[key] = *endings.get(key, ()), _ending(key, labels, value)
-    return _Series(endings, clocks, now)
+    named = ((key, (build.namespace, build.name, *labels), value) for key, labels, value in samples)
+    return _Series(_rendered(named), clocks, now)
 
 
 def _figures(status: EngineBuildStatus) -> Iterator[_Sample]:

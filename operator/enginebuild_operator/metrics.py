@@ -63,7 +63,7 @@ class OperatorMetrics:
         """In small pieces. A standby says nothing of builds, so that a sum over replicas counts each once."""
         yield generate_latest(self.registry)
         if in_charge:
-            yield from (piece.encode() for piece in self._of_builds.exposition())
+            yield from self._of_builds.exposition()
 
     def record(self, old: EngineBuildStatus, new: EngineBuildStatus) -> None:
         """Counts a change of status that has been written."""

@@ -1,4 +1,4 @@
-"""Each rule, with a spec that breaks it. `checked` also holds every suggestion to its promise."""
+"""Each rule, with a spec that breaks it. `checked` also checks that every suggestion passes."""
 
 import pytest
 

@@ -167,8 +167,8 @@ def test_random_weights_are_gated_by_weights_scales_and_finiteness(source):
 
 
 def test_the_sources_results_are_computed_once_and_again_if_damaged(tmp_path, monkeypatch):
-    job, loads, load = build(write_model(tmp_path / "model", **SMALL), "fp8"), [], SourceResults._load
-    monkeypatch.setattr(SourceResults, "_load", lambda *args: loads.append(args) or load(*args))
+    job, loads, load = build(write_model(tmp_path / "model", **SMALL), "fp8"), [], SourceResults.load
+    monkeypatch.setattr(SourceResults, "load", lambda *args: loads.append(args) or load(*args))
     first, files = checks(job), sorted(Path(job.references_dir).iterdir())
     # Ranges, and the logits of the evaluation rows, the general text and the generated text.
     assert len(files) == len(loads) == 4

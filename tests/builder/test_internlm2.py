@@ -1,6 +1,6 @@
 """InternLM2 against its published arithmetic, written out with no code of the product's.
 
-test_task_checks.py then holds converted checkpoints to the Llama that is checked here.
+test_task_checks.py then compares converted checkpoints with the Llama that is checked here.
 """
 
 import json

@@ -20,7 +20,7 @@ from enginebuild_builder.modeling.offload import offloaded
 from enginebuild_builder.modeling.reference.hf_files import read_quantization, require_scales
 from enginebuild_builder.quantize.shared_inputs import shared_inputs
 from enginebuild_builder.quantize.smoothing import fold
-from enginebuild_builder.validate.probes import trace_feeds
+from enginebuild_builder.validate.probes import trace_inputs
 from tests.support.adapters import write_adapter
 from tests.support.gate import QUICK, checks
 from tests.support.pytorch_backend import load_into
@@ -176,6 +176,6 @@ def test_validation_too_lets_no_norm_that_a_router_reads_hold_smoothing():
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "vocab_size": 8, "num_experts": 4, "num_attention_heads": 2}
     widths = dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), 32)
     config = transformers.AutoConfig.for_model("qwen2_moe", num_key_value_heads=2, **sizes, **widths)
-    feeds = trace_feeds(offloaded(transformers.AutoModelForCausalLM.from_config(config), CPU), CPU)
-    assert feeds["model.layers.0.self_attn.k_proj"].norm == "model.layers.0.input_layernorm"
-    assert feeds["model.layers.0.mlp.shared_expert.up_proj"].norm is None
+    sites = trace_inputs(offloaded(transformers.AutoModelForCausalLM.from_config(config), CPU), CPU)
+    assert sites["model.layers.0.self_attn.k_proj"].norm == "model.layers.0.input_layernorm"
+    assert sites["model.layers.0.mlp.shared_expert.up_proj"].norm is None

@@ -38,10 +38,7 @@ SAVED = {
     "json array": json.dumps([BUILD]),
     "flow style": yaml.safe_dump(BUILD, default_flow_style=True),
     "bom and crlf": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
-    "joined boms": (yaml.safe_dump(OTHER) + "---\n").encode("utf-8-sig") + TEXT.encode("utf-8-sig"),
     "utf-16": TEXT.encode("utf-16"),
-    "utf-16 without bom": TEXT.encode("utf-16-be"),
-    "latin-1 comment": "# café\n".encode("latin-1") + TEXT.encode(),
     "whole float": TEXT.replace("tensor: 2", "tensor: 2.0"),
     "merge": TEXT.replace("tensor: 2", "<<: {tensor: 4}\n    tensor: 2"),
 }
@@ -69,6 +66,9 @@ REFUSED = {
     "no-break space": TEXT.replace("kind: ", "kind:\N{NO-BREAK SPACE}"),
     "Markdown fence": f"```yaml\n{TEXT}```",
     "lower-case letters": TEXT.replace("demo", "My_Build"),
+    "byte order mark": (yaml.safe_dump(OTHER) + "---\n").encode("utf-8-sig") + TEXT.encode("utf-8-sig"),
+    "control characters are not allowed. Save the file as UTF-8": TEXT.encode("utf-16-be"),
+    "UTF-8 octet. Save the file as UTF-8": TEXT.replace("path: model", "path: café").encode("latin-1"),
     "render it first": "a: {{ .Values.a }}",
     "limit of 1 MiB": BOMB,
     "limit of 8 MiB": "#" * (MAX_FILE_BYTES + 1),
@@ -92,13 +92,13 @@ def test_scalars_mean_what_they_mean_to_kubectl():
     text += "".join(f"- {scalar}\n" for scalar in [*scalars.split(), "!!str 1", "!!int '1'"])
     command = ["kubectl", "patch", "--local", "--type=merge", "--patch={}", "--filename=-", "--output=json"]
     theirs = json.loads(subprocess.check_output(command, input=text, text=True))
-    assert json.dumps(parse_documents(text), sort_keys=True) == json.dumps([theirs], sort_keys=True)
+    assert json.dumps(parse_documents(text.encode()), sort_keys=True) == json.dumps([theirs], sort_keys=True)
 
 
 @given(st.text("ab1 \n\t-:[]{},&*<!?'\"#|.\0\ufeff", max_size=30))
 def test_any_text_is_parsed_or_refused(text):
     try:
-        documents = parse_documents(text)
+        documents = parse_documents(text.encode())
     except ParseError:
         return
     assert json.loads(json.dumps(documents)) == documents

@@ -1,4 +1,4 @@
-"""Preflight's rules for spec.run and for a spec's size, held to a real API server and to exec."""
+"""Preflight's rules for spec.run and for a spec's size, tested against a real API server and exec."""
 
 import json
 import subprocess

@@ -25,7 +25,7 @@ _PATHS = {
     "PersistentVolumeClaim": "/api/v1/namespaces/{}/persistentvolumeclaims",
     "ResourceQuota": "/api/v1/namespaces/{}/resourcequotas",
 }
-# Accepts any MPIJob. The cluster's tests hold ours to mpi-operator's own schema.
+# Accepts any MPIJob. The cluster's tests check ours against mpi-operator's own schema.
 MPIJOB_CRD = {
     "apiVersion": "apiextensions.k8s.io/v1",
     "kind": "CustomResourceDefinition",

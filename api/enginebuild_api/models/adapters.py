@@ -81,7 +81,7 @@ def parse_tensor_name(name: str) -> Matrix | None:
 
 
 def check_matrices(adapter: AdapterShape, shapes: Mapping[str, Sequence[int]], model: ModelShape) -> None:
-    """Holds the shapes of an adapter's tensors to its config and to the model."""
+    """Compares the shapes of an adapter's tensors with its config and the model."""
     field, other_model = adapter.field, "Use an adapter that was trained on this model"
     if not shapes:
         raise mismatch(field, f"{WEIGHTS_NAME} holds no tensor", "Save the adapter again")

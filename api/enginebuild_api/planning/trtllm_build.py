@@ -39,7 +39,7 @@ def command_line(job: Job, options: Options) -> list[str]:
 
 
 def engine_options(job: Job) -> Options:
-    """What is asked of the engine, which its config.json is later held to."""
+    """What is asked of the engine, which its config.json is later compared with."""
     spec, build = job.spec, job.spec.build
     if spec.diffusion:
         return _dit_options(job)

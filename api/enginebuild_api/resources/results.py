@@ -73,7 +73,7 @@ class Check(Record):
     name: str = Field(description="Name of the check.")
     result: Literal["Passed", "Failed", "NotRun"] = Field(description="Its verdict.")
     value: float | None = Field(None, description="The measured figure. Absent when it is not finite.")
-    threshold: float | None = Field(None, description="The bound that the figure is held to.")
+    threshold: float | None = Field(None, description="The bound that the figure must meet.")
     message: str | None = Field(None, description="What was seen, or why the check did not run.")
 
 

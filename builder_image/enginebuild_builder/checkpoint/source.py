@@ -34,7 +34,7 @@ _STACKS = {"gate_up_proj": ("gate_proj", "up_proj"), "up_proj": ("up_proj",), "d
 class Location(NamedTuple):
     stored: str
     # In a stack of experts: which one, and its rows.
-    index: tuple[int, slice] | None = None
+    expert: tuple[int, slice] | None = None
 
 
 class TensorSource:
@@ -91,7 +91,7 @@ class TensorSource:
         files = sorted({tensor.path for tensor in self.stored.values()})
         mapped = {name: tensor for file in files for name, tensor in load_file(file).items()}
         located = self.locations(spelled_as).items()
-        return {name: mapped[stored][index] if index else mapped[stored] for name, (stored, index) in located}
+        return {name: mapped[stored][expert] if expert else mapped[stored] for name, (stored, expert) in located}
 
     def locations(self, spelled_as: Collection[str]) -> dict[str, Location]:
         """Each tensor, under its name in a checkpoint that has the names `spelled_as`.
@@ -99,7 +99,7 @@ class TensorSource:
         That one may have the prefix of the base model where the source has none, and a tensor for each expert.
         """
         prefixed = {name.partition(".")[2]: name for name in spelled_as if name not in self.stored}
-        found = {}
+        found: dict[str, Location] = {}
         for stored, tensor in self.stored.items():
             apart = _experts_apart(stored, tensor.shape)
             if stored in spelled_as or not any(name in spelled_as or name in prefixed for name in apart):

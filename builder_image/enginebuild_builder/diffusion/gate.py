@@ -1,4 +1,4 @@
-"""Validates a DiT. All ranks sample, and rank 0 holds what they gave to the source."""
+"""Validates a DiT. All ranks sample, and rank 0 compares what they gave with the source."""
 
 from collections.abc import Callable
 from pathlib import Path

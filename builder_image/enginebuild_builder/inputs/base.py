@@ -28,7 +28,7 @@ class SourceFiles:
     # Deferred, so that preflight has its say before a source is found wanting.
     choose: Callable[[OpenSource], list[str]]
     # Raises a BuildError for a folder that a stage could not use. It should be quick.
-    check: Callable[[Path], None]
+    check: Callable[[Path], object]
 
     def downloads_to_describe(self) -> bool:
         # Only a revision of the Hub comes with its files' digests.

@@ -10,7 +10,7 @@ from enginebuild_builder.modeling.runner import Serving
 
 @dataclass(frozen=True)
 class Capacity:
-    """An engine's real limits, within the model's positions. A checkpoint is held to the spec's."""
+    """An engine's real limits, within the model's positions. A checkpoint has the spec's."""
 
     batch: int
     beams: int

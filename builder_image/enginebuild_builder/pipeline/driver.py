@@ -18,12 +18,12 @@ from enginebuild_builder.system.machine import tool_versions
 from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.system.progress import Show
 from enginebuild_builder.workspace.stage_output import seal
-from enginebuild_builder.workspace.store import Slot
+from enginebuild_builder.workspace.store import ArtifactEntry
 
 
 def drive(job: Job, launcher: Launcher, show: Show) -> Report:
-    slot = Slot(job)
-    stages = StageRunner(job, launcher, slot.digests, show)
+    entry = ArtifactEntry(job)
+    stages = StageRunner(job, launcher, entry.digests, show)
     report = Report(run_id=job.request.run_id, outcome="Built", resolved=job.resolved)
     try:
         _require_our_keys(job)
@@ -31,18 +31,20 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
         gpus = [str(gpu) for gpu in require_gpus(job.request)]
         launcher.wait_for_peers()
         require_ready_ranks(job, launcher)
-        with slot.locked(lambda: show(Progress(stage="convert", message="Waiting for another build of this artifact"))):
+        with entry.locked(
+            lambda: show(Progress(stage="convert", message="Waiting for another build of this artifact"))
+        ):
             # Another build may have stored it since prepare looked.
-            manifest = slot.stored()
-            if manifest and (validation := slot.validation_in(manifest)):
+            manifest = entry.stored()
+            if manifest and (validation := entry.validation_in(manifest)):
                 report, stages.validation = report.replace(outcome="CacheHit"), validation
             elif manifest:
-                job = job.replace(artifact_dir=str(slot.folder), validate_only=True)
-                stages = StageRunner(job, launcher, slot.digests, show)
-                manifest = _revalidate(job, manifest, stages, slot)
+                job = job.replace(artifact_dir=str(entry.folder), validate_only=True)
+                stages = StageRunner(job, launcher, entry.digests, show)
+                manifest = _revalidate(job, manifest, stages, entry)
             else:
-                manifest = _build(job, gpus, stages, slot)
-        report = report.replace(artifact=slot.describe(manifest), warnings=manifest.warnings)
+                manifest = _build(job, gpus, stages, entry)
+        report = report.replace(artifact=entry.describe(manifest), warnings=manifest.warnings)
     except Exception as error:
         failure = error.failure if isinstance(error, StageError) else failure_of(error, stages.step)
         report = report.replace(outcome="Failed", failure=failure)
@@ -61,7 +63,7 @@ def _require_our_keys(job: Job) -> None:
         raise BuildError(Reason.VERSION_MISMATCH, "spec.run.image", message, remedy, retryable=True)
 
 
-def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manifest:
+def _build(job: Job, gpus: list[str], stages: StageRunner, entry: ArtifactEntry) -> Manifest:
     stages.run()
     assert stages.validation
     manifest = Manifest(
@@ -79,20 +81,20 @@ def _build(job: Job, gpus: list[str], stages: StageRunner, slot: Slot) -> Manife
         metrics=job.metrics.merged(Metrics(stage_seconds=stages.seconds)),
         validation=stages.validation,
     )
-    manifest = slot.with_validation(manifest, stages.validation)
-    slot.commit(Path(job.artifact_dir), manifest)
+    manifest = entry.with_validation(manifest, stages.validation)
+    entry.commit(Path(job.artifact_dir), manifest)
     return manifest
 
 
-def _revalidate(job: Job, stored: Manifest, stages: StageRunner, slot: Slot) -> Manifest:
+def _revalidate(job: Job, stored: Manifest, stages: StageRunner, entry: ArtifactEntry) -> Manifest:
     stages.files = stored.files
     stages.run()
     assert stages.validation
     # Validation may add a file, such as a sample image. It may change none.
-    files = seal(slot.folder, [], slot.digests)
+    files = seal(entry.folder, [], entry.digests)
     if any(file not in files for file in stored.files):
         message = "The stored artifact changed while it was validated."
         raise BuildError(Reason.BUILD_FAILED, "", message, "Build it again.")
-    manifest = slot.with_validation(stored.replace(files=files), stages.validation)
-    slot.revise(manifest)
+    manifest = entry.with_validation(stored.replace(files=files), stages.validation)
+    entry.revise(manifest)
     return manifest

@@ -26,7 +26,7 @@ from enginebuild_builder.system.progress import Show
 from enginebuild_builder.workspace.digests import Digests
 from enginebuild_builder.workspace.locks import lock_file, trying
 from enginebuild_builder.workspace.run_folder import RunFolder
-from enginebuild_builder.workspace.store import Slot
+from enginebuild_builder.workspace.store import ArtifactEntry
 from enginebuild_builder.workspace.unchanged import unchanged
 from enginebuild_builder.workspace.users import record_user
 
@@ -46,11 +46,13 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
         report = report.replace(resolved=job.resolved, warnings=job.warnings)
         # Written before anything is looked up or fetched, since it tells pruning what this attempt needs.
         RunFolder(request).write_job(job)
-        slot = Slot(job)
-        with slot.locked(lambda: show(Progress(stage="prepare", message="Waiting for another build of this artifact"))):
-            stored = slot.stored()
-        if stored and (validation := slot.validation_in(stored)):
-            hit = report.replace(outcome="CacheHit", artifact=slot.describe(stored), validation=validation)
+        entry = ArtifactEntry(job)
+        with entry.locked(
+            lambda: show(Progress(stage="prepare", message="Waiting for another build of this artifact"))
+        ):
+            stored = entry.stored()
+        if stored and (validation := entry.validation_in(stored)):
+            hit = report.replace(outcome="CacheHit", artifact=entry.describe(stored), validation=validation)
             return hit.replace(warnings=[*job.warnings, *stored.warnings], metrics=metrics()), None
         check_text(sources, job.shape, job.inputs)
         job = job.replace(warnings=[*job.warnings, *require_space(job, sources, is_stored=stored is not None)])

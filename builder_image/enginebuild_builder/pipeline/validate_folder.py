@@ -14,7 +14,7 @@ from enginebuild_builder.pipeline.stage_runner import StageError, StageRunner
 from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.system.progress import Show
 from enginebuild_builder.workspace.locks import holding
-from enginebuild_builder.workspace.store import Slot
+from enginebuild_builder.workspace.store import ArtifactEntry
 
 
 def validate_folder(request: BuildRequest, artifact: Path, show: Show) -> tuple[ValidationResult, list[str]]:
@@ -28,7 +28,7 @@ def validate_folder(request: BuildRequest, artifact: Path, show: Show) -> tuple[
             job = prepare_validation(request, artifact.resolve(), show)
             require_library(job.spec, job.resolved.tensorrt_llm_version)
             require_gpus(request)
-            stages = StageRunner(job, Launcher(job.spec.ranks), Slot(job).digests, show)
+            stages = StageRunner(job, Launcher(job.spec.ranks), ArtifactEntry(job).digests, show)
             stages.run()
         except Exception as error:
             failure = error.failure if isinstance(error, StageError) else failure_of(error, "validate")

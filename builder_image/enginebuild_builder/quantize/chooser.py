@@ -26,7 +26,7 @@ class Chooser:
         self, layer: Layer, inputs: list[SharedInput], cache_scales: Tensor | None
     ) -> dict[str, Tensor]:
         """The tensors that differ from the source's."""
-        prefix, tensors = f"{layer.path}.", {}
+        prefix, tensors = f"{layer.path}.", dict[str, Tensor]()
         if inputs:
             recipes.calibrate(inputs, self.scheme, self.group_size)
         for shared in inputs:

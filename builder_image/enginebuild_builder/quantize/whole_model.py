@@ -90,6 +90,6 @@ def _write(writer: HuggingFaceWriter, exported: dict[str, Tensor], norms: dict[s
         writer.gather({name: tensor})
     replaced = {at.stored for name, at in located.items() if name in changed}
     # Experts that stay unquantized stay stacked.
-    for stored, name in {at.stored: at.stored if at.index else name for name, at in located.items()}.items():
+    for stored, name in {at.stored: at.stored if at.expert else name for name, at in located.items()}.items():
         if stored not in replaced:
             writer.copy(stored, name)

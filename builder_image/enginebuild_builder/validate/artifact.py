@@ -34,7 +34,7 @@ from enginebuild_builder.validate.config import arithmetic_problems, quantizatio
 from enginebuild_builder.validate.declared import exclusion_problems
 from enginebuild_builder.validate.details import layer_errors
 from enginebuild_builder.validate.library_config import library_config_problems
-from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, native_feeds
+from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, native_inputs
 from enginebuild_builder.validate.rank_keys import rank_key_problems
 from enginebuild_builder.validate.rotary_table import table_problems
 from enginebuild_builder.validate.scales import judge_scales, read_scales
@@ -175,12 +175,12 @@ class Inspection:
         tensors, open_runner = self._step(FILES, load)
         described = {CONFIG_NAME, QUANT_CONFIG_NAME} if job.spec.quantization.enabled else {CONFIG_NAME}
         self._check_beside(described | weight_file_names(self._folder))
-        feeds = native_feeds(job.shape.layers)
+        sites = native_inputs(job.shape.layers)
         if not self.native and quantization.quant_algo:
-            feeds = self._on_rank_0(lambda: self.source.feeds())
+            sites = self._on_rank_0(lambda: self.source.sites())
         source, turn, dtype = Path(job.source_dir), slice(world.rank, None, world.size), getattr(torch, job.dtype)
         self._compare(
-            lambda: HuggingFacePairing(tensors, TensorSource(source), quantization, feeds, turn, dtype),
+            lambda: HuggingFacePairing(tensors, TensorSource(source), quantization, sites, turn, dtype),
             quantization,
         )
         return open_runner

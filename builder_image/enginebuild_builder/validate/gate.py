@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 
 from torch import Tensor
 
@@ -69,7 +68,7 @@ def _check_output(
     decode = (lambda tokens: " ".join(map(str, tokens))) if tokenizer is None else tokenizer.decode
     inspection.details = inspection.details.replace(samples=sample_outputs(texts.greedy, generations, decode))
     source, tolerances = inspection.source, tolerances_of(job.spec)
-    task_checks = tasks.judge(generations, partial(source.model.load, source.device), source.device)
+    task_checks = tasks.judge(generations, source.load, source.device)
     if job.spec.model.config is not None:
         # Their layers amplify any rounding, so no bound on the logits tells a good build from a bad one.
         return [*(not_run(name, "the weights are random") for name in (KL, TOP1, GREEDY)), *task_checks]

@@ -30,7 +30,7 @@ _CACHED = dict(zip(CACHE_SCALES, (["keys"], ["values"], ["keys", "values"]), str
 }
 
 
-class Feed(NamedTuple):
+class InputSite(NamedTuple):
     """Where a linear layer of the source gets its input."""
 
     # The same for all layers that read that input.
@@ -42,9 +42,9 @@ class Feed(NamedTuple):
     transposed: bool = False
 
 
-def native_feeds(layers: int) -> dict[str, Feed]:
+def native_inputs(layers: int) -> dict[str, InputSite]:
     return {
-        f"{layer}.{source}": Feed(f"{layer}.{module.norm}", f"{layer}.{module.norm}")
+        f"{layer}.{source}": InputSite(f"{layer}.{module.norm}", f"{layer}.{module.norm}")
         for layer in (f"model.layers.{index}" for index in range(layers))
         for module in MODULES.values()
         if module.norm
@@ -57,7 +57,7 @@ class Pairing(Protocol):
     quantization: StoredQuantization
     names: Spelling
     # By the source's names for linear layers.
-    feeds: Mapping[str, Feed]
+    sites: Mapping[str, InputSite]
 
     def mine(self) -> list[str]:
         """The tensors that this rank checks."""
@@ -96,7 +96,7 @@ class RankFilePairing:
         self, shard: Mapping[str, Tensor], source: Mapping[str, Tensor], config: CheckpointConfig, rank: int, tied: bool
     ) -> None:
         self.tensors, self.quantization = shard, config.quantization
-        self.feeds: Mapping[str, Feed] = native_feeds(config.num_hidden_layers)
+        self.sites: Mapping[str, InputSite] = native_inputs(config.num_hidden_layers)
         self._source, self._config, self._tied = source, config, tied
         self._place, self._file = config.layout.place_of(rank), shard_name(config.layout, rank)
         self._part, self._parts = self._place.tensor, config.layout.tensor
@@ -164,11 +164,11 @@ class HuggingFacePairing:
         tensors: Mapping[str, Tensor],
         source: TensorSource,
         quantization: StoredQuantization,
-        feeds: Mapping[str, Feed],
+        sites: Mapping[str, InputSite],
         turn: slice,
         dtype: torch.dtype,
     ) -> None:
-        self.tensors, self.quantization, self.feeds = tensors, quantization, feeds
+        self.tensors, self.quantization, self.sites = tensors, quantization, sites
         self._source, self._turn, self._dtype = source.tensors(spelled_as=tensors), turn, dtype
         wide = [
             each.dtype == "F32" for each in source.stored.values() if each.dtype in FLOAT_TYPES and len(each.shape) > 1
@@ -191,8 +191,8 @@ class HuggingFacePairing:
 
     def expected(self, name: str) -> Tensor | None:
         found = self._source.get(name)
-        feed = self.feeds.get(name.removesuffix(".weight"))
-        if found is not None and feed and feed.transposed and self.tensors[name].element_size() == 1:
+        site = self.sites.get(name.removesuffix(".weight"))
+        if found is not None and site and site.transposed and self.tensors[name].element_size() == 1:
             return found.T
         return found
 

@@ -22,7 +22,7 @@ from enginebuild_builder.modeling.offload import (
     resident,
     watching,
 )
-from enginebuild_builder.validate.pairing import Feed
+from enginebuild_builder.validate.pairing import InputSite
 
 # A pass sends every weight to the GPU, so there it takes as many tokens as a few gigabytes hold.
 _TOKENS_IN_A_PASS = {"cpu": 2048, "cuda": 32768}
@@ -69,7 +69,7 @@ def measure_ranges(model: Any, sequences: Sequence[list[int]], device: torch.dev
     return {name: amax.float().cpu() for name, amax in ranges.items()}
 
 
-def trace_feeds(model: Any, device: torch.device) -> dict[str, Feed]:
+def trace_inputs(model: Any, device: torch.device) -> dict[str, InputSite]:
     """Finds which norm feeds which linear layers, in any architecture, by following two tokens."""
     layers = linear_layers(model)
     norms = {
@@ -89,13 +89,13 @@ def trace_feeds(model: Any, device: torch.device) -> dict[str, Feed]:
     # A norm that a router or the residual reads too has no room for smoothing.
     by_layers = Counter(map(id, inputs.values()))
     givers = {id(output): name for name, output in outputs.items() if reads.counts[id(output)] == by_layers[id(output)]}
-    groups, feeds = dict[int, str](), {}
+    groups, sites = dict[int, str](), {}
     for name, given in inputs.items():
         norm = givers.get(id(given))
         offset = _offset(norms[norm], given) if norm else 0.0
         transposed = not isinstance(layers[name], torch.nn.Linear)
-        feeds[name] = Feed(groups.setdefault(id(given), name), norm, offset, transposed)
-    return feeds
+        sites[name] = InputSite(groups.setdefault(id(given), name), norm, offset, transposed)
+    return sites
 
 
 class _Reads(TorchFunctionMode):

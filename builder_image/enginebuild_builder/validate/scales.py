@@ -15,7 +15,7 @@ from torch import Tensor
 from enginebuild_api.protocol.checks import SCALES, at_most
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.modeling.quantized import HUGGING_FACE, Matrix
-from enginebuild_builder.validate.pairing import Feed, Pairing, cached_ranges
+from enginebuild_builder.validate.pairing import InputSite, Pairing, cached_ranges
 from enginebuild_builder.validate.weights import matrix_of, smoothing_of
 
 # ModelOpt's exporter averages the smoothing of W4A8 layers that share an input, and gives them the largest of the
@@ -107,7 +107,7 @@ def _layer_scales(pairing: Pairing, module: str, matrix: Matrix, ranges: Mapping
     numbers = matrix.scheme.inputs
     assert numbers
     layer, names, widened = pairing.source_module(module), pairing.names, matrix.scheme.widened
-    group, wanted = pairing.feeds.get(layer, Feed(layer)).group, None
+    group, wanted = pairing.sites.get(layer, InputSite(layer)).group, None
     if expert := matrix.smoothing is None and _EXPERT_INPUT.fullmatch(layer):
         layer = group = f"experts.{pairing.layer_of(layer)}"
     if layer in ranges:

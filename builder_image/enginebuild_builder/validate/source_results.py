@@ -12,8 +12,8 @@ from enginebuild_builder.inputs.calibration import calibration_tokens
 from enginebuild_builder.inputs.tokenizer import load_tokenizer
 from enginebuild_builder.modeling.offload import last_logits, offloaded
 from enginebuild_builder.validate.output import compact
-from enginebuild_builder.validate.pairing import Feed
-from enginebuild_builder.validate.probes import measure_ranges, trace_feeds
+from enginebuild_builder.validate.pairing import InputSite
+from enginebuild_builder.validate.probes import measure_ranges, trace_inputs
 from enginebuild_builder.validate.references import remembered
 from enginebuild_builder.validate.source_model import load_source_model
 
@@ -27,7 +27,7 @@ class SourceResults:
         """Of the last `rows[i]` positions of each sequence, less each position's largest."""
 
         def compute() -> dict[str, Tensor]:
-            logits = last_logits(self._load(), sequences, rows, self.device)
+            logits = last_logits(self.load(), sequences, rows, self.device)
             return {str(index): compact(each) for index, each in enumerate(logits)}
 
         stored = remembered(self._job, ["logits", sequences, rows], compute)
@@ -44,12 +44,12 @@ class SourceResults:
         return remembered(
             job,
             ["ranges", sequences, str(dtype), cache],
-            lambda: measure_ranges(self._load(dtype), sequences, device, cache),
+            lambda: measure_ranges(self.load(dtype), sequences, device, cache),
         )
 
-    def feeds(self) -> dict[str, Feed]:
-        return trace_feeds(self._load(), self.device)
+    def sites(self) -> dict[str, InputSite]:
+        return trace_inputs(self.load(), self.device)
 
-    def _load(self, dtype: torch.dtype = torch.float32) -> Any:
+    def load(self, dtype: torch.dtype = torch.float32) -> Any:
         model = load_source_model(Path(self._job.source_dir), self._job.spec.model.trust_remote_code)
         return offloaded(model, self.device, dtype)

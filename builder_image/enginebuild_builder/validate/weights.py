@@ -11,7 +11,7 @@ from enginebuild_api.protocol.checks import WEIGHTS, at_most
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.modeling.codecs import relative_error
 from enginebuild_builder.modeling.quantized import Matrix, read_matrix
-from enginebuild_builder.validate.pairing import Feed, Pairing, cached_ranges
+from enginebuild_builder.validate.pairing import InputSite, Pairing, cached_ranges
 
 # How much rounding costs depends on a tensor's outliers, so each one is compared with what plain rounding costs it.
 # The sum allows for the 16-bit arithmetic in which weights are smoothed.
@@ -66,8 +66,8 @@ def matrix_of(pairing: Pairing, module: str, device: torch.device) -> Matrix | N
 
 def smoothing_of(pairing: Pairing, module: str, matrix: Matrix) -> Tensor:
     """What the artifact multiplies the source's input to a layer by. NaN marks a channel that carries nothing."""
-    if (feed := pairing.feeds.get(module)) and _may_be_folded(pairing, module, feed):
-        return _norm_factor(pairing, feed).to(matrix.weight.device)
+    if (site := pairing.sites.get(module)) and _may_be_folded(pairing, module, site):
+        return _norm_factor(pairing, site).to(matrix.weight.device)
     if matrix.smoothing is not None:
         return matrix.smoothing.nan_to_num(0.0, 0.0, 0.0)
     return torch.ones((), device=matrix.weight.device)
@@ -86,34 +86,34 @@ def _is_quantized(pairing: Pairing, module: str) -> bool:
     return weight is not None and weight.element_size() == 1
 
 
-def _may_be_folded(pairing: Pairing, module: str, feed: Feed) -> bool:
+def _may_be_folded(pairing: Pairing, module: str, site: InputSite) -> bool:
     """Whether AWQ's input scale, if the layer has one, is in the norm before it."""
     quantization, own = pairing.quantization, pairing.tensors.get(f"{module}.{pairing.names.smoothing}")
     return (
         quantization.scheme.awq
         and quantization.pre_quant_scale
-        and f"{feed.norm}.weight" in pairing.tensors
+        and f"{site.norm}.weight" in pairing.tensors
         and _is_quantized(pairing, module)
         and (own is None or bool((own == 1).all()))
     )
 
 
-def _folded_norms(pairing: Pairing) -> dict[str | None, Feed]:
+def _folded_norms(pairing: Pairing) -> dict[str | None, InputSite]:
     """A norm that also feeds a layer without that scale must be the source's."""
-    plain = {feed.norm for module, feed in pairing.feeds.items() if not _may_be_folded(pairing, module, feed)}
-    return {feed.norm: feed for feed in pairing.feeds.values() if feed.norm not in plain}
+    plain = {site.norm for module, site in pairing.sites.items() if not _may_be_folded(pairing, module, site)}
+    return {site.norm: site for site in pairing.sites.values() if site.norm not in plain}
 
 
-def _norm_factor(pairing: Pairing, feed: Feed) -> Tensor:
-    name = f"{feed.norm}.weight"
+def _norm_factor(pairing: Pairing, site: InputSite) -> Tensor:
+    name = f"{site.norm}.weight"
     found, source = pairing.tensors[name], pairing.expected(name)
     if source is None or source.shape != found.shape:
         return torch.zeros(())
-    gain, source_gain = found.float() + feed.norm_offset, source.to(found.dtype).float() + feed.norm_offset
+    gain, source_gain = found.float() + site.norm_offset, source.to(found.dtype).float() + site.norm_offset
     dead = (gain.abs() < _DEAD_GAIN) & (source_gain.abs() < _DEAD_GAIN)
     factor = (gain / source_gain).nan_to_num(0.0, 0.0, 0.0).masked_fill(gain == source_gain, 1)
     # With a bias, even a channel without gain carries something.
-    return factor if f"{feed.norm}.bias" in pairing.tensors else factor.masked_fill(dead, torch.nan)
+    return factor if f"{site.norm}.bias" in pairing.tensors else factor.masked_fill(dead, torch.nan)
 
 
 def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from enginebuild_builder.workspace.locks import holding
 from enginebuild_builder.workspace.stage_output import keep_only
 
 
-class Slot:
+class ArtifactEntry:
     """The place in the workspace of one job's artifact. Change it only while it is `locked`."""
 
     def __init__(self, job: Job) -> None:

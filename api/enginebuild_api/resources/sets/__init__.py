@@ -17,7 +17,7 @@ AXIS_LABEL = f"matrix.{GROUP}/"
 MAX_MEMBERS = 500
 MAX_LISTED_FAILURES = 20
 
-# Marks where the CRD gets the fields of EngineBuildSpec. Only a whole member can be held to that model's rules.
+# Marks where the CRD gets the fields of EngineBuildSpec. Only a whole member can be checked by that model's rules.
 PARTIAL_SPEC = "x-partial-spec"
 PartialSpec = Annotated[dict[str, Any], WithJsonSchema({"type": "object", PARTIAL_SPEC: True})]
 

@@ -9,7 +9,8 @@ from enginebuild_api.records import Input
 from enginebuild_api.resources.spec.sources import Dataset
 
 if TYPE_CHECKING:
-    FormatName = KvCacheName = str
+    FormatName = str
+    KvCacheName = str
 else:
     FormatName, KvCacheName = Literal[*FORMATS], Literal[*KV_CACHE_FORMATS]
 

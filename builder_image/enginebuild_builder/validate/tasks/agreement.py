@@ -1,4 +1,4 @@
-"""Holds a task's answers to the source's logits for the same tokens."""
+"""Compares a task's answers with the source's logits for the same tokens."""
 
 import math
 from collections.abc import Sequence
