@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from modelopt.torch.export.quant_utils import pack_int4_in_uint8
 from modelopt.torch.quantization.qtensor import NVFP4QTensor
 
-from enginebuild_api.formats.schemes import FORMATS
-from enginebuild_builder.modeling.codecs import as_fp8, round_fp8, round_integer, scale_for
+from enginebuild_api.formats.numbers import Numbers
+from enginebuild_api.formats.schemes import FORMATS, KV_CACHE_FORMATS
+from enginebuild_builder.modeling.codecs import as_fp8, codec_of, round_fp8, round_integer, scale_for
 from enginebuild_builder.modeling.quantized import Matrix
 from enginebuild_builder.modeling.reference.linear import fp8_product
 
@@ -49,3 +50,12 @@ def test_values_beyond_a_scales_range_saturate():
     values, one = torch.tensor([-1e6, 1e6]), torch.ones(())
     assert round_fp8(values, one).tolist() == [-448, 448]
     assert round_integer(values, one).tolist() == [-128, 127]
+
+
+def test_every_format_has_its_codecs_and_other_numbers_have_none():
+    used = {numbers for each in FORMATS.values() for numbers in (each.weights, each.inputs)}
+    for numbers in (used | {each.numbers for each in KV_CACHE_FORMATS.values()}) - {None}:
+        beyond = torch.full([16], 1e9)
+        assert codec_of(numbers).round(beyond, torch.ones(())).unique().tolist() == [numbers.largest]
+    with pytest.raises(TypeError, match="FP6 has no codec"):
+        codec_of(Numbers("FP6", 6, 28.0))

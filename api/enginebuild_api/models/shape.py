@@ -64,6 +64,17 @@ class ModelShape(Record):
     def family(self) -> Family:
         return family_of(self.architecture)
 
+    @property
+    def beyond_rank_files(self) -> str | None:
+        """What this model of a native family has, and its rank files cannot."""
+        if self.rope_scaling and self.rope_scaling["rope_type"] not in ROPE_NUMBERS:
+            return f"{self.rope_scaling['rope_type']} rope scaling, only {', '.join(ROPE_NUMBERS)} or none"
+        if self.rotary_share != 1:
+            return f"a partial_rotary_factor ({self.rotary_share})"
+        if self.attention_output_bias and all(each.bias != "attention_output_bias" for each in self.family.modules):
+            return "a bias on the attention's output"
+        return "a sliding window on only some layers" if self.mixed_windows else None
+
     def locate(self, name: str, rows: range) -> Iterable[tuple[str, range]]:
         """The stored tensors and rows that hold these rows of a tensor that the family's layer names."""
         return self.family.locate(name, rows, self) if self.family.locate else [(name, rows)]

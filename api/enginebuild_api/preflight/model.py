@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.models.rotary import ROPE_NUMBERS
-from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch
@@ -30,7 +28,7 @@ ATTENTION_KIND = Rule(
     "attention-kind",
     MODEL,
     "certain",
-    "Rank files of a native family can express the model's rope and sliding window.",
+    "Rank files of a native family can express the model's rope, sliding window and biases.",
     Reason.UNSUPPORTED_MODEL,
     waivable=False,
 )
@@ -103,14 +101,6 @@ def check_architecture(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]
     elif not converts:
         message = f"{name} is not supported as a {spec.output}: TensorRT-LLM 1.2.1 cannot load its weights."
         yield ARCHITECTURE.finding(message, _OTHER_MODEL, fixes=as_pytorch(shape))
-    elif family.native and (feature := _inexpressible(shape)):
+    elif family.native and (feature := shape.beyond_rank_files):
         message = f"A {spec.output} of {name} cannot have {feature}."
         yield ATTENTION_KIND.finding(message, "Use a model without it.", fixes=as_pytorch(shape))
-
-
-def _inexpressible(shape: ModelShape) -> str | None:
-    if shape.rope_scaling and shape.rope_scaling["rope_type"] not in ROPE_NUMBERS:
-        return f"{shape.rope_scaling['rope_type']} rope scaling, only {', '.join(ROPE_NUMBERS)} or none"
-    if shape.rotary_share != 1:
-        return f"a partial_rotary_factor ({shape.rotary_share})"
-    return "a sliding window on only some layers" if shape.mixed_windows else None

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError
-from enginebuild_api.models.rotary import ROPE_NUMBERS
 from enginebuild_api.models.shape import ModelShape, read_shape
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import ArtifactError, key_problems, read_object, without_code
@@ -42,13 +41,7 @@ def hf_config_problems(folder: Path, job: Job) -> Iterator[str]:
 
 
 def has_reference_runtime(shape: ModelShape) -> bool:
-    return (
-        shape.family.standard
-        and shape.activation in ACTIVATIONS
-        and (shape.rope_scaling is None or shape.rope_scaling["rope_type"] in ROPE_NUMBERS)
-        and shape.rotary_share == 1
-        and not shape.mixed_windows
-    )
+    return shape.family.standard and shape.activation in ACTIVATIONS and not shape.beyond_rank_files
 
 
 def runtime_config(shape: ModelShape, quantization: StoredQuantization, job: Job) -> CheckpointConfig:
