@@ -219,7 +219,8 @@ def test_extra_args_never_change_what_the_fields_set(words):
     ("architecture", "from_config", "converter"),
     [
         ("Qwen2ForCausalLM", False, "native"),
-        ("Qwen3ForCausalLM", False, "library"),
+        ("Qwen3ForCausalLM", False, "native"),
+        ("Qwen3MoeForCausalLM", False, "library"),
         ("ArcticForCausalLM", False, "library"),
         ("ArcticForCausalLM", True, "native"),
         ("MixtralForCausalLM", True, "library"),

@@ -10,7 +10,7 @@ from tests.support.models import model_config
 
 BOUNDS = {"maxKlDivergence": 0.1, "maxPerplexityRatio": 1.1, "minTop1Agreement": 0.9, "maxWeightError": 0.1}
 OF_OUTPUT = {"maxKlDivergence", "maxPerplexityRatio", "minTop1Agreement"}
-LLAMA, QWEN3 = model_config(), model_config(architectures=["Qwen3ForCausalLM"], model_type="qwen3", head_dim=32)
+LLAMA, GRANITE = model_config(), model_config(architectures=["GraniteForCausalLM"], model_type="granite")
 STAGES, FROM_CONFIG = {"parallelism": {"pipeline": 2}}, {"model": {"config": LLAMA}}
 
 
@@ -33,9 +33,9 @@ def refused(config, validation=BOUNDS, **spec):
         (LLAMA, {"quantization": {"format": "int8_wo"}}, {"maxWeightError"}),
         (LLAMA, {"quantization": {"format": "int4_wo"}}, {"maxWeightError"}),
         (LLAMA, {"quantization": {"format": "int4_wo"}, "output": "PyTorchCheckpoint"}, set()),
-        (QWEN3, {"output": "PyTorchCheckpoint"} | STAGES, set()),
-        (QWEN3, {}, {"maxPerplexityRatio", "maxWeightError"}),
-        (QWEN3, STAGES, {"maxPerplexityRatio", "maxWeightError", "maxKlDivergence"}),
+        (GRANITE, {"output": "PyTorchCheckpoint"} | STAGES, set()),
+        (GRANITE, {}, {"maxPerplexityRatio", "maxWeightError"}),
+        (GRANITE, STAGES, {"maxPerplexityRatio", "maxWeightError", "maxKlDivergence"}),
         (LLAMA, FROM_CONFIG, set(BOUNDS)),
         (LLAMA, FROM_CONFIG | {"output": "TensorRTCheckpoint"}, OF_OUTPUT),
         (LLAMA, {"diffusion": {"vae": {"volume": {"claimName": "m"}}}}, set(BOUNDS)),
@@ -49,4 +49,4 @@ def test_only_a_bound_that_cannot_be_enforced_is_refused(config, spec, fields):
 
 
 def test_no_waiver_admits_one():
-    assert refused(QWEN3, {"maxPerplexityRatio": 1.1}, preflight={"waive": ["validation-bounds"]})
+    assert refused(GRANITE, {"maxPerplexityRatio": 1.1}, preflight={"waive": ["validation-bounds"]})

@@ -28,6 +28,7 @@ CASES = {str(Layout(*sizes)): Case(Layout(*sizes), TIED, "float16") for sizes in
     "mistral": Case(Layout(2, 2), {"family": "mistral", "sliding_window": 16}),
     "qwen2": Case(Layout(2, 2), {"family": "qwen2"}),
     "qwen2, tied, replicated KV heads": Case(Layout(4), {"family": "qwen2", "num_key_value_heads": 2, **TIED}),
+    "qwen3": Case(Layout(2, 2), {"family": "qwen3"}),
     "replicated KV heads": Case(Layout(8)),
     "one KV head": Case(Layout(2), {"num_key_value_heads": 1}),
     "ungrouped heads": Case(Layout(2), {"num_key_value_heads": 8}),

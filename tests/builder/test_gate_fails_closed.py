@@ -24,7 +24,7 @@ EXCLUDED = {"excludeModules": ["*.down_proj"]}
 KINDS = {
     "fp8, in several files": ("llama", "fp8", HF, "fp8"),
     "int4_wo rank files": ("qwen2", "int4_wo", RANKS, "none"),
-    "awq, run by transformers": ("qwen3", "int4_awq", HF, "none"),
+    "awq, run by transformers": ("granite", "int4_awq", HF, "none"),
     "nvfp4 rank files": ("llama", "nvfp4", RANKS, "fp8"),
     "kv cache alone": ("qwen2", "none", HF, "fp8"),
 }

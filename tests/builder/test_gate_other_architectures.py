@@ -11,7 +11,7 @@ from tests.support.sources import built
 
 CONFIGS = {
     "gemma2": {"head_dim": 32, "sliding_window": 16},
-    "qwen3": {"head_dim": 32},
+    "granite": {},
     "starcoder2": {},
     "mixtral": {"num_local_experts": 2},
     "gpt2": {},
@@ -22,7 +22,7 @@ CONFIGS = {
     ("family", "name", "kv_cache", "tensor", "check"),
     [
         ("gemma2", "int4_awq", "none", "model.layers.1.pre_feedforward_layernorm.weight", "weights"),
-        ("qwen3", "fp8", "fp8", "model.layers.1.self_attn.k_proj.k_scale", "scales"),
+        ("granite", "fp8", "fp8", "model.layers.1.self_attn.k_proj.k_scale", "scales"),
         pytest.param(
             "starcoder2", "w4a8_awq", "fp8", "model.layers.1.mlp.c_fc.input_scale", "scales", marks=pytest.mark.full
         ),

@@ -120,7 +120,7 @@ def test_float16_overflow_fails_wherever_it_is_and_however_inputs_are_clipped(tm
 
 
 def test_a_quantized_model_that_fits_float16_passes_in_transformers(tmp_path):
-    source = write_tiny_model(tmp_path / "model", "qwen3", seed=0, head_dim=32)
+    source = write_tiny_model(tmp_path / "model", "granite", seed=0)
     found = checks(build(source, "w4a8_awq", "fp8", dtype="float16"))
     assert not failures(found)
     assert (found["overflow"].result, found["overflow"].value) == ("Passed", 0)

@@ -102,7 +102,7 @@ def test_experts_weights_are_normalized_as_the_source_says(tmp_path, library, re
 
 def test_the_library_loads_a_yarn_model_at_its_scaled_length(tmp_path, library):
     yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
-    job, config = converted(tmp_path, "Qwen3ForCausalLM", head_dim=32, rope_scaling=yarn)
+    job, config = converted(tmp_path, "GraniteForCausalLM", rope_scaling=yarn)
     assert config["max_position_embeddings"] == 2048
     assert library("models").load_shard(job.checkpoint_dir, config, 0)
     assert problems_of(job, config) == []

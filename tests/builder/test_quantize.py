@@ -157,7 +157,7 @@ def edit(folder, change):
 
 
 def test_a_tensor_that_another_architecture_lacks_is_never_made_up(tmp_path):
-    saved(tmp_path / "model", "qwen3")
+    saved(tmp_path / "model", "gemma2")
     edit(tmp_path / "model", lambda tensors: tensors.pop("model.layers.1.mlp.up_proj.weight"))
     with pytest.raises(BuildError, match=r"model\.layers\.1\.mlp\.up_proj\.weight") as raised:
         build(tmp_path / "model", tmp_path, output=HF, quantization={"format": "fp8"})

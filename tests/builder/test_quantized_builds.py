@@ -27,7 +27,7 @@ def assert_validated(status):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_an_unquantized_pytorch_checkpoint_is_the_source_in_the_builds_type(tmp_path, dtype):
-    model = write_model(tmp_path / "model", files=3, architectures=["Qwen3ForCausalLM"])
+    model = write_model(tmp_path / "model", files=3, architectures=["GraniteForCausalLM"])
     (model / "modeling.py").write_text("# The model's own code.\n")
     source = {"volume": {"claimName": "models", "path": "model"}, "trustRemoteCode": True}
     status = run_build(tmp_path, model=source, output=HF, dtype=dtype, parallelism={"tensor": 2})

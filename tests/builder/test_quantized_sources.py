@@ -45,7 +45,7 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "Qwen3ForCausalLM"])
+@pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "GraniteForCausalLM"])
 @pytest.mark.parametrize("name", SOURCES)
 def test_it_is_refused_with_the_evidence(tmp_path, name, architecture):
     change, evidence = SOURCES[name]

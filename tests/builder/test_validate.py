@@ -49,6 +49,7 @@ GOOD = {
     "llama3 rope": Good(config={"rope_parameters": {**LLAMA3_ROPE, "rope_theta": 500000.0}}),
     "yarn": Good(family="qwen2", config={"rope_scaling": YARN}),
     "mistral window": Good(Layout(2, 1, 2), "mistral", {"sliding_window": 24}),
+    "qwen3": Good(TP2_PP2, "qwen3", {"num_key_value_heads": 1, "tie_word_embeddings": True}, "float16"),
     "qwen2 window": Good(TP2_PP2, "qwen2", QWEN_WINDOW),
 }
 # transformers' own initialisation gives nearly flat logits, in which rounding reorders the best tokens.

@@ -18,6 +18,7 @@ FAMILIES = {
         "bias": False,
     },
     "qwen2": {"architectures": ["Qwen2ForCausalLM"], "use_sliding_window": False},
+    "qwen3": {"architectures": ["Qwen3ForCausalLM"], "head_dim": 48},
 }
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -111,6 +112,8 @@ def _tensor_shapes(config):
     for layer in range(config["num_hidden_layers"]):
         for name in ("input_layernorm", "post_attention_layernorm"):
             shapes[f"model.layers.{layer}.{name}.weight"] = (hidden,)
+        for name in ("q_norm", "k_norm") if config["model_type"] == "qwen3" else ():
+            shapes[f"model.layers.{layer}.self_attn.{name}.weight"] = (head_size,)
         for name, rows, columns, bias in linears:
             shapes[f"model.layers.{layer}.{name}.weight"] = (rows, columns)
             if bias:

@@ -131,7 +131,7 @@ def require_rounding_agrees(names, quantization):
 def parameters(config, shard):
     """The names and shapes that the library's model has for a shard. Stated apart from the product's own."""
     tp, pp, hidden = config["mapping"]["tp_size"], config["mapping"]["pp_size"], config["hidden_size"]
-    stage, is_qwen = shard // tp, config["architecture"] == "Qwen2ForCausalLM"
+    stage, is_qwen = shard // tp, "qwen_type" in config
     attention = config["num_attention_heads"] // tp * config["head_size"]
     fused = attention + 2 * math.ceil(config["num_key_value_heads"] / tp) * config["head_size"]
     ffn, vocabulary = config["intermediate_size"] // tp, math.ceil(config["vocab_size"] / tp)
@@ -146,6 +146,8 @@ def parameters(config, shard):
     }
     if config.get("attn_bias", is_qwen):
         layer |= {"attention.qkv.bias": [fused]} | ({} if is_qwen else {"attention.dense.bias": [hidden]})
+    if config.get("qwen_type") == "qwen3":
+        layer |= {f"attention.{part}_layernorm.weight": [config["head_size"]] for part in "qk"}
     if config.get("mlp_bias"):
         layer |= {"mlp.fc.bias": [ffn], "mlp.gate.bias": [ffn], "mlp.proj.bias": [hidden]}
     quantization = config.get("quantization") or {}

@@ -24,7 +24,6 @@ FAMILIES = (
         "QWenForCausalLM QWenLMHeadModel", always_qkv_bias=True, joint_intermediate_size=True, windows="pattern"
     ),
     _converted("Qwen2MoeForCausalLM", always_qkv_bias=True),
-    _converted("Qwen3ForCausalLM", pytorch_backend=True, defaults={"head_dim": 128}, head_norms=True),
     _converted("Qwen3MoeForCausalLM", pytorch_backend=True, head_norms=True),
     _qwen("Qwen3NextForCausalLM Qwen3_5MoeForCausalLM", pytorch_backend=True, head_norms=True),
     _qwen("Qwen4ExpForCausalLM", pytorch_backend=True),

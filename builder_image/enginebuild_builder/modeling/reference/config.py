@@ -67,6 +67,10 @@ class CheckpointConfig(BaseModel):
     def attention_output_bias(self) -> bool:
         return self.qkv_bias and not self.qwen_type
 
+    @property
+    def head_norms(self) -> bool:
+        return self.qwen_type == "qwen3"
+
     def per_rank(self, count: int) -> int:
         """A tensor-parallel rank's share. Rounding up pads the vocabulary and replicates scarce KV heads."""
         return -(-count // self.mapping.tp_size)
@@ -86,6 +90,8 @@ class CheckpointConfig(BaseModel):
         """A layer's tensors: `joined` as in rank files, or else as the source has them."""
         sizes = self.sizes(ranks)
         for name, module in MODULES.items():
+            if module.only_with and not getattr(self, module.only_with):
+                continue
             rows = {source: sizes[size] for source, size in module.sources.items()}
             for each, count in ({name: sum(rows.values())} if joined else rows).items():
                 yield f"{each}.weight", [count, sizes[module.columns]] if module.columns else [count]

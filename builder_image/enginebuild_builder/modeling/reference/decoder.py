@@ -69,6 +69,9 @@ class DecoderLayer:
         self._input_norm = weights.tensors[f"{prefix}.input_layernorm.weight"]
         self._post_norm = weights.tensors[f"{prefix}.post_layernorm.weight"]
         self._qkv = Linear(weights, f"{prefix}.attention.qkv")
+        self._head_norms = [
+            weights.tensors[f"{prefix}.attention.{part}_layernorm.weight"] for part in "qk" * config.head_norms
+        ]
         self._as_cached = weights.cache_rounding(f"{prefix}.attention")
         self._dense = Linear(weights, f"{prefix}.attention.dense", summed_over=tensor)
         self._fc = Linear(weights, f"{prefix}.mlp.fc")
@@ -93,6 +96,8 @@ class DecoderLayer:
         qkv = self._adapted(self._qkv, "attention.qkv", normed, step).unflatten(
             1, (heads + 2 * kv_heads, config.head_size)
         )
+        for part, weight in zip(qkv.split([heads, kv_heads, kv_heads], dim=1), self._head_norms, strict=False):
+            part.copy_(within_range(rms_norm(part, weight, config), config.torch_dtype))
         rotated = rotate(qkv[:, : heads + kv_heads], step.rope_table)
         qkv[:, : heads + kv_heads] = within_range(rotated, config.torch_dtype)
         # Sharing keys and values, rather than trading tokens for heads, works for any number of heads.

@@ -17,6 +17,8 @@ class RuntimeModule(NamedTuple):
     bias: str | None = None
     # The source's norm whose output only linear layers read, and these among them.
     norm: str | None = None
+    # The property of CheckpointConfig that says whether a layer has it at all.
+    only_with: str | None = None
 
     @property
     def axis(self) -> int | None:
@@ -28,6 +30,8 @@ _QKV: dict[str, Size] = {"self_attn.q_proj": "queries", "self_attn.k_proj": "key
 MODULES = {
     "input_layernorm": RuntimeModule({"input_layernorm": "hidden"}),
     "attention.qkv": RuntimeModule(_QKV, "hidden", "qkv_bias", "input_layernorm"),
+    "attention.q_layernorm": RuntimeModule({"self_attn.q_norm": "head"}, only_with="head_norms"),
+    "attention.k_layernorm": RuntimeModule({"self_attn.k_norm": "head"}, only_with="head_norms"),
     "attention.dense": RuntimeModule({"self_attn.o_proj": "hidden"}, "queries", "attention_output_bias"),
     "post_layernorm": RuntimeModule({"post_attention_layernorm": "hidden"}),
     "mlp.fc": RuntimeModule({"mlp.gate_proj": "inner"}, "hidden", "mlp_bias", "post_attention_layernorm"),
