@@ -46,12 +46,12 @@ _CRASH = re.compile(
 )
 _ERROR = re.compile(r"\[[EF]\]|\b(?:ERROR|FATAL)\b|(?:Error|Exception|\berror):")
 _SHELL_KILLED = re.compile(r"^Killed$|\d Killed\b|\]Killed$")
-# The builder's own last word.
+# The builder's final line, which starts with the reason.
 _VERDICT = re.compile(rf"({'|'.join(ADVICE)}): ")
-# In that of a failed validation, each check's name starts a sentence or follows the last one's detail.
+# In that line, each failed check's name starts a sentence or follows the previous check's detail.
 _CHECK = re.compile(r"(?<= )([a-z][a-z0-9-]*): ")
 _HINTS = (UNREADABLE_CONFIG, *(cause.after for cause in CAUSES if cause.after))
-_UNKNOWN = Cause(Reason.BUILD_FAILED, Phrases(""))
+_UNKNOWN = Cause(Reason.BUILD_FAILED)
 
 
 class _Weight(IntEnum):
@@ -94,11 +94,8 @@ def diagnose_text(text: str) -> Failure:
 
 def diagnose_exit(status: int | None, found: Failure) -> Failure:
     """Adds what a program's exit status says to what its output did."""
-    if (
-        status in (-9, 137)
-        and found.reason in (Reason.BUILD_FAILED, Reason.COMMUNICATION_FAILED)
-        and not is_kill(found)
-    ):
+    no_own_cause = found.reason in (Reason.BUILD_FAILED, Reason.COMMUNICATION_FAILED)
+    if status in (-9, 137) and no_own_cause and not is_kill(found):
         return diagnose_text("exited on signal 9").replace(evidence=None, rank=found.rank)
     return found
 
@@ -132,9 +129,9 @@ class _Reader:
     def _read_verdict(self, reason: Reason, line: str, raw: str) -> None:
         if reason is not Reason.BUILD_FAILED:
             alike = (cause for cause in CAUSES if cause.reason is reason and line.lower() in cause.phrases)
-            cause = next(alike, Cause(reason, Phrases("")))
+            cause = next(alike, Cause(reason))
             if reason is Reason.VALIDATION_FAILED:
-                cause = Cause(reason, Phrases(""), remedy=remedy_for(_CHECK.findall(line)))
+                cause = Cause(reason, remedy=remedy_for(_CHECK.findall(line)))
             self._clues.setdefault(_Weight.VERDICT, _Clue(cause, line, 0, _rank_in(raw)))
 
     def _weigh(self, line: str, lower: str) -> tuple[_Weight, Cause, int] | None:
@@ -159,11 +156,8 @@ class _Reader:
         cause = clue.cause if clue else _UNKNOWN
         advice = ADVICE[cause.reason]
         remedy = cause.remedy or advice.remedy
-        if (
-            clue
-            and UNREADABLE_CONFIG in self._hints
-            and (cause is _UNKNOWN or cause.reason is Reason.UNSUPPORTED_MODEL)
-        ):
+        may_be_too_old = cause is _UNKNOWN or cause.reason is Reason.UNSUPPORTED_MODEL
+        if clue and may_be_too_old and UNREADABLE_CONFIG in self._hints:
             remedy += f" The image's transformers could not read the model's config, and may be too old. {NEWER_IMAGE}"
         return Failure(
             reason=cause.reason,

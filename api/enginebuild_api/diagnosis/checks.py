@@ -38,10 +38,7 @@ def _remedies(quantization: Quantization | None) -> list[tuple[str, str]]:
     return [
         ("config", f"A config key differs from the source or the spec. Undo any edit of it. {_REBUILD}"),
         ("files", f"A file or tensor is missing, damaged or unexpected. Restore or remove it. {_REBUILD}"),
-        (
-            "tokenizer",
-            f"Restore the source's tokenizer files and chat templates, and check that they load. {_REBUILD}",
-        ),
+        ("tokenizer", f"Restore the source's tokenizer files and chat templates, and check that they load. {_REBUILD}"),
         (
             "weights",
             "Check that the named tensor is finite in the source, and that spec.validation.maxWeightError, if set, "
