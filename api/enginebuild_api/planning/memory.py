@@ -34,7 +34,7 @@ _MATRIX_COPIES = 6
 
 def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
     shards = shard_bytes(spec, shape)
-    weights, engine = max(shards), spec.output is Output.TENSORRT_ENGINE and not spec.diffusion
+    weights, engine = max(shards), spec.is_text_engine
     request_cache = _request_cache_bytes(spec, shape) if engine else 0
     scratch = _scratch_bytes(spec, shape) if engine else 0
     gpu = max(weights + scratch + request_cache, calibration_bytes(spec, shape, on_gpu=True)) + _CUDA_CONTEXT
@@ -101,7 +101,7 @@ def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     tables = layout.shards * 4 * table_rows(shape) * shape.head_size if shape.family.native else 0
     checkpoint = 0 if spec.weightless else layout.tensor * sum(shard_bytes(stored, shape)) + tables
     engines = layout.tensor * layout.context * sum(shard_bytes(spec, shape))
-    return checkpoint, engines if spec.output is Output.TENSORRT_ENGINE else 0
+    return checkpoint, engines if spec.is_engine else 0
 
 
 def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape, *, on_gpu: bool) -> int:
@@ -149,10 +149,10 @@ def _scratch_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
     """The activations of the largest step, for which TensorRT also needs room while it times kernels."""
     build, tensor, size = spec.build, spec.parallelism.tensor, _dtype_bytes(spec)
     limits = spec.limits.explicit(shape.max_positions)
-    tokens = limits.max_num_tokens if build.packs_input else limits.max_batch_size * limits.max_input_len
+    tokens = limits.step_tokens(packed=build.packs_input)
     width = shape.experts_per_token * shape.expert_size or shape.intermediate_size
     scratch = tokens * size * (4 * shape.hidden_size + 3 * width // tensor)
-    if not (build.has_attention_plugin and build.context_fmha.enabled) or spec.dtype == "float32":
+    if not build.fuses_attention or spec.dtype == "float32":
         # Unfused attention holds every score of a batch, in the model's type and in float32.
         scratch += limits.max_batch_size * math.ceil(shape.heads / tensor) * limits.max_input_len**2 * (size + 4)
     rows = tokens if build.logits.gather_context else limits.max_batch_size * limits.max_beam_width
@@ -166,7 +166,7 @@ def _host_bytes(spec: EngineBuildSpec, shape: ModelShape, weights: int) -> int:
     if spec.quantization.enabled or not shape.family.native or spec.output is Output.PYTORCH_CHECKPOINT:
         held = weights if spec.gpus else calibration_bytes(spec, shape, on_gpu=False) + weights
         stages.append(ranks * (base + _TRANSFORMERS) + max(ranks * held, source_bytes(shape)))
-    if spec.output is Output.TENSORRT_ENGINE:
+    if spec.is_engine:
         # TensorRT holds the network's weights and the serialized engine at once.
         stages.append(ranks * (_TENSORRT_RANK + 2 * weights))
     if not spec.validation.skip:

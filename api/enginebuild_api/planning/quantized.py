@@ -10,7 +10,7 @@ from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 def rounded_at_build(spec: EngineBuildSpec) -> bool:
     """trtllm-build rounds these weights itself, into an order that depends on the GPU. Rank files hold floats."""
-    return bool(spec.quantization.scheme.build_time_algo) and spec.output is not Output.PYTORCH_CHECKPOINT
+    return bool(spec.quantization.scheme.build_time_algo) and spec.has_rank_files
 
 
 def algorithm(spec: EngineBuildSpec) -> str | None:

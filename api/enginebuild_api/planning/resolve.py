@@ -11,7 +11,7 @@ from enginebuild_api.protocol.job import Fetched, Job
 from enginebuild_api.protocol.keys import artifact_inputs, checkpoint_inputs, converter_revision
 from enginebuild_api.protocol.request import BuildRequest, known_before_prepare
 from enginebuild_api.resources.results import Resolved
-from enginebuild_api.resources.spec import MODEL, Dtype, EngineBuildSpec, Output
+from enginebuild_api.resources.spec import MODEL, Dtype, EngineBuildSpec
 
 
 def resolve_dtype(spec: EngineBuildSpec, shape: ModelShape) -> Dtype:
@@ -30,7 +30,7 @@ def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Ma
         architecture=shape.architecture,
         dtype=dtype,
         estimates=estimate_memory(spec, shape),
-        limits=spec.limits.explicit(shape.max_positions) if spec.output is Output.TENSORRT_ENGINE else None,
+        limits=spec.limits.explicit(shape.max_positions) if spec.is_engine else None,
     )
     resolved = resolved.replace(
         checkpoint_key=found.checkpoint_key or key_of(checkpoint_inputs(spec, resolved, digests)),

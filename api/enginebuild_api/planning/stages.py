@@ -26,7 +26,7 @@ def plan_stages(job: Job) -> list[Stage]:
     # Validating a stored engine reads its checkpoint, which may have been pruned.
     if not job.validate_only or has_readable_checkpoint(job.spec, job.shape):
         stages.append(_own_stage("convert", job, writes=job.checkpoint_dir))
-    if not job.validate_only and job.spec.output is Output.TENSORRT_ENGINE:
+    if not job.validate_only and job.spec.is_engine:
         argv = trtllm_build_argv(job)
         stages.append(Stage(name="build", ranks=job.spec.ranks, argv=argv, writes=job.artifact_dir, reports=False))
         if job.spec.diffusion:

@@ -77,7 +77,7 @@ def engine_options(job: Job) -> Options:
 def paged_context_fmha(spec: EngineBuildSpec) -> bool | None:
     """None leaves it to TensorRT-LLM, which turns it on unless the KV cache's format forbids."""
     build = spec.build
-    can_use = build.has_attention_plugin and build.context_fmha.enabled and build.kv_cache == "paged"
+    can_use = build.fuses_attention and build.kv_cache == "paged"
     # TensorRT-LLM tests context parallelism only without it.
     if build.context_fmha.paged is None and (not can_use or spec.parallelism.context > 1):
         return False

@@ -3,19 +3,17 @@
 ON_OFF = ("enable", "disable")
 _PLUGIN_TYPES = ("auto", "float16", "float32", "bfloat16", "int32", "disable")
 
-PATHS = frozenset(
-    {
-        "checkpoint_dir",
-        "model_config",
-        "build_config",
-        "model_cls_file",
-        "model_cls_name",
-        "input_timing_cache",
-        "output_timing_cache",
-        "visualize_network",
-        "output_dir",
-    }
-)
+PATHS = {
+    "checkpoint_dir",
+    "model_config",
+    "build_config",
+    "model_cls_file",
+    "model_cls_name",
+    "input_timing_cache",
+    "output_timing_cache",
+    "visualize_network",
+    "output_dir",
+}
 
 # The field of the spec that decides each.
 FIELDS = {
@@ -58,7 +56,7 @@ FIELDS = {
 }
 
 # Flags after which there is no engine.
-NO_ENGINE = frozenset({"dry_run", "help"})
+NO_ENGINE = {"dry_run", "help"}
 
 # Those left to build.extraArgs, with what follows each: one of some words, a number, or nothing.
 EXTRA: dict[str, tuple[str, ...] | type[int] | None] = {

@@ -8,9 +8,8 @@ from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.capacity import check_gpu_memory
 from enginebuild_api.preflight.checkable import check_bounds, check_model_runs, check_world_runs
 from enginebuild_api.preflight.diffusion import check_diffusion, check_diffusion_memory
-from enginebuild_api.preflight.engine_args import check_engine_args, check_random_weights
-from enginebuild_api.preflight.findings import Finding
-from enginebuild_api.preflight.flags import check_flags
+from enginebuild_api.preflight.engine_args import check_engine_args, check_flags, check_random_weights
+from enginebuild_api.preflight.findings import Finding, errors_in
 from enginebuild_api.preflight.gpu import check_gpu
 from enginebuild_api.preflight.layout import check_layout
 from enginebuild_api.preflight.library import check_declared_release
@@ -27,7 +26,7 @@ from enginebuild_api.preflight.suggest import with_suggestions
 from enginebuild_api.preflight.tasks import check_tasks
 from enginebuild_api.preflight.waivers import apply_waivers, check_waivers
 from enginebuild_api.preflight.widths import check_widths
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 SpecCheck = Callable[[EngineBuildSpec], Iterable[Finding]]
 ModelCheck = Callable[[EngineBuildSpec, Facts], Iterable[Finding]]
@@ -84,22 +83,18 @@ def check_all(spec: EngineBuildSpec, facts: Facts) -> list[Finding]:
 def enforce(findings: Iterable[Finding]) -> list[str]:
     """Raises for the errors among the findings, and returns the warnings."""
     findings = list(findings)
-    if errors := [finding for finding in findings if finding.severity == "error"]:
+    if errors := errors_in(findings):
         first, *others = errors
+        if not others:
+            raise BuildError(first.reason, first.field, first.message, first.suggestion)
         # With several errors, each keeps its suggestion beside it.
-        texts = (
-            [" ".join([first.message, first.suggestion, *map(str, others)])]
-            if others
-            else [first.message, first.suggestion]
-        )
-        raise BuildError(first.reason, first.field, *texts)
+        raise BuildError(first.reason, first.field, " ".join([first.message, first.suggestion, *map(str, others)]))
     return [str(finding) for finding in findings]
 
 
 def run_rules(spec: EngineBuildSpec, facts: Facts | None = None) -> list[Finding]:
     """The findings, before their suggestions are chosen."""
-    text = not spec.diffusion
-    engine = text and spec.output is Output.TENSORRT_ENGINE
+    text, engine = not spec.diffusion, spec.is_text_engine
     found = [finding for check in SPEC_CHECKS + ENGINE_SPEC_CHECKS * engine for finding in check(spec)]
     found += check_declared_release(spec, facts)
     if facts:

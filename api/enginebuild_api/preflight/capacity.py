@@ -8,9 +8,9 @@ from enginebuild_api.hardware.gpus import GIB, GpuModel
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.memory import calibration_bytes, estimate_memory, size_text
+from enginebuild_api.preflight.engine_args import extra_options
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import larger_layouts, other_gpus, smaller_formats
-from enginebuild_api.preflight.flags import extra_options
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 GPU_MEMORY = Rule(
@@ -47,17 +47,16 @@ def check_gpu_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if gpu is None:
         return
     # Here, only validation loads a PyTorchCheckpoint.
-    if spec.output is not Output.PYTORCH_CHECKPOINT or (shape.family.standard and not spec.validation.skip):
-        yield from _check_rank(spec, facts, gpu)
+    if spec.has_rank_files or (shape.family.standard and not spec.validation.skip):
+        yield from _check_rank(spec, shape, gpu)
     # Experts are quantized only into a PyTorchCheckpoint, as the rule quantized-output says.
     if spec.output is Output.PYTORCH_CHECKPOINT or not shape.experts:
         yield from _check_calibration(spec, shape, gpu)
 
 
-def _check_rank(spec: EngineBuildSpec, facts: Facts, gpu: GpuModel) -> Iterator[Finding]:
-    shape = facts.shape
+def _check_rank(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
     estimate, has = estimate_memory(spec, shape), _has(gpu)
-    weights, engine = estimate.weights_bytes, spec.output is Output.TENSORRT_ENGINE
+    weights, engine = estimate.weights_bytes, spec.is_engine
     fixes = chain(larger_layouts(spec, shape), smaller_formats(spec), other_gpus())
     request_cache = (estimate.kv_cache_bytes or 0) // spec.limits.max_batch_size
     working = (estimate.scratch_bytes or 0) + request_cache
@@ -72,7 +71,7 @@ def _check_rank(spec: EngineBuildSpec, facts: Facts, gpu: GpuModel) -> Iterator[
         by_limits = working > weights
         yield GPU_MEMORY.finding(
             f"Each rank needs about {parts}, and {has}. It may run out.",
-            fixes=chain(_smaller_limits(spec, facts) if by_limits else (), fixes),
+            fixes=chain(_smaller_limits(spec, shape) if by_limits else (), fixes),
             warn=True,
         )
 
@@ -82,7 +81,7 @@ def _check_calibration(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) 
     if (limit := spec.gpu.memory_limit_gib) and limit * GIB < room:
         room, has = limit * GIB, f"gpu.memoryLimitGiB is {limit}"
     if (needed := calibration_bytes(spec, shape, on_gpu=True)) > _USABLE * room:
-        on_cpu = [] if spec.output is Output.TENSORRT_ENGINE else [_ON_CPU]
+        on_cpu = [] if spec.is_engine else [_ON_CPU]
         held = f"a mixture of experts whole, over the {pod} GPU(s) of one pod" if shape.experts else "a layer at a time"
         yield CALIBRATION_MEMORY.finding(
             f"Quantizing loads {held}. That takes about {size_text(needed)} on a GPU, and {has}.",
@@ -108,8 +107,8 @@ def _has(gpu: GpuModel) -> str:
     return f"{gpu.product} has {size_text(gpu.memory_bytes)}"
 
 
-def _smaller_limits(spec: EngineBuildSpec, facts: Facts) -> Iterator[Fix]:
-    limits = spec.limits.explicit(facts.shape.max_positions)
+def _smaller_limits(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Fix]:
+    limits = spec.limits.explicit(shape.max_positions)
     for shift in range(1, limits.max_batch_size.bit_length()):
         yield setting("limits.maxBatchSize", limits.max_batch_size >> shift)
     for shift in range(1, (limits.max_seq_len // 256).bit_length()):

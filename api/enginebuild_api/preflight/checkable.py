@@ -51,20 +51,19 @@ def check_bounds(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     given = {} if spec.validation.skip else spec.validation.model_dump(exclude_defaults=True, by_alias=True)
     for name, why in _unenforceable(spec, facts).items():
         if name in given:
-            fixes = [setting(f"validation.{name}", None)]
-            yield BOUNDS.finding(f"It cannot be enforced: {why}.", fixes=fixes, field=f"{BOUNDS.field}.{name}")
+            yield BOUNDS.finding_at(f"validation.{name}", f"It cannot be enforced: {why}.")
 
 
 def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
     """Each such field of spec.validation, and why."""
     found: dict[str, str] = {}
     of_output = ("maxKlDivergence", "maxPerplexityRatio", "minTop1Agreement")
-    if spec.output is Output.TENSORRT_ENGINE and not has_readable_checkpoint(spec, facts.shape):
+    if spec.is_engine and not has_readable_checkpoint(spec, facts.shape):
         found["maxWeightError"] = "this engine's weights cannot be compared with a source's"
         found["maxPerplexityRatio"] = f"only the engine can run {facts.shape.architecture}, and it scores no rows"
         if not engine_gives_logits(spec):
             found["maxKlDivergence"] = "an engine with pipeline stages or lookahead gives no logits"
-    elif spec.output is Output.TENSORRT_ENGINE and rounded_at_build(spec):
+    elif spec.is_engine and rounded_at_build(spec):
         found["maxWeightError"] = f"trtllm-build rounds {spec.quantization.format} weights itself, inside the engine"
     if spec.model.config is not None:
         found |= dict.fromkeys(of_output, "the logits of random weights are not compared")

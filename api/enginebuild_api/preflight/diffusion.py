@@ -65,13 +65,12 @@ def check_diffusion(spec: EngineBuildSpec) -> Iterator[Finding]:
         yield from _check_validation(spec, spec.diffusion)
         yield from _check_unused(spec)
     elif spec.validation.images:
-        fixes = [setting("validation.images", None)]
-        yield UNUSED.finding("It applies only with spec.diffusion.", fixes=fixes, field="spec.validation.images")
+        yield UNUSED.finding_at("validation.images", "It applies only with spec.diffusion.")
 
 
 def check_diffusion_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     gpu, is_xl = facts.gpu(spec.gpu.product), spec.diffusion and spec.diffusion.hidden_size >= Diffusion().hidden_size
-    if is_xl and gpu and spec.output is Output.TENSORRT_ENGINE and gpu.memory_bytes < _XL_BYTES:
+    if is_xl and gpu and spec.is_engine and gpu.memory_bytes < _XL_BYTES:
         yield MEMORY.finding(
             f"DiT-XL is tested with 50 GB on each GPU, and {gpu.product} has {size_text(gpu.memory_bytes)}.",
             "If it runs out, lower limits.maxBatchSize and diffusion.vaeBatchSize.",
@@ -81,10 +80,7 @@ def check_diffusion_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Find
 def _check_layout(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Finding]:
     layout = spec.parallelism.layout
     others = [
-        Fix(
-            f"Use {name} {ranks} alone.",
-            {"parallelism": {"tensor": 1, "pipeline": 1, "context": 1} | {name: ranks}},
-        )
+        Fix(f"Use {name} {ranks} alone.", {"parallelism": {"tensor": 1, "pipeline": 1, "context": 1} | {name: ranks}})
         for ranks in range(layout.world, 0, -1)
         for name, sizes in (("tensor", (model.heads, model.mlp_size)), ("context", (model.patches,)))
         if not any(size % ranks for size in sizes)
@@ -115,14 +111,10 @@ def _check_features(spec: EngineBuildSpec) -> Iterator[Finding]:
         (spec.speculative, "speculative", "decode speculatively", None),
         (spec.lora, "lora", "take adapters", None),
     ]
+    suggestion = "Remove it, and give the model as a checkpoint file."
     for asked, path, action, value in refused:
         if asked:
-            yield FEATURE.finding(
-                f"A DiT cannot {action}.",
-                "Remove it, and give the model as a checkpoint file.",
-                fixes=[setting(path, value)],
-                field=f"spec.{path}",
-            )
+            yield FEATURE.finding_at(path, f"A DiT cannot {action}.", suggestion, fix_to=value)
 
 
 def _check_validation(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Finding]:
@@ -130,7 +122,7 @@ def _check_validation(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Findi
     if validation.skip:
         return
     labels = (validation.images and validation.images.labels) or []
-    if spec.output is Output.TENSORRT_ENGINE and len(labels) > spec.limits.max_batch_size:
+    if spec.is_engine and len(labels) > spec.limits.max_batch_size:
         message = f"Validation samples {len(labels)} images at once, and the batch is {spec.limits.max_batch_size}."
         yield BATCH.finding(message, fixes=[setting("limits.maxBatchSize", len(labels))])
     if max(labels, default=0) >= model.classes:
@@ -141,5 +133,4 @@ def _check_validation(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Findi
 def _check_unused(spec: EngineBuildSpec) -> Iterator[Finding]:
     for section, read in _READ.items():
         for name in sorted(attrgetter(section)(spec).model_dump(exclude_defaults=True).keys() - read):
-            path = f"{section}.{name}"
-            yield UNUSED.finding("It applies only to text models.", fixes=[setting(path, None)], field=f"spec.{path}")
+            yield UNUSED.finding_at(f"{section}.{name}", "It applies only to text models.")

@@ -62,6 +62,10 @@ class Finding(Record):
         return f"{self.field}: {self.message} {self.suggestion}"
 
 
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
+
+
 RULES: dict[str, "Rule"] = {}
 
 
@@ -97,3 +101,7 @@ class Rule:
             reason=self.reason,
             fixes=fixes,
         )
+
+    def finding_at(self, path: str, message: str, suggestion: str = "", *, fix_to: object = None) -> Finding:
+        """A finding about spec.PATH, whose fix sets that field to `fix_to`. None removes it."""
+        return self.finding(message, suggestion, fixes=[setting(path, fix_to)], field=f"spec.{path}")

@@ -1,12 +1,13 @@
 """Finds the smallest layout that passes preflight."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight import run_rules
 from enginebuild_api.preflight.capacity import GPU_MEMORY
 from enginebuild_api.preflight.checkable import CHECKABLE
+from enginebuild_api.preflight.findings import errors_in
 from enginebuild_api.preflight.fixes import layout_fix, layouts_by_size
 from enginebuild_api.preflight.model import ARCHITECTURE, ATTENTION_KIND
 from enginebuild_api.preflight.modelopt import OUTPUT
@@ -28,13 +29,11 @@ def fitted(spec: EngineBuildSpec, facts: Facts, outputs: Sequence[Output]) -> En
             break
     if CHECKABLE.id in rules:
         start = patched(start, {"validation": {"skip": True}})
+    candidates = (patched(start, layout_fix(start, layout).patch) for layout in layouts_by_size(start, facts.shape))
     # Of equals, min keeps the first, which is the smallest.
-    return min(_scored(start, facts), key=lambda scored: scored[0])[1]
+    return min(candidates, key=lambda candidate: _penalty(candidate, facts))
 
 
-def _scored(spec: EngineBuildSpec, facts: Facts) -> Iterator[tuple[tuple[int, bool], EngineBuildSpec]]:
-    for layout in layouts_by_size(spec, facts.shape):
-        candidate = patched(spec, layout_fix(spec, layout).patch)
-        findings = run_rules(candidate, facts)
-        errors = sum(finding.severity == "error" for finding in findings)
-        yield (errors, any(finding.rule == GPU_MEMORY.id for finding in findings)), candidate
+def _penalty(spec: EngineBuildSpec, facts: Facts) -> tuple[int, bool]:
+    findings = run_rules(spec, facts)
+    return len(errors_in(findings)), any(finding.rule == GPU_MEMORY.id for finding in findings)

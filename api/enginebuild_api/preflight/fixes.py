@@ -78,7 +78,7 @@ def other_gpus() -> Iterator[Fix]:
 
 def _format_fixes(spec: EngineBuildSpec, names: list[str]) -> Iterator[Fix]:
     for name in names:
-        loads = FORMATS[name].pytorch_backend or spec.output is not Output.PYTORCH_CHECKPOINT
+        loads = FORMATS[name].pytorch_backend or spec.has_rank_files
         if name == spec.quantization.format or not loads:
             continue
         if spec.quantization.group_size and not FORMATS[name].awq:

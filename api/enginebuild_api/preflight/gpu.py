@@ -10,7 +10,7 @@ from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch, nearest_formats, other_gpus
 from enginebuild_api.preflight.library import release_of
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 _PRODUCT, _GPU = "spec.gpu.product", Reason.UNSUPPORTED_GPU
 
@@ -45,7 +45,7 @@ PLUGIN = Rule(
 def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if not spec.gpus:
         return
-    gpu, engine = facts.gpu(spec.gpu.product), spec.output is Output.TENSORRT_ENGINE
+    gpu, engine = facts.gpu(spec.gpu.product), spec.is_engine
     if gpu is None:
         what = f"{spec.gpu.product} is not in the catalogue" if spec.gpu.product else "No GPU is named"
         yield UNKNOWN.finding(
@@ -68,20 +68,19 @@ def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if engine and gpu.sm == 100:
         for name in ("gemmSwiglu", "lowLatencyGemm", "lowLatencyGemmSwiglu"):
             if spec.build.plugins.dump().get(name) == "fp8":
-                path = f"build.plugins.{name}"
-                yield PLUGIN.finding(f"{gpu} has no such plugin.", fixes=[setting(path, None)], field=f"spec.{path}")
+                yield PLUGIN.finding_at(f"build.plugins.{name}", f"{gpu} has no such plugin.")
 
     version = facts.tensorrt_llm_version or spec.run.tensorrt_llm_version
     if engine and spec.build.context_fmha.fp8 and gpu.sm == 89 and version and release_of(version) < (0, 11):
-        path, message = "build.contextFmha.fp8", f"TensorRT-LLM {version} has no FP8 context attention on {gpu}."
-        yield PLUGIN.finding(message, fixes=[setting(path, False)], field=f"spec.{path}")
+        message = f"TensorRT-LLM {version} has no FP8 context attention on {gpu}."
+        yield PLUGIN.finding_at("build.contextFmha.fp8", message, fix_to=False)
 
 
 def _check_formats(spec: EngineBuildSpec, gpu: GpuModel) -> Iterator[Finding]:
     name, scheme, cache = spec.quantization.format, spec.quantization.scheme, spec.quantization.kv_cache
-    elsewhere = spec.output is not Output.TENSORRT_ENGINE
+    elsewhere = not spec.is_engine
     # The PyTorch backend has other kernels.
-    no_integers = 100 <= gpu.sm < 120 and spec.output is not Output.PYTORCH_CHECKPOINT
+    no_integers = 100 <= gpu.sm < 120 and spec.has_rank_files
     fixes = chain(nearest_formats(spec), other_gpus())
     if gpu.sm < scheme.min_sm:
         message = f"To run, {name} needs compute capability {scheme.min_sm / 10} or later, not {gpu}."

@@ -8,7 +8,7 @@ from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule
 from enginebuild_api.preflight.fixes import as_pytorch
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 RELEASE = Rule(
     "library-version",
@@ -21,7 +21,7 @@ RELEASE = Rule(
 
 
 def check_declared_release(spec: EngineBuildSpec, facts: Facts | None) -> Iterator[Finding]:
-    if spec.output is Output.TENSORRT_ENGINE:
+    if spec.is_engine:
         yield from check_engine_release(spec.run.tensorrt_llm_version, facts.shape if facts else None)
 
 

@@ -54,7 +54,7 @@ def check_limits(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             "unless the engine has build.contextFmha.paged and is served with chunked context.",
             fixes=[setting("limits.maxNumTokens", limits.max_input_len)],
         )
-    tokens = limits.max_num_tokens if build.packs_input else limits.max_batch_size * limits.max_input_len
+    tokens = limits.step_tokens(packed=build.packs_input)
     if tokens > (most := MAX_VOLUME // shape.hidden_size):
         yield VOLUME.finding(
             f"{tokens} tokens x the hidden size {shape.hidden_size} is more than a TensorRT tensor may hold.",

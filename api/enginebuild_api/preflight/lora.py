@@ -8,7 +8,7 @@ from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import nearest_formats
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 _MISMATCH = Reason.ADAPTER_MISMATCH
 
@@ -53,7 +53,7 @@ def check_adapters(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         if not facts.shape.experts and (names := [name for name in adapter.modules if name.startswith("moe_")]):
             message = f"It changes {', '.join(names)}, and {facts.shape.architecture} has no experts."
             yield EXPERTS.finding(message, "Use an adapter that was trained on this model.", field=adapter.field)
-    if spec.output is Output.TENSORRT_ENGINE:
+    if spec.is_engine:
         yield from _check_engine(spec, facts)
 
 

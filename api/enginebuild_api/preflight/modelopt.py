@@ -92,7 +92,7 @@ def _check_output(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             fixes=[setting("quantization.format", name) for name in formats],
             field=_FORMAT,
         )
-    if spec.output is not Output.PYTORCH_CHECKPOINT:
+    if spec.has_rank_files:
         if not shape.family.standard or shape.residual_mlp:
             yield OUTPUT.finding(
                 f"{shape.architecture} cannot be quantized into rank files.",
@@ -118,7 +118,7 @@ def _check_exclusions(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Find
     excluded = [{is_excluded(name, patterns) for name in names} for names in groups]
     if split := next((names for names, kinds in zip(groups, excluded, strict=True) if len(kinds) > 1), None):
         yield EXCLUSIONS.finding(f"The runtime joins {', '.join(split)} into one.", "Exclude all of them or none.")
-    elif spec.output is not Output.PYTORCH_CHECKPOINT:
+    elif spec.has_rank_files:
         stages = [layout.layers_of(stage, shape.layers) for stage in range(layout.pipeline)]
         kinds = [excluded[layers.start * len(joined) : layers.stop * len(joined)] for layers in stages]
         if any(stage != kinds[0][: len(stage)] for stage in kinds):

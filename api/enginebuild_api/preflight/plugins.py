@@ -78,11 +78,8 @@ def check_options(spec: EngineBuildSpec) -> Iterator[Finding]:
         yield BLOCK.finding(f"{block} is no power of two.", fixes=[setting("build.tokensPerBlock", nearest)])
     for name, value in plugins.dump().items():
         if value in ("fp8", "nvfp4") and value != spec.quantization.format:
-            yield PLUGIN_FORMAT.finding(
-                f"The plugin is for {value} weights, and the format is {spec.quantization.format}.",
-                fixes=[setting(f"build.plugins.{name}", None)],
-                field=f"{_PLUGINS}.{name}",
-            )
+            message = f"The plugin is for {value} weights, and the format is {spec.quantization.format}."
+            yield PLUGIN_FORMAT.finding_at(f"build.plugins.{name}", message)
     yield from _check_fmha(spec)
 
 
@@ -114,7 +111,7 @@ def check_plugins(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 def _has_fp8_fmha(spec: EngineBuildSpec) -> bool:
     """As trtllm-build decides it: with paged context attention the KV cache's format does, whatever the flag."""
     fmha, quantization = spec.build.context_fmha, spec.quantization
-    if not (spec.build.has_attention_plugin and fmha.enabled and quantization.format in _FP8_ACTIVATIONS):
+    if not (spec.build.fuses_attention and quantization.format in _FP8_ACTIVATIONS):
         return False
     return fmha.fp8 is not False if paged_context_fmha(spec) is False else quantization.kv_cache == "fp8"
 

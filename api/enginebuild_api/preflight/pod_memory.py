@@ -1,14 +1,14 @@
 """Whether the memory that the spec allows a pod is enough."""
 
 import math
-import re
 from collections.abc import Iterator
 
 from enginebuild_api.errors import Reason
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.memory import MIB, estimate_memory, size_text
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.run import amount_of
 
 HOST_MEMORY = Rule(
     "host-memory",
@@ -25,37 +25,27 @@ SHARED_MEMORY = Rule(
     Reason.SHARED_MEMORY_TOO_SMALL,
 )
 
-_PREFIXES = "KMGTPE"
-
 
 def check_pod_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     # To Kubernetes, zero means no limit.
-    limit = _bytes(spec.run.resources.limits.get("memory", 0)) if spec.run.resources else 0
-    shared = _bytes(spec.run.shared_memory or 0)
+    limit = amount_of(spec.run.resources.limits.get("memory", 0)) if spec.run.resources else 0
+    shared = amount_of(spec.run.shared_memory or 0)
     if not (limit or shared):
         return
     estimate = estimate_memory(spec, facts.shape)
     if 0 < limit < estimate.host_bytes:
-        engines = spec.ranks_per_pod * estimate.weights_bytes * (spec.output is Output.TENSORRT_ENGINE)
+        engines = spec.ranks_per_pod * estimate.weights_bytes * spec.is_engine
         alone = f", {size_text(engines)} of it for the engines alone" if engines > limit else ""
         yield HOST_MEMORY.finding(
-            f"A pod needs about {size_text(estimate.host_bytes)}{alone}, and its limit is {size_text(limit)}.",
+            f"A pod needs about {size_text(estimate.host_bytes)}{alone}, and its limit is {size_text(float(limit))}.",
             fixes=[setting("run.resources.limits.memory", _quantity(estimate.host_bytes))],
             warn=engines <= limit,
         )
     if 0 < shared < estimate.shared_memory_bytes:
         yield SHARED_MEMORY.finding(
-            f"The ranks of a pod need about {size_text(estimate.shared_memory_bytes)}, not {size_text(shared)}.",
+            f"The ranks of a pod need about {size_text(estimate.shared_memory_bytes)}, not {size_text(float(shared))}.",
             fixes=[setting("run.sharedMemory", _quantity(estimate.shared_memory_bytes))],
         )
-
-
-def _bytes(quantity: int | str) -> float:
-    if isinstance(quantity, int):
-        return quantity
-    number, unit = re.split(r"(?=[A-Za-z]|$)", quantity, maxsplit=1)
-    power = -1 if unit == "m" else _PREFIXES.index(unit[0].upper()) + 1 if unit else 0
-    return float(number) * math.pow(1024 if unit.endswith("i") else 1000, power)
 
 
 def _quantity(size: int) -> str:

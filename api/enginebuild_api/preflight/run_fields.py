@@ -1,18 +1,15 @@
 """What Kubernetes never accepts in a job or a pod. The operator applies these too, before it creates either."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping
-from fractions import Fraction
+from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
 
 from enginebuild_api.preflight.affinity import affinity_problems
 from enginebuild_api.preflight.findings import Finding, Rule
 from enginebuild_api.protocol.request import MAX_SPEC_BYTES, env_json
 from enginebuild_api.resources import labels
 from enginebuild_api.resources.spec import EngineBuildSpec
-from enginebuild_api.resources.spec.run import Resources, Run, Toleration
+from enginebuild_api.resources.spec.run import Resources, Run, Toleration, amount_of
 
 
 def _rule(name: str, field: str, description: str) -> Rule:
@@ -27,18 +24,17 @@ SIZE = _rule("spec-size", "spec", f"As JSON, the spec has at most {MAX_SPEC_BYTE
 
 _MOST_FINDINGS = 20
 _MAX_ANNOTATIONS_BYTES = 256 * 1024
-_QUANTITY = re.compile(r"(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+))([KMGTPE]i|[mkMGTPE])?")
 _HUGE_PAGES = "hugepages-"
 
 
 def check_run_fields(spec: EngineBuildSpec) -> Iterator[Finding]:
     run = spec.run
-    if too_large := _too_large(spec):
-        return iter([too_large])
+    if (size := len(env_json(spec).encode())) > MAX_SPEC_BYTES:
+        return iter([_too_large(spec, size)])
     findings = chain(
         _labels(run),
-        _resources("spec.run.resources", run.resources),
-        _resources("spec.run.prepareResources", run.prepare_resources),
+        _resources("spec.run.resources", run.resources or Resources()),
+        _resources("spec.run.prepareResources", run.prepare_resources or Resources()),
         _shared_memory(run),
         *(_toleration(f"{TOLERATIONS.field}[{index}]", item) for index, item in enumerate(run.tolerations)),
         _affinity(run),
@@ -46,19 +42,13 @@ def check_run_fields(spec: EngineBuildSpec) -> Iterator[Finding]:
     return islice(findings, _MOST_FINDINGS)
 
 
-def _too_large(spec: EngineBuildSpec) -> Finding | None:
-    if (size := len(env_json(spec).encode())) <= MAX_SPEC_BYTES:
-        return None
+def _too_large(spec: EngineBuildSpec, size: int) -> Finding:
     field, value = "spec", spec.model_dump(mode="json", exclude_defaults=True)
     for _ in range(2):
-        name, value = _largest(value)
+        name, value = max(value.items(), key=lambda item: len(str(item[1]).encode()))
         field += f".{name}"
     message = f"The spec has {math.ceil(size / 1024)} KiB as JSON, and pods can be given {MAX_SPEC_BYTES // 1024}."
     return SIZE.finding(message, "Shorten this field, which is the largest.", field=field)
-
-
-def _largest(fields: Mapping[str, Any]) -> tuple[str, Any]:
-    return max(fields.items(), key=lambda item: len(str(item[1]).encode()))
 
 
 def _labels(run: Run) -> Iterator[Finding]:
@@ -80,15 +70,14 @@ def _labels(run: Run) -> Iterator[Finding]:
         yield LABELS.finding(message, "Use a LocalQueue with a shorter name.", field="spec.run.queueName")
 
 
-def _resources(field: str, resources: Resources | None) -> Iterator[Finding]:
-    for name in resources.requests | resources.limits if resources else ():
-        assert resources
+def _resources(field: str, resources: Resources) -> Iterator[Finding]:
+    for name in resources.requests | resources.limits:
         if problem := _resource_problem(name, resources.requests.get(name), resources.limits.get(name)):
             yield RESOURCES.finding(*problem, field=field)
 
 
 def _resource_problem(name: str, request: int | str | None, limit: int | str | None) -> tuple[str, str] | None:
-    amounts = [_amount(quantity) for quantity in (request, limit) if quantity is not None]
+    amounts = [amount_of(quantity) for quantity in (request, limit) if quantity is not None]
     extended, huge = "/" in name and "kubernetes.io/" not in name, name.startswith(_HUGE_PAGES)
     known = "/" in name or huge or name in ("cpu", "memory", "ephemeral-storage")
     if not (known and labels.is_key(name)) or (extended and name.startswith("requests.")):
@@ -99,7 +88,7 @@ def _resource_problem(name: str, request: int | str | None, limit: int | str | N
     if extended and any(amount.denominator > 1 for amount in amounts):
         return f"{name} counts whole devices.", "Give a whole number."
     if huge:
-        page = _amount(name.removeprefix(_HUGE_PAGES))
+        page = amount_of(name.removeprefix(_HUGE_PAGES))
         if page <= 0 or page.denominator > 1 or any(math.ceil(amount) % page for amount in amounts):
             return f"{name} is not a whole number of pages.", "Name a page size, as in hugepages-2Mi, and a multiple."
     if (extended or huge) and (limit is None or amounts[0] != amounts[-1]):
@@ -109,18 +98,8 @@ def _resource_problem(name: str, request: int | str | None, limit: int | str | N
     return None
 
 
-def _amount(quantity: int | str) -> Fraction:
-    """Rounded up to thousandths, as the API server does. 0 for text that is no quantity."""
-    if not (match := _QUANTITY.fullmatch(str(quantity))):
-        return Fraction(0)
-    number, unit = match.groups("")
-    power = -1 if unit == "m" else "KMGTPE".index(unit[0].upper()) + 1 if unit else 0
-    exact = Fraction(number) * Fraction(1024 if unit.endswith("i") else 1000) ** power
-    return Fraction(math.ceil(exact * 1000), 1000)
-
-
 def _shared_memory(run: Run) -> Iterator[Finding]:
-    if _amount(run.shared_memory or 0) < 0:
+    if amount_of(run.shared_memory or 0) < 0:
         yield RESOURCES.finding("The size is negative.", "Give one such as 16Gi.", field="spec.run.sharedMemory")
 
 

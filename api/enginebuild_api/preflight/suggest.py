@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
-from enginebuild_api.preflight.findings import Finding, Fix
+from enginebuild_api.preflight.findings import Finding, Fix, errors_in
 from enginebuild_api.resources.spec import EngineBuildSpec
 
 Check = Callable[[EngineBuildSpec], list[Finding]]
@@ -41,8 +40,8 @@ def patched(spec: EngineBuildSpec, patch: Mapping[str, Any]) -> EngineBuildSpec:
 
 def with_suggestions(spec: EngineBuildSpec, check: Check) -> list[Finding]:
     findings = check(spec)
-    best_fix = partial(_best_fix, spec=spec, errors=_errors(findings), check=check)
-    return [_settled(finding, best_fix(finding)) for finding in findings]
+    errors = errors_in(findings)
+    return [_with_suggestion(finding, _best_fix(finding, spec, errors, check)) for finding in findings]
 
 
 def _best_fix(
@@ -82,7 +81,7 @@ def _trials(finding: Finding, spec: EngineBuildSpec, check: Check) -> Iterator[_
         after = check(changed)
         left = {other.severity for other in after if other.key == finding.key}
         if not left & {"error", finding.severity}:
-            yield _Trial(fix, changed, _errors(after), cleared=not left)
+            yield _Trial(fix, changed, errors_in(after), cleared=not left)
 
 
 def _continued(trial: _Trial, start: EngineBuildSpec, check: Check, *, detours: bool = False) -> _Trial:
@@ -91,17 +90,13 @@ def _continued(trial: _Trial, start: EngineBuildSpec, check: Check, *, detours: 
         return trial
     both = Fix(f"{trial.fix.text} Then: {rest.text}", _merged(trial.fix.patch, rest.patch, keep_nulls=True))
     changed = patched(start, both.patch)
-    return _Trial(both, changed, _errors(check(changed)), trial.cleared)
+    return _Trial(both, changed, errors_in(check(changed)), trial.cleared)
 
 
-def _settled(finding: Finding, fix: Fix | None) -> Finding:
+def _with_suggestion(finding: Finding, fix: Fix | None) -> Finding:
     if fix:
         return finding.replace(suggestion=fix.text, patch=fix.patch, fixes=())
     return finding.replace(suggestion=finding.suggestion or "No single change to the spec clears this.", fixes=())
-
-
-def _errors(findings: list[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.severity == "error"]
 
 
 def _merged(document: Any, patch: Any, *, keep_nulls: bool) -> Any:

@@ -32,13 +32,11 @@ def check_tasks(spec: EngineBuildSpec) -> Iterator[Finding]:
     if build.plugins.lora not in (None, "disable") and not spec.lora:
         fixes = [setting("build.plugins.lora", None), setting("validation.skip", True)]
         yield ADAPTERS.finding("TensorRT-LLM's runner cannot load such an engine without spec.lora.", fixes=fixes)
-    fused = build.has_attention_plugin and build.packs_input and build.context_fmha.enabled
+    fused = build.fuses_attention and build.packs_input
     paged = spec.parallelism.context == 1 if build.context_fmha.paged is None else build.context_fmha.paged
     if not (fused and paged and build.kv_cache == "paged" and spec.quantization.kv_cache != "int8"):
-        for name, on in (
-            ("chunkedContext", asked.runtime.chunked_context),
-            ("kvCacheReuse", asked.runtime.kv_cache_reuse),
-        ):
+        options = {"chunkedContext": asked.runtime.chunked_context, "kvCacheReuse": asked.runtime.kv_cache_reuse}
+        for name, on in options.items():
             if on:
                 yield PAGED.finding(
                     "This engine has no paged context FMHA, so it is validated without.",

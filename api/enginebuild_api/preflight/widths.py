@@ -29,14 +29,14 @@ _KERNEL_GROUPS = (128, 64)
 
 def check_widths(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape, name, asked = facts.shape, spec.quantization.format, spec.quantization.group_size
-    group, split = group_size(spec, shape), spec.output is not Output.PYTORCH_CHECKPOINT
+    group, split = group_size(spec, shape), spec.has_rank_files
     grouped, multiple = spec.quantization.scheme.scaling == "group", spec.quantization.scheme.kernel_multiple
-    if group and (misfit := _misfit(spec, shape, group)):
-        message = f"{misfit}, the size of {name}'s groups."
+    if group and (problem := _indivisible_width(spec, shape, group)):
+        message = f"{problem}, the size of {name}'s groups."
         yield GROUP_SIZE.finding(message, fixes=_fixes(spec, shape), field="" if grouped else _FORMAT)
-    elif split and multiple and (misfit := _misfit(spec, shape, multiple)):
-        message = f"{misfit}, as an engine's {name} kernels need."
-        yield KERNEL_WIDTH.finding(message, fixes=_fixes(spec, shape), warn=spec.output is not Output.TENSORRT_ENGINE)
+    elif split and multiple and (problem := _indivisible_width(spec, shape, multiple)):
+        message = f"{problem}, as an engine's {name} kernels need."
+        yield KERNEL_WIDTH.finding(message, fixes=_fixes(spec, shape), warn=not spec.is_engine)
     if asked not in (None, group):
         message = f"The format {name} does not use it, so {asked} has no effect."
         yield GROUP_UNUSED.finding(message, fixes=[setting("quantization.groupSize", None)])
@@ -45,7 +45,7 @@ def check_widths(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         yield GROUP_KERNEL.finding(message, fixes=_fixes(spec, shape))
 
 
-def _misfit(spec: EngineBuildSpec, shape: ModelShape, multiple: int) -> str | None:
+def _indivisible_width(spec: EngineBuildSpec, shape: ModelShape, multiple: int) -> str | None:
     attention = ("attention width", shape.heads * shape.head_size, spec.parallelism.tensor)
     for name, width, ways in [*mlp_widths(spec, shape), attention, ("hidden size", shape.hidden_size, 1)]:
         if spec.output is Output.PYTORCH_CHECKPOINT or ways == 1:
@@ -60,6 +60,6 @@ def _misfit(spec: EngineBuildSpec, shape: ModelShape, multiple: int) -> str | No
 def _fixes(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Fix]:
     if spec.quantization.group_size:
         yield from (setting("quantization.groupSize", size) for size in _KERNEL_GROUPS)
-    if spec.parallelism.tensor > 1 and spec.output is not Output.PYTORCH_CHECKPOINT:
+    if spec.parallelism.tensor > 1 and spec.has_rank_files:
         yield from nearest_layouts(spec, shape)
     yield from nearest_formats(spec)

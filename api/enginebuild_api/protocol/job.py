@@ -12,7 +12,7 @@ from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Metrics, Resolved, ValidationResult
-from enginebuild_api.resources.spec import MODEL, Dtype, EngineBuildSpec, Output
+from enginebuild_api.resources.spec import MODEL, Dtype, EngineBuildSpec
 
 JOB_NAME = "job.json"
 
@@ -43,14 +43,14 @@ class Job(Record):
     artifact_dir: str
     # Set by the driver: where validation leaves new references until it has seen that the source did not change.
     new_references_dir: str | None = None
-    # That of the release that prepared the job, and made its keys.
+    # CONVERTER_REVISION in the release that prepared the job and made its keys.
     converter_revision: int = 1
     # The artifact is already stored, and only its validation is missing.
     validate_only: bool = False
-    # It is not ours, so validation may not even add a file to it.
+    # The artifact is the user's folder, so validation may not even add a file to it.
     read_only: bool = False
     warnings: list[str] = Field(default_factory=list)
-    # Prepare's own.
+    # Of the prepare stage.
     metrics: Metrics = Field(default_factory=Metrics)
 
     @property
@@ -78,7 +78,7 @@ class Job(Record):
     @property
     def checkpoint_dir(self) -> str:
         """Where convert writes. Engines that differ only in how they are built share it."""
-        if self.spec.output is not Output.TENSORRT_ENGINE:
+        if not self.spec.is_engine:
             return self.artifact_dir
         return f"{self.request.workspace}/{workspace.CHECKPOINTS}/{self.resolved.checkpoint_key}/checkpoint"
 

@@ -10,7 +10,7 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.models.families import family_of
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Resolved
-from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, VAE, EngineBuildSpec, Output
+from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, VAE, EngineBuildSpec
 
 # Raise one of these when a fix changes the files that the same inputs give.
 CONVERTER_REVISION = 2
@@ -36,14 +36,13 @@ def converter_revision(spec: EngineBuildSpec) -> int:
 
 def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[str, str]) -> dict[str, Any]:
     """All that determines what convert writes. `digests` has each input's contents by field: names never count."""
-    rank_files = spec.output is not Output.PYTORCH_CHECKPOINT
     quantized = spec.quantization.enabled
     inputs = {
         "converter": converter_revision(spec),
         "source": digests.get(MODEL),
         "dtype": resolved.dtype,
-        "parallelism": rank_files and _settings(spec.parallelism),
-        "gpusPerNode": rank_files and spec.gpus_per_node,
+        "parallelism": spec.has_rank_files and _settings(spec.parallelism),
+        "gpusPerNode": spec.has_rank_files and spec.gpus_per_node,
         "quantization": quantized and _settings(spec.quantization, "calibration"),
         "calibration": spec.quantization.calibrated
         and [digests.get(CALIBRATION_DATA), _settings(spec.quantization.calibration, "dataset", "samples")],
@@ -66,7 +65,7 @@ def artifact_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[
         # The same files give another artifact where their `auto_map` names code in another repository.
         "code": spec.model.trust_remote_code and not spec.diffusion,
     }
-    if spec.output is Output.TENSORRT_ENGINE:
+    if spec.is_engine:
         fmha = spec.build.context_fmha.replace(fp32_accumulation=False)
         inputs |= {
             "limits": resolved.limits and resolved.limits.dump(),

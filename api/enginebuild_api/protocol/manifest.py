@@ -52,9 +52,9 @@ class Manifest(Record):
     warnings: list[str] = Field(default_factory=list)
     # Of the attempt that stored it.
     metrics: Metrics = Field(default_factory=Metrics)
-    # The latest.
+    # The latest validation.
     validation: ValidationResult
-    # That of the gate that gave it.
+    # GATE_REVISION when that validation ran.
     gate_revision: int = 1
     # Every validation that these files have passed, by a hash of the files, the gate's revision and the settings.
     passes: dict[str, ValidationResult] = Field(default_factory=dict)
@@ -65,7 +65,7 @@ class Manifest(Record):
 
     @property
     def validated(self) -> bool:
-        """Whether these files have passed today's gate."""
+        """Whether these files have passed the current GATE_REVISION."""
         tied = (self.gate_revision, self.files_digest) == (GATE_REVISION, self.digest)
         return tied and self.validation.result == "Passed"
 

@@ -105,11 +105,8 @@ def hub_token_file(field: str) -> PurePosixPath:
 
 def credentials_folder(field: str) -> str:
     """Where the Secret of an S3 source, or of spec.publish, is mounted."""
-    return f"{CREDENTIALS_MOUNT}/{_slug(field)}"
-
-
-def _slug(field: str) -> str:
-    return re.sub(r"\W+", "_", field).strip("_")
+    name = re.sub(r"\W+", "_", field).strip("_")
+    return f"{CREDENTIALS_MOUNT}/{name}"
 
 
 def known_before_prepare(spec: EngineBuildSpec) -> Resolved:

@@ -105,7 +105,7 @@ def _matrix_problems(spec: EngineBuildSetSpec) -> Iterator[str]:
 
 
 def _require_size(spec: EngineBuildSetSpec, members: Sequence[Sequence[Variant]]) -> None:
-    """Reckoned from the parts, before any member is made."""
+    """Computed from the parts, before any member is made."""
     uses = Counter(id(variant) for variants in members for variant in variants)
     lists = {f"spec.matrix[{index}]": axis.values for index, axis in enumerate(spec.matrix)}
     shares = {

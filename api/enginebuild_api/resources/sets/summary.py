@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from enginebuild_api.errors import Reason
 from enginebuild_api.resources.conditions import derive_conditions
@@ -12,10 +12,12 @@ from enginebuild_api.resources.sets import MAX_LISTED_FAILURES, EngineBuildSet, 
 
 _MAX_FAILURE_MESSAGE = 500
 
+Phase = Literal["pending", "running", "succeeded", "failed", "suspended"]
+
 
 @dataclass(frozen=True, slots=True)
 class State:
-    phase: Literal["pending", "running", "succeeded", "failed", "suspended"]
+    phase: Phase
     # Of a failure.
     reason: str = ""
     message: str = ""
@@ -58,15 +60,9 @@ def summarize(build_set: EngineBuildSet, states: Mapping[str, State], now: datet
         reason = Reason.BUILDING
     else:
         reason = Reason.BUILD_FAILED if failures else Reason.SUSPENDED if counts["suspended"] else Reason.BUILT
-    return in_state(build_set.status, build_set.metadata.generation, reason, message, now).replace(
-        total=len(states),
-        pending=counts["pending"],
-        running=counts["running"],
-        succeeded=counts["succeeded"],
-        failed=counts["failed"],
-        suspended=counts["suspended"],
-        failures=failures[:MAX_LISTED_FAILURES],
-    )
+    status = in_state(build_set.status, build_set.metadata.generation, reason, message, now)
+    by_phase = {phase: counts[phase] for phase in get_args(Phase)}
+    return status.replace(total=len(states), failures=failures[:MAX_LISTED_FAILURES], **by_phase)
 
 
 def in_state(

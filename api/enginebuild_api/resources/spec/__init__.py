@@ -1,18 +1,16 @@
 """The spec of an EngineBuild. These models are the one source of the CRD and of the API reference."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from enginebuild_api.records import Input
 from enginebuild_api.resources.spec.build import Build, Speculative
-from enginebuild_api.resources.spec.cache import Cache
 from enginebuild_api.resources.spec.diffusion import Diffusion
 from enginebuild_api.resources.spec.hardware import Gpu, Parallelism
 from enginebuild_api.resources.spec.limits import Limits
 from enginebuild_api.resources.spec.lora import Adapter, Lora
-from enginebuild_api.resources.spec.preflight import Preflight
 from enginebuild_api.resources.spec.publish import Publish
 from enginebuild_api.resources.spec.quantization import Quantization
 from enginebuild_api.resources.spec.run import Run, Workspace
@@ -34,6 +32,24 @@ class Output(StrEnum):
     TENSORRT_ENGINE = "TensorRTEngine"
     TENSORRT_CHECKPOINT = "TensorRTCheckpoint"
     PYTORCH_CHECKPOINT = "PyTorchCheckpoint"
+
+
+class Preflight(Input):
+    waive: list[Annotated[str, Field(max_length=63)]] = Field(
+        default_factory=list, max_length=64, description="Ids of rules whose errors count as warnings."
+    )
+
+
+class Cache(Input):
+    rebuild: str | None = Field(
+        None,
+        min_length=1,
+        max_length=63,
+        description="Any text. A new value converts and builds afresh, once, and leaves the stored artifact in place.",
+    )
+    full_hash: bool = Field(
+        False, description="Hash the sources and stored results again, even where their sizes and times are unchanged."
+    )
 
 
 class EngineBuildSpec(Input):
@@ -66,20 +82,32 @@ class EngineBuildSpec(Input):
     suspend: bool = Field(False, description="Stop the running attempt and start no other until this is unset.")
 
     @property
+    def is_engine(self) -> bool:
+        return self.output is Output.TENSORRT_ENGINE
+
+    @property
+    def is_text_engine(self) -> bool:
+        return self.is_engine and not self.diffusion
+
+    @property
+    def has_rank_files(self) -> bool:
+        """Whether convert splits the weights into a file per rank. A PyTorchCheckpoint stays whole."""
+        return self.output is not Output.PYTORCH_CHECKPOINT
+
+    @property
     def ranks(self) -> int:
         """How many MPI ranks the build runs."""
         world = self.parallelism.layout.world
-        return min(self.gpu.count or world, world) if self.output is Output.TENSORRT_ENGINE else world
+        return min(self.gpu.count or world, world) if self.is_engine else world
 
     @property
     def weightless(self) -> bool:
         """trtllm-build makes up the weights itself. Any other build from model.config has them written by prepare."""
-        is_engine = self.output is Output.TENSORRT_ENGINE
-        return is_engine and self.model.config is not None and not self.quantization.enabled
+        return self.is_engine and self.model.config is not None and not self.quantization.enabled
 
     @property
     def gpus(self) -> int:
-        return self.ranks if self.gpu.product or self.output is Output.TENSORRT_ENGINE else 0
+        return self.ranks if self.gpu.product or self.is_engine else 0
 
     @property
     def ranks_per_pod(self) -> int:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from enginebuild_api.records import Input
+from enginebuild_api.resources.spec.limits import TokenCount
 
 PluginType = Literal["auto", "float16", "bfloat16", "float32", "disable"]
 
@@ -70,8 +71,8 @@ class Build(Input):
     multiple_profiles: bool | None = Field(
         None, description="Optimize for several batch sizes. The build takes longer."
     )
-    opt_num_tokens: int | None = Field(
-        None, ge=1, le=1 << 24, description="The tokens per step to optimize for. Not with multipleProfiles."
+    opt_num_tokens: TokenCount | None = Field(
+        None, description="The tokens per step to optimize for. Not with multipleProfiles."
     )
     refit: bool = Field(False, description="Make an engine whose weights can be replaced.")
     timing_cache: bool = Field(
@@ -87,6 +88,10 @@ class Build(Input):
     @property
     def has_attention_plugin(self) -> bool:
         return self.plugins.attention != "disable"
+
+    @property
+    def fuses_attention(self) -> bool:
+        return self.has_attention_plugin and self.context_fmha.enabled
 
     @property
     def packs_input(self) -> bool:

@@ -1,6 +1,6 @@
 """How the model is split, and the GPUs that it is built on."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -8,20 +8,18 @@ from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.records import CrossFieldRule, Input
 
 MAX_RANKS = 1024
+_RankCount = Annotated[int, Field(ge=1, le=MAX_RANKS)]
 
 
 class Parallelism(Input):
-    tensor: int = Field(1, ge=1, le=MAX_RANKS, description="Ranks that share each layer's weights (TP).")
-    pipeline: int = Field(1, ge=1, le=MAX_RANKS, description="Stages that the layers are divided into (PP).")
-    context: int = Field(1, ge=1, le=MAX_RANKS, description="Ranks that share a prompt's tokens (CP).")
-    moe_tensor: int | None = Field(
-        None, ge=1, le=MAX_RANKS, description="Ranks that share each expert. Unset, it is tensor / moeExpert."
+    tensor: _RankCount = Field(1, description="Ranks that share each layer's weights (TP).")
+    pipeline: _RankCount = Field(1, description="Stages that the layers are divided into (PP).")
+    context: _RankCount = Field(1, description="Ranks that share a prompt's tokens (CP).")
+    moe_tensor: _RankCount | None = Field(
+        None, description="Ranks that share each expert. Unset, it is tensor / moeExpert."
     )
-    moe_expert: int | None = Field(
-        None,
-        ge=1,
-        le=MAX_RANKS,
-        description="Groups that the experts are divided into. Unset, it is tensor / moeTensor, or 1.",
+    moe_expert: _RankCount | None = Field(
+        None, description="Groups that the experts are divided into. Unset, it is tensor / moeTensor, or 1."
     )
 
     rules: ClassVar = (
@@ -51,17 +49,13 @@ class Gpu(Input):
         description="A value of the nvidia.com/gpu.product node label, or the name of a GPU profile in the chart. "
         "Unset, an engine takes the chart's default and a checkpoint is built on CPU.",
     )
-    count: int | None = Field(
+    count: _RankCount | None = Field(
         None,
-        ge=1,
-        le=MAX_RANKS,
         description="GPUs to build an engine on, when fewer than its ranks. It cannot be run on those, "
         "so this needs validation.skip.",
     )
-    per_node: int | None = Field(
+    per_node: _RankCount | None = Field(
         None,
-        ge=1,
-        le=MAX_RANKS,
         description="The most ranks in one pod, each with one GPU unless the build is on CPU. "
         "Unset, it is the GPU profile's value or 8, and on CPU all ranks share a pod.",
     )

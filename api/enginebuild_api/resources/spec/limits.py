@@ -1,15 +1,17 @@
 """The sizes that an engine is built for."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from enginebuild_api.records import CrossFieldRule, Input
 
-_MAX_TOKENS = 1 << 24
+MAX_TOKENS = 1 << 24
 _DEFAULT_BATCH = 32
 _DEFAULT_TOKENS = 8192
 _ROOM_FOR_OUTPUT = 256
+
+TokenCount = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
 
 
 class ExplicitLimits(Input):
@@ -19,23 +21,22 @@ class ExplicitLimits(Input):
     max_num_tokens: int = Field(description="Tokens in one step, over the whole batch.")
     max_beam_width: int = Field(description="Beams per request.")
 
+    def step_tokens(self, *, packed: bool) -> int:
+        return self.max_num_tokens if packed else self.max_batch_size * self.max_input_len
+
 
 class Limits(Input):
     max_batch_size: int = Field(_DEFAULT_BATCH, ge=1, le=65536, description="Requests in one batch.")
-    max_input_len: int | None = Field(
-        None, ge=1, le=_MAX_TOKENS, description="Tokens in a prompt. Unset, it is maxSeqLen less one."
-    )
+    max_input_len: TokenCount | None = Field(None, description="Tokens in a prompt. Unset, it is maxSeqLen less one.")
     max_seq_len: int | None = Field(
         None,
         ge=2,
-        le=_MAX_TOKENS,
+        le=MAX_TOKENS,
         description=f"Tokens in a prompt and its output. Unset, it is the model's positions up to {_DEFAULT_TOKENS}, "
         f"or maxInputLen + {_ROOM_FOR_OUTPUT} when that is too few.",
     )
-    max_num_tokens: int | None = Field(
+    max_num_tokens: TokenCount | None = Field(
         None,
-        ge=1,
-        le=_MAX_TOKENS,
         description=f"Tokens in one step, over the whole batch. Unset, it is {_DEFAULT_TOKENS}, or maxInputLen when "
         "that is more, and at most maxBatchSize x maxSeqLen.",
     )
@@ -44,7 +45,7 @@ class Limits(Input):
     rules: ClassVar = (
         CrossFieldRule(
             cel="!has(self.maxInputLen) || !has(self.maxSeqLen) || self.maxInputLen <= self.maxSeqLen",
-            holds=lambda limits: (limits.max_input_len or 0) <= (limits.max_seq_len or _MAX_TOKENS),
+            holds=lambda limits: (limits.max_input_len or 0) <= (limits.max_seq_len or MAX_TOKENS),
             message="must be at most maxSeqLen, which counts the prompt and its output",
             field="maxInputLen",
         ),

@@ -1,5 +1,8 @@
 """Where and how the pods run."""
 
+import math
+import re
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -10,6 +13,17 @@ from enginebuild_api.resources.spec.sources import ObjectName, SecretRef
 _YEAR = 366 * 86400
 
 Quantity = int | Annotated[str, Field(max_length=32, pattern=r"^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE])?$")]
+_QUANTITY = re.compile(r"(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+))([KMGTPE]i|[mkMGTPE])?")
+
+
+def amount_of(quantity: int | str) -> Fraction:
+    """Rounded up to thousandths, as the API server does. 0 for text that is no quantity."""
+    if not (match := _QUANTITY.fullmatch(str(quantity))):
+        return Fraction(0)
+    number, unit = match.groups("")
+    power = -1 if unit == "m" else "KMGTPE".index(unit[0].upper()) + 1 if unit else 0
+    exact = Fraction(number) * Fraction(1024 if unit.endswith("i") else 1000) ** power
+    return Fraction(math.ceil(exact * 1000), 1000)
 
 
 class Workspace(Input):

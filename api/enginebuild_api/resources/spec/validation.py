@@ -6,9 +6,8 @@ from pydantic import Field
 
 from enginebuild_api.records import Input
 from enginebuild_api.resources.spec.diffusion import Images
+from enginebuild_api.resources.spec.limits import MAX_TOKENS, TokenCount
 from enginebuild_api.resources.spec.sources import Dataset
-
-_MAX_TOKENS = 1 << 24
 
 
 class Sampling(Input):
@@ -19,8 +18,8 @@ class Sampling(Input):
 
 
 class Runtime(Input):
-    attention_window: int | None = Field(
-        None, ge=1, le=_MAX_TOKENS, description="Tokens that each one attends to. Unset, the model's sliding window."
+    attention_window: TokenCount | None = Field(
+        None, description="Tokens that each one attends to. Unset, the model's sliding window."
     )
     chunked_context: bool | None = Field(
         None,
@@ -35,8 +34,8 @@ class Runtime(Input):
 
 class LongPrompts(Input):
     count: int = Field(1, ge=0, le=16, description="How many. 0 turns the check off.")
-    tokens: int | None = Field(
-        None, ge=1, le=_MAX_TOKENS, description="Tokens in each. Unset, the most that the limits and the model allow."
+    tokens: TokenCount | None = Field(
+        None, description="Tokens in each. Unset, the most that the limits and the model allow."
     )
 
 
@@ -55,7 +54,7 @@ class Rouge(Input):
     prompt_tokens: int | None = Field(
         None,
         ge=16,
-        le=_MAX_TOKENS,
+        le=MAX_TOKENS,
         description="Tokens in each prompt: a row is cut, or filled up with other rows before it. "
         "Unset, rows are cut at 1024.",
     )
