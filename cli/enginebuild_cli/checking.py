@@ -8,13 +8,12 @@ from pydantic import Field
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.planning.memory import estimate_memory, estimate_text
 from enginebuild_api.preflight import check_all, check_spec
-from enginebuild_api.preflight.findings import Finding
+from enginebuild_api.preflight.findings import Finding, errors_in
 from enginebuild_api.preflight.model import unreadable
 from enginebuild_api.records import Record
 from enginebuild_api.resources.build import EngineBuild
 from enginebuild_api.resources.results import MemoryEstimate
 from enginebuild_api.resources.spec import MODEL
-from enginebuild_cli.display import printable
 from enginebuild_cli.model_facts import Configs, VolumeNotGivenError, facts_of
 
 
@@ -33,31 +32,22 @@ def check_build(
         facts = facts_of(spec, model_config, volumes, known)
         findings, estimates = check_all(spec, facts), estimate_memory(spec, facts.shape)
     except VolumeNotGivenError as error:
-        findings = [
-            unreadable(BuildError(Reason.SOURCE_NOT_FOUND, MODEL, error.message, f"{error.remedy}.")),
-            *check_spec(spec),
-        ]
+        not_found = BuildError(Reason.SOURCE_NOT_FOUND, MODEL, error.message, f"{error.remedy}.")
+        findings = [unreadable(not_found), *check_spec(spec)]
     except BuildError as error:
         findings = [unreadable(error), *check_spec(spec)]
     findings.sort(key=lambda finding: finding.severity)
-    ok = all(finding.severity != "error" for finding in findings)
-    return Verdict(name=build.metadata.name, ok=ok, findings=findings, estimates=estimates)
+    return Verdict(name=build.metadata.name, ok=not errors_in(findings), findings=findings, estimates=estimates)
 
 
 def verdict_text(verdict: Verdict) -> str:
     lines = [f"{verdict.name}: {'ok' if verdict.ok else 'refused'}", *finding_lines(verdict.findings)]
     if verdict.ok and verdict.estimates:
         lines.append(f"  {estimate_text(verdict.estimates)}")
-    return printable("\n".join(lines))
+    return "\n".join(lines)
 
 
 def finding_lines(findings: Iterable[Finding]) -> list[str]:
     return [
-        line
-        for finding in findings
-        for line in (
-            f"  {finding.severity} [{finding.rule}] {finding.field}",
-            f"    {finding.message}",
-            f"    {finding.suggestion}",
-        )
+        f"  {each.severity} [{each.rule}] {each.field}\n    {each.message}\n    {each.suggestion}" for each in findings
     ]

@@ -1,6 +1,6 @@
 """A build as a cluster has it, and waiting for it to change."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import Field, ValidationError
@@ -8,9 +8,9 @@ from pydantic import Field, ValidationError
 from enginebuild_api.records import Record
 from enginebuild_api.resources.build import RETRY_ANNOTATION, Metadata
 from enginebuild_api.resources.conditions import FAILED
-from enginebuild_api.resources.status import Condition, EngineBuildStatus
+from enginebuild_api.resources.status import Condition, EngineBuildStatus, ready_of
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
-from enginebuild_cli.kubectl import Kubectl
+from enginebuild_cli.kubectl import BUILDS, Kubectl
 
 
 class ClusterBuild(Record):
@@ -24,7 +24,7 @@ class ClusterBuild(Record):
     def ready(self) -> Condition | None:
         """None until the operator has seen the latest edit, and the latest request to retry a failure."""
         current = (each for each in self.status.conditions if each.observed_generation == self.metadata.generation)
-        ready = next((condition for condition in current if condition.type == "Ready"), None)
+        ready = ready_of(current)
         return None if ready and ready.reason in FAILED and self.retry_pending else ready
 
     @property
@@ -54,18 +54,16 @@ def read_cluster_build(body: dict[str, Any]) -> ClusterBuild:
         raise UnreadableInputError(f"cannot read {field} of the build. Install the operator's release.") from None
 
 
-def changes(
-    kubectl: Kubectl, name: str, done: Callable[[ClusterBuild], bool], seconds: float | None
-) -> Iterator[ClusterBuild]:
-    """The build as it is, and after each change until `done` or the time is up."""
+def list_builds(kubectl: Kubectl, *arguments: str) -> list[ClusterBuild]:
+    return [read_cluster_build(item) for item in kubectl.get(BUILDS, *arguments)["items"]]
+
+
+def changes(kubectl: Kubectl, name: str, seconds: float | None) -> Iterator[ClusterBuild]:
+    """The build as it is, and after each change until the time is up."""
     first = read_cluster_build(kubectl.build(name))
     yield first
-    if done(first):
-        return
     for kind, body in kubectl.watch(name, seconds):
         build = read_cluster_build(body)
         if kind == "DELETED" or build.metadata.uid != first.metadata.uid:
             raise NegativeVerdictError(f"{name} was deleted")
         yield build
-        if done(build):
-            return

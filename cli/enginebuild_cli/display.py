@@ -11,12 +11,20 @@ from enginebuild_api.resources.conditions import FAILED
 from enginebuild_api.resources.results import Check, Diagnosis, Progress
 from enginebuild_api.resources.status import ready_of
 from enginebuild_cli.cluster_builds import ClusterBuild
+from enginebuild_cli.options import Format
 
 _PLAIN_INTERVAL_SECONDS = 5
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_result(output: Format, data: object, text: str) -> None:
+    if output is Format.JSON:
+        print_json(data)
+    else:
+        print(printable(text))
 
 
 def printable(text: str) -> str:

@@ -42,7 +42,7 @@ def read_builds(filenames: str | Sequence[str]) -> list[EngineBuild]:
 
 
 def read_groups(filenames: str | Sequence[str]) -> list[Group]:
-    """A status is passed over."""
+    """A document's status is ignored."""
     return [
         _members(source, document) if document["kind"] == SET_KIND else Group([_parsed(EngineBuild, source, document)])
         for source, document in read_documents(filenames)
@@ -100,7 +100,7 @@ def _objects(documents: list[Any]) -> Iterator[dict[str, Any]]:
 
 
 def _is_ours(source: str, document: dict[str, Any]) -> bool:
-    """A document that was meant for us but has no kind of ours must not be passed over in silence."""
+    """A document that was meant for us but has no kind of ours must not be skipped silently."""
     kind, version = document.get("kind"), str(document.get("apiVersion"))
     if kind in KINDS:
         return True
@@ -116,7 +116,7 @@ def _members(source: str, document: dict[str, Any]) -> Group:
         members = expand(build_set)
     except InvalidResourceError as error:
         raise _invalid(source, SET_KIND, error.problems) from None
-    # A fault of the template is in every member, and is told once.
+    # A fault of the template is in every member, and is reported once.
     affected: dict[str, list[str]] = {}
     for member in members:
         for problem in member.problems:

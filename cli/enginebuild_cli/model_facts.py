@@ -18,10 +18,8 @@ Configs = dict[str, dict[str, Any]]
 
 class VolumeNotGivenError(UnreadableInputError):
     def __init__(self, claim: str) -> None:
-        self.message, self.remedy = (
-            f"the model is on the volume {claim}.",
-            f"Pass --volume {claim}=DIR or --model-config FILE",
-        )
+        self.message = f"the model is on the volume {claim}."
+        self.remedy = f"Pass --volume {claim}=DIR or --model-config FILE"
         super().__init__(f"{self.message} {self.remedy}")
 
 

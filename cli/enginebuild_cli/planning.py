@@ -16,7 +16,6 @@ from enginebuild_api.protocol.report import Failure
 from enginebuild_api.records import Record
 from enginebuild_api.resources.build import EngineBuild
 from enginebuild_api.resources.results import Resolved
-from enginebuild_cli.display import printable
 from enginebuild_cli.model_facts import Configs, facts_of
 from enginebuild_cli.sharing import Work, work_of
 from enginebuild_operator.manifests import planned_manifests, planned_request
@@ -59,11 +58,11 @@ def plan_build(
 
 def plan_text(plan: Plan) -> str:
     if plan.failure:
-        return printable(f"{plan.name}: would fail in prepare ({plan.failure.reason})\n  {plan.failure.text()}")
+        return f"{plan.name}: would fail in prepare ({plan.failure.reason})\n  {plan.failure.text()}"
     lines = [f"{plan.name}:"]
     for stage in plan.stages:
         lines += [f"  {stage.name}, on {stage.ranks} rank{'s' * (stage.ranks > 1)}:", f"    {shlex.join(stage.argv)}"]
     objects = ", ".join(f"{manifest['kind']} {manifest['metadata']['name']}" for manifest in plan.manifests)
     lines.append(f"  On a cluster: {objects}. -o json shows them whole.")
     lines += [f"  Warning: {warning}" for warning in plan.warnings]
-    return printable("\n".join(lines))
+    return "\n".join(lines)

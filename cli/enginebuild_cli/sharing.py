@@ -1,4 +1,4 @@
-"""Which members of a set share work, told before any source is read."""
+"""Which members of a set share work, predicted before any source is read."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,8 +6,7 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.keys import artifact_inputs, checkpoint_inputs
 from enginebuild_api.records import Record
-from enginebuild_api.resources.spec import CALIBRATION_DATA, Output
-from enginebuild_cli.display import printable
+from enginebuild_api.resources.spec import CALIBRATION_DATA
 
 _NOT_CONTENTS = {"hugging_face": {"token_secret_ref"}, "s3": {"secret_ref"}, "trust_remote_code": True}
 
@@ -35,8 +34,7 @@ def work_of(name: str, job: Job) -> Work:
     resolved = job.resolved.replace(image=spec.run.image, tensorrt_llm_version=spec.run.tensorrt_llm_version)
     artifact = key_of(artifact_inputs(spec, resolved, digests))
     # Only an engine's checkpoint is stored apart from its artifact.
-    is_engine = spec.output is Output.TENSORRT_ENGINE
-    conversion = key_of(checkpoint_inputs(spec, resolved, digests)) if is_engine else artifact
+    conversion = key_of(checkpoint_inputs(spec, resolved, digests)) if spec.is_engine else artifact
     return Work(build=name, conversion=conversion, artifact=artifact)
 
 
@@ -55,7 +53,7 @@ def sharing_text(sharing: Sharing) -> str:
     lines = [f"EngineBuildSet {sharing.name}: {totals}"]
     lines += [f"  One conversion: {first} and {len(rest)} more" for first, *rest in sharing.conversions if rest]
     lines += [f"  One artifact: {', '.join(names)}" for names in sharing.artifacts if len(names) > 1]
-    return printable("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> list[list[str]]:

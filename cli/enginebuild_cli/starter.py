@@ -67,7 +67,7 @@ def document_of(build: EngineBuild) -> dict[str, Any]:
         "quantization": {"format": spec.quantization.format, "kvCache": spec.quantization.kv_cache},
         "parallelism": spec.parallelism.dump(),
         "gpu": spec.gpu.dump(),
-        "limits": spec.limits.dump() if spec.output is Output.TENSORRT_ENGINE else None,
+        "limits": spec.limits.dump() if spec.is_engine else None,
         "validation": {"skip": spec.validation.skip},
     }
     fields = {name: value for name, value in shown.items() if value}

@@ -2,7 +2,7 @@
 
 from enginebuild_api.resources.results import Progress
 from enginebuild_cli.cluster_builds import ClusterBuild, changes
-from enginebuild_cli.display import print_json, progress_display, progress_text, status_text, table_text
+from enginebuild_cli.display import print_result, progress_display, progress_text, status_text, table_text
 from enginebuild_cli.kubectl import Kubectl
 from enginebuild_cli.options import Format
 
@@ -12,17 +12,16 @@ _MAX_DETAIL = 80
 def follow(kubectl: Kubectl, name: str, seconds: float | None) -> ClusterBuild:
     """Shows the progress, and returns the build once it has settled or the time is up."""
     with progress_display() as show:
-        for build in changes(kubectl, name, lambda build: build.settled, seconds):
-            if not build.settled:
-                show(_progress(build))
+        for build in changes(kubectl, name, seconds):
+            if build.settled:
+                break
+            show(_progress(build))
     return build
 
 
 def print_build(build: ClusterBuild, output: Format) -> None:
-    if output is Format.JSON:
-        print_json(build.body)
-    else:
-        print(status_text(build) if build.ready else f"{build.metadata.name}: {_progress(build).message}")
+    text = status_text(build) if build.ready else f"{build.metadata.name}: {_progress(build).message}"
+    print_result(output, build.body, text)
 
 
 def builds_table(builds: list[ClusterBuild]) -> str:

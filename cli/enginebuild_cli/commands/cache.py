@@ -1,8 +1,6 @@
 import re
-import sys
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from datetime import timedelta
+from typing import Annotated
 
 import typer
 
@@ -10,9 +8,6 @@ from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, par
 from enginebuild_cli.errors import UnreadableInputError, reading, require_extra
 from enginebuild_cli.kubectl import Kubectl
 from enginebuild_cli.options import Format, FormatOption, WorkspaceOption
-
-if TYPE_CHECKING:
-    from enginebuild_builder.workspace.prune import Cache, Entry
 
 app = typer.Typer(help="List and prune what a workspace holds.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -27,19 +22,13 @@ def ls(
     """List the entries, the least recently used first."""
     require_extra("builder", "filelock")
 
-    from enginebuild_builder.workspace.prune import Cache
     from enginebuild_cli.display import size_text
-    from enginebuild_cli.workspace_builds import UnaskedError
+    from enginebuild_cli.workspace_cache import list_entries, print_entries
 
     with reading(workspace):
-        try:
-            entries = _open(workspace, Kubectl(kubeconfig, context)).entries()
-        except UnaskedError as error:
-            print(f"warning: {error}", file=sys.stderr)
-            entries = Cache(workspace, {}, datetime.now(UTC)).entries()
-            entries = [entry.replace(needed_by="builds that cannot be asked, perhaps") for entry in entries]
+        entries = list_entries(workspace, Kubectl(kubeconfig, context))
     size = sum(entry.size_bytes for entry in entries)
-    _print(entries, output, {"sizeBytes": size}, f"{len(entries)} entries, {size_text(size)}")
+    print_entries(entries, output, {"sizeBytes": size}, f"{len(entries)} entries, {size_text(size)}")
 
 
 @app.command()
@@ -68,13 +57,14 @@ def prune(
 
     from enginebuild_api.errors import BuildError
     from enginebuild_cli.display import size_text
+    from enginebuild_cli.workspace_cache import open_cache, print_entries
 
     if older_than is None and max_size is None:
         raise UnreadableInputError("say what to remove: pass --older-than, --max-size or both")
     age = None if older_than is None else timedelta(seconds=parse_duration(older_than, "--older-than"))
     most = None if max_size is None else _parse_size(max_size)
     with reading(workspace):
-        cache = _open(workspace, Kubectl(kubeconfig, context), keep_untraced=not only_cluster)
+        cache = open_cache(workspace, Kubectl(kubeconfig, context), keep_untraced=not only_cluster)
     try:
         removed, left = cache.prune(age, most, dry_run=dry_run)
     except (OSError, BuildError) as error:
@@ -84,25 +74,7 @@ def prune(
     summary = f"{verb} {len(removed)} entries, {size_text(freed)}, leaving {size_text(left)}."
     if most is not None and left > most:
         summary += " That is above --max-size, but all of it is needed."
-    _print(removed, output, {"dryRun": dry_run, "freedBytes": freed, "sizeBytes": left}, summary)
-
-
-def _open(workspace: Path, kubectl: Kubectl, *, keep_untraced: bool = True) -> "Cache":
-    from enginebuild_builder.workspace.prune import Cache
-    from enginebuild_builder.workspace.users import read_users
-    from enginebuild_cli.workspace_builds import builds_of
-
-    if not workspace.is_dir():
-        raise UnreadableInputError(f"--workspace {workspace}: not a folder")
-    listed_at = datetime.now(UTC)
-    try:
-        users = read_users(workspace)
-    except ValueError as error:
-        raise UnreadableInputError(f"{error}. Remove it if the namespace in its name has no builds here.") from None
-    builds = builds_of(users, kubectl)
-    statuses = {name: build.status for name, build in builds.items()}
-    specs = {name: build.body.get("spec") for name, build in builds.items()}
-    return Cache(workspace, statuses, listed_at, specs, keep_untraced=keep_untraced)
+    print_entries(removed, output, {"dryRun": dry_run, "freedBytes": freed, "sizeBytes": left}, summary)
 
 
 def _parse_size(text: str) -> int:
@@ -110,24 +82,3 @@ def _parse_size(text: str) -> int:
         raise UnreadableInputError(f"--max-size {text}: write it as 500G or 2Ti")
     power = "KMGTP".index(match[2].upper()) + 1 if match[2] else 0
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
-
-
-def _print(entries: "list[Entry]", output: Format, totals: dict[str, object], summary: str) -> None:
-    from enginebuild_cli.display import print_json, size_text, table_text
-
-    if output is Format.JSON:
-        print_json({"entries": [entry.dump() for entry in entries], **totals})
-        return
-    rows = [
-        (
-            entry.path,
-            size_text(entry.size_bytes),
-            f"{entry.last_used:%Y-%m-%d %H:%M}",
-            entry.model or "",
-            entry.needed_by or "",
-        )
-        for entry in entries
-    ]
-    if rows:
-        print(table_text([("PATH", "SIZE", "LAST USED (UTC)", "MODEL", "NEEDED BY"), *rows]))
-    print(summary)

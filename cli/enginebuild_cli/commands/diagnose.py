@@ -15,15 +15,13 @@ def diagnose(
     import zlib
 
     from enginebuild_api.diagnosis import diagnose_file
-    from enginebuild_cli.display import diagnosis_lines, print_json
+    from enginebuild_cli.display import diagnosis_lines, print_result
 
     with opened(log) as file:
         try:
             failure = diagnose_file(gzip.GzipFile(fileobj=file) if log.endswith(".gz") else file)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UnreadableInputError(f"cannot read {log}: {error}") from None
-    if output is Format.JSON:
-        print_json({"evidence": "", "rank": None} | failure.dump())
-    else:
-        message = failure.message if failure.evidence else "No line of this log shows a failure."
-        print("\n".join([f"{failure.reason}: {message}", *diagnosis_lines(failure)]))
+    message = failure.message if failure.evidence else "No line of this log shows a failure."
+    lines = [f"{failure.reason}: {message}", *diagnosis_lines(failure)]
+    print_result(output, {"evidence": "", "rank": None} | failure.dump(), "\n".join(lines))

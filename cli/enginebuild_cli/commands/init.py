@@ -28,6 +28,7 @@ def init(
     """Print a commented manifest with the smallest layout that fits the GPU."""
     from enginebuild_api.errors import BuildError
     from enginebuild_api.preflight import check_all
+    from enginebuild_api.preflight.findings import errors_in
     from enginebuild_api.preflight.fitting import fitted
     from enginebuild_api.preflight.model import unreadable
     from enginebuild_cli.checking import finding_lines
@@ -48,7 +49,7 @@ def init(
         findings = check_all(build.spec, facts)
     except BuildError as error:
         findings = [unreadable(error)]
-    refused = any(finding.severity == "error" for finding in findings)
+    refused = errors_in(findings)
     if findings:
         heading = f"No layout builds {model} as asked:" if refused else "The manifest has warnings:"
         print(printable("\n".join([heading, *finding_lines(findings)])), file=sys.stderr)

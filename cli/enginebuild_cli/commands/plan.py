@@ -10,7 +10,7 @@ def plan(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Show the stages and Kubernetes objects of a build, and the work that a set's members share."""
-    from enginebuild_cli.display import print_json
+    from enginebuild_cli.display import print_result
     from enginebuild_cli.documents import read_groups
     from enginebuild_cli.model_facts import Configs
     from enginebuild_cli.planning import plan_build, plan_text
@@ -24,8 +24,6 @@ def plan(
         results += plans
         if group.build_set:
             sets.append(sharing_of(group.build_set.metadata.name, [each.work for each in plans if each.work]))
-    if output is Format.JSON:
-        print_json({"results": [result.dump() for result in results], "sets": [each.dump() for each in sets]})
-    else:
-        print("\n\n".join([*map(plan_text, results), *map(sharing_text, sets)]))
+    data = {"results": [result.dump() for result in results], "sets": [each.dump() for each in sets]}
+    print_result(output, data, "\n\n".join([*map(plan_text, results), *map(sharing_text, sets)]))
     raise typer.Exit(1 if any(result.failure for result in results) else 0)

@@ -21,7 +21,7 @@ def pull(
     from enginebuild_api.errors import BuildError
     from enginebuild_builder.transport.pull import open_remote
     from enginebuild_builder.transport.pull import pull as fetch
-    from enginebuild_cli.display import print_json, printable, progress_display
+    from enginebuild_cli.display import print_result, progress_display
 
     if uri.startswith("s3://"):
         require_extra("s3", "boto3")
@@ -34,5 +34,5 @@ def pull(
         answer, text = {"ok": False, "problems": [str(error)]}, f"Pull failed: {error}"
     except ValueError as error:
         raise UnreadableInputError(str(error)) from None
-    print_json(answer) if output is Format.JSON else print(printable(text))
+    print_result(output, answer, text)
     raise typer.Exit(0 if answer["ok"] else 1)

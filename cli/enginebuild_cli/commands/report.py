@@ -30,30 +30,22 @@ def report(
     """Write one self-contained HTML page about a build, also a failed one, or one that compares a set's members."""
     from enginebuild_cli.page.compared import builds_in, members_of
     from enginebuild_cli.page.comparison import comparison_page
+    from enginebuild_cli.page.sections import build_page
+    from enginebuild_cli.page.subject import read_subject
 
     if sum(map(bool, (folder, filename, set_name))) != 1:
         raise UnreadableInputError("give exactly one of DIR, -f FILE and --set NAME")
     if folder:
-        _write(_folder_page(folder, out), out)
+        subject = read_subject(folder)
+        if str(out) != "-" and not subject.run_id and out.resolve().is_relative_to(folder.resolve()):
+            raise UnreadableInputError(
+                f"--out: {out} is in the artifact, which would no longer verify. Write it elsewhere."
+            )
+        page = build_page(subject)
     elif set_name:
-        _write(comparison_page(members_of(Kubectl(kubeconfig, context, namespace), set_name)), out)
-    elif filename:
-        _write(comparison_page(builds_in(filename)), out)
-
-
-def _folder_page(folder: Path, out: Path) -> str:
-    from enginebuild_cli.page.sections import build_page
-    from enginebuild_cli.page.subject import read_subject
-
-    subject = read_subject(folder)
-    if str(out) != "-" and not subject.run_id and out.resolve().is_relative_to(folder.resolve()):
-        raise UnreadableInputError(
-            f"--out: {out} is in the artifact, which would no longer verify. Write it elsewhere."
-        )
-    return build_page(subject)
-
-
-def _write(page: str, out: Path) -> None:
+        page = comparison_page(members_of(Kubectl(kubeconfig, context, namespace), set_name))
+    else:
+        page = comparison_page(builds_in(filename or []))
     if str(out) == "-":
         typer.echo(page.encode(), nl=False)
         return

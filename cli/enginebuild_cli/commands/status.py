@@ -24,7 +24,7 @@ def status(
     namespace: NamespaceOption = None,
 ) -> None:
     """Show a build on the cluster, or list them all. Exits with 1 if the named build has failed."""
-    from enginebuild_cli.cluster_builds import read_cluster_build
+    from enginebuild_cli.cluster_builds import list_builds, read_cluster_build
     from enginebuild_cli.display import print_json
     from enginebuild_cli.watching import builds_table, follow, print_build
 
@@ -35,11 +35,10 @@ def status(
         raise typer.Exit(int(build.failed))
     if watch:
         raise UnreadableInputError("--watch follows one build: give its name")
-    listed = kubectl.get(BUILDS)
     if output is Format.JSON:
-        print_json(listed)
+        print_json(kubectl.get(BUILDS))
     else:
-        print(builds_table([read_cluster_build(item) for item in listed["items"]]))
+        print(builds_table(list_builds(kubectl)))
 
 
 def wait(

@@ -15,7 +15,7 @@ def validate(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Run a build's checks on an artifact as it now is, whatever its digests."""
-    from enginebuild_cli.display import check_text, print_json, printable, progress_display
+    from enginebuild_cli.display import check_text, print_result, progress_display
     from enginebuild_cli.documents import read_builds
 
     builds, volumes = read_builds(filename), parse_volumes(volume)
@@ -39,9 +39,7 @@ def validate(
     except StageError as error:
         raise UnreadableInputError(f"{error.failure.reason}: {error.failure.text()}") from None
     ok = result.result == "Passed"
-    if output is Format.JSON:
-        print_json({"ok": ok, "runtime": result.runtime, "checks": [check.dump() for check in result.checks]})
-    else:
-        lines = [f"{artifact}: {result.result}, on the {result.runtime} runtime", *map(check_text, result.checks)]
-        print(printable("\n  ".join([*lines, *(f"Warning: {warning}" for warning in warnings)])))
+    data = {"ok": ok, "runtime": result.runtime, "checks": [check.dump() for check in result.checks]}
+    lines = [f"{artifact}: {result.result}, on the {result.runtime} runtime", *map(check_text, result.checks)]
+    print_result(output, data, "\n  ".join([*lines, *(f"Warning: {warning}" for warning in warnings)]))
     raise typer.Exit(0 if ok else 1)

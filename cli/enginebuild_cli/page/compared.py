@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from enginebuild_api.resources.build import KIND
 from enginebuild_api.resources.sets import SET_LABEL
 from enginebuild_api.resources.sets.expansion import set_label
-from enginebuild_cli.cluster_builds import ClusterBuild, read_cluster_build
+from enginebuild_cli.cluster_builds import ClusterBuild, list_builds, read_cluster_build
 from enginebuild_cli.documents import read_documents
 from enginebuild_cli.errors import UnreadableInputError
-from enginebuild_cli.kubectl import BUILDS, Kubectl
+from enginebuild_cli.kubectl import Kubectl
 
 
 def builds_in(filenames: Sequence[str]) -> list[ClusterBuild]:
@@ -22,7 +22,7 @@ def builds_in(filenames: Sequence[str]) -> list[ClusterBuild]:
 
 
 def members_of(kubectl: Kubectl, name: str) -> list[ClusterBuild]:
-    items = kubectl.get(BUILDS, f"--selector={SET_LABEL}={set_label(name)}")["items"]
-    if not items:
+    builds = list_builds(kubectl, f"--selector={SET_LABEL}={set_label(name)}")
+    if not builds:
         raise UnreadableInputError(f"--set: no build belongs to {name}. `kubectl get enginebuildsets` lists the sets.")
-    return [read_cluster_build(item) for item in items]
+    return builds

@@ -16,7 +16,7 @@ Object = dict[str, Any]
 
 _MODELS = "/models"
 _DOCKER_CONFIG = "/var/run/enginebuild/registry"
-# That of the build's pods, which own the workspace's files.
+# The uid of the build's pods, which own the workspace's files.
 _USER = 1000
 _START_SECONDS, _PROBE_SECONDS = 3600, 10
 _PLAIN = re.compile(r"(?:[A-Za-z/]|--)[-\w./=:@]+")
