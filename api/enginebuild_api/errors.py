@@ -42,6 +42,17 @@ class Reason(StrEnum):
     BUILD_FAILED = "BuildFailed"
 
 
+# Here, because `enginebuild --help` lists the stages and must not import pydantic.
+STAGE_REASONS = {
+    "prepare": Reason.PREPARING,
+    "convert": Reason.CONVERTING,
+    "build": Reason.BUILDING,
+    "build-vae": Reason.BUILDING,
+    "validate": Reason.VALIDATING,
+    "publish": Reason.PUBLISHING,
+}
+
+
 class BuildError(Exception):
     """A failure whose cause is known. `field` is the spec's field at fault, and empty where none is.
 

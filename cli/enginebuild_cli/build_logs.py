@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from enginebuild_api.diagnosis.lines import RANK_TAG
+from enginebuild_api.errors import STAGE_REASONS
 from enginebuild_api.protocol import workspace
 from enginebuild_api.protocol.redaction import redact
 from enginebuild_api.protocol.report import last_progress
-from enginebuild_api.resources.conditions import STAGE_REASONS
 from enginebuild_api.resources.status import Attempt
 from enginebuild_cli.cluster_builds import ClusterBuild, read_cluster_build
 from enginebuild_cli.display import printable, progress_text

@@ -18,8 +18,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
-from enginebuild_api.errors import Reason
-from enginebuild_api.resources.conditions import FAILED, STAGE_REASONS, SUCCEEDED, WORKING
+from enginebuild_api.errors import STAGE_REASONS, Reason
+from enginebuild_api.resources.conditions import FAILED, SUCCEEDED, WORKING
 from enginebuild_api.resources.results import ValidationResult
 from enginebuild_api.resources.status import EngineBuildStatus, Retries
 from enginebuild_operator import statuses

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sized
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from enginebuild_api.errors import Reason
-from enginebuild_api.resources.conditions import FAILED, STAGE_REASONS, SUCCEEDED
+from enginebuild_api.errors import STAGE_REASONS, Reason
+from enginebuild_api.resources.conditions import FAILED, SUCCEEDED
 from enginebuild_api.resources.status import EngineBuildStatus
 from enginebuild_operator import changes
 from enginebuild_operator.build_metrics import STATES, BuildMetrics

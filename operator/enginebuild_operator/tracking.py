@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from enginebuild_api.errors import Reason
-from enginebuild_api.resources.conditions import STAGE_REASONS, SUCCEEDED
+from enginebuild_api.errors import STAGE_REASONS, Reason
+from enginebuild_api.resources.conditions import SUCCEEDED
 from enginebuild_api.resources.results import Progress
 from enginebuild_api.resources.status import Attempt, AttemptJob
 from enginebuild_operator.children import Job, Observed, Pod

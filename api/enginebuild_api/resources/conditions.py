@@ -4,18 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from enginebuild_api.errors import Reason
+from enginebuild_api.errors import STAGE_REASONS, Reason
 from enginebuild_api.resources.results import Artifact
 from enginebuild_api.resources.status import Condition
 
-STAGE_REASONS = {
-    "prepare": Reason.PREPARING,
-    "convert": Reason.CONVERTING,
-    "build": Reason.BUILDING,
-    "build-vae": Reason.BUILDING,
-    "validate": Reason.VALIDATING,
-    "publish": Reason.PUBLISHING,
-}
 WORKING = frozenset({*STAGE_REASONS.values(), Reason.QUEUED, Reason.STARTING, Reason.RETRY_BACKOFF})
 SUCCEEDED = frozenset({Reason.BUILT, Reason.CACHE_HIT})
 FAILED = frozenset(Reason) - WORKING - SUCCEEDED - {Reason.SUSPENDED}
