@@ -68,7 +68,7 @@ REFUSED = {
     "lower-case letters": TEXT.replace("demo", "My_Build"),
     "byte order mark": (yaml.safe_dump(OTHER) + "---\n").encode("utf-8-sig") + TEXT.encode("utf-8-sig"),
     "control characters are not allowed. Save the file as UTF-8": TEXT.encode("utf-16-be"),
-    "UTF-8 octet. Save the file as UTF-8": TEXT.replace("path: model", "path: café").encode("latin-1"),
+    "UTF-8 octet. Save the file as UTF-8": TEXT.replace("path: model", "path: café").encode("latin-1", "replace"),
     "render it first": "a: {{ .Values.a }}",
     "limit of 1 MiB": BOMB,
     "limit of 8 MiB": "#" * (MAX_FILE_BYTES + 1),
