@@ -41,11 +41,9 @@ def seat_of(metadata: Mapping[str, Any], status: Mapping[str, Any]) -> Seat | No
         return None
 
     def in_workspace(key: str) -> str | None:
-        return (
-            f"{metadata['namespace']}/{attempt['inputs']['workspaceClaim']}/{key}/{resolved[key]}"
-            if key in resolved
-            else None
-        )
+        if key not in resolved:
+            return None
+        return f"{metadata['namespace']}/{attempt['inputs']['workspaceClaim']}/{key}/{resolved[key]}"
 
     converting = state != "Built" and (status.get("progress") or {}).get("stage") in (None, "prepare", "convert")
     return Seat(
@@ -91,22 +89,22 @@ class Ledger:
         """Why the build has to wait, in words that stay the same while it does."""
         if (known := self._seats.get(seat.uid)) and known.state == "Holding":
             return None
-        if twin := self._twin(seat):
-            work = "builds the same artifact" if twin.artifact == seat.artifact else "converts the same checkpoint"
-            return f"Waiting, without a GPU, for EngineBuild {twin.name}, which {work}."
+        if other := self._duplicate(seat):
+            work = "builds the same artifact" if other.artifact == seat.artifact else "converts the same checkpoint"
+            return f"Waiting, without a GPU, for EngineBuild {other.name}, which {work}."
         if self._limit and seat.limited:
             ahead = sum(_order(other) < _order(seat) for other in self._front())
             if len(self._counted) + ahead >= self._limit:
                 return f"Waiting for its turn: the chart's builder.maxConcurrentBuilds is {self._limit}."
         return None
 
-    def _twin(self, seat: Seat) -> Seat | None:
+    def _duplicate(self, seat: Seat) -> Seat | None:
         return next(self._claimants("Holding", seat.artifact, seat.checkpoint), None)
 
     def _front(self) -> Iterable[Seat]:
-        """Those in line for whom there is room."""
+        """The first waiting builds, as many as the limit has room for."""
         room = max(self._limit - len(self._counted), 0)
-        return islice((seat for seat in self._line if not self._twin(seat)), room)
+        return islice((seat for seat in self._line if not self._duplicate(seat)), room)
 
     def _claimants(self, state: str, *claims: str | None) -> Iterator[Seat]:
         for claim in filter(None, claims):

@@ -6,6 +6,7 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.keys import spec_key
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_api.resources.spec.run import Run
 from enginebuild_api.resources.status import Attempt, AttemptInputs, AttemptJob, EngineBuildStatus
@@ -67,11 +68,16 @@ def next_attempt(build: EngineBuild, settings: Settings, now: datetime) -> Attem
 
 
 def inputs_for_retry(status: EngineBuildStatus) -> AttemptInputs | None:
-    """The last attempt's, with its commit and image, so that a moved branch or tag undoes no finished stage."""
-    inputs, revision = status.attempts[-1].inputs, status.resolved and status.resolved.revision
+    """The last attempt's, with its commit and image, so that a moved branch or tag undoes no finished stage.
+
+    The registry is not asked again, so its health cannot change the key either.
+    """
+    inputs, resolved = status.attempts[-1].inputs, status.resolved or Resolved()
     if not inputs:
         return None
-    return images.in_earlier_scope(images.pinned(inputs, status), status).replace(revision=revision or inputs.revision)
+    if resolved.image:
+        inputs = inputs.replace(resolved_image=resolved.image, resolved_version=resolved.tensorrt_llm_version)
+    return images.in_earlier_scope(inputs, status).replace(revision=resolved.revision or inputs.revision)
 
 
 def requested_job(run_id: str, role: str, run: Run, now: datetime) -> AttemptJob:

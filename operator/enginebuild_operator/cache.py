@@ -1,4 +1,4 @@
-"""The operator's memory of builds and their children, by the build's uid. It may lag; it never goes back in time."""
+"""The operator's cache of builds and their children, by the build's uid. It may lag, but ignores older versions."""
 
 import json
 from collections import OrderedDict
@@ -65,9 +65,8 @@ class Cache:
         value = _store(body) if kind == KIND else read_child(kind, body)
         self._families.setdefault(key, {})[metadata["uid"]] = _Entry(kind, version, value)
         if kind == KIND:
-            self.ledger.put(
-                key, None if "deletionTimestamp" in metadata else seat_of(metadata, body.get("status") or {})
-            )
+            seat = None if "deletionTimestamp" in metadata else seat_of(metadata, body.get("status") or {})
+            self.ledger.put(key, seat)
         if notify and not (old and old.value == value):
             self._on_change(key)
 

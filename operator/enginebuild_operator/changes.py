@@ -1,4 +1,4 @@
-"""What is worth telling about the step from one status to the next."""
+"""The Events and metrics that follow from a change of status."""
 
 from dataclasses import dataclass
 
@@ -13,10 +13,6 @@ class Event:
     reason: str
     message: str
     warning: bool = False
-
-
-def ready_condition(status: EngineBuildStatus) -> Condition | None:
-    return ready_of(status.conditions)
 
 
 def events(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Event]:
@@ -39,9 +35,8 @@ def endings(old: EngineBuildStatus, new: EngineBuildStatus) -> list[str]:
 
 def finished_stages(old: EngineBuildStatus, new: EngineBuildStatus) -> dict[str, float]:
     known = old.metrics.stage_seconds if old.metrics else {}
-    return (
-        {stage: time for stage, time in new.metrics.stage_seconds.items() if stage not in known} if new.metrics else {}
-    )
+    seconds = new.metrics.stage_seconds if new.metrics else {}
+    return {stage: time for stage, time in seconds.items() if stage not in known}
 
 
 def newly_ended(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Attempt]:
@@ -50,6 +45,6 @@ def newly_ended(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Attempt]
 
 
 def _new_ready(old: EngineBuildStatus, new: EngineBuildStatus) -> Condition | None:
-    before, after = ready_condition(old), ready_condition(new)
+    before, after = ready_of(old.conditions), ready_of(new.conditions)
     same_attempt = [a.number for a in old.attempts[-1:]] == [a.number for a in new.attempts[-1:]]
     return None if before and after and before.reason == after.reason and same_attempt else after

@@ -5,7 +5,7 @@ from datetime import datetime
 from enginebuild_api.resources.conditions import FAILED, SUCCEEDED
 from enginebuild_api.resources.status import Attempt
 from enginebuild_operator.children import Job, Observed
-from enginebuild_operator.decision import NeedsFreshRead
+from enginebuild_operator.decision import require_fresh
 from enginebuild_operator.tracking import CONTROLLER_GRACE_SECONDS, main_pod, pods_of
 
 
@@ -32,10 +32,9 @@ def jobs_to_delete(
             delete.append(job)
         elif grace_left > 0:
             waits.append(grace_left)
-        elif observed.fresh:
-            delete.append(job)
         else:
-            raise NeedsFreshRead
+            require_fresh(observed)
+            delete.append(job)
     return tuple(delete), min(waits, default=None)
 
 

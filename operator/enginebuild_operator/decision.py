@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from enginebuild_api.resources.status import EngineBuildStatus
-from enginebuild_operator.children import Job
+from enginebuild_operator.children import Job, Observed
 from enginebuild_operator.pods import Manifest
 
 
@@ -23,3 +23,8 @@ class Plan:
 
 class NeedsFreshRead(Exception):
     """The next step rests on something being absent, which a cache cannot show. Never raised for a fresh read."""
+
+
+def require_fresh(observed: Observed) -> None:
+    if not observed.fresh:
+        raise NeedsFreshRead

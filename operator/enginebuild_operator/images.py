@@ -8,14 +8,6 @@ from enginebuild_api.resources.conditions import SUCCEEDED
 from enginebuild_api.resources.status import AttemptInputs, EngineBuildStatus
 
 
-def pinned(inputs: AttemptInputs, status: EngineBuildStatus) -> AttemptInputs:
-    """For an automatic retry, whose key neither a push to the tag nor the registry's health may change."""
-    if not (status.resolved and status.resolved.image):
-        return inputs
-    resolved = status.resolved
-    return inputs.replace(resolved_image=resolved.image, resolved_version=resolved.tensorrt_llm_version)
-
-
 def in_earlier_scope(inputs: AttemptInputs, status: EngineBuildStatus) -> AttemptInputs:
     """A finished artifact would be a cache hit, with no launcher to show that the tag still means the same."""
     last = status.attempts[-1] if status.attempts else None

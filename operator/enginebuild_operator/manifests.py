@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 
 from enginebuild_api.protocol.request import BuildRequest
-from enginebuild_api.resources.build import API_VERSION, KIND, EngineBuild
-from enginebuild_api.resources.results import MemoryEstimate
+from enginebuild_api.resources.build import KIND, EngineBuild
+from enginebuild_api.resources.results import MemoryEstimate, Resolved
 from enginebuild_api.resources.status import Attempt
 from enginebuild_operator import naming
 from enginebuild_operator.attempts import build_request, freeze_inputs, next_attempt
@@ -32,8 +32,8 @@ def planned_manifests(
     build: EngineBuild, settings: Settings, estimates: MemoryEstimate | None = None
 ) -> list[Manifest]:
     """What the build's next attempt would create. The build need not exist on a cluster."""
-    attempt = _planned_attempt(build, settings)
-    jobs = [cpu_job(build, attempt, settings, PREPARE), mpi_job(build, attempt, settings, estimates=estimates)]
+    attempt, resolved = _planned_attempt(build, settings), Resolved(estimates=estimates)
+    jobs = [cpu_job(build, attempt, settings, PREPARE), mpi_job(build, attempt, settings, resolved)]
     return [*jobs, cpu_job(build, attempt, settings, PUBLISH)] if build.spec.publish else jobs
 
 
@@ -61,16 +61,10 @@ def cpu_job(
     }
 
 
-def mpi_job(
-    build: EngineBuild,
-    attempt: Attempt,
-    settings: Settings,
-    resolved_image: str | None = None,
-    estimates: MemoryEstimate | None = None,
-) -> Manifest:
+def mpi_job(build: EngineBuild, attempt: Attempt, settings: Settings, resolved: Resolved) -> Manifest:
     assert attempt.inputs
     request = build_request(build.spec, attempt.run_id, attempt.inputs)
-    image = resolved_image or attempt.inputs.stage_image
+    image, estimates = resolved.image or attempt.inputs.stage_image, resolved.estimates
     workers = request.spec.ranks // request.spec.ranks_per_pod - 1
     rules = settings.builder.for_run(build.spec.run)
     if workers:
@@ -110,7 +104,7 @@ def _planned_attempt(build: EngineBuild, settings: Settings) -> Attempt:
     return next_attempt(build, settings, datetime.fromtimestamp(0, UTC))
 
 
-def _marks(build: EngineBuild, attempt: Attempt, role: str) -> Manifest:
+def _labels_and_annotations(build: EngineBuild, attempt: Attempt, role: str) -> Manifest:
     run = build.spec.run
     labels = {"labels": run.labels | naming.labels(build.metadata, attempt.number, role)}
     return labels | ({"annotations": run.annotations} if run.annotations else {})
@@ -118,14 +112,13 @@ def _marks(build: EngineBuild, attempt: Attempt, role: str) -> Manifest:
 
 def _metadata(build: EngineBuild, attempt: Attempt, role: str) -> Manifest:
     owner = build.metadata
-    metadata = {"name": naming.job_name(attempt.run_id, role)} | _marks(build, attempt, role)
+    metadata = {"name": naming.job_name(attempt.run_id, role)} | _labels_and_annotations(build, attempt, role)
     if owner.namespace:
         metadata["namespace"] = owner.namespace
     if owner.uid:
-        reference = {"apiVersion": API_VERSION, "kind": KIND, "name": owner.name, "uid": owner.uid}
-        metadata["ownerReferences"] = [reference | {"controller": True, "blockOwnerDeletion": True}]
+        metadata["ownerReferences"] = [naming.owner_reference(KIND, owner)]
     return metadata
 
 
 def _template(build: EngineBuild, attempt: Attempt, role: str, pod: Manifest) -> Manifest:
-    return {"metadata": _marks(build, attempt, role), "spec": pod}
+    return {"metadata": _labels_and_annotations(build, attempt, role), "spec": pod}

@@ -1,4 +1,4 @@
-"""The operator's Prometheus metrics. Only the leader writes a status, so only it counts what a write tells."""
+"""The operator's Prometheus metrics. Only the leader writes a status, so only it counts changes of status."""
 
 from collections.abc import Iterator, Sized
 
@@ -59,10 +59,10 @@ class OperatorMetrics:
         depth = Gauge("enginebuild_reconcile_queue_depth", "Builds that wait to be reconciled.", registry=registry)
         depth.set_function(lambda: len(queue))
 
-    def exposition(self, in_charge: bool) -> Iterator[bytes]:
+    def exposition(self, is_leader: bool) -> Iterator[bytes]:
         """In small pieces. A standby says nothing of builds, so that a sum over replicas counts each once."""
         yield generate_latest(self.registry)
-        if in_charge:
+        if is_leader:
             yield from self._of_builds.exposition()
 
     def record(self, old: EngineBuildStatus, new: EngineBuildStatus) -> None:

@@ -1,7 +1,7 @@
 """Names and labels of a build's children."""
 
 from enginebuild_api.hashing import key_of
-from enginebuild_api.resources.build import GROUP, Metadata
+from enginebuild_api.resources.build import API_VERSION, GROUP, Metadata
 
 BUILD_LABEL = f"{GROUP}/build"
 UID_LABEL = f"{GROUP}/build-uid"
@@ -29,6 +29,11 @@ def run_id(metadata: Metadata, attempt: int) -> str:
 
 def job_name(run: str, role: str) -> str:
     return run if role == LAUNCHER else f"{run}-{role}"
+
+
+def owner_reference(kind: str, owner: Metadata) -> dict[str, object]:
+    reference: dict[str, object] = {"apiVersion": API_VERSION, "kind": kind, "name": owner.name, "uid": owner.uid}
+    return reference | {"controller": True, "blockOwnerDeletion": True}
 
 
 def labels(metadata: Metadata, attempt: int, role: str) -> dict[str, str]:

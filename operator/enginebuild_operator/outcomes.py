@@ -82,12 +82,8 @@ def _reported(pod: Pod, run_id: str) -> Prepared | Ending:
     reason, message = report.verdict()
     if report.failure:
         # Only a validated artifact means success, whatever reason a failure claims.
-        return Ending(
-            reason if reason in FAILED else Reason.BUILD_FAILED,
-            message,
-            report,
-            interrupted=_is_dns_race(report.failure),
-        )
+        reason = reason if reason in FAILED else Reason.BUILD_FAILED
+        return Ending(reason, message, report, interrupted=_is_dns_race(report.failure))
     if pod.exit_code != 0:
         return Ending(Reason.BUILD_FAILED, f"Pod {pod.name} reported {report.outcome} but exited with {pod.exit_code}.")
     return Ending(reason, message, report)
@@ -115,10 +111,8 @@ def _last_output(pod: Pod) -> str:
 def _outside_cause(pods: list[Pod]) -> Ending | None:
     for pod in pods:
         if pod.out_of_memory:
-            return Ending(
-                Reason.HOST_OUT_OF_MEMORY,
-                f"Pod {pod.name} ran out of memory (OOMKilled). {ADVICE[Reason.HOST_OUT_OF_MEMORY].remedy}",
-            )
+            reason = Reason.HOST_OUT_OF_MEMORY
+            return Ending(reason, f"Pod {pod.name} ran out of memory (OOMKilled). {ADVICE[reason].remedy}")
     for pod in pods:
         # A pod that is only marked for disruption may yet be spared.
         if pod.disruption and not pod.active:

@@ -1,7 +1,7 @@
 """The pod specs of a build. All pass PodSecurity `restricted`, and only prepare's and publish's hold credentials."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from enginebuild_api.protocol.request import (
@@ -29,7 +29,7 @@ _SSH_PORT = 2222
 _SSHD_COMMAND = ("/usr/sbin/sshd", "-De", "-f", "/etc/enginebuild/sshd_config")
 _CA_MOUNT = "/var/run/enginebuild/ca"
 # NVIDIA's images set this to "all", which would hand a pod the GPUs that it did not request.
-_NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+_NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 
 
 def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
@@ -62,10 +62,9 @@ def _mount_credentials(pod: Manifest, field: str, secret: SecretRef | None) -> N
 def _cpu_pod(request: BuildRequest, image: str, settings: Settings, command: Sequence[str]) -> Manifest:
     """One that may reach the network outside the cluster."""
     pod = _pod(request, image, settings)
-    container = pod["containers"][0]
     run = request.spec.run
     resources = _resources(settings.builder.resources.prepare, run.prepare_resources)
-    container.update(command=list(command), resources=resources)
+    pod["containers"][0].update(command=list(command), resources=resources)
     pod |= _given(serviceAccountName=run.service_account_name)
     variables = {
         **request.as_env(),
@@ -78,15 +77,14 @@ def _cpu_pod(request: BuildRequest, image: str, settings: Settings, command: Seq
         items = [{"key": settings.extra_ca.key, "path": "ca.crt"}]
         _mount(pod, "extra-ca", _CA_MOUNT, configMap={"name": settings.extra_ca.config_map_name, "items": items})
         variables[EXTRA_CA_ENV] = f"{_CA_MOUNT}/ca.crt"
-    container["env"] += [{"name": name, "value": value} for name, value in variables.items() if value]
+    _add_env(pod, _given(**variables))
     return pod
 
 
 def launcher_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
     pod = _rank_pod(request, image, settings)
-    container = pod["containers"][0]
-    container["command"] = list(LAUNCH_COMMAND)
-    container["env"] += [{"name": name, "value": value} for name, value in request.as_env().items()]
+    pod["containers"][0]["command"] = list(LAUNCH_COMMAND)
+    _add_env(pod, request.as_env())
     return pod
 
 
@@ -125,7 +123,7 @@ def _rank_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest
     container["env"] += [{"name": variable.name, "value": variable.value.replace("$", "$$")} for variable in run.env]
     if not spec.gpus:
         container["resources"] = _resources(settings.builder.resources.cpu, run.resources)
-        container["env"].append(dict(_NO_GPUS))
+        _add_env(pod, _NO_GPUS)
         return pod
     profile = settings.gpu.profile(spec.gpu.product or "")
     resources = _resources(settings.builder.resources.gpu, run.resources)
@@ -147,7 +145,7 @@ def allowed_beside_gpus(pod: Manifest, spec: EngineBuildSpec, settings: Settings
     """Lets a pod that takes no GPU onto the nodes of the build's GPUs."""
     if not spec.gpus:
         return pod
-    pod["containers"][0]["env"].append(dict(_NO_GPUS))
+    _add_env(pod, _NO_GPUS)
     return _tolerating_gpus(pod, spec, settings)
 
 
@@ -222,6 +220,10 @@ def _pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
         else:
             _mount(pod, f"source-{index}", path, persistentVolumeClaim={"claimName": claim, "readOnly": True})
     return pod
+
+
+def _add_env(pod: Manifest, variables: Mapping[str, str]) -> None:
+    pod["containers"][0]["env"] += [{"name": name, "value": value} for name, value in variables.items()]
 
 
 def _mount(pod: Manifest, name: str, path: str, *, writable: bool = False, **source: Manifest) -> None:

@@ -9,7 +9,8 @@ from enginebuild_api.protocol.report import Report
 from enginebuild_api.protocol.request import known_before_prepare
 from enginebuild_api.resources.build import RETRY_ANNOTATION, EngineBuild
 from enginebuild_api.resources.conditions import FAILED, SUCCEEDED
-from enginebuild_api.resources.status import Attempt, EngineBuildStatus, Retries
+from enginebuild_api.resources.results import Resolved
+from enginebuild_api.resources.status import Attempt, AttemptJob, EngineBuildStatus, Retries
 from enginebuild_operator import attempts, images, manifests, policy, retries, surroundings
 from enginebuild_operator.admission import seat_of
 from enginebuild_operator.children import Observed
@@ -55,9 +56,8 @@ def reconcile_unreadable(
         status = ended(status, SUPERSEDED, problem, now)
     elif status.observed_generation == generation:
         return _with_cleanup(Plan(status), observed, _FOR_EVER, now)
-    return _with_cleanup(
-        Plan(in_state(status, generation, Reason.INVALID_SPEC, problem, now)), observed, _FOR_EVER, now
-    )
+    status = in_state(status, generation, Reason.INVALID_SPEC, problem, now)
+    return _with_cleanup(Plan(status), observed, _FOR_EVER, now)
 
 
 def running_attempt(status: EngineBuildStatus) -> Attempt | None:
@@ -93,7 +93,7 @@ def _same_artifact(build: EngineBuild, attempt: Attempt) -> bool:
 def _idle(build: EngineBuild, settings: Settings, now: datetime) -> Plan:
     status, generation = build.status, build.metadata.generation
     last = status.attempts[-1] if status.attempts else None
-    if last and last.reason and _still_stands(build, last):
+    if last and last.reason and _result_is_current(build, last):
         status = with_attempt(status, last.replace(generation=generation))
         return Plan(in_state(status, generation, Reason(last.reason), last.message or "", now))
     if not last:
@@ -110,8 +110,8 @@ def _idle(build: EngineBuild, settings: Settings, now: datetime) -> Plan:
     return _begin(build, settings, now, retrying)
 
 
-def _still_stands(build: EngineBuild, attempt: Attempt) -> bool:
-    """A success stands until the artifact or its place would differ, a failure until any edit or a retry."""
+def _result_is_current(build: EngineBuild, attempt: Attempt) -> bool:
+    """A success holds until the artifact or its publish target changes, a failure until any edit or a retry."""
     if attempt.reason in SUCCEEDED:
         published = attempt.job and attempt.job.publish_key
         return _same_artifact(build, attempt) and published == publish_key(build.spec)
@@ -137,8 +137,7 @@ def _begin(build: EngineBuild, settings: Settings, now: datetime, continuing: At
         retries=counts,
         artifact=build.status.artifact,
     )
-    working = starting(attempt.job, CONTROLLER_GRACE_SECONDS, create=True)
-    return _working(build.replace(status=status), attempt, working, settings, now)
+    return _create(build.replace(status=status), attempt, attempt.job, settings, now)
 
 
 def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: Settings, now: datetime) -> Plan:
@@ -185,12 +184,12 @@ def _digest(image_id: str) -> str:
 def _step(
     build: EngineBuild, attempt: Attempt, observed: Observed, settings: Settings, now: datetime
 ) -> Working | Prepared | Ending:
-    """What the attempt's job says, beside what the cluster lacks and the clock of the whole build."""
+    """The state of the attempt's job, with the cluster's missing prerequisites and the build's deadline applied."""
     assert attempt.inputs
     assert attempt.job
     spec, rules = attempts.effective_spec(build.spec, attempt.inputs), settings.builder.for_run(build.spec.run)
-    if doomed := surroundings.claim_that_cannot_span(spec, observed.surroundings):
-        return doomed
+    if refused := surroundings.claim_that_cannot_span(spec, observed.surroundings):
+        return refused
     step = track(attempt, observed, rules, now)
     if isinstance(step, Working) or (isinstance(step, Ending) and step.reason is Reason.START_TIMEOUT):
         step = replace(step, message=step.message + surroundings.what_is_missing(spec, observed.surroundings))
@@ -201,7 +200,7 @@ def _step(
     if left <= 0:
         limit = f"Not finished within {rules.deadline_seconds} s (spec.run.deadlineSeconds)."
         return Ending(Reason.DEADLINE_EXCEEDED, f"{limit} It was {step.reason}: {step.message}")
-    # In a queue, the clock stands still.
+    # Time in a queue does not count towards the deadline.
     return step if step.reason is Reason.QUEUED else replace(step, requeue_after=min(step.requeue_after, left))
 
 
@@ -214,22 +213,19 @@ def _admit(build: EngineBuild, attempt: Attempt, observed: Observed, settings: S
         status = ended(build.status, SUPERSEDED, message, now)
         return _begin(build.replace(status=status), settings, now, status.attempts[-1])
     if obstacle := observed.ledger.obstacle(seat):
-        working = Working(attempt.job, Reason.QUEUED, obstacle, QUEUE_INTERVAL_SECONDS)
-    else:
-        queue = settings.builder.for_run(build.spec.run).queue_name
-        job = attempt.job.replace(state="Requested", requested_at=now, queue_name=queue)
-        working = starting(job, CONTROLLER_GRACE_SECONDS, create=True)
-    return _working(build, attempt, working, settings, now)
+        waiting = Working(attempt.job, Reason.QUEUED, obstacle, QUEUE_INTERVAL_SECONDS)
+        return _working(build, attempt, waiting, settings, now)
+    queue = settings.builder.for_run(build.spec.run).queue_name
+    job = attempt.job.replace(state="Requested", requested_at=now, queue_name=queue)
+    return _create(build, attempt, job, settings, now)
 
 
 def _publish(build: EngineBuild, stored: Report, settings: Settings, now: datetime) -> Plan:
     attempt = with_gpu_time(build.status, now)
-    job = attempts.requested_job(attempt.run_id, PUBLISH, build.spec.run, now).replace(
-        publish_key=publish_key(build.spec)
-    )
+    job = attempts.requested_job(attempt.run_id, PUBLISH, build.spec.run, now)
+    job = job.replace(publish_key=publish_key(build.spec))
     status = with_report(build.status, stored).replace(artifact=stored.artifact)
-    working = starting(job, CONTROLLER_GRACE_SECONDS, create=True)
-    return _working(build.replace(status=status), attempt, working, settings, now)
+    return _create(build.replace(status=status), attempt, job, settings, now)
 
 
 def _end(build: EngineBuild, ending: Ending, settings: Settings, now: datetime) -> Plan:
@@ -251,6 +247,10 @@ def _end(build: EngineBuild, ending: Ending, settings: Settings, now: datetime) 
             return Plan(in_state(status, generation, reason, message, now))
 
 
+def _create(build: EngineBuild, attempt: Attempt, job: AttemptJob, settings: Settings, now: datetime) -> Plan:
+    return _working(build, attempt, starting(job, CONTROLLER_GRACE_SECONDS, create=True), settings, now)
+
+
 def _working(build: EngineBuild, attempt: Attempt, working: Working, settings: Settings, now: datetime) -> Plan:
     attempt = retries.with_queue_clock(attempt, now, queued=working.reason is Reason.QUEUED)
     status = with_attempt(build.status, attempt.replace(job=working.job))
@@ -260,13 +260,7 @@ def _working(build: EngineBuild, attempt: Attempt, working: Working, settings: S
     elif working.job.role != LAUNCHER:
         manifest = manifests.cpu_job(build, attempt, settings, working.job.role)
     else:
-        manifest = manifests.mpi_job(
-            build,
-            attempt,
-            settings,
-            status.resolved.image if status.resolved else None,
-            status.resolved.estimates if status.resolved else None,
-        )
+        manifest = manifests.mpi_job(build, attempt, settings, status.resolved or Resolved())
     return Plan(status, create=manifest, requeue_after=working.requeue_after)
 
 

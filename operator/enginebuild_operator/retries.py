@@ -1,4 +1,4 @@
-"""Whether an attempt that ended is followed by another, and when; and the clock of the whole build."""
+"""Whether an attempt that ended is followed by another, and when; and the time spent against the deadline."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -26,6 +26,7 @@ class Retry:
 def after(ending: Ending, status: EngineBuildStatus, rules: Builder, now: datetime) -> Retry | Ending:
     """The retry that follows the running attempt's ending, or how the build ends."""
     diagnosis, counts = ending.diagnosis(), status.retries or Retries()
+    cause = INTERRUPTED if ending.interrupted else ending.reason.value
     if ending.interrupted:
         used, allowed, field = counts.interruptions, rules.max_interruptions, "maxInterruptions"
         counts = counts.replace(interruptions=used + 1)
@@ -35,14 +36,13 @@ def after(ending: Ending, status: EngineBuildStatus, rules: Builder, now: dateti
     else:
         return ending
     if used >= allowed:
-        return _exhausted(ending, f"spec.run.{field} is {allowed}")
+        return _exhausted(ending, cause, f"spec.run.{field} is {allowed}")
     delay = min(rules.retry_backoff_seconds * 2**used, max(_LONGEST_BACKOFF_SECONDS, rules.retry_backoff_seconds))
-    return Retry(INTERRUPTED if ending.interrupted else ending.reason.value, now + timedelta(seconds=delay), counts)
+    return Retry(cause, now + timedelta(seconds=delay), counts)
 
 
-def _exhausted(ending: Ending, limit: str) -> Ending:
+def _exhausted(ending: Ending, cause: str, limit: str) -> Ending:
     reason = Reason.RETRIES_EXHAUSTED
-    cause = INTERRUPTED if ending.interrupted else ending.reason.value
     message = f"No retry is left ({limit}). The last attempt ended as {cause}: {ending.message}"
     diagnosis = ending.diagnosis()
     known = diagnosis.dump() if diagnosis and not ending.interrupted else {}

@@ -8,7 +8,7 @@ from enginebuild_api.resources.conditions import STAGE_REASONS, SUCCEEDED
 from enginebuild_api.resources.results import Progress
 from enginebuild_api.resources.status import Attempt, AttemptJob
 from enginebuild_operator.children import Job, Observed, Pod
-from enginebuild_operator.decision import NeedsFreshRead
+from enginebuild_operator.decision import require_fresh
 from enginebuild_operator.naming import LAUNCHER, WORKER
 from enginebuild_operator.outcomes import Ending, Prepared, ended_without_pod, interrupted, outcome_of_pods
 from enginebuild_operator.settings import Builder
@@ -76,21 +76,21 @@ def track(attempt: Attempt, observed: Observed, rules: Builder, now: datetime) -
     outcome = outcome_of_pods(main, [pod for pod in pods if pod.role == WORKER], attempt.run_id)
     start_timeout, disturbed = rules.start_timeout_seconds, isinstance(outcome, Ending) and outcome.interrupted
     if job and job.suspended and (disturbed or (record.state == "Running" and not outcome)):
-        _require_fresh(observed)
+        require_fresh(observed)
         return interrupted(f"{job.kind} {job.name} was preempted. {observed.surroundings.queue_message or ''}".strip())
     if outcome:
         return _concluded(outcome, record, job, main, observed, now)
     if not job or job.deleting:
-        _require_fresh(observed)
+        require_fresh(observed)
         if job or pods or record.state != "Requested":
             return interrupted(f"The {_kind(record)} {record.name} was deleted")
         return _not_created(record, observed, start_timeout, now)
     if job.finished or (record.state == "Running" and not main):
-        _require_fresh(observed)
+        require_fresh(observed)
         return ended_without_pod(job)
     if has_started(attempt, observed):
         return _running(record.replace(state="Running", running_at=record.running_at or now), observed, rules, now)
-    # To create a Job again costs no GPU, so that it was seen is not worth a write.
+    # Creating a Job twice costs no GPU, so only an MPIJob's creation is worth a status write.
     record = record.replace(state="Created") if record.role == LAUNCHER else record
     if job.suspended:
         return _queued(record, job, observed, now)
@@ -108,7 +108,7 @@ def _concluded(
     if outcome.reason not in SUCCEEDED:
         # Pods' events arrive in any order: a worker's removal can overtake the launcher's success that caused it.
         if not (main and main.state == "Ended"):
-            _require_fresh(observed)
+            require_fresh(observed)
         return outcome
     if record.role == LAUNCHER and job and not job.finished and main and main.ended_at:
         # Whoever sees Ready should find the MPIJob succeeded too, unless its controller has stopped.
@@ -129,9 +129,9 @@ def _not_created(record: AttemptJob, observed: Observed, start_timeout: int, now
         message = f"This cluster has no MPIJob resource. {INSTALL_MPI_OPERATOR}; the build then goes on by itself."
         return starting(record, delay, message, create=True)
     message = f"The API server refuses to create {record.name}: {refusal.message}"
-    return (
-        _timed_out(message, start_timeout) if waited >= start_timeout else starting(record, delay, message, create=True)
-    )
+    if waited >= start_timeout:
+        return _timed_out(message, start_timeout)
+    return starting(record, delay, message, create=True)
 
 
 def _queued(record: AttemptJob, job: Job, observed: Observed, now: datetime) -> Working:
@@ -149,7 +149,7 @@ def _pending(
     waited = (now - max(job.created_at, record.requested_at)).total_seconds()
     obstacle = next((f"Pod {pod.name} {pod.obstacle}" for pod in pods if pod.obstacle), observed.surroundings.warning)
     if waited >= start_timeout:
-        _require_fresh(observed)
+        require_fresh(observed)
         return _timed_out(obstacle or _silent_obstacle(job, pods), start_timeout)
     if waited >= CONTROLLER_GRACE_SECONDS:
         return starting(record, start_timeout - waited, obstacle or _silent_obstacle(job, pods))
@@ -176,14 +176,11 @@ def _silent_obstacle(job: Job, pods: list[Pod]) -> str:
 
 def _running(record: AttemptJob, observed: Observed, rules: Builder, now: datetime) -> Working | Ending:
     progress, longest = observed.progress, rules.silence_timeout_seconds
-    if (
-        observed.last_output_at
-        and (now - max(observed.last_output_at, record.running_at or now)).total_seconds() >= longest
-    ):
+    silent_since = observed.last_output_at and max(observed.last_output_at, record.running_at or now)
+    if silent_since and (now - silent_since).total_seconds() >= longest:
         what = f"The {progress.stage} stage" if progress else f"The {record.role} pod"
-        return Ending(
-            Reason.DEADLINE_EXCEEDED, f"{what} logged nothing for {longest} s (spec.run.silenceTimeoutSeconds)."
-        )
+        message = f"{what} logged nothing for {longest} s (spec.run.silenceTimeoutSeconds)."
+        return Ending(Reason.DEADLINE_EXCEEDED, message)
     delay = _interval((now - record.requested_at).total_seconds(), longest=15)
     reason = _first_reason(record)
     if not progress:
@@ -199,10 +196,5 @@ def _timed_out(obstacle: str, start_timeout: int) -> Ending:
 
 
 def _interval(waited: float, longest: float) -> float:
-    """Look often at what has just begun, and seldom at what has gone on for long."""
+    """The polling interval grows with the time waited."""
     return min(max(waited / 10, 2), longest)
-
-
-def _require_fresh(observed: Observed) -> None:
-    if not observed.fresh:
-        raise NeedsFreshRead

@@ -1,6 +1,6 @@
 """A queue of keys: each is worked on by one worker at a time, however often it is added, and retried with back-off.
 
-Keys wait in lanes that take turns, so that a burst in one holds up no other. Routine looks have a slow lane.
+Keys wait in lanes that take turns, so that a burst in one holds up no other. Routine rechecks have a slow lane.
 """
 
 import asyncio

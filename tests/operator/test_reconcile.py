@@ -1,6 +1,7 @@
 import pytest
 
 from enginebuild_api.resources.results import Progress, ValidationResult
+from enginebuild_api.resources.status import ready_of
 from enginebuild_operator import changes
 from enginebuild_operator.children import Observed, Refusal, read_child
 from enginebuild_operator.reconcile import MAX_ATTEMPTS_KEPT, reconcile_unreadable
@@ -273,6 +274,6 @@ def test_an_unreadable_spec_stops_the_attempt_but_leaves_a_settled_build():
 
     running, settled = World(), World().succeed()
     running.launch()
-    assert changes.ready_condition(plan(running, 2).status).reason == "InvalidSpec"
+    assert ready_of(plan(running, 2).status.conditions).reason == "InvalidSpec"
     assert [job.kind for job in plan(running, 2).delete] == ["MPIJob"]
     assert (plan(settled, 1).status, plan(settled, 1).delete) == (settled.status, ())

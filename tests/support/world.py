@@ -6,9 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from enginebuild_api.resources.build import RETRY_ANNOTATION, parse_build
 from enginebuild_api.resources.conditions import FAILED, SUCCEEDED, WORKING
-from enginebuild_api.resources.status import EngineBuildStatus
+from enginebuild_api.resources.status import EngineBuildStatus, ready_of
 from enginebuild_operator.admission import Ledger, seat_of
-from enginebuild_operator.changes import ready_condition
 from enginebuild_operator.children import Observed, Surroundings, read_child
 from enginebuild_operator.decision import NeedsFreshRead
 from enginebuild_operator.reconcile import MAX_ATTEMPTS_KEPT, reconcile, running_attempt
@@ -21,7 +20,7 @@ _JOB_ROLES = {"worker": "launcher"}
 
 def check_invariants(build, observed, plan):
     old, new = build.status, plan.status
-    generation, ready = build.metadata.generation, ready_condition(new)
+    generation, ready = build.metadata.generation, ready_of(new.conditions)
     assert {new.observed_generation, *(c.observed_generation for c in new.conditions)} == {generation}
     true = {c.type for c in new.conditions if c.status == "True"} - {"ArtifactAvailable"}
     assert (ready.status, true) == (
@@ -72,7 +71,7 @@ class World:
 
     @property
     def ready(self):
-        return ready_condition(self.status)
+        return ready_of(self.status.conditions)
 
     @property
     def run_id(self):

@@ -7,11 +7,12 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from enginebuild_api.records import Record
-from enginebuild_api.resources.build import API_VERSION, GROUP, RETRY_ANNOTATION, Metadata
+from enginebuild_api.resources.build import GROUP, RETRY_ANNOTATION, Metadata
 from enginebuild_api.resources.sets import SET_KIND
 from enginebuild_api.resources.sets.expansion import Member
 from enginebuild_api.resources.sets.summary import RUNNING, State, ended_in
 from enginebuild_operator.children import Body
+from enginebuild_operator.naming import owner_reference
 
 APPLIED_ANNOTATION = f"{GROUP}/applied"
 
@@ -57,9 +58,7 @@ def retry_token(metadata: Metadata) -> str | None:
 
 def manifest(owner: Metadata, member: Member, present: Body | None = None) -> Body:
     """The build to create, or to put in the place of the one that is `present`."""
-    reference: dict[str, object] = {"apiVersion": API_VERSION, "kind": SET_KIND, "name": owner.name, "uid": owner.uid}
-    reference |= {"controller": True, "blockOwnerDeletion": True}
-    document = member.document()
+    document, reference = member.document(), owner_reference(SET_KIND, owner)
     metadata = dict(present["metadata"]) if present else document["metadata"] | {"ownerReferences": [reference]}
     before, retry = _applied(metadata), retry_token(owner)
     theirs = {name: value for name, value in (metadata.get("labels") or {}).items() if name not in before.labels}
@@ -83,9 +82,7 @@ def _state(metadata: Mapping[str, Any], status: Mapping[str, Any]) -> State:
     ready = next((item for item in status.get("conditions") or () if item["type"] == "Ready"), None)
     if not ready or ready["observedGeneration"] != metadata["generation"]:
         return RUNNING
-    state, handled = (
-        ended_in(ready["status"], ready["reason"], ready.get("message", "")),
-        status.get("lastHandledRetry"),
-    )
+    state = ended_in(ready["status"], ready["reason"], ready.get("message", ""))
+    handled = status.get("lastHandledRetry")
     retried = (metadata.get("annotations") or {}).get(RETRY_ANNOTATION, handled) != handled
     return RUNNING if state.phase == "failed" and retried else state

@@ -1,4 +1,4 @@
-"""The operator's memory of sets and their children, by the set's uid. It may lag; it never goes back in time."""
+"""The operator's cache of sets and their children, by the set's uid. It may lag, but ignores older versions."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass

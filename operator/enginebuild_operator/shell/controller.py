@@ -1,7 +1,6 @@
 """Feeds reconcile from the cache, and carries out its plans."""
 
 import logging
-import sys
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,7 +19,7 @@ from enginebuild_operator.naming import LAUNCHER, ROLE_LABEL, UID_LABEL
 from enginebuild_operator.pacing import Pacer
 from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
 from enginebuild_operator.settings import Settings
-from enginebuild_operator.shell.kube import CHILD_KINDS, REQUEST_ERRORS, RESOURCES, ApiError, Kube
+from enginebuild_operator.shell.kube import CHILD_KINDS, REQUEST_ERRORS, ApiError, Kube
 from enginebuild_operator.shell.lookups import Lookups
 from enginebuild_operator.shell.mirror import Mirror
 from enginebuild_operator.shell.survey import Survey
@@ -76,24 +75,30 @@ class Controller:
             self._pacer.forget(key)
             self.cache.ledger.put(key, None)
             return None
-        status = EngineBuildStatus.model_validate(document.pop("status"))
+        metadata, status = document["metadata"], EngineBuildStatus.model_validate(document.pop("status"))
         observed = Observed(self.cache.children(key), fresh, self._refusals.get(key), ledger=self.cache.ledger)
         plan = await self._plan(document, status, observed)
-        if plan.create and (seat := seat_of(document["metadata"], plan.status.dump())):
-            # Taken before the write is awaited, or another worker would give the same seat away meanwhile.
+        if plan.create and (seat := seat_of(metadata, plan.status.dump())):
+            # Recorded before the write is awaited, or another worker could admit a second build meanwhile.
             self.cache.ledger.put(key, seat)
         if plan.status == status:
             await self._change_jobs(key, plan)
             return plan.requeue_after
-        if not await self._write_status(document["metadata"], status, plan.status, fresh):
-            return 0
-        # The Events come last, so that no job waits for them. A second try would have no news to tell.
+        written = await self._kube.write_status(KIND, metadata, plan.status.dump())
+        if not written:
+            if fresh:
+                return 0
+            raise NeedsFreshRead
+        self.cache.put(KIND, written, notify=False)
+        self.metrics.record(status, plan.status)
+        # The Events come last, so that no job waits for them.
+        # They are posted after an error too, since a retry sees no change of status.
         try:
             await self._change_jobs(key, plan)
         except REQUEST_ERRORS:
-            await self._tell(document["metadata"], status, plan.status)
+            await self._post_events(metadata, status, plan.status)
             raise
-        await self._tell(document["metadata"], status, plan.status)
+        await self._post_events(metadata, status, plan.status)
         return plan.requeue_after
 
     async def _plan(self, document: Body, status: EngineBuildStatus, observed: Observed) -> Plan:
@@ -111,24 +116,11 @@ class Controller:
             plan = replace(plan, create=cpu_job(build, attempt, self._settings, role, found))
         return plan
 
-    async def _write_status(self, metadata: Body, old: EngineBuildStatus, new: EngineBuildStatus, fresh: bool) -> bool:
-        """False if the build changed or went meanwhile."""
-        try:
-            self.cache.put(KIND, await self._kube.write_status(metadata, new.dump()), notify=False)
-        except ApiError as error:
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                raise
-            if fresh:
-                return False
-            raise NeedsFreshRead from None
-        self.metrics.record(old, new)
-        return True
-
-    async def _tell(self, metadata: Body, old: EngineBuildStatus, new: EngineBuildStatus) -> None:
+    async def _post_events(self, metadata: Body, old: EngineBuildStatus, new: EngineBuildStatus) -> None:
         for event in changes.events(old, new):
             about = {"namespace": metadata["namespace"], "name": metadata["name"], "reason": event.reason}
             logger.info("%s", event.message, extra={"about": about})
-            await self._kube.post_event(metadata, event, datetime.now(UTC))
+            await self._kube.post_event(KIND, metadata, event)
 
     async def _change_jobs(self, key: str, plan: Plan) -> None:
         for job in plan.delete:
@@ -161,18 +153,6 @@ class Controller:
             return
         self.cache.put(KIND, body)
         for kind in CHILD_KINDS:
-            await self._list(kind, stored.namespace, key)
-
-    async def _list(self, kind: str, namespace: str, key: str) -> None:
-        uids, version = set(), 0
-        try:
-            async for page in self._kube.pages(kind, namespace, f"{UID_LABEL}={key}"):
-                version = int(page["metadata"]["resourceVersion"])
-                for body in page["items"]:
-                    uids.add(body["metadata"]["uid"])
-                    self.cache.put(kind, body)
-        except ApiError as error:
-            if not (error.status == HTTPStatus.NOT_FOUND and RESOURCES[kind].optional):
-                raise
-            version = sys.maxsize
-        self.cache.keep_only(kind, uids, version, key)
+            uids: set[str] = set()
+            version = await self._kube.list_each(kind, stored.namespace, f"{UID_LABEL}={key}", self.cache.put, uids)
+            self.cache.keep_only(kind, uids, version, key)

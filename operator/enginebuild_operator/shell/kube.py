@@ -3,10 +3,12 @@
 import asyncio
 import json
 import logging
+import sys
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 from urllib.request import getproxies
@@ -50,6 +52,7 @@ RESOURCES = {
 # Pods last, so that a fresh read never shows a finished job beside its pod's earlier state.
 CHILD_KINDS = ("Job", "MPIJob", "Pod")
 PAGE_SIZE = 250
+CHANGED_OR_GONE = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
 
 _TIMEOUT_SECONDS = 30
 _LOG_TIMEOUT_SECONDS = 5
@@ -99,50 +102,58 @@ class Kube:
     ) -> AsyncIterator[Body]:
         query = {"limit": PAGE_SIZE, "labelSelector": selector, "fieldSelector": fields, "continue": ""}
         while True:
-            page = json.loads(await self._call("GET", _path(kind, namespace), query=query))
+            page = await self._json("GET", _path(kind, namespace), query=query)
             yield page
             if not page["metadata"].get("continue"):
                 return
             query["continue"] = page["metadata"]["continue"]
 
+    async def list_each(
+        self, kind: str, namespace: str | None, selector: str, put: Callable[[str, Body], None], uids: set[str]
+    ) -> int:
+        """Passes each object to `put` and adds its uid to `uids`. Returns the listing's resource version."""
+        with _ignoring(HTTPStatus.NOT_FOUND) if RESOURCES[kind].optional else nullcontext():
+            async for page in self.pages(kind, namespace, selector):
+                for body in page["items"]:
+                    uids.add(body["metadata"]["uid"])
+                    put(kind, body)
+            return int(page["metadata"]["resourceVersion"])
+        # The cluster lacks the kind, so no cached object of it exists, whatever its version.
+        return sys.maxsize
+
     async def get(self, kind: str, namespace: str | None, name: str) -> Body | None:
-        try:
-            return dict(json.loads(await self._call("GET", _path(kind, namespace, name))))
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
+        with _ignoring(HTTPStatus.NOT_FOUND):
+            return await self._json("GET", _path(kind, namespace, name))
+        return None
 
     async def find(self, kind: str, namespace: str | None, query: Body) -> list[Body]:
         """One page."""
-        return list(json.loads(await self._call("GET", _path(kind, namespace), query=query))["items"])
+        page = await self._json("GET", _path(kind, namespace), query=query)
+        return list(page["items"])
 
     async def replace(self, body: Body) -> Body:
         """Fails with a conflict if the object has changed since it was read."""
         path = _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"])
-        return dict(json.loads(await self._call("PUT", path, body)))
+        return await self._json("PUT", path, body)
 
-    async def write_status(self, metadata: Body, status: Body, kind: str = KIND) -> Body:
-        """Fails with a conflict if the object has changed since `metadata` was read."""
+    async def write_status(self, kind: str, metadata: Body, status: Body) -> Body | None:
+        """None if the object has changed or gone since `metadata` was read."""
         patch = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata["resourceVersion"]},
             {"op": "add", "path": "/status", "value": status},
         ]
-        path = _path(kind, metadata["namespace"], metadata["name"], "status")
-        return dict(json.loads(await self._call("PATCH", path, patch)))
+        with _ignoring(*CHANGED_OR_GONE):
+            return await self._json("PATCH", _path(kind, metadata["namespace"], metadata["name"], "status"), patch)
+        return None
 
     async def create(self, manifest: Body) -> Body:
-        path = _path(manifest["kind"], manifest["metadata"]["namespace"])
-        return dict(json.loads(await self._call("POST", path, manifest)))
+        return await self._json("POST", _path(manifest["kind"], manifest["metadata"]["namespace"]), manifest)
 
     async def delete(self, kind: str, namespace: str, name: str, uid: str) -> None:
         # A Job's default is to orphan its pods.
         options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
-        try:
+        with _ignoring(*CHANGED_OR_GONE):
             await self._call("DELETE", _path(kind, namespace, name), options)
-        except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                raise
 
     async def log_tail(self, namespace: str, pod: str) -> str | None:
         """Each line starts with its time. None if the log cannot be read, which holds nothing up."""
@@ -155,9 +166,10 @@ class Kube:
             logger.debug("Cannot read the log of %s/%s: %r", namespace, pod, error)
             return None
 
-    async def post_event(self, metadata: Body, event: Event, now: datetime, kind: str = KIND) -> None:
+    async def post_event(self, kind: str, metadata: Body, event: Event) -> None:
         """An Event that is lost holds nothing up."""
         about = {field: metadata[field] for field in ("name", "namespace", "uid")}
+        now = datetime.now(UTC).isoformat()
         body = {
             "metadata": {"generateName": f"{naming.slug(metadata['name'])[:50]}-"},
             "involvedObject": {"apiVersion": API_VERSION, "kind": kind, **about},
@@ -165,14 +177,17 @@ class Kube:
             "reason": event.reason,
             "message": event.message[:_MAX_EVENT_MESSAGE],
             "source": {"component": "enginebuild-operator"},
-            "firstTimestamp": now.isoformat(),
-            "lastTimestamp": now.isoformat(),
+            "firstTimestamp": now,
+            "lastTimestamp": now,
             "count": 1,
         }
         try:
-            await self._call("POST", f"/api/v1/namespaces/{metadata['namespace']}/events", body)
+            await self._call("POST", _path("Event", metadata["namespace"]), body)
         except REQUEST_ERRORS as error:
             logger.warning("Cannot post an Event on %s/%s: %r", metadata["namespace"], metadata["name"], error)
+
+    async def _json(self, method: str, path: str, body: Any = None, *, query: Body | None = None) -> Body:
+        return dict(json.loads(await self._call(method, path, body, query=query)))
 
     async def _call(
         self, method: str, path: str, body: Any = None, *, query: Body | None = None, timeout: int = _TIMEOUT_SECONDS
@@ -197,12 +212,20 @@ class Kube:
             if response.status != HTTPStatus.TOO_MANY_REQUESTS:
                 break
             asked = response.response.headers.get("Retry-After", "")
-            self._quiet_until = time.monotonic() + min(
-                int(asked) if asked.isdecimal() else 1, _LONGEST_THROTTLE_SECONDS
-            )
+            seconds = int(asked) if asked.isdecimal() else 1
+            self._quiet_until = time.monotonic() + min(seconds, _LONGEST_THROTTLE_SECONDS)
         if response.status >= HTTPStatus.BAD_REQUEST:
             raise ApiError(response.status, text)
         return text
+
+
+@contextmanager
+def _ignoring(*statuses: HTTPStatus) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
 
 
 def _path(kind: str, namespace: str | None, *rest: str) -> str:

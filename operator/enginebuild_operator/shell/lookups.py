@@ -1,4 +1,4 @@
-"""What is too plentiful to watch, looked up for the builds that need it. A look-up that fails holds nothing up."""
+"""Reads logs, claims, nodes and Events on demand, as there are too many to watch. A failed read blocks no build."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -177,10 +177,9 @@ class Lookups:
         except REQUEST_ERRORS as error:
             logger.debug("Cannot look up the Workload of %s/%s: %r", job.namespace, job.name, error)
             return None
-        for workload in workloads:
-            conditions = {
-                (item["type"], item["status"]): item for item in workload.get("status", {}).get("conditions", [])
-            }
-            found = conditions.get(("Evicted", "True")) or conditions.get(("QuotaReserved", "False"))
-            return str(found["message"]) if found else f"Workload {workload['metadata']['name']} is pending."
-        return None
+        if not workloads:
+            return None
+        workload = workloads[0]
+        conditions = {(item["type"], item["status"]): item for item in workload.get("status", {}).get("conditions", [])}
+        found = conditions.get(("Evicted", "True")) or conditions.get(("QuotaReserved", "False"))
+        return str(found["message"]) if found else f"Workload {workload['metadata']['name']} is pending."

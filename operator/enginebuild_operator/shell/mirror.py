@@ -69,29 +69,22 @@ class Mirror:
                 await asyncio.sleep(0)
 
     async def resync(self) -> None:
-        lost: set[str | None] = set()
+        lost: set[str] = set()
         for kind, sinks in self.sinks.items():
             uids: set[str] = set()
             version = sys.maxsize
             for namespace in self._wanted or (None,):
                 try:
-                    version = min(version, await self._list(kind, namespace, uids))
+                    listed = await self._kube.list_each(kind, namespace, RESOURCES[kind].selector, self.deliver, uids)
+                    version = min(version, listed)
                 except ApiError as error:
-                    if namespace and error.status == HTTPStatus.FORBIDDEN:
-                        # A namespace that is deleted takes our Role with it.
-                        lost.add(namespace)
-                    elif not (error.status == HTTPStatus.NOT_FOUND and RESOURCES[kind].optional):
+                    if not (namespace and error.status == HTTPStatus.FORBIDDEN):
                         raise
+                    # A namespace that is deleted takes our Role with it.
+                    lost.add(namespace)
             for sink in sinks:
                 sink.keep_only(kind, uids, version)
             (self.populated.add if uids else self.populated.discard)(kind)
         if lost:
-            logger.warning("No access to the namespaces %s; serving the others", sorted(filter(None, lost)))
+            logger.warning("No access to the namespaces %s; serving the others", sorted(lost))
         self.namespaces = [namespace for namespace in self._wanted if namespace not in lost]
-
-    async def _list(self, kind: str, namespace: str | None, uids: set[str]) -> int:
-        async for page in self._kube.pages(kind, namespace, RESOURCES[kind].selector):
-            for body in page["items"]:
-                uids.add(body["metadata"]["uid"])
-                self.deliver(kind, body)
-        return int(page["metadata"]["resourceVersion"])

@@ -16,7 +16,7 @@ from enginebuild_operator.children import Body
 from enginebuild_operator.sets.children import Child, manifest, owner_of
 from enginebuild_operator.sets.reconcile import Refusal, SetPlan, reconcile_invalid_set, reconcile_set
 from enginebuild_operator.sets.set_cache import Expansion, SetCache, StoredSet
-from enginebuild_operator.shell.kube import ApiError, Kube
+from enginebuild_operator.shell.kube import CHANGED_OR_GONE, ApiError, Kube
 from enginebuild_operator.shell.mirror import Mirror
 from enginebuild_operator.work_queue import WorkQueue
 
@@ -74,17 +74,15 @@ class SetController:
 
     async def _write_status(self, metadata: Body, old: EngineBuildSetStatus, new: EngineBuildSetStatus) -> bool:
         """False if the set changed or went meanwhile."""
-        try:
-            self._cache.put(SET_KIND, await self._kube.write_status(metadata, new.dump(), SET_KIND))
-        except ApiError as error:
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                raise
+        written = await self._kube.write_status(SET_KIND, metadata, new.dump())
+        if not written:
             await self._refresh(SET_KIND, metadata["namespace"], metadata["name"], metadata["uid"])
             return False
+        self._cache.put(SET_KIND, written)
         before, after = ready_of(old.conditions), ready_of(new.conditions)
         if after and not (before and before.reason == after.reason):
             event = Event(after.reason, after.message, warning=after.reason in FAILED)
-            await self._kube.post_event(metadata, event, datetime.now(UTC), SET_KIND)
+            await self._kube.post_event(SET_KIND, metadata, event)
         return True
 
     async def _write(self, key: str, owner: Metadata, member: Member, child: Child | None) -> None:
@@ -96,7 +94,7 @@ class SetController:
             self._cache.put(KIND, await send(manifest(owner, member, present)))
         except ApiError as error:
             # An update that lost a race is planned again.
-            if child and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if child and error.status in CHANGED_OR_GONE:
                 return
             if error.status not in _REFUSALS:
                 raise

@@ -1,4 +1,4 @@
-"""Questions that many waiting builds share. Each is asked once for all, and wakes those whose answer has changed."""
+"""API queries that waiting builds share. Each is made once for all, and wakes the builds whose result changed."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ class Question:
 class _Topic:
     newest: datetime
     asked_at: float
-    # None if there is no telling.
+    # None if the query failed.
     answer: Mapping[str, Any] | None = field(default_factory=dict)
     never_asked: bool = True
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -52,9 +52,9 @@ class Survey:
     async def ask(
         self, key: str, since: datetime, question: Question, *subjects: str, fresh: bool = True
     ) -> tuple[Any, ...] | None:
-        """What is known of each subject, to a build that has waited since then. None if there is no telling.
+        """What is known of each subject, to a build that has waited since then. None if the query failed.
 
-        Unless the answer must be fresh, only a build that has waited for a while waits for it, and only for the first.
+        Without `fresh`, this blocks only if the query has never been made and the build has waited for a while.
         """
         topic = self._topics.get(question) or self._topics.setdefault(question, _Topic(since, time.monotonic()))
         topic.newest = max(topic.newest, since)
@@ -70,10 +70,10 @@ class Survey:
         for topic in self._interests.pop(key, ()):
             topic.told.pop(key, None)
 
-    async def repeat_while(self, in_charge: Callable[[], bool]) -> None:
+    async def repeat_while(self, is_leader: Callable[[], bool]) -> None:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
-            if not in_charge():
+            if not is_leader():
                 # A new leader reconciles every build.
                 self._topics, self._interests = {}, {}
             self._topics = {question: topic for question, topic in self._topics.items() if topic.told}
