@@ -156,7 +156,9 @@ def test_a_damaged_blob_or_stored_file_is_not_pulled(stored, targets, registry, 
     (blob,) = registry.storage.glob(f"**/blobs/sha256/*/{stored.manifest.files[0].sha256}/data")
     for path, source in ((blob, uri), (stored.folder / LARGE, stored.folder.as_uri())):
         path.write_bytes(damage(path.read_bytes()))
-        assert f"{LARGE} does not match the manifest" in pull_fails(source, tmp_path / "pulled").message
+        error = pull_fails(source, tmp_path / "pulled")
+        assert (error.field, error.message) == ("URI", f"{LARGE} does not match the manifest.")
+        assert error.remedy == "Publish the artifact again."
 
 
 def test_a_pull_from_s3_goes_on_after_broken_connections(stored, targets, s3, tmp_path, monkeypatch):

@@ -8,12 +8,12 @@ from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.keys import artifact_inputs, converter_revision
 from enginebuild_api.protocol.manifest import Manifest
 from enginebuild_api.protocol.report import Report
-from enginebuild_api.resources.results import Metrics, Progress
+from enginebuild_api.resources.results import Metrics
 from enginebuild_builder.checkpoint.engine_config import attention_windows, engine_limits
 from enginebuild_builder.pipeline.failures import failure_of
 from enginebuild_builder.pipeline.gpus import require_gpus, require_ready_ranks
 from enginebuild_builder.pipeline.requirements import require_library
-from enginebuild_builder.pipeline.stage_runner import StageError, StageRunner
+from enginebuild_builder.pipeline.stage_runner import StageRunner
 from enginebuild_builder.system.machine import tool_versions
 from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.system.progress import Show
@@ -31,9 +31,7 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
         gpus = [str(gpu) for gpu in require_gpus(job.request)]
         launcher.wait_for_peers()
         require_ready_ranks(job, launcher)
-        with entry.locked(
-            lambda: show(Progress(stage="convert", message="Waiting for another build of this artifact"))
-        ):
+        with entry.locked("convert", show):
             # Another build may have stored it since prepare looked.
             manifest = entry.stored()
             if manifest and (validation := entry.validation_in(manifest)):
@@ -46,8 +44,7 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
                 manifest = _build(job, gpus, stages, entry)
         report = report.replace(artifact=entry.describe(manifest), warnings=manifest.warnings)
     except Exception as error:
-        failure = error.failure if isinstance(error, StageError) else failure_of(error, stages.step)
-        report = report.replace(outcome="Failed", failure=failure)
+        report = report.replace(outcome="Failed", failure=failure_of(error, stages.step))
     return report.replace(
         warnings=list(dict.fromkeys([*job.warnings, *report.warnings, *stages.warnings])),
         metrics=job.metrics.merged(Metrics(stage_seconds=stages.seconds)),

@@ -10,7 +10,14 @@ from enginebuild_api.protocol.report import Failure
 from enginebuild_builder.system.credentials import known_secrets, without_secrets
 
 
+class StageError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
 def failure_of(error: Exception, stage: str, rank: int | None = None) -> Failure:
+    if isinstance(error, StageError):
+        return error.failure
     if isinstance(error, BuildError):
         return Failure.of(error).replace(stage=stage, rank=rank).redacted(known_secrets())
     found = diagnose_text(without_secrets("".join(traceback.format_exception(error))))
@@ -21,7 +28,7 @@ def failure_of(error: Exception, stage: str, rank: int | None = None) -> Failure
 
 
 def failure_from_log(stage: str, status: int, log: Path, shown_as: str, memory_kill: Callable[[], str]) -> Failure:
-    """For a program that ended without saying why. `memory_kill` gives the kernel's word on a kill, if it has one."""
+    """For a program that ended without saying why. `memory_kill` gives the evidence of an OOM kill, if any."""
     with log.open("rb") as file:
         found = diagnose_exit(status, diagnose_file(file))
     if is_kill(found) and (proof := memory_kill()):

@@ -8,8 +8,7 @@ from enginebuild_api.planning.stages import Stage
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.spec import Output
-from enginebuild_builder.pipeline.failures import failure_from_log
-from enginebuild_builder.pipeline.stage_runner import StageError
+from enginebuild_builder.pipeline.failures import StageError, failure_from_log
 from enginebuild_builder.system import machine
 from enginebuild_builder.system.cuda_compat import enable_forward_compatibility
 from enginebuild_builder.system.mpirun import Launcher

@@ -2,11 +2,9 @@
 
 import secrets
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from enginebuild_api.errors import BuildError
 from enginebuild_api.protocol.report import Report
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.build import EngineBuild
@@ -19,7 +17,7 @@ from enginebuild_builder.pipeline.publish import publish
 from enginebuild_builder.system.machine import visible_gpus
 from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.system.progress import Show
-from enginebuild_builder.workspace.locks import holding
+from enginebuild_builder.workspace.locks import holding_run
 from enginebuild_builder.workspace.run_folder import RunFolder
 
 
@@ -39,9 +37,7 @@ def run_locally(build: EngineBuild, workspace: Path, volumes: Mapping[str, Path]
     """Returns the resource with the status that the operator would give it."""
     started = datetime.now(UTC)
     request = local_request(build.spec, workspace, volumes)
-    with ExitStack() as stack:
-        with suppress(OSError, BuildError):  # Prepare explains a workspace that cannot be written or locked.
-            stack.enter_context(holding(Path(request.workspace), request.run_id))
+    with holding_run(request):
         report, job = prepare(request, show)
         if job:
             report = drive(job, Launcher(job.spec.ranks), show)

@@ -1,4 +1,4 @@
-"""Prepare: all that needs no GPU. A doomed spec and a cache hit end here, before any weights are downloaded."""
+"""Prepare: all that needs no GPU. A refused spec and a cache hit end here, before any weights are downloaded."""
 
 import errno
 import os
@@ -47,9 +47,7 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
         # Written before anything is looked up or fetched, since it tells pruning what this attempt needs.
         RunFolder(request).write_job(job)
         entry = ArtifactEntry(job)
-        with entry.locked(
-            lambda: show(Progress(stage="prepare", message="Waiting for another build of this artifact"))
-        ):
+        with entry.locked("prepare", show):
             stored = entry.stored()
         if stored and (validation := entry.validation_in(stored)):
             hit = report.replace(outcome="CacheHit", artifact=entry.describe(stored), validation=validation)

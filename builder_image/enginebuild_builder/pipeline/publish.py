@@ -18,7 +18,7 @@ from enginebuild_builder.system.progress import ByteCounter, Show
 from enginebuild_builder.system.verify import DamagedError, file_problem, find_problems, read_manifest
 from enginebuild_builder.transport.oci import Repository
 from enginebuild_builder.workspace.digests import Digests
-from enginebuild_builder.workspace.locks import holding
+from enginebuild_builder.workspace.locks import holding_key
 
 
 def publish(request: BuildRequest, built: Report, show: Show) -> Report:
@@ -32,9 +32,8 @@ def publish(request: BuildRequest, built: Report, show: Show) -> Report:
         outcome = built.outcome if built.outcome == "Built" else "CacheHit"
         report = built.replace(outcome=outcome, failure=None, artifact=built.artifact.replace(uri=uri))
     except Exception as error:
-        report = built.replace(
-            outcome="Failed", failure=failure_of(error, "publish").replace(reason=Reason.PUBLISH_FAILED)
-        )
+        failure = failure_of(error, "publish").replace(reason=Reason.PUBLISH_FAILED)
+        report = built.replace(outcome="Failed", failure=failure)
     seconds = round(time.monotonic() - started, 2)
     return report.replace(metrics=built.metrics.merged(Metrics(stage_seconds={"publish": seconds})))
 
@@ -42,13 +41,12 @@ def publish(request: BuildRequest, built: Report, show: Show) -> Report:
 def _publish(request: BuildRequest, target: Publish, folder: Path, show: Show) -> str:
     """The files are hashed while they are sent. What makes the copy complete is written only if all of them match."""
     show(Progress(stage="publish", message="Checking the artifact"))
-    waiting = Progress(stage="publish", message="Waiting for another build of this artifact")
-    with holding(Path(request.workspace), folder.name, lambda: show(waiting)):
+    with holding_key(request, folder.name, "artifact", "publish", show):
         manifest, path = read_manifest(folder), folder / MANIFEST_NAME
         own = FileEntry(path=MANIFEST_NAME, size=path.stat().st_size, sha256=sha256_of(path))
         counter = ByteCounter(show, "publish", "Uploading", sum(file.size for file in (*manifest.files, own)))
         try:
-            _refuse(find_problems(folder, manifest, digest_of=None))
+            _require_undamaged(find_problems(folder, manifest, digest_of=None))
             if target.s3:
                 return _to_s3(target.s3, folder, manifest, own, counter)
             assert target.oci
@@ -61,7 +59,7 @@ def _publish(request: BuildRequest, target: Publish, folder: Path, show: Show) -
             raise BuildError(Reason.PUBLISH_FAILED, PUBLISH_FIELD, message, retryable=True) from None
 
 
-def _refuse(problems: Iterable[str | None]) -> None:
+def _require_undamaged(problems: Iterable[str | None]) -> None:
     if problem := next(filter(None, problems), None):
         raise DamagedError(problem)
 
@@ -76,7 +74,7 @@ def _to_s3(target: S3Source, folder: Path, manifest: Manifest, own: FileEntry, c
     # One at a time, because each has many parts in memory and under way.
     for file in manifest.files:
         if sizes.get(file.path) == file.size:
-            _refuse([file_problem(folder, file, sha256_of)])
+            _require_undamaged([file_problem(folder, file, sha256_of)])
             counter.add(file.size)
         else:
             bucket.upload(folder, file, counter.add)
@@ -99,5 +97,5 @@ def _to_registry(target: OciTarget, folder: Path, manifest: Manifest, own: FileE
             layers = repository.push_files(folder, files, counter.add)
         finally:
             # A registry refuses a damaged file too, but does not say whose fault it is.
-            _refuse(problems.result())
+            _require_undamaged(problems.result())
     return repository.tag(manifest, layers, target.tag or folder.name)

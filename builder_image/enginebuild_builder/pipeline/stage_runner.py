@@ -1,8 +1,7 @@
 """Runs a job's stages, skipping those that an earlier attempt or another build has finished."""
 
 import time
-from contextlib import ExitStack, nullcontext
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 
 from enginebuild_api.diagnosis.checks import remedy_for
@@ -18,20 +17,15 @@ from enginebuild_api.resources.results import Progress, ValidationResult
 from enginebuild_api.resources.spec.quantization import Quantization
 from enginebuild_builder.convert.companions import add_companions
 from enginebuild_builder.engine.build import adapters_copied, finish_engine
-from enginebuild_builder.pipeline.failures import failure_from_log
+from enginebuild_builder.pipeline.failures import StageError, failure_from_log
 from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.system.oom import watch_memory
 from enginebuild_builder.system.progress import Show
 from enginebuild_builder.workspace.digests import Digests
-from enginebuild_builder.workspace.locks import holding
+from enginebuild_builder.workspace.locks import holding_key
 from enginebuild_builder.workspace.run_folder import RunFolder, keep_references
 from enginebuild_builder.workspace.stage_output import StageOutput
 from enginebuild_builder.workspace.unchanged import changed, unchanged
-
-
-class StageError(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
 
 
 class StageRunner:
@@ -45,9 +39,9 @@ class StageRunner:
         self.seconds: dict[str, float] = {}
         self.warnings: list[str] = []
         self.validation = ValidationResult(result="Skipped") if job.spec.validation.skip else None
-        # Those of the artifact.
+        # The artifact's files.
         self.files: list[FileEntry] = []
-        # Those of an engine's checkpoint.
+        # The files of an engine's checkpoint.
         self._checkpoint: list[FileEntry] = []
 
     def run(self) -> None:
@@ -55,17 +49,16 @@ class StageRunner:
         for stage in plan_stages(self._job):
             self.step = stage.name
             if self._job.validate_only and stage.name == "validate":
-                self._take(self._execute(stage))
-                continue
-            with ExitStack() as stack:
-                if stage.writes != self._job.artifact_dir:
-                    waiting = Progress(stage=stage.name, message="Waiting for another build of this checkpoint")
-                    key = Path(stage.writes).parent.name
-                    stack.enter_context(holding(Path(self._job.request.workspace), key, partial(self._show, waiting)))
-                self._take(self._finished_or_run(stage))
+                self._add_result(self._execute(stage))
+            elif stage.writes == self._job.artifact_dir:
+                self._add_result(self._finished_or_run(stage))
+            else:
+                key = Path(stage.writes).parent.name
+                with holding_key(self._job.request, key, "checkpoint", stage.name, self._show):
+                    self._add_result(self._finished_or_run(stage))
         self.step = "commit"
 
-    def _take(self, result: StageResult) -> None:
+    def _add_result(self, result: StageResult) -> None:
         self.warnings += [warning for warning in result.warnings if warning not in self.warnings]
         self.validation = result.validation or self.validation
 
@@ -98,7 +91,7 @@ class StageRunner:
                 add_companions(self._job)
         if stage.name == "validate":
             keep_references(self._job)
-            self._take(result)
+            self._add_result(result)
             _require_passed(result.validation, self._job.spec.quantization)
         return result
 

@@ -1,14 +1,26 @@
-"""Durable writes and digests."""
+"""Durable writes, stored records and digests."""
 
 import hashlib
 import os
 import secrets
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from enginebuild_builder.system.threads import Workers
 
+R = TypeVar("R", bound=BaseModel)
+
 _BLOCK_BYTES = 4 << 20
+
+
+def read_record(model: type[R], path: Path) -> R | None:
+    """None if the file is missing or damaged."""
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
 
 
 def write_atomically(path: Path, text: str, *, sync: bool = True, scratch: Path | None = None) -> None:

@@ -28,7 +28,7 @@ class IncomingFile:
         self._follower = Workers()
         # The kernel lets one thread write to a file at a time, and the others would spin there.
         self._writing = threading.Lock()
-        # Every byte before `size` has arrived, and those before `_followed` are the follower's.
+        # Every byte before `size` has arrived, and those before `_followed` have gone to the hashing thread.
         self.size = self._followed = 0
 
     def __enter__(self) -> Self:
@@ -45,7 +45,7 @@ class IncomingFile:
             self._follower.__exit__(*error)
 
     def append(self, data: bytes) -> None:
-        """Small pieces are gathered, because each write has a price."""
+        """Small pieces are buffered, to save system calls."""
         self._file.write(data)
         self._on_bytes(len(data))
         self.arrived(self.size + len(data))
@@ -78,10 +78,10 @@ class IncomingFile:
     def _follow(self, end: int) -> None:
         self._file.flush()
         self._write_back.up_to(end)
-        self._follower.submit(self._absorb, self._followed, end)
+        self._follower.submit(self._hash_range, self._followed, end)
         self._followed = end
 
-    def _absorb(self, offset: int, end: int) -> None:
+    def _hash_range(self, offset: int, end: int) -> None:
         while count := os.preadv(self._file.fileno(), [self._buffer[: end - offset]], offset):
             self._hash.update(self._buffer[:count])
             offset += count

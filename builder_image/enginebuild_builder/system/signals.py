@@ -1,4 +1,4 @@
-"""Ending tidily when asked to."""
+"""A clean exit on SIGTERM."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""What a file system says of a file without its being read."""
+"""File metadata that shows a change without reading the file."""
 
 import os
 import time
@@ -12,7 +12,7 @@ _CLOCK_TICK_NS = 20_000_000
 
 
 class Stamp(NamedTuple):
-    """Any write, rename or new copy changes the ctime, which none can set."""
+    """Any write, rename or new copy changes the ctime, which no program can set."""
 
     size: int
     mtime_ns: int

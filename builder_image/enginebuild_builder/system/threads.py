@@ -1,15 +1,24 @@
-"""Threads that work behind their caller, but only so far behind."""
+"""Thread pools: a parallel map, and a pipeline with a bounded backlog."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+T = TypeVar("T")
+
+_MAP_THREADS = 4
+
+
+def parallel_map(work: Callable[..., T], *arguments: Iterable[object]) -> list[T]:
+    with ThreadPoolExecutor(_MAP_THREADS) as pool:
+        return list(pool.map(work, *arguments))
 
 
 class Workers:
-    """`submit` returns once at most `backlog` pieces of work are unfinished. `then` gets each result, in order.
+    """`submit` returns once at most `backlog` tasks are unfinished. `then` gets each result, in order.
 
-    What a piece raises is raised in the caller, by that call and by every later one.
+    A task's exception is raised in the caller, by that call and by every later one.
     """
 
     def __init__(self, threads: int = 1, backlog: int = 1, then: Callable[[Any], object] = lambda _: None) -> None:

@@ -1,15 +1,13 @@
 """Checks an artifact's files against its manifest."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry, Manifest
 from enginebuild_builder.system.files import files_under, sha256_of
-
-_THREADS = 4
+from enginebuild_builder.system.threads import parallel_map
 
 
 class NoManifestError(Exception):
@@ -44,8 +42,7 @@ def find_problems(folder: Path, manifest: Manifest, digest_of: Callable[[Path], 
         # Going by the folder's own listing, no name in a manifest can lead outside it.
         return file_problem(folder, file, digest_of) if file.path in present else f"{file.path}: missing"
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        problems = [text for text in pool.map(problem, manifest.files) if text]
+    problems = [text for text in parallel_map(problem, manifest.files) if text]
     if manifest.lost_entries:
         problems.append(f"{MANIFEST_NAME}: it no longer lists the files that it was written with")
     unlisted = sorted(present - {file.path for file in manifest.files})

@@ -1,4 +1,4 @@
-"""Waits out the Hub's passing faults and rate limits, and explains the rest."""
+"""Retries the Hub's transient faults, waits out its rate limits, and explains the rest."""
 
 import re
 import time
@@ -22,9 +22,9 @@ RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0, 8.0)
 # For one request. The Hub counts in windows of 5 minutes.
 MAX_RATE_LIMIT_SECONDS = 900
 _UNSTATED_WAIT_SECONDS = 30
-_PASSING_STATUSES = (408, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 500, 502, 503, 504)
 # What the library raises for an answer of another shape than the Hub's.
-_MISREAD = (FileMetadataError, ValueError, LookupError, TypeError, AttributeError)
+_PARSE_ERRORS = (FileMetadataError, ValueError, LookupError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class HubFaults:
         while True:
             try:
                 return action()
-            except (OSError, RuntimeError, httpx.HTTPError, *_MISREAD) as error:
+            except (OSError, RuntimeError, httpx.HTTPError, *_PARSE_ERRORS) as error:
                 if _is_local(error):
                     raise
                 if headway() > best:
@@ -64,7 +64,7 @@ class HubFaults:
 
     @property
     def _token_field(self) -> str:
-        return token_field(self.field)
+        return f"{self.field}.tokenSecretRef (HF_TOKEN for enginebuild run)"
 
     def _wait(self, seconds: int, show: Show) -> None:
         for left in range(seconds, 0, -1):
@@ -81,7 +81,7 @@ class HubFaults:
     def _refusal(self, response: Any) -> BuildError:
         repo, revision = self.source.repo, self.source.revision
         status, code, token = response.status_code, response.headers.get("X-Error-Code"), self._token_field
-        if status in _PASSING_STATUSES:
+        if status in _TRANSIENT_STATUSES:
             return self._cannot_download(f"HTTP {status}")
         if code == "RevisionNotFound":
             message = f"{repo} has no branch, tag or commit {revision!r}."
@@ -104,7 +104,7 @@ class HubFaults:
         if isinstance(cause, HFValidationError):
             message = f"{self.source.repo} cannot be a repository's name."
             return BuildError(Reason.SOURCE_NOT_FOUND, f"{self.field}.repo", message, "Check it.")
-        if isinstance(cause, _MISREAD) and not _is_about_a_certificate(str(cause)):
+        if isinstance(cause, _PARSE_ERRORS) and not _is_about_a_certificate(str(cause)):
             return self.not_a_hub()
         return self._cannot_download(without_secrets(f"{type(cause).__name__}: {cause}")[:400].rstrip("."))
 
@@ -116,10 +116,6 @@ class HubFaults:
             "Check the mirror, proxy and CA settings.",
             retryable=not _is_about_a_certificate(cause),
         )
-
-
-def token_field(field: str) -> str:
-    return f"{field}.tokenSecretRef (HF_TOKEN for enginebuild run)"
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

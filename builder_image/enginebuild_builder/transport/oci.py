@@ -3,8 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import IO
@@ -13,13 +12,13 @@ from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry, Manifest
 from enginebuild_builder.system.files import sha256_of
 from enginebuild_builder.system.incoming import IncomingFile
+from enginebuild_builder.system.threads import parallel_map
 from enginebuild_builder.system.write_back import WriteBack, reserve
 from enginebuild_builder.transport.oci_layers import TITLE, Layer, layers_of, split_files
 from enginebuild_builder.transport.oras import Oras
 
 ARTIFACT_TYPE = "application/vnd.enginebuild.artifact.v1"
 _MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
-_THREADS = 4
 
 Descriptors = list[dict[str, object]]
 
@@ -37,21 +36,20 @@ class Repository:
         def push(layer: Layer) -> dict[str, object]:
             sha256 = layer.sha256(folder)
             if layer.is_part:
-                self._oras.run(*self._blob_push(sha256, layer.size), "-", feed=layer.chunks(folder))
+                self._push_blob(sha256, layer.size, "-", layer.chunks(folder))
             else:
-                self._oras.run(*self._blob_push(sha256, layer.size), str(folder / layer.file.path))
+                self._push_blob(sha256, layer.size, str(folder / layer.file.path))
             on_bytes(layer.size)
             return layer.descriptor(sha256)
 
-        with ThreadPoolExecutor(_THREADS) as pool:
-            return list(pool.map(push, [layer for file in files for layer in layers_of(file)]))
+        return parallel_map(push, [layer for file in files for layer in layers_of(file)])
 
     def tag(self, manifest: Manifest, layers: Descriptors, tag: str) -> str:
         """Makes an artifact of the pushed files. Returns its URI, by digest."""
         with tempfile.TemporaryDirectory() as scratch:
             config, index = Path(scratch, "config"), Path(scratch, "manifest")
             config.write_text("{}")
-            self._oras.run(*self._blob_push(sha256_of(config), 2), str(config))
+            self._push_blob(sha256_of(config), 2, str(config))
             index.write_text(json.dumps(_oci_manifest(manifest, layers, sha256_of(config))))
             self._oras.run("manifest", "push", f"{self._name}:{tag}", str(index))
             return f"oci://{self._name}@sha256:{sha256_of(index)}"
@@ -110,8 +108,8 @@ class Repository:
     def _blob_fetch(self, digest: str) -> list[str]:
         return ["blob", "fetch", "--output", "-", f"{self._name}@{digest}"]
 
-    def _blob_push(self, sha256: str, size: int) -> list[str]:
-        return ["blob", "push", "--size", str(size), f"{self._name}@sha256:{sha256}"]
+    def _push_blob(self, sha256: str, size: int, source: str, feed: Iterable[bytes] = ()) -> None:
+        self._oras.run("blob", "push", "--size", str(size), f"{self._name}@sha256:{sha256}", source, feed=feed)
 
 
 def _oci_manifest(manifest: Manifest, layers: Descriptors, config_sha256: str) -> dict[str, object]:

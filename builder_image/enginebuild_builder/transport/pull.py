@@ -3,13 +3,10 @@
 import re
 import shutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
-
-from pydantic import ValidationError
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry, Manifest
@@ -17,10 +14,10 @@ from enginebuild_api.resources.spec.sources import S3Source
 from enginebuild_builder.system.files import files_under, fsync, is_plain_name, sha256_of, write_atomically
 from enginebuild_builder.system.incoming import CHUNK_BYTES, IncomingFile
 from enginebuild_builder.system.progress import ByteCounter, Show
-from enginebuild_builder.system.verify import file_problem
+from enginebuild_builder.system.threads import parallel_map
+from enginebuild_builder.system.verify import NoManifestError, file_problem, parse_manifest
 from enginebuild_builder.transport.oci import Repository
 
-_THREADS = 4
 _SCRATCH = ".enginebuild-pull"
 _OCI_URI = re.compile(r"oci://([A-Za-z0-9][-\w.:]*(?:/[-\w.]+)+)(:[-\w.]+|@sha256:[0-9a-f]{64})")
 
@@ -73,9 +70,8 @@ def pull(remote: Remote, folder: Path, show: Show, digest: str | None = None) ->
     scratch.mkdir(exist_ok=True)
     counter = ByteCounter(show, "pull", "Downloading", sum(file.size for file in missing))
     try:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            parts = [scratch / str(number) for number in range(len(missing))]
-            list(pool.map(lambda file, part: _fetch(remote, file, part, folder, counter), missing, parts))
+        parts = [scratch / str(number) for number in range(len(missing))]
+        parallel_map(partial(_fetch, remote, folder, counter), missing, parts)
         write_atomically(folder / MANIFEST_NAME, data.decode(), scratch=scratch)
     finally:
         shutil.rmtree(scratch)
@@ -84,8 +80,8 @@ def pull(remote: Remote, folder: Path, show: Show, digest: str | None = None) ->
 
 def _checked_manifest(data: bytes, digest: str | None) -> Manifest:
     try:
-        manifest = Manifest.model_validate_json(data)
-    except ValidationError:
+        manifest = parse_manifest(data)
+    except NoManifestError:
         raise _corrupt(f"{MANIFEST_NAME} is damaged, or from a later release") from None
     if digest and manifest.digest != digest:
         raise _corrupt(f"its digest is {manifest.digest}, not {digest}")
@@ -108,7 +104,7 @@ def _require_ours(folder: Path, manifest: Manifest) -> None:
         raise BuildError(Reason.INVALID_SPEC, "DIR", message, "Use an empty folder.")
 
 
-def _fetch(remote: Remote, file: FileEntry, part: Path, folder: Path, counter: ByteCounter) -> None:
+def _fetch(remote: Remote, folder: Path, counter: ByteCounter, file: FileEntry, part: Path) -> None:
     part.unlink(missing_ok=True)  # A killed pull leaves its parts.
     if not remote.fetch(file, part, counter.add):
         raise _corrupt(f"{file.path} does not match the manifest")

@@ -176,9 +176,8 @@ class S3Folder:
 
     def _list(self, prefix: str, nested: bool) -> Iterator[dict[str, Any]]:
         options = {} if nested else {"Delimiter": "/"}
-        for page in self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=prefix, **options
-        ):
+        paginator = self._client.get_paginator("list_objects_v2")
+        for page in paginator.paginate(Bucket=self._bucket, Prefix=prefix, **options):
             yield from page.get("Contents", ())
 
     @contextmanager
@@ -191,13 +190,9 @@ class S3Folder:
     def _explain(self, error: Exception) -> BuildError:
         if not isinstance(error, ClientError):
             cause = without_secrets(str(error))
-            return BuildError(
-                Reason.SOURCE_NOT_FOUND,
-                self.field,
-                f"cannot use {self.uri}: {cause}.",
-                "Check the endpoint, proxy and CA settings.",
-                retryable=not isinstance(error, SSLError),
-            )
+            message, remedy = f"cannot use {self.uri}: {cause}.", "Check the endpoint, proxy and CA settings."
+            retryable = not isinstance(error, SSLError)
+            return BuildError(Reason.SOURCE_NOT_FOUND, self.field, message, remedy, retryable=retryable)
         status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
         message = f"S3 answered {without_secrets(str(code))} for {self.uri}."
         if status in (401, 403):

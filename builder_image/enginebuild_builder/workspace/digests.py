@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -12,9 +11,9 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_builder.system.files import sha256_of_open, write_atomically
 from enginebuild_builder.system.stamps import Stamp, is_fuse
+from enginebuild_builder.system.threads import parallel_map
 
 DIGESTS_FOLDER = "digests"
-_THREADS = 4
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
@@ -57,8 +56,7 @@ class Digests:
                 on_bytes((folder / name).stat().st_size)
             return digest
 
-        with ThreadPoolExecutor(_THREADS) as pool:
-            return dict(zip(names, pool.map(one, names), strict=True))
+        return dict(zip(names, parallel_map(one, names), strict=True))
 
     def remember(self, path: Path, digest: str) -> None:
         """For a file that was hashed as we wrote it."""

@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from enginebuild_api.protocol import workspace as folders
 from enginebuild_api.protocol.job import JOB_NAME
 from enginebuild_api.protocol.report import Report
+from enginebuild_builder.system.files import read_record
 from enginebuild_builder.system.verify import NoManifestError, read_manifest
 from enginebuild_builder.workspace.locks import FOLDER_LOCK, lock_file
+from enginebuild_builder.workspace.run_folder import REPORT_NAME
 from enginebuild_builder.workspace.users import UntracedRun
 
 # A key, or the temporary file of a write to it that was killed.
@@ -40,17 +40,8 @@ def is_ours(path: Path) -> bool:
     return any(path.glob("*.done.json"))
 
 
-def read_report(run: Path) -> Report | None:
-    try:
-        return Report.model_validate_json((run / "report.json").read_bytes())
-    except (FileNotFoundError, ValidationError):
-        return None
-
-
 def _is_run(path: Path) -> bool:
-    if report := read_report(path):
+    if report := read_record(Report, path / REPORT_NAME):
         return report.run_id == path.name
-    try:
-        return "key" in UntracedRun.model_validate_json((path / JOB_NAME).read_bytes()).resolved
-    except (FileNotFoundError, ValidationError):
-        return False
+    job = read_record(UntracedRun, path / JOB_NAME)
+    return job is not None and "key" in job.resolved

@@ -3,12 +3,15 @@
 import errno
 import fcntl
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.resources.results import Progress
+from enginebuild_builder.system.progress import Show
 
 LOCKS_FOLDER = "locks"
 # The lock of a folder of downloads, inside that folder.
@@ -27,17 +30,32 @@ def holding(workspace: Path, name: str, on_wait: Callable[[], None] = lambda: No
     return holding_file(lock_file(workspace, name), on_wait)
 
 
+def holding_key(request: BuildRequest, key: str, what: str, stage: str, show: Show) -> AbstractContextManager[None]:
+    """Locks an artifact or a checkpoint, as `what` says, and shows the wait for it."""
+    waiting = Progress(stage=stage, message=f"Waiting for another build of this {what}")
+    return holding(Path(request.workspace), key, lambda: show(waiting))
+
+
+@contextmanager
+def holding_run(request: BuildRequest) -> Iterator[None]:
+    """Marks a run outside a cluster as running, for pruning."""
+    with ExitStack() as stack:
+        with suppress(OSError, BuildError):  # Prepare explains a workspace that cannot be written or locked.
+            stack.enter_context(holding(Path(request.workspace), request.run_id))
+        yield
+
+
 @contextmanager
 def holding_file(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
     """While another holds the lock, `on_wait` is called at once and then at intervals."""
-    patience = 0.0
+    timeout = 0.0
     while True:
-        with trying(path, patience) as held:
+        with trying(path, timeout) as held:
             if held:
                 yield
                 return
         on_wait()
-        patience = REMINDER_SECONDS
+        timeout = REMINDER_SECONDS
 
 
 @contextmanager

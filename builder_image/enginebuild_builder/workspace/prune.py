@@ -7,17 +7,18 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from enginebuild_api.protocol import workspace as folders
 from enginebuild_api.protocol.job import JOB_NAME, Job
 from enginebuild_api.protocol.manifest import MANIFEST_NAME
+from enginebuild_api.protocol.report import Report
 from enginebuild_api.records import Record
 from enginebuild_api.resources.status import EngineBuildStatus
+from enginebuild_builder.system.files import read_record
 from enginebuild_builder.system.verify import NoManifestError, read_manifest
 from enginebuild_builder.workspace.digests import DIGESTS_FOLDER, Digests
-from enginebuild_builder.workspace.entries import is_ours, read_report
+from enginebuild_builder.workspace.entries import is_ours
 from enginebuild_builder.workspace.locks import FOLDER_LOCK, is_held, lock_file, trying
+from enginebuild_builder.workspace.run_folder import REPORT_NAME
 from enginebuild_builder.workspace.source_entries import SourceEntries
 from enginebuild_builder.workspace.users import read_users, untraced_runs
 
@@ -57,7 +58,7 @@ class Cache:
         """`resources` and `specs` are, by name, those of the builds that use the workspace, read after `listed_at`."""
         self._workspace, self._resources, self._listed_at = workspace, resources, listed_at
         self._sources = SourceEntries(workspace)
-        # What is needed whatever happens meanwhile.
+        # Entries that are kept whichever builds are running.
         self._kept = dict.fromkeys(self._untraced(), UNTRACED) if keep_untraced else {}
         for name, spec in (specs or {}).items():
             self._kept |= dict.fromkeys(self._sources.of(spec), name)
@@ -111,7 +112,7 @@ class Cache:
         return True
 
     def _untraced(self) -> Iterator[str]:
-        """What builds may need whose cluster is unknown: that they were not listed does not show them to be gone."""
+        """The entries of builds whose cluster is unknown. Such a build may exist though it was not listed."""
         for user in read_users(self._workspace).values():
             yield from user.earlier
         listed = {_build_of(each.run_id) for status in self._resources.values() for each in status.attempts}
@@ -120,9 +121,9 @@ class Cache:
                 continue
             yield from (f"{folders.RUNS}/{run.name}", f"{folders.ARTIFACTS}/{job.resolved.get('key')}")
             yield from self._sources.of(job.request.spec)
-            if not (report := read_report(run)) or report.outcome == "Prepared":
-                with suppress(FileNotFoundError, ValidationError):
-                    yield from _paths_of(Job.model_validate_json((run / JOB_NAME).read_bytes()))
+            report = read_record(Report, run / REPORT_NAME)
+            if (not report or report.outcome == "Prepared") and (prepared := read_record(Job, run / JOB_NAME)):
+                yield from _paths_of(prepared)
 
     def _needs(self, own_lock: str = "") -> "_Needs":
         needs, running = _Needs(self._listed_at), {}
@@ -152,12 +153,10 @@ class _Needs:
 
     def add_run(self, run: Path, name: str, sources: SourceEntries) -> None:
         self.paths[f"{folders.RUNS}/{run.name}"] = name
-        try:
-            job = Job.model_validate_json((run / JOB_NAME).read_bytes())
-        except (FileNotFoundError, ValidationError):
+        if job := read_record(Job, run / JOB_NAME):
+            self.paths |= dict.fromkeys([*_paths_of(job), *sources.of(job.spec.dump())], name)
+        else:
             self._since = min(self._since, _used(run))
-            return
-        self.paths |= dict.fromkeys([*_paths_of(job), *sources.of(job.spec.dump())], name)
 
 
 def _paths_of(job: Job) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""An attempt's folder in the workspace, through which prepare, the driver and the ranks talk."""
+"""An attempt's folder in the workspace, through which prepare, the driver and the ranks exchange files."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +8,8 @@ from enginebuild_api.protocol.report import Failure, Report
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_builder.system.credentials import known_secrets
 from enginebuild_builder.system.files import write_atomically
+
+REPORT_NAME = "report.json"
 
 
 class RunFolder:
@@ -39,16 +41,16 @@ class RunFolder:
         return Failure.model_validate_json(paths[0].read_bytes()) if paths else None
 
     def read_report(self) -> Report:
-        return Report.model_validate_json((self.path / "report.json").read_bytes())
+        return Report.model_validate_json((self.path / REPORT_NAME).read_bytes())
 
     def write_report(self, report: Report) -> Report:
         """Stores the whole report, and returns it with a pointer to that file. Every report leaves through here."""
         report = report.redacted(known_secrets())
         try:
-            self._write("report.json", report.model_dump_json(indent=2, exclude_none=True))
-        except OSError:  # The report may be about that very fault, and must still be heard.
+            self._write(REPORT_NAME, report.model_dump_json(indent=2, exclude_none=True))
+        except OSError:  # The report may be about that very fault, and must still reach the caller.
             return report
-        return report.replace(full_report=f"{self._relative}/report.json")
+        return report.replace(full_report=f"{self._relative}/{REPORT_NAME}")
 
     def _rank_files(self, stage: str, kind: str) -> list[Path]:
         return sorted(self.path.glob(f"ranks/{stage}-*.{kind}.json"))
@@ -60,7 +62,7 @@ class RunFolder:
 
 
 def keep_references(job: Job) -> None:
-    """Lets other builds use the source's results that this attempt computed. A workspace that cannot is no fault."""
+    """Shares the source model's results of this attempt with other builds. A failure to do so is ignored."""
     for path in sorted(Path(job.new_references_dir).glob("[!.]*")) if job.new_references_dir else ():
         with suppress(OSError):
             Path(job.references_dir).mkdir(exist_ok=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class SourceEntries:
-    """Any claim may be the workspace, or a folder above it. So each two names in a row are taken for an entry's."""
+    """Any claim may be the workspace, or a folder above it. So any two adjacent path parts may name an entry."""
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace.resolve()

@@ -5,18 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.job import StageResult
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry
-from enginebuild_builder.system.files import files_under, fsync, write_atomically
+from enginebuild_builder.system.files import files_under, fsync, read_record, write_atomically
 from enginebuild_builder.system.verify import file_problem
 from enginebuild_builder.workspace.digests import Digests
 
 
 class _Record(StageResult):
-    # A hash of the rest and of the record's place, so that one that has lost an entry or was moved counts for nothing.
+    # A hash of the other fields and the record's path. A record that has lost an entry or was moved is ignored.
     checksum: str
 
 
@@ -29,11 +27,8 @@ class StageOutput:
 
     def finished(self) -> StageResult | None:
         """The stage's result, if it has run to its end and its files are undamaged."""
-        try:
-            result = _Record.model_validate_json(self._record.read_bytes())
-        except (FileNotFoundError, ValidationError):
-            return None
-        if result.checksum != self._checksum(result):
+        result = read_record(_Record, self._record)
+        if not result or result.checksum != self._checksum(result):
             return None
         if any(file_problem(self.folder, file, self._digests.of) for file in result.files):
             return None

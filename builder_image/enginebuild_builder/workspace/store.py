@@ -1,7 +1,6 @@
 """Artifacts in the workspace. One is written under staging/, synced, and renamed into artifacts/ with its manifest."""
 
 import shutil
-from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -12,9 +11,10 @@ from enginebuild_api.protocol.keys import GATE_REVISION, converter_revision, val
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, Manifest
 from enginebuild_api.resources.results import Artifact, ValidationResult
 from enginebuild_builder.system.files import fsync, write_atomically
+from enginebuild_builder.system.progress import Show
 from enginebuild_builder.system.verify import NoManifestError, find_problems, read_manifest
 from enginebuild_builder.workspace.digests import Digests
-from enginebuild_builder.workspace.locks import holding
+from enginebuild_builder.workspace.locks import holding_key
 from enginebuild_builder.workspace.stage_output import keep_only
 
 
@@ -22,14 +22,14 @@ class ArtifactEntry:
     """The place in the workspace of one job's artifact. Change it only while it is `locked`."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._workspace = job, Path(job.request.workspace)
+        self._job, root = job, Path(job.request.workspace)
         self._relative = f"{workspace.ARTIFACTS}/{job.key}"
-        self.folder = self._workspace / self._relative
-        self.staging = self._workspace / workspace.STAGING / job.key
+        self.folder = root / self._relative
+        self.staging = root / workspace.STAGING / job.key
         self.digests = Digests.for_request(job.request)
 
-    def locked(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
-        return holding(self._workspace, self._job.key, on_wait)
+    def locked(self, stage: str, show: Show) -> AbstractContextManager[None]:
+        return holding_key(self._job.request, self._job.key, "artifact", stage, show)
 
     def stored(self) -> Manifest | None:
         """The manifest of the stored artifact, if there is one and it is undamaged."""

@@ -1,4 +1,4 @@
-"""Shows that files were the ones in the key for as long as a stage read them, even against a change that was undone.
+"""Checks that a stage's input files match the key while it reads them, and detects even a change that was undone.
 
 Before the stage they are compared by digest, which holds between pods. During it they are compared by their stamps,
 which need to hold only within this one.
@@ -40,7 +40,7 @@ def changed(what: str) -> BuildError:
 
 @contextmanager
 def unchanged(inputs: Mapping[str, Fetched], digests: Digests) -> Iterator[None]:
-    """Raises, before or after the body, if an input is not or was not its digest's. That explains any other failure."""
+    """Raises if an input differs from its digest before or during the body. That error replaces the body's own."""
     watches = [_Watch(what, fetched, digests) for what, fetched in inputs.items()]
     done = threading.Event()
 
@@ -80,12 +80,12 @@ class _Watch:
             raise changed(what) from None
         if self._files:
             max(self._files.values(), key=lambda stamp: stamp.ctime_ns).settle()
-        self._turns = itertools.cycle(self._files)
+        self._poll_order = itertools.cycle(self._files)
 
     def poll(self) -> None:
-        """Catches what leaves no trace by the end. One file at a time, since a swapped folder shows in any."""
+        """Detects a change that is undone before the end. One file at a time, since a swapped folder shows in any."""
         try:
-            if (path := next(self._turns, None)) and Stamp.of(path.lstat()) != self._files[path]:
+            if (path := next(self._poll_order, None)) and Stamp.of(path.lstat()) != self._files[path]:
                 self._seen_changed = True
             if (modified := self._folder.stat().st_mtime_ns) != self._listed_at:
                 self._listed_at = modified

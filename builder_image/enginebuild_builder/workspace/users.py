@@ -1,7 +1,6 @@
 """Which namespaces, of which clusters, have used a workspace. Several claims can lead to one folder."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,13 @@ from enginebuild_api.protocol import workspace as folders
 from enginebuild_api.protocol.job import JOB_NAME
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.records import Record
-from enginebuild_builder.system.files import write_atomically
+from enginebuild_builder.system.files import read_record, write_atomically
 
 
 class User(Record):
     namespace: str
     claim: str | None = None
-    # The claim's. No other cluster has it.
+    # The claim's uid, which identifies the cluster.
     uid: str | None = None
     # The artifacts and runs that were there before users were recorded. A build of any cluster may point to them.
     earlier: list[str] = Field(default_factory=list)
@@ -53,7 +52,7 @@ def record_user(request: BuildRequest) -> None:
 
 
 def read_users(workspace: Path) -> dict[Path, User]:
-    """By the file that tells of each. Raises a ValueError, naming the file, for one that is damaged."""
+    """By the file that records each. Raises a ValueError, naming the file, for one that is damaged."""
     users = {workspace / folders.NAMESPACE_FILE: earlier} if (earlier := _earlier_user(workspace)) else {}
     for path in _records(workspace):
         try:
@@ -67,10 +66,9 @@ def read_users(workspace: Path) -> dict[Path, User]:
 
 def untraced_runs(workspace: Path) -> Iterator[tuple[Path, UntracedRun]]:
     for path in sorted(workspace.glob(f"{folders.RUNS}/*/{JOB_NAME}")):
-        with suppress(FileNotFoundError, ValidationError):
-            job = UntracedRun.model_validate_json(path.read_bytes())
-            if job.request.namespace and not job.request.workspace_uid:
-                yield path.parent, job
+        job = read_record(UntracedRun, path)
+        if job and job.request.namespace and not job.request.workspace_uid:
+            yield path.parent, job
 
 
 def _records(workspace: Path) -> list[Path]:

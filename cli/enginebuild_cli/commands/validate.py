@@ -27,8 +27,8 @@ def validate(
         raise UnreadableInputError(f"--workspace: {workspace} is inside the artifact. Choose another folder.")
     require_extra("local", "filelock", "mpi4py", "numpy", "torch", "transformers")
 
+    from enginebuild_builder.pipeline.failures import StageError
     from enginebuild_builder.pipeline.local import local_request
-    from enginebuild_builder.pipeline.stage_runner import StageError
     from enginebuild_builder.pipeline.validate_folder import validate_folder
     from enginebuild_builder.system.signals import exit_on_sigterm
 

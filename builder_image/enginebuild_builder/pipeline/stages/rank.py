@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.job import Job, StageResult
-from enginebuild_api.protocol.report import encode_progress
 from enginebuild_api.resources.results import Progress
 from enginebuild_builder.pipeline.failures import failure_of
+from enginebuild_builder.system.progress import log_progress
 from enginebuild_builder.workspace.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -37,8 +37,7 @@ class Rank:
     ) -> None:
         """Shows rank 0's progress in the status; does nothing on the other ranks."""
         if self.number == 0:
-            progress = Progress(stage=self.stage, message=message, done=done, total=total, unit=unit)
-            print(encode_progress(progress), flush=True)
+            log_progress(Progress(stage=self.stage, message=message, done=done, total=total, unit=unit))
 
     def require_world(self) -> None:
         layout, ranks = self.job.spec.parallelism.layout, self.job.spec.ranks
