@@ -38,8 +38,8 @@ def check_adapter(folder: Path, adapter: AdapterShape, model: ModelShape) -> Non
     for name, tensor in sorted(tensors.items()):
         values = np.fromfile(tensor.path, FLOAT_TYPES[tensor.dtype], math.prod(tensor.shape), offset=tensor.offset)
         if not np.isfinite(values).all():
-            fix = "Use a save from before its training diverged"
-            raise BuildError(Reason.SOURCE_CORRUPT, adapter.field, f"{name} holds NaN or infinity.", f"{fix}.")
+            remedy = "Use a save from before its training diverged."
+            raise BuildError(Reason.SOURCE_CORRUPT, adapter.field, f"{name} holds NaN or infinity.", remedy)
 
 
 def _files(source: OpenSource) -> list[str]:

@@ -25,7 +25,7 @@ class Input(Protocol):
 @dataclass(frozen=True)
 class SourceFiles:
     source: OpenSource
-    # Deferred, so that preflight has its say before a source is found wanting.
+    # Deferred, so that preflight's errors come before those about missing files.
     choose: Callable[[OpenSource], list[str]]
     # Raises a BuildError for a folder that a stage could not use. It should be quick.
     check: Callable[[Path], object]

@@ -1,6 +1,5 @@
 """The tokens that calibration sees."""
 
-import random
 from collections import defaultdict
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import CALIBRATION_DATA
-from enginebuild_builder.inputs.data.tokens import row_tokens
+from enginebuild_builder.inputs.data.tokens import random_rows, row_tokens
 
 _BATCH_TOKENS = 8192
 # So that the ranks can share even a small set.
@@ -26,8 +25,7 @@ def calibration_tokens(job: Job, tokenizer: Any) -> list[Tensor]:
     longest = min(calibration.max_length, job.shape.max_positions)
     sequences = row_tokens(job, CALIBRATION_DATA, tokenizer, longest)
     if tokenizer is None and CALIBRATION_DATA in job.inputs:
-        generator = random.Random(calibration.seed)
-        sequences = [generator.choices(range(job.shape.vocab_size), k=longest) for _ in range(calibration.samples)]
+        sequences = random_rows(job, calibration.seed, [longest] * calibration.samples)
     return batched(sequences)
 
 

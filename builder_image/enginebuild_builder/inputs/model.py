@@ -16,12 +16,11 @@ from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.inputs.adapter import open_adapter
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.carried import MAX_FILES, carried_files, left_out, left_out_warnings
+from enginebuild_builder.inputs.data.tokenizer_names import CONFIG as TOKENIZER_CONFIG
 from enginebuild_builder.inputs.own_code import check_code_is_there, check_model_code, check_tokenizer_code
 from enginebuild_builder.inputs.random_model import RandomModel
 from enginebuild_builder.inputs.sources import Sources
 from enginebuild_builder.inputs.sources.base import OpenSource
-
-_TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 def open_inputs(sources: Sources) -> tuple[Facts, dict[str, Input]]:
@@ -70,8 +69,8 @@ def with_stored_head(job: Job) -> Job:
 
 def _needed_files(spec: EngineBuildSpec, config: dict[str, Any], shape: ModelShape, source: OpenSource) -> list[str]:
     names, rewritten = source.names(), {CONFIG_NAME}
-    if _TOKENIZER_CONFIG in names:
-        check_tokenizer_code(spec, source.read_json(_TOKENIZER_CONFIG), names)
+    if TOKENIZER_CONFIG in names:
+        check_tokenizer_code(spec, source.read_json(TOKENIZER_CONFIG), names)
     with tempfile.TemporaryDirectory() as scratch:
         if index := index_file(names):
             Path(scratch, index).write_text(json.dumps(source.read_json(index)))

@@ -10,7 +10,7 @@ from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.inputs.data.tokenizer_files import TokenizerFiles
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG, FAST, is_tokenizer_file
-from enginebuild_builder.modeling.versions import is_transformers_4, special_tokens_for_4
+from enginebuild_builder.modeling.versions import tokenizer_options
 
 
 def load_tokenizer(job: Job) -> Any | None:
@@ -41,12 +41,10 @@ def read_tokenizer(folder: Path, trust_remote_code: bool, owner: str = MODEL) ->
 def _load(folder: Path, files: TokenizerFiles, trust_remote_code: bool) -> Any:
     import transformers
 
-    options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": trust_remote_code}
-    if is_transformers_4() and (tokens := special_tokens_for_4(files.config)):
-        options |= tokens | {"extra_special_tokens": {}}
+    options = tokenizer_options(files.config)
     is_generic = FAST in files.names and not files.runs_code and not _has_class(folder, files)
     loader = transformers.PreTrainedTokenizerFast if is_generic else transformers.AutoTokenizer
-    return loader.from_pretrained(folder, **options)
+    return loader.from_pretrained(folder, local_files_only=True, trust_remote_code=trust_remote_code, **options)
 
 
 def _has_class(folder: Path, files: TokenizerFiles) -> bool:

@@ -31,6 +31,12 @@ def special_tokens_for_4(tokenizer_config: Mapping[str, Any]) -> dict[str, Any]:
     return {"additional_special_tokens": extra} if isinstance(extra, list) else {}
 
 
+def tokenizer_options(tokenizer_config: Mapping[str, Any]) -> dict[str, Any]:
+    """What the installed transformers needs to load a tokenizer that either version saved."""
+    tokens = special_tokens_for_4(tokenizer_config)
+    return tokens | {"extra_special_tokens": {}} if tokens and is_transformers_4() else {}
+
+
 def quant_cfg(quantizers: Mapping[str, Any]) -> Any:
     """From patterns to their quantizers' settings, or None. Older ModelOpt takes a mapping, and newer a list."""
     from modelopt.torch.quantization import FP8_DEFAULT_CFG

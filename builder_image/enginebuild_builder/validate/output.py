@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -54,7 +55,8 @@ def check_output(
     found = [generation.logits for generation in generations if generation.logits is not None]
     if not found:
         return [*(not_run(name, "the runtime gives no logits") for name in (KL, TOP1)), greedy]
-    return [*_check_logits(expected, found, tolerances), greedy]
+    logits = _Comparison(expected, found, tolerances)
+    return [logits.divergence(KL), logits.top1(), greedy]
 
 
 def compact(logits: Tensor) -> Tensor:
@@ -66,52 +68,45 @@ def check_rows(
     rows: Sequence[Sequence[int]], found: Sequence[Tensor], source_logits: SourceLogits, tolerances: Tolerances
 ) -> list[Check]:
     """`found` has the artifact's logits at every position of the rows."""
-    expected = source_logits(rows, [len(row) for row in rows])
-    return [
-        *_check_logits(expected, found, tolerances),
-        _check_perplexity(PERPLEXITY, rows, expected, found, tolerances),
-    ]
+    logits = _Comparison(source_logits(rows, [len(row) for row in rows]), found, tolerances)
+    return [logits.divergence(KL), logits.top1(), logits.perplexity(PERPLEXITY, rows)]
 
 
 def check_general_text(
     rows: Sequence[Sequence[int]], found: Sequence[Tensor], source_logits: SourceLogits, tolerances: Tolerances
 ) -> list[Check]:
-    expected = source_logits(rows, [len(row) for row in rows])
-    return [
-        _check_divergence(GENERAL_KL, expected, found, tolerances),
-        _check_perplexity(GENERAL_PERPLEXITY, rows, expected, found, tolerances),
-    ]
+    logits = _Comparison(source_logits(rows, [len(row) for row in rows]), found, tolerances)
+    return [logits.divergence(GENERAL_KL), logits.perplexity(GENERAL_PERPLEXITY, rows)]
 
 
-def _check_logits(expected: Sequence[Tensor], found: Sequence[Tensor], tolerances: Tolerances) -> list[Check]:
-    pairs, count = zip(expected, found, strict=True), sum(map(len, expected))
-    agreement = sum(_agreement(theirs, ours.argmax(-1)) * len(ours) for theirs, ours in pairs) / count
-    return [
-        _check_divergence(KL, expected, found, tolerances),
-        at_least(TOP1, "top-1 agreement", round(agreement, 9), tolerances.min_top1_agreement),
-    ]
+@dataclass(frozen=True)
+class _Comparison:
+    """The source's logits and the artifact's, for each sequence."""
+
+    expected: Sequence[Tensor]
+    found: Sequence[Tensor]
+    tolerances: Tolerances
+
+    def top1(self) -> Check:
+        agreement = self._mean(lambda expected, found: _agreement(expected, found.argmax(-1), NEAR_TIE))
+        return at_least(TOP1, "top-1 agreement", round(agreement, 9), self.tolerances.min_top1_agreement)
+
+    def divergence(self, name: str) -> Check:
+        divergence = self._mean(lambda expected, found: mean_divergence(expected, found.float()))
+        cause = "" if math.isfinite(divergence) else _why_not_finite(self.expected)
+        return at_most(name, "mean KL divergence", divergence, self.tolerances.max_kl_divergence, cause)
+
+    def perplexity(self, name: str, rows: Sequence[Sequence[int]]) -> Check:
+        ratio = float((_mean_loss(rows, self.found) - _mean_loss(rows, self.expected)).exp())
+        return at_most(name, "ratio to the source's", ratio, self.tolerances.max_perplexity_ratio)
+
+    def _mean(self, measure: Callable[[Tensor, Tensor], float]) -> float:
+        """Over all positions. A sequence at a time, since all together may take a gigabyte."""
+        pairs = zip(self.expected, self.found, strict=True)
+        return sum(measure(expected, found) * len(found) for expected, found in pairs) / sum(map(len, self.expected))
 
 
-def _check_divergence(name: str, expected: Sequence[Tensor], found: Sequence[Tensor], tolerances: Tolerances) -> Check:
-    """A sequence at a time, since all together may take a gigabyte."""
-    pairs, count = zip(expected, found, strict=True), sum(map(len, expected))
-    divergence = sum(mean_divergence(theirs, ours.float()) * len(ours) for theirs, ours in pairs) / count
-    cause = "" if math.isfinite(divergence) else _overflow(expected)
-    return at_most(name, "mean KL divergence", divergence, tolerances.max_kl_divergence, cause)
-
-
-def _check_perplexity(
-    name: str,
-    rows: Sequence[Sequence[int]],
-    expected: Sequence[Tensor],
-    found: Sequence[Tensor],
-    tolerances: Tolerances,
-) -> Check:
-    ratio = float((_surprise(rows, found) - _surprise(rows, expected)).exp())
-    return at_most(name, "ratio to the source's", ratio, tolerances.max_perplexity_ratio)
-
-
-def _surprise(rows: Sequence[Sequence[int]], logits: Sequence[Tensor]) -> Tensor:
+def _mean_loss(rows: Sequence[Sequence[int]], logits: Sequence[Tensor]) -> Tensor:
     """The mean negative log-likelihood of each row's next tokens."""
     losses = [
         torch.nn.functional.cross_entropy(each[:-1].float(), torch.tensor(row[1:]), reduction="none")
@@ -120,10 +115,14 @@ def _surprise(rows: Sequence[Sequence[int]], logits: Sequence[Tensor]) -> Tensor
     return torch.cat(losses).mean()
 
 
-def _agreement(expected: Tensor, tokens: Tensor, near_tie: float = NEAR_TIE) -> float:
+def _agreement(expected: Tensor, tokens: Tensor, near_tie: float) -> float:
     """The share of tokens that are the source's best, or nearly tied with it."""
-    gaps = expected.amax(-1) - expected.gather(-1, tokens[:, None])[:, 0]
-    return int((gaps <= near_tie * expected.std(-1)).sum()) / len(tokens)
+    return int(is_near(expected, tokens, expected.amax(-1), near_tie).sum()) / len(tokens)
+
+
+def is_near(logits: Tensor, tokens: Tensor, target: Tensor, deviations: float) -> Tensor:
+    """At each position, whether the token's logit is at most this many standard deviations below `target`."""
+    return target - logits.gather(-1, tokens[:, None])[:, 0] <= deviations * logits.std(-1)
 
 
 def mean_divergence(expected: Tensor, found: Tensor) -> float:
@@ -134,7 +133,7 @@ def mean_divergence(expected: Tensor, found: Tensor) -> float:
     return abs(float(total))
 
 
-def _overflow(expected: Sequence[Tensor]) -> str:
+def _why_not_finite(expected: Sequence[Tensor]) -> str:
     if all(logits.isfinite().all() for logits in expected):
         return "a weight is not finite, or the activations overflow spec.dtype"
     return "the source's own logits are not finite"

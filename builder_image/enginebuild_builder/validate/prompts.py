@@ -1,6 +1,5 @@
 """What the artifact is asked, cut to what the model and the engine can take."""
 
-import random
 from bisect import bisect
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import EVALUATION_DATA, MODEL
-from enginebuild_builder.inputs.data.tokens import BUILT_IN, dataset_field, row_tokens, text_tokens
+from enginebuild_builder.inputs.data.tokens import BUILT_IN, dataset_field, random_rows, row_tokens, text_tokens
 from enginebuild_builder.modeling.runner import Request
 from enginebuild_builder.validate.general_text import PASSAGES
 
@@ -68,13 +67,13 @@ def make_request(job: Job, tokenizer: Any) -> Request:
     elif tokenizer is not None:
         prompts = [text_tokens(job, tokenizer, text, longest, BUILT_IN) for text in DEFAULT_PROMPTS]
     else:
-        prompts = _random_rows(job, 0, [min(length, longest) for length in _RANDOM_LENGTHS])
+        prompts = random_rows(job, 0, [min(length, longest) for length in _RANDOM_LENGTHS])
     return Request(prompts, new_tokens, _SCORED_POSITIONS)
 
 
 def general_rows(job: Job, tokenizer: Any) -> Rows:
     if tokenizer is None:
-        return _random_rows(job, 2, [_row_length(job)] * len(PASSAGES))
+        return random_rows(job, 2, [_row_length(job)] * len(PASSAGES))
     return [text_tokens(job, tokenizer, text, _row_length(job), BUILT_IN) for text in PASSAGES]
 
 
@@ -91,7 +90,7 @@ def _evaluation_rows(job: Job, tokenizer: Any) -> Rows:
     longest = _row_length(job)
     rows = [tokens for tokens in row_tokens(job, EVALUATION_DATA, tokenizer, longest) if len(tokens) > 1]
     if tokenizer is None:
-        return _random_rows(job, 1, [longest] * (_EVALUATED_POSITIONS // longest))
+        return random_rows(job, 1, [longest] * (_EVALUATED_POSITIONS // longest))
     if not rows:
         field, message = dataset_field(job.spec, EVALUATION_DATA), "no row has the two tokens that scoring needs."
         raise BuildError(Reason.INVALID_SPEC, field or MODEL, message, f"Set {EVALUATION_DATA} to longer text.")
@@ -100,8 +99,3 @@ def _evaluation_rows(job: Job, tokenizer: Any) -> Rows:
 
 def _row_length(job: Job) -> int:
     return min(_SCORED_POSITIONS, job.shape.max_positions - 1)
-
-
-def _random_rows(job: Job, seed: int, lengths: list[int]) -> Rows:
-    generator = random.Random(seed)
-    return [generator.choices(range(job.shape.vocab_size), k=length) for length in lengths]

@@ -3,8 +3,6 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.manifest import TOKENIZER_FOLDER
 from enginebuild_api.resources.results import Check
 from enginebuild_api.resources.spec import Output
+from enginebuild_builder.inputs.data.chat import RENDER_OPTIONS
 from enginebuild_builder.inputs.tokenizer import read_tokenizer
 from enginebuild_builder.validate.general_text import PASSAGES
 
@@ -70,9 +69,7 @@ def _problems(served: Any, source: Any) -> Iterator[str]:
     originals = _templates(source)
     for name, template in _templates(served).items():
         try:
-            # Some templates print the time.
-            chat = partial(_chats, strftime_now=datetime(2025, 1, 1).strftime)
-            if name in originals and chat(served, template) != chat(source, originals[name]):
+            if name in originals and _chats(served, template) != _chats(source, originals[name]):
                 yield f"the chat template {name!r} does not give the source's tokens"
         except TemplateSyntaxError as error:
             yield f"the chat template {name!r} does not load: {error.message}"
@@ -83,12 +80,12 @@ def _templates(tokenizer: Any) -> dict[str, str]:
     return found if isinstance(found, dict) else {"default": found} if found else {}
 
 
-def _chats(tokenizer: Any, template: str, **options: Any) -> list[list[int] | str]:
+def _chats(tokenizer: Any, template: str) -> list[list[int] | str]:
     """The tokens of each conversation, or why the template refuses it, as some do a system turn."""
     found: list[list[int] | str] = []
     for chat in _CHATS:
         try:
-            text = tokenizer.apply_chat_template(**chat, chat_template=template, tokenize=False, **options)
+            text = tokenizer.apply_chat_template(**chat, chat_template=template, **RENDER_OPTIONS)
             found.append(tokenizer.encode(text, add_special_tokens=False, verbose=False))
         except TemplateSyntaxError:
             raise

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from enginebuild_builder.inputs.data.parquet_pages import page_sizes
-from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError, Records, same_name, too_long
+from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError, Records, column_key, too_long
 
 # Writers put up to 1,024 values in a page however long they are, so a page of books is several hundred MiB.
 MAX_PAGE = 512 << 20
@@ -71,9 +71,9 @@ def _ipc(path: Path, columns: Columns) -> Iterator[Any]:
 
 def _wanted(names: list[str], columns: Columns) -> list[str]:
     """All, where the text is to be looked for inside them."""
-    if not any(same_name(name) in columns.text for name in names):
+    if not any(column_key(name) in columns.text for name in names):
         return names
-    return [name for name in names if same_name(name) in (*columns.text, *columns.others)]
+    return [name for name in names if column_key(name) in (*columns.text, *columns.others)]
 
 
 def _without_nulls(value: Any) -> Any:

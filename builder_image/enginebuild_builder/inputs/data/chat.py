@@ -10,7 +10,7 @@ from enginebuild_builder.inputs.data.rows import Row
 Messages = list[dict[str, Any]]
 
 # Some templates write today's date, and the same rows must give the same artifact on any day.
-_TODAY = datetime(2025, 1, 1)
+RENDER_OPTIONS = {"tokenize": False, "strftime_now": datetime(2025, 1, 1).strftime}
 
 
 def render(tokenizer: Any, row: Row) -> str:
@@ -19,7 +19,7 @@ def render(tokenizer: Any, row: Row) -> str:
 
     def apply(turns: Messages) -> str:
         options = {"tools": row.tools} if row.tools else {}
-        return str(tokenizer.apply_chat_template(turns, tokenize=False, strftime_now=_TODAY.strftime, **options))
+        return str(tokenizer.apply_chat_template(turns, **RENDER_OPTIONS, **options))
 
     if not any("tool_calls" in turn for turn in messages):
         return apply(messages)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.protocol.job import Fetched
 from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL
-from enginebuild_builder.inputs.data.rows import stored_rows
+from enginebuild_builder.inputs.data.rows import read_rows
 from enginebuild_builder.inputs.data.tokenizer_names import is_tokenizer_file
 from enginebuild_builder.inputs.data.tokens import dataset_field, encode_text, row_texts
 from enginebuild_builder.inputs.sources import Sources
@@ -40,8 +40,7 @@ def check_text(sources: Sources, shape: ModelShape, inputs: Mapping[str, Fetched
 
     lengths = {CALIBRATION_DATA: spec.quantization.calibration.max_length, EVALUATION_DATA: _EVALUATED_TOKENS}
     for field, length in lengths.items():
-        rows = stored_rows(inputs[field]) if field in inputs else []
-        for where, text, is_chat in row_texts(rows, dataset_field(spec, field), tokenizer):
+        for where, text, is_chat in row_texts(read_rows(inputs, field), dataset_field(spec, field), tokenizer):
             check(where, text, length, not is_chat)
     for number, prompt in enumerate(() if spec.validation.skip else spec.validation.prompts or ()):
         check(f"spec.validation.prompts[{number}]", prompt, shape.max_positions)

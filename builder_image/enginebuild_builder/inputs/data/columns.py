@@ -7,7 +7,7 @@ from typing import Any
 from enginebuild_api.resources.spec.sources import Dataset
 from enginebuild_builder.inputs.data.cells import clean, parsed
 from enginebuild_builder.inputs.data.conversations import BESIDE, conversation_row
-from enginebuild_builder.inputs.data.records import Columns, DataError, same_name
+from enginebuild_builder.inputs.data.records import Columns, DataError, column_key
 from enginebuild_builder.inputs.data.rows import Row
 
 Cells = dict[str, Any]
@@ -49,18 +49,18 @@ def row_of(record: Any, dataset: Dataset, where: str) -> Row | None:
 def _cells(value: Any) -> Cells:
     """A list's items are named by their positions."""
     named = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
-    return {same_name(name): cell for name, cell in named}
+    return {column_key(name): cell for name, cell in named}
 
 
 def _starts(path: str) -> tuple[str, ...]:
     """A column's own name may have dots, so any start of a path may be one. The longest is first."""
-    parts = same_name(path).split(".")
+    parts = column_key(path).split(".")
     return tuple(".".join(parts[:count]) for count in range(len(parts), 0, -1))
 
 
 def _at(record: Cells, path: str, field: str, where: str) -> tuple[Any, Cells]:
     """The value at a dotted path, and the cells beside it."""
-    cells, rest = record, same_name(path)
+    cells, rest = record, column_key(path)
     while name := next((start for start in _starts(rest) if start in cells), None):
         if name == rest or cells[name] in (None, ""):
             return cells[name], cells

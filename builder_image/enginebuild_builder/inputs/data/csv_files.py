@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError, Records, same_name, too_long
+from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError, Records, column_key, too_long
 from enginebuild_builder.inputs.data.text_files import lines_of
 
 _TITLE_ROWS = 20
@@ -15,7 +15,7 @@ _LONGEST_HEADER = 1 << 20
 def read_csv(path: Path, columns: Columns) -> Records:
     csv.field_size_limit(MAX_RECORD + 1)
     last, delimiter, header = _find_header(path, columns)
-    names, start = [same_name(name) for name in header], last + 1
+    names, start = [column_key(name) for name in header], last + 1
 
     def lines() -> Iterator[str]:
         """A quoted cell may go on for any number of lines."""
@@ -33,7 +33,7 @@ def read_csv(path: Path, columns: Columns) -> Records:
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise DataError(f"has more cells at {where} than its header", f"Quote text that holds {delimiter!r}")
             is_header = len(cells) == len(names) and all(
-                same_name(cell[:_LONGEST_HEADER]) == name for cell, name in zip(cells, names, strict=True)
+                column_key(cell[:_LONGEST_HEADER]) == name for cell, name in zip(cells, names, strict=True)
             )
             if not is_header:
                 yield where, dict(zip(header, [*cells, *[""] * len(header)], strict=False))
@@ -48,7 +48,7 @@ def _find_header(path: Path, columns: Columns) -> tuple[int, str, list[str]]:
         first = first or line.strip()
         # The first delimiter occurs in no text: it reads a file of one column whatever its rows hold.
         splits = [(each, next(csv.reader([line], delimiter=each, skipinitialspace=True), [])) for each in "\x1f,;\t|"]
-        if found := [split for split in splits if any(same_name(cell) in columns.text for cell in split[1])]:
+        if found := [split for split in splits if any(column_key(cell) in columns.text for cell in split[1])]:
             return number, *max(found, key=lambda split: len(split[1]))
     raise DataError(
         f"has no header with the column {' or '.join(columns.text)}; it starts {first[:80]!r}", "Set column"

@@ -1,5 +1,7 @@
 """Chooses the calibration and evaluation rows of a build. No row is in both."""
 
+import hashlib
+from bisect import insort
 from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
@@ -9,7 +11,6 @@ from enginebuild_api.protocol.job import Fetched
 from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, EngineBuildSpec
 from enginebuild_builder.inputs.data.dataset import identity_of, read_dataset
 from enginebuild_builder.inputs.data.default_text import default_rows
-from enginebuild_builder.inputs.data.pool import Draw
 from enginebuild_builder.inputs.data.rows import Row, write_rows
 from enginebuild_builder.inputs.data.shorten import shortened
 from enginebuild_builder.inputs.data.tokenizer_names import is_tokenizer_file
@@ -60,11 +61,11 @@ def _check_tokenizer(sources: Sources) -> list[str]:
     """Raises for a user's text that nothing could read, and returns warnings. A config alone is given a tokenizer."""
     spec, model = sources.request.spec, sources.opened.get(MODEL)
     has_tokenizer = not model or any(map(is_tokenizer_file, model.names()))
-    for field in (CALIBRATION_DATA, *(() if spec.validation.skip else (EVALUATION_DATA,))):
-        if not has_tokenizer and (origin := dataset_field(spec, field)):
+    if not has_tokenizer:
+        if origin := dataset_field(spec, CALIBRATION_DATA):
             raise no_tokenizer(origin)
-    if not has_tokenizer and spec.validation.prompts and not spec.validation.skip:
-        raise no_tokenizer("spec.validation.prompts")
+        if not spec.validation.skip and (spec.validation.dataset or spec.validation.prompts):
+            raise no_tokenizer(EVALUATION_DATA if spec.validation.dataset else "spec.validation.prompts")
     if not spec.quantization.calibrated or spec.quantization.calibration.dataset:
         return []
     if not has_tokenizer:
@@ -90,8 +91,8 @@ def _calibration_rows(sources: Sources, warnings: list[str]) -> tuple[dict[bytes
 def _divide(pool: Iterable[Row], spec: EngineBuildSpec) -> tuple[dict[bytes, Row], list[Row]]:
     """The calibration rows by identity, and those held out."""
     calibration, size = spec.quantization.calibration, 0
-    held = Draw("hold out", EVALUATION_ROWS, _evaluated_tokens(spec))
-    drawn = Draw(f"seed {calibration.seed}", calibration.samples + EVALUATION_ROWS, calibration.max_length)
+    held = _Draw("hold out", EVALUATION_ROWS, _evaluated_tokens(spec))
+    drawn = _Draw(f"seed {calibration.seed}", calibration.samples + EVALUATION_ROWS, calibration.max_length)
     for row in pool:
         size, identity = size + 1, identity_of(row)
         held.offer(identity, row)
@@ -99,6 +100,27 @@ def _divide(pool: Iterable[Row], spec: EngineBuildSpec) -> tuple[dict[bytes, Row
     held_out = dict(held.rows()[: max(size // 8, size > 1)])
     usable = [(identity, row) for identity, row in drawn.rows() if identity not in held_out]
     return dict(usable[: calibration.samples]), list(held_out.values())
+
+
+class _Draw:
+    """The first `count` rows of a shuffle. It holds no others, and only the start of each.
+
+    Rows are ordered by hash, so that neither the file's order nor the version of Python matters.
+    """
+
+    def __init__(self, salt: str, count: int, tokens: int) -> None:
+        self._salt, self._count, self._tokens = salt, count, tokens
+        self._first: list[tuple[bytes, bytes, Row]] = []
+
+    def offer(self, identity: bytes, row: Row) -> None:
+        rank = hashlib.sha256(f"{self._salt}\n{row.text}".encode()).digest()
+        if len(self._first) < self._count or rank < self._first[-1][0]:
+            insort(self._first, (rank, identity, shortened(row, self._tokens)), key=lambda each: each[0])
+            del self._first[self._count :]
+
+    def rows(self) -> list[tuple[bytes, Row]]:
+        """Each with the identity that it was offered under."""
+        return [(identity, row) for _, identity, row in self._first]
 
 
 def _evaluation_rows(sources: Sources, used: Collection[bytes]) -> list[Row]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError, Records, same_name, too_long
+from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError, Records, column_key, too_long
 from enginebuild_builder.inputs.data.text_files import lines_of, open_text
 
 # Of a file that is one object, which is read whole.
@@ -71,7 +71,7 @@ def _items_of_object(path: Path, columns: Columns) -> Iterator[Any]:
     except json.JSONDecodeError as error:
         raise _not_json(error.msg, error.lineno) from None
     lists = {name: item for name, item in value.items() if isinstance(item, list)} if isinstance(value, dict) else {}
-    if len(lists) == 1 and not any(same_name(name) in columns.text for name in value):
+    if len(lists) == 1 and not any(column_key(name) in columns.text for name in value):
         yield from next(iter(lists.values()))
     elif lists and len(lists) == len(value) and all(isinstance(cell, str) for item in lists.values() for cell in item):
         yield from (dict(zip(lists, cells, strict=True)) for cells in zip(*lists.values(), strict=False))

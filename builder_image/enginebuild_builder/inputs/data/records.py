@@ -24,14 +24,14 @@ def too_long(where: str) -> DataError:
     return DataError(f"has more than {MAX_RECORD >> 20} MiB at {where}, the limit for one row", "Split or shorten it")
 
 
-def same_name(name: object) -> str:
+def column_key(name: object) -> str:
     """The form in which column names are compared."""
     return re.sub(r"[\s_-]+", "_", str(name).strip().casefold())
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The top-level columns that rows are made of, by `same_name`."""
+    """The top-level columns that rows are made of, by `column_key`."""
 
     # Any of these may hold the text.
     text: tuple[str, ...]

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, TypeAdapter
 
 from enginebuild_api.hashing import files_digest
-from enginebuild_api.protocol.job import Fetched, Job
+from enginebuild_api.protocol.job import Fetched
 from enginebuild_api.records import Record
 
 
@@ -35,13 +36,11 @@ def write_rows(path: Path, rows: list[Row]) -> Fetched:
     return Fetched(folder=str(path.parent), files=[path.name], digest=digest)
 
 
-def read_rows(job: Job, field: str) -> list[Row]:
+def read_rows(inputs: Mapping[str, Fetched], field: str) -> list[Row]:
     """`field` is CALIBRATION_DATA or EVALUATION_DATA. A build that needs no such data has no rows."""
-    return stored_rows(job.inputs[field]) if field in job.inputs else []
-
-
-def stored_rows(fetched: Fetched) -> list[Row]:
-    path = Path(fetched.folder, *fetched.files)
+    if field not in inputs:
+        return []
+    path = Path(inputs[field].folder, *inputs[field].files)
     rows = ROWS.validate_json(path.read_bytes())
     if not _places(path).exists():
         return rows

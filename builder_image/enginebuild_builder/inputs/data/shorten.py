@@ -17,7 +17,7 @@ def shortened(row: Row, tokens: int) -> Row:
     most = _SPARE_CHARACTERS + _CHARACTERS_PER_TOKEN * tokens
     messages, left = [], most
     for turn in row.messages or []:
-        # Templates move the system's words, and leave out earlier thoughts, so neither brings the end nearer.
+        # Templates move the system prompt and drop earlier reasoning, so neither counts against the budget.
         if turn["role"] == "system":
             messages.append(_cut(turn, most))
         else:

@@ -9,14 +9,14 @@ from typing import IO, TextIO
 
 from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError, Records, too_long
 
-_LFS_POINTER = b"version https://git-lfs"
+LFS_POINTER = b"version https://git-lfs"
 
 
 def open_text(path: Path) -> TextIO:
     binary: IO[bytes] | gzip.GzipFile = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
-    start = binary.read(len(_LFS_POINTER))
+    start = binary.read(len(LFS_POINTER))
     binary.seek(0)
-    if start == _LFS_POINTER:
+    if start == LFS_POINTER:
         binary.close()
         raise DataError("is a Git LFS pointer", "Run git lfs pull")
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

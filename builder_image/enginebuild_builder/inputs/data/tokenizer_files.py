@@ -11,9 +11,9 @@ from tokenizers import Tokenizer
 from enginebuild_api.diagnosis import excerpt
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_builder.inputs.data.templates import compile_template
+from enginebuild_builder.inputs.data.text_files import LFS_POINTER
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG, FAST, is_template, is_tokenizer_file, is_vocabulary
 
-_LFS_POINTER = b"version https://git-lfs"
 _TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/=]+ \d+|")
 # Each byte or character is a token, so these have no vocabulary file.
 _WITHOUT_VOCABULARY = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")
@@ -26,8 +26,8 @@ class TokenizerFiles:
         self.names = sorted(name for name in names if is_tokenizer_file(name) or is_template(name))
         self.vocabularies = [name for name in self.names if is_vocabulary(name)]
         self._owner = owner
-        self._contents = {name: self._whole(name, read(name)) for name in self.names}
-        # By far the largest is left to `fast`.
+        self._contents = {name: self._checked_content(name, read(name)) for name in self.names}
+        # tokenizer.json is by far the largest, and only `fast` parses it.
         self._json = {name: self._object(name) for name in self.names if name.endswith(".json") and name != FAST}
         self.config = self.json(CONFIG)
         auto_map = self.config.get("auto_map")
@@ -79,8 +79,8 @@ class TokenizerFiles:
         except (RuntimeError, OSError, ValueError):
             raise self.broken(name, "is neither a SentencePiece model nor a tiktoken vocabulary") from None
 
-    def _whole(self, name: str, content: bytes) -> bytes:
-        if content.startswith(_LFS_POINTER):
+    def _checked_content(self, name: str, content: bytes) -> bytes:
+        if content.startswith(LFS_POINTER):
             raise self.broken(name, "is a Git LFS pointer", "Run git lfs pull")
         # A vocabulary of single characters has no merges.
         if not re.search(rb"\S", content) and name != "merges.txt":

@@ -1,5 +1,6 @@
 """Rows and prompts as tokens. What cannot be used as it is given is refused by name."""
 
+import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ def row_tokens(job: Job, field: str, tokenizer: Any, max_length: int) -> list[li
 
     Without a tokenizer, a user's data set is refused and the built-in text gives no rows.
     """
-    rows, origin = read_rows(job, field), dataset_field(job.spec, field)
+    rows, origin = read_rows(job.inputs, field), dataset_field(job.spec, field)
     if tokenizer is None:
         if rows and origin:
             raise no_tokenizer(origin)
@@ -29,6 +30,11 @@ def row_tokens(job: Job, field: str, tokenizer: Any, max_length: int) -> list[li
         encode_text(text, where, tokenizer, max_length, job.shape.vocab_size, add_special_tokens=not is_chat)
         for where, text, is_chat in row_texts(rows, origin, tokenizer)
     ]
+
+
+def random_rows(job: Job, seed: int, lengths: list[int]) -> list[list[int]]:
+    generator = random.Random(seed)
+    return [generator.choices(range(job.shape.vocab_size), k=length) for length in lengths]
 
 
 def text_tokens(job: Job, tokenizer: Any, text: str, max_length: int, where: str) -> list[int]:
@@ -41,7 +47,7 @@ def text_tokens(job: Job, tokenizer: Any, text: str, max_length: int, where: str
 def first_tokens(tokenizer: Any, text: str, count: int, add_special_tokens: bool = True) -> list[int]:
     """The first `count` tokens of the whole text, from only as much of it as decides them.
 
-    A cut changes the tokens next to it, so a start of the text is believed once twice as much gives the same.
+    Truncation changes the tokens next to it, so the prefix is doubled until its first tokens stop changing.
     """
     characters, earlier = 4 * count + 256, None
     while True:
@@ -86,16 +92,16 @@ def encode_text(
     try:
         tokens = first_tokens(tokenizer, text, max_length, add_special_tokens)
     except Exception as error:  # The tokenizer libraries raise bare Exceptions.
-        raise _misfit(where, f"cannot be tokenized: {excerpt(str(error))}") from None
+        raise _bad_text(where, f"cannot be tokenized: {excerpt(str(error))}") from None
     if not tokens:
-        raise _misfit(where, "gives no token")
+        raise _bad_text(where, "gives no token")
     if (token := max(tokens)) >= vocabulary:
         spelled = tokenizer.convert_ids_to_tokens(token)
-        raise _misfit(where, f"has the token {spelled!r} (id {token}), beyond the model's vocab_size of {vocabulary}")
+        raise _bad_text(where, f"has the token {spelled!r} (id {token}), beyond the model's vocab_size of {vocabulary}")
     return tokens
 
 
-def _misfit(where: str, fault: str) -> BuildError:
+def _bad_text(where: str, fault: str) -> BuildError:
     fix = "the tokenizer that was saved with these weights"
     if not where.startswith("spec."):
         return BuildError(Reason.SOURCE_CORRUPT, MODEL, f"{where} {fault}.", f"Use {fix}.")

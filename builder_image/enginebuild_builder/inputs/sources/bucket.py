@@ -1,6 +1,6 @@
 """Objects in S3, downloaded into the workspace."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
@@ -17,15 +17,10 @@ class BucketFiles(DownloadedSource):
     """S3 states no SHA-256, so the files are downloaded before their digests are known. That happens once."""
 
     def __init__(self, bucket: S3Folder, downloads: Path, digests: Digests, show: Show, nested: bool) -> None:
-        super().__init__(bucket.field, downloads, digests, show)
         self._bucket = bucket
         self._objects = {name: entry for name, entry in bucket.objects(nested=nested).items() if is_plain_name(name)}
-
-    def names(self) -> Collection[str]:
-        return self._objects.keys()
-
-    def size(self, name: str) -> int:
-        return self._objects[name].size
+        sizes = {name: entry.size for name, entry in self._objects.items()}
+        super().__init__(bucket.field, sizes, downloads, digests, show)
 
     def read(self, name: str) -> bytes:
         return self._bucket.read(name)
@@ -43,18 +38,17 @@ class BucketFiles(DownloadedSource):
         self._bucket.check_access(name)
 
     def _is_whole(self, path: Path, name: str) -> bool:
-        return _note(path).is_file() and _note(path).read_text() == self._digests.of(path)
+        return _digest_file(path).is_file() and _digest_file(path).read_text() == self._digests.of(path)
 
-    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
+    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> None:
         digest = self._bucket.download(name, self.size(name), part, on_bytes)
         if self._bucket.listed(name) != self._objects[name]:
             raise BuildError(Reason.SOURCE_CORRUPT, self.field, f"{name} changed while it was read.", retryable=True)
-        write_atomically(_note(target), digest)
+        write_atomically(_digest_file(target), digest)
         part.replace(target)
         self._digests.remember(target, digest)
-        return self.size(name)
 
 
-def _note(path: Path) -> Path:
+def _digest_file(path: Path) -> Path:
     """Holds the digest that the file had when it arrived."""
     return path.with_name(f".{path.name}.sha256")

@@ -2,7 +2,7 @@
 
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -17,9 +17,16 @@ _THREADS = 4
 
 
 class DownloadedSource(OpenSource):
-    def __init__(self, field: str, downloads: Path, digests: Digests, show: Show) -> None:
+    def __init__(self, field: str, sizes: dict[str, int], downloads: Path, digests: Digests, show: Show) -> None:
         self.field, self._downloads, self._digests, self._show = field, downloads, digests, show
+        self._sizes = sizes
         self._accessible: set[str] = set()
+
+    def names(self) -> Collection[str]:
+        return self._sizes.keys()
+
+    def size(self, name: str) -> int:
+        return self._sizes[name]
 
     @abstractmethod
     def _check_access(self, name: str) -> None:
@@ -30,8 +37,8 @@ class DownloadedSource(OpenSource):
         """Whether an earlier download, which has the right size, is undamaged."""
 
     @abstractmethod
-    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
-        """Writes `part`, checks it and renames it to `target`. Returns how many bytes came over the network."""
+    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> None:
+        """Writes `part`, checks it and renames it to `target`."""
 
     def fetch(self, names: Sequence[str]) -> None:
         self._download_all(self.folder(names), names)
@@ -62,7 +69,8 @@ class DownloadedSource(OpenSource):
         def download(name: str) -> int:
             target = folder / name
             target.parent.mkdir(parents=True, exist_ok=True)
-            return self._download(name, target.with_name(f".{target.name}.part"), target, count)
+            self._download(name, target.with_name(f".{target.name}.part"), target, count)
+            return self.size(name)
 
         folder.mkdir(parents=True, exist_ok=True)
         folder.touch()  # Pruning goes by this time.

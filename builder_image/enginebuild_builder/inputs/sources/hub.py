@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
@@ -19,16 +19,10 @@ from enginebuild_builder.workspace.digests import Digests
 
 class HubFiles(DownloadedSource):
     def __init__(self, repo: HubRepo, downloads: Path, digests: Digests, show: Show) -> None:
-        super().__init__(repo.field, downloads, digests, show)
         self._repo, self._patiently = repo, repo.faults.patiently
         self.revision = self._commit = self._patiently(repo.commit, show)
         self._files = self._patiently(lambda: repo.files(self._commit), show)
-
-    def names(self) -> Collection[str]:
-        return self._files.keys()
-
-    def size(self, name: str) -> int:
-        return self._files[name].size
+        super().__init__(repo.field, {name: file.size for name, file in self._files.items()}, downloads, digests, show)
 
     def read(self, name: str) -> bytes:
         return self._patiently(lambda: self._repo.read(self._commit, name), self._show)
@@ -48,10 +42,9 @@ class HubFiles(DownloadedSource):
         self._patiently(lambda: self._repo.offers_xet(self._commit, name), self._show)
 
     def _is_whole(self, path: Path, name: str) -> bool:
-        file = self._files[name]
-        return self._digests.of(path) == file.sha256 if file.sha256 else _git_id(path) == file.git_id
+        return _matches(path, self._files[name], self._digests.of)
 
-    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> int:
+    def _download(self, name: str, part: Path, target: Path, on_bytes: Callable[[int], None]) -> None:
         """`part` is the library's folder. It cannot go on with what a killed process left there."""
         file = self._files[name]
         shutil.rmtree(part, ignore_errors=True)
@@ -61,7 +54,7 @@ class HubFiles(DownloadedSource):
             path, seen = self._receive(file, part, on_bytes)
             # Some versions of Xet write out of order, so only a match proves anything.
             proven = NEVER_REWRITES and seen is not None and seen == file.sha256
-            if not (proven or (sha256_of(path) == file.sha256 if file.sha256 else _git_id(path) == file.git_id)):
+            if not (proven or _matches(path, file, sha256_of)):
                 raise self._mismatch(name)
             fsync(path)
             path.replace(target)
@@ -69,7 +62,6 @@ class HubFiles(DownloadedSource):
             shutil.rmtree(part, ignore_errors=True)
         if file.sha256:
             self._digests.remember(target, file.sha256)
-        return file.size
 
     def _receive(self, file: RemoteFile, scratch: Path, on_bytes: Callable[[int], None]) -> tuple[Path, str | None]:
         most = 0
@@ -97,8 +89,10 @@ class HubFiles(DownloadedSource):
         return BuildError(Reason.SOURCE_CORRUPT, self.field, message, "Check the mirror or proxy.")
 
 
-def _git_id(path: Path) -> str:
-    """The only digest that the Hub states for a small file."""
+def _matches(path: Path, file: RemoteFile, sha256: Callable[[Path], str]) -> bool:
+    if file.sha256:
+        return sha256(path) == file.sha256
+    # The Git blob id is the only digest that the Hub states for a small file.
     start = hashlib.sha1(b"blob %d\0" % path.stat().st_size, usedforsecurity=False)
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, lambda: start).hexdigest()
+        return hashlib.file_digest(stream, lambda: start).hexdigest() == file.git_id

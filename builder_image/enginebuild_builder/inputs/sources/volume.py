@@ -12,7 +12,7 @@ from enginebuild_builder.system.files import files_under
 from enginebuild_builder.system.progress import ByteCounter, Show
 from enginebuild_builder.workspace.digests import Digests
 
-# A folder beside a model with more files than this is none of a server's business, and is listed no further.
+# A folder beside a model with more files than this is left out of the artifact, and is listed no further.
 MAX_FOLDER_FILES = 1000
 
 

@@ -12,7 +12,7 @@ from enginebuild_api.resources.results import Check
 from enginebuild_api.resources.spec.validation import Sampling
 from enginebuild_builder.modeling.runner import Request
 from enginebuild_builder.modeling.search import nucleus
-from enginebuild_builder.validate.output import mean_divergence
+from enginebuild_builder.validate.output import is_near, mean_divergence
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tasks.samples import Sample, source_logits
 from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, Tolerances
@@ -61,8 +61,7 @@ def _share(samples: Sequence[Sample], expected: Sequence[Tensor], near_tie: floa
     agreeing = 0
     for sample, logits in zip(samples, expected, strict=True):
         rows = logits[-len(sample.tokens) :]
-        chosen = rows.gather(-1, torch.tensor(sample.tokens)[:, None])[:, 0]
-        agreeing += int((_least_choice(rows, sample.request) - chosen <= near_tie * rows.std(-1)).sum())
+        agreeing += int(is_near(rows, torch.tensor(sample.tokens), _least_choice(rows, sample.request), near_tie).sum())
     return agreeing / sum(len(sample.tokens) for sample in samples)
 
 
@@ -71,7 +70,7 @@ def _least_choice(rows: Tensor, request: Request) -> Tensor:
     if not (sampling := request.sampling):
         return rows.topk(request.beams).values[:, -1]
     best, tokens = rows.topk(min(sampling.top_k, rows.shape[1]))
-    # Runtimes take top-p of all tokens or of the top k. This is the wider reading.
+    # Runtimes take top-p of all tokens or of the top k. The first allows more tokens, so it is used here.
     inside = nucleus((rows / sampling.temperature).softmax(-1).gather(-1, tokens), sampling.top_p)
     return best.masked_fill(~inside, math.inf).amin(-1)
 

@@ -8,6 +8,7 @@ import torch
 
 from enginebuild_api.protocol.checks import without_problems
 from enginebuild_api.resources.results import Check
+from enginebuild_builder.validate.output import is_near
 from enginebuild_builder.validate.tasks import names
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.samples import Sample, source_logits
@@ -44,12 +45,12 @@ def check_degenerate(samples: Sequence[Sample], text: Text, judge: Judge) -> Che
     problems = [f"a prompt of {len(sample.prompt)} tokens got no token at all" for sample in silent]
     for (sample, flaw), logits in zip(flawed, source_logits(oracle, [sample for sample, _ in flawed]), strict=True):
         rows, tokens = logits[-len(sample.tokens) :][flaw.span], torch.tensor(sample.tokens[flaw.span])
-        if (rows.amax(-1) - rows.gather(-1, tokens[:, None])[:, 0] <= plausible * rows.std(-1)).all():
+        if is_near(rows, tokens, rows.amax(-1), plausible).all():
             continue
         request = sample.request
         (own,) = oracle.generate([sample.prompt], len(sample.tokens), request.beams, sample.adapter, request.window)
         if (own_flaw := _flaw(own, text)) is None or own_flaw.kind != flaw.kind:
-            shown = reprlib.repr(text.decode(text.until_end(sample.tokens)))
+            shown = reprlib.repr(text.completion(sample.tokens))
             problems.append(f"a prompt of {len(sample.prompt)} tokens got {flaw.kind} text, {shown}")
             # One is enough, and each costs a generation by the source.
             break
@@ -58,7 +59,7 @@ def check_degenerate(samples: Sequence[Sample], text: Text, judge: Judge) -> Che
 
 def _flaw(tokens: Sequence[int], text: Text) -> Flaw | None:
     said = text.until_end(tokens)
-    if not text.decode(said).strip():
+    if not text.completion(tokens).strip():
         return Flaw("empty", slice(len(said) + 1))
     start = loop_start(said)
     return None if start is None else Flaw("repeating", slice(start, len(said)))

@@ -40,9 +40,9 @@ def check_rouge(samples: Sequence[Sample], settings: Rouge, text: Text, judge: J
 
     def source_texts() -> list[str]:
         written = judge.oracle.generate(request.prompts, request.new_tokens, request.beams, None, request.window)
-        return [text.decode(text.until_end(tokens)) for tokens in written]
+        return [text.completion(tokens) for tokens in written]
 
-    texts, least = [text.decode(text.until_end(sample.tokens)) for sample in samples], settings.min_score
+    texts, least = [text.completion(sample.tokens) for sample in samples], settings.min_score
     if settings.against == "source":
         references, detail = source_texts(), "against the source's summaries"
         least = _AGAINST_SOURCE * judge.tolerances.min_top1_agreement**2 if least is None else least

@@ -26,7 +26,7 @@ class Text:
 
     @cached_property
     def rows(self) -> list[Row]:
-        return read_rows(self._job, EVALUATION_DATA) or default_rows()
+        return read_rows(self._job.inputs, EVALUATION_DATA) or default_rows()
 
     def running_text(self, first_row: int, length: int) -> list[int]:
         """Exactly `length` tokens, from rows one after another."""
@@ -48,7 +48,8 @@ class Text:
         """What a server would return: runners go on past an end token."""
         return list(takewhile(lambda token: token not in self._end_tokens, tokens))
 
-    def decode(self, tokens: Sequence[int]) -> str:
+    def completion(self, tokens: Sequence[int]) -> str:
+        tokens = self.until_end(tokens)
         if not self.has_tokenizer:
             return " ".join(map(str, tokens))
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
