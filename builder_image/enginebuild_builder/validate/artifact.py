@@ -1,6 +1,7 @@
 """Opens each kind of artifact, and checks all that can be checked without running it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -77,36 +78,32 @@ class Inspection:
             if self._job.spec.output is Output.PYTORCH_CHECKPOINT:
                 return self._hugging_face()
             return self._engine() if self._job.spec.output is Output.TENSORRT_ENGINE else self._rank_files()
-        except _CannotGoOnError:
+        except _UnrunnableError:
             return None
 
     def _rank_files(self) -> OpenRunner:
         config, shard = self._read_rank_files(self._folder)
-        self._check_beside({CONFIG_NAME, *(shard_name(config.layout, rank) for rank in range(self._world.size))})
+        self._check_carried({CONFIG_NAME, *(shard_name(config.layout, rank) for rank in range(self._world.size))})
         self._compare_shard(config, shard)
         return self._reference_runner(config, shard, self._job.shape.sliding_window)
 
     def _engine(self) -> OpenRunner:
         job, rank = self._job, self._world.rank
-
-        def find_file(_: object) -> None:
-            if not ((engine := self._folder / f"rank{rank}.engine").is_file() and engine.stat().st_size):
-                raise ArtifactError(f"{engine.name} is missing")
-
-        def compare_build(_: object) -> None:
+        if job.shape.family.native:
+            self._rank_config(self._folder, "pretrained_config")
+        else:
+            with self._step(CONFIG) as problems:
+                problems += library_config_problems(job, self._world.size)
+        with self._step(CONFIG):
             try:
                 compare_with_request(job)
             except (BuildError, KeyError) as error:
                 raise ArtifactError(f"{CONFIG_NAME}: {error}") from None
-
-        if job.shape.family.native:
-            self._rank_config(self._folder, "pretrained_config")
-        else:
-            self._step(CONFIG, lambda problems: problems.extend(library_config_problems(job, self._world.size)))
-        self._step(CONFIG, compare_build)
-        self._step(FILES, find_file)
+        with self._step(FILES):
+            if not ((engine := self._folder / f"rank{rank}.engine").is_file() and engine.stat().st_size):
+                raise ArtifactError(f"{engine.name} is missing")
         endings = (".engine", "_managed_weights.safetensors")
-        self._check_beside({CONFIG_NAME, *(f"rank{each}{end}" for each in range(self._world.size) for end in endings)})
+        self._check_carried({CONFIG_NAME, *(f"rank{each}{end}" for each in range(self._world.size) for end in endings)})
         if has_readable_checkpoint(job.spec, job.shape):
             self._engines_checkpoint()
         else:
@@ -128,15 +125,12 @@ class Inspection:
 
     def _read_rank_files(self, folder: Path) -> tuple[CheckpointConfig, dict[str, Tensor]]:
         config = self._rank_config(folder, None)
-
-        def read(problems: list[str]) -> dict[str, Tensor]:
+        with self._step(FILES) as problems:
             shard = read_shard(folder, config, self._world.rank)
             problems += table_problems(folder, config, self._job.shape, self._world.rank)
-            return shard
+        return config, shard
 
-        return config, self._step(FILES, read)
-
-    def _check_beside(self, written: set[str]) -> None:
+    def _check_carried(self, written: set[str]) -> None:
         """All but the files that hold the weights and describe them. Only rank 0's checks count."""
         if self._world.rank == 0:
             from enginebuild_builder.validate.tokenizer_check import check_tokenizer
@@ -147,8 +141,7 @@ class Inspection:
     def _hugging_face(self) -> OpenRunner:
         job, world = self._job, self._world
         self.native = hf_config.has_reference_runtime(job.shape)
-
-        def read(problems: list[str]) -> tuple[StoredQuantization, CheckpointConfig | None, int | None]:
+        with self._step(CONFIG) as problems:
             shape, quantization = hf_config.read_hf_shape(self._folder), hf_files.read_quantization(self._folder)
             problems += quantization_problems(quantization, job) or hf_config.hf_config_problems(self._folder, job)
             config = None
@@ -156,49 +149,43 @@ class Inspection:
                 config = hf_config.runtime_config(shape, quantization, job)
             if problems and (not config or structure_problems(config, job, world.size)):
                 raise ArtifactError(problems[0])
-            return quantization, config, shape.sliding_window
-
-        quantization, config, window = self._step(CONFIG, read)
-
-        def load(problems: list[str]) -> tuple[dict[str, Tensor], OpenRunner]:
+        with self._step(FILES) as problems:
             tensors = hf_files.read_tensors(self._folder)
             problems += exclusion_problems(tensors, quantization.exclude_modules or (), job)
             problems += weight_file_problems(self._folder)
             if config is None:
                 hf_files.require_scales(tensors, quantization)
-                runner = self._transformers_runner(tensors, quantization)
-                return tensors, lambda: runner
-            hf_files.require_native_specs(tensors, config, job.shape.tied_embeddings)
-            shard = hf_files.slice_shard(tensors, config, world.rank, job.shape.tied_embeddings)
-            return tensors, self._reference_runner(config, shard, window)
-
-        tensors, open_runner = self._step(FILES, load)
+                open_runner = self._transformers_runner(tensors, quantization)
+            else:
+                hf_files.require_native_specs(tensors, config, job.shape.tied_embeddings)
+                shard = hf_files.slice_shard(tensors, config, world.rank, job.shape.tied_embeddings)
+                open_runner = self._reference_runner(config, shard, shape.sliding_window)
         described = {CONFIG_NAME, QUANT_CONFIG_NAME} if job.spec.quantization.enabled else {CONFIG_NAME}
-        self._check_beside(described | weight_file_names(self._folder))
+        self._check_carried(described | weight_file_names(self._folder))
         sites = native_inputs(job.shape.layers)
         if not self.native and quantization.quant_algo:
             sites = self._on_rank_0(lambda: self.source.sites())
         source, turn, dtype = Path(job.source_dir), slice(world.rank, None, world.size), getattr(torch, job.dtype)
         self._compare(
-            lambda: HuggingFacePairing(tensors, TensorSource(source), quantization, sites, turn, dtype),
-            quantization,
+            lambda: HuggingFacePairing(tensors, TensorSource(source), quantization, sites, turn, dtype), quantization
         )
         return open_runner
 
     def _reference_runner(self, config: CheckpointConfig, shard: dict[str, Tensor], window: int | None) -> OpenRunner:
         return partial(ReferenceRunner, config, shard, self._world, self._device, window, serving_of(self._job))
 
-    def _transformers_runner(self, tensors: dict[str, Tensor], quantization: StoredQuantization) -> Runner:
+    def _transformers_runner(self, tensors: dict[str, Tensor], quantization: StoredQuantization) -> OpenRunner:
+        """It loads at once, so that tensors which do not fit the model fail the files check."""
         if self._world.rank:
-            return _Idle()
+            return _IdleRunner
         from enginebuild_builder.modeling.transformers_runner import TransformersRunner
 
-        return TransformersRunner(self._job, tensors, quantization, self._device)
+        runner = TransformersRunner(self._job, tensors, quantization, self._device)
+        return lambda: runner
 
     def _rank_config(self, folder: Path, section: str | None) -> CheckpointConfig:
         """In an engine's `section`, TensorRT-LLM has added keys of its own."""
-
-        def read(problems: list[str]) -> CheckpointConfig:
+        with self._step(CONFIG) as problems:
             config = read_config(folder, section)
             if not section:
                 activation_of(config)
@@ -209,9 +196,7 @@ class Inspection:
                 raise ArtifactError(fatal[0])
             if not (section or problems):
                 problems += rank_key_problems(folder, self._job)
-            return config
-
-        return self._step(CONFIG, read)
+        return config
 
     def _compare_shard(self, config: CheckpointConfig, shard: dict[str, Tensor]) -> None:
         source, tied = Path(self._job.source_dir), self._job.shape.tied_embeddings
@@ -233,18 +218,19 @@ class Inspection:
             scales = self._from_all_ranks(list(read_scales(pair(), ranges, self._device)))
             self.checks.append(judge_scales(scales, settings.max_scale_factor))
 
-    def _step(self, check: str, work: Callable[[list[str]], _Result]) -> _Result:
-        """`work` lists the problems with which the artifact still runs, and raises an ArtifactError for any other."""
+    @contextmanager
+    def _step(self, check: str) -> Iterator[list[str]]:
+        """The block lists the problems with which the artifact still runs, and raises ArtifactError for any other."""
         problems: list[str] = []
-        results = []
+        is_fatal = False
         try:
-            results.append(work(problems))
+            yield problems
         except ArtifactError as error:
             problems.append(str(error))
+            is_fatal = True
         self.checks.append(without_problems(check, list(dict.fromkeys(self._from_all_ranks(problems)))))
-        if not all(self._world.collect(bool(results))):
-            raise _CannotGoOnError
-        return results[0]
+        if any(self._world.collect(is_fatal)):
+            raise _UnrunnableError
 
     def _from_all_ranks(self, items: list[_Result]) -> list[_Result]:
         return [item for found in self._world.collect(items) for item in found]
@@ -253,11 +239,11 @@ class Inspection:
         return self._world.broadcast(work() if self._world.rank == 0 else None)
 
 
-class _CannotGoOnError(Exception):
+class _UnrunnableError(Exception):
     """Raised on every rank at once."""
 
 
-class _Idle:
+class _IdleRunner:
     """The runner of a rank that has no part in running the artifact."""
 
     def generate(self, request: Request) -> list[Generation]:

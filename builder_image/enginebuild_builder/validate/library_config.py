@@ -41,15 +41,12 @@ def library_config_problems(job: Job, ranks: int) -> list[str]:
     if fatal := differences(("mapping.world_size", config.mapping.world_size, ranks)):
         raise ArtifactError(fatal[0])
     problems = _position_problems(config, job) + _expert_problems(config, job)
-    return (
-        problems
-        + quantization_problems(config.quantization, job)
-        + differences(
-            ("dtype", config.dtype, job.dtype),
-            ("num_hidden_layers", config.num_hidden_layers, job.shape.layers),
-            ("hidden_size", config.hidden_size, job.shape.hidden_size),
-            ("num_attention_heads", config.num_attention_heads, job.shape.heads),
-        )
+    problems += quantization_problems(config.quantization, job)
+    return problems + differences(
+        ("dtype", config.dtype, job.dtype),
+        ("num_hidden_layers", config.num_hidden_layers, job.shape.layers),
+        ("hidden_size", config.hidden_size, job.shape.hidden_size),
+        ("num_attention_heads", config.num_attention_heads, job.shape.heads),
     )
 
 

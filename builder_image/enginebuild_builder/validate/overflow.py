@@ -6,35 +6,27 @@ from enginebuild_builder.modeling.runner import Generation, Request, Runner
 
 
 class OverflowWatch:
-    """Sees all that runners give. Where float16 overflows, they give logits that are not finite."""
+    """Stands in for one runner after another. Where float16 overflows, they give logits that are not finite."""
 
     def __init__(self) -> None:
         self._seen = self._broken = 0
 
     def around(self, runner: Runner) -> Runner:
-        return _Watched(runner, self)
+        self._runner = runner
+        return self
 
-    def see(self, generation: Generation) -> None:
-        if generation.logits is not None:
-            self._seen += len(generation.logits)
-            self._broken += int((~generation.logits.isfinite().all(-1)).sum())
+    def generate(self, request: Request) -> list[Generation]:
+        generations = self._runner.generate(request)
+        for logits in (each.logits for each in generations if each.logits is not None):
+            self._seen += len(logits)
+            self._broken += int((~logits.isfinite().all(-1)).sum())
+        return generations
+
+    def close(self) -> None:
+        self._runner.close()
 
     def check(self) -> Check:
         if not self._seen:
             return not_run(OVERFLOW, "the runtime gives no logits")
         detail = f"of {self._seen} in float16" * bool(self._broken)
         return at_most(OVERFLOW, "count of positions whose logits are not finite", self._broken, 0, detail)
-
-
-class _Watched:
-    def __init__(self, runner: Runner, watch: OverflowWatch) -> None:
-        self._runner, self._watch = runner, watch
-
-    def generate(self, request: Request) -> list[Generation]:
-        generations = self._runner.generate(request)
-        for generation in generations:
-            self._watch.see(generation)
-        return generations
-
-    def close(self) -> None:
-        self._runner.close()

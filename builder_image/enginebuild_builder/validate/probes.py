@@ -86,12 +86,12 @@ def trace_inputs(model: Any, device: torch.device) -> dict[str, InputSite]:
 
     with watching(layers, lambda name, given, _: inputs.update({name: given})), watching(norms, see_output), reads:
         last_logits(model, [[1, 1]], [1], device)
-    # A norm that a router or the residual reads too has no room for smoothing.
+    # A norm that a router or the residual reads too cannot have a smoothing scale folded into it.
     by_layers = Counter(map(id, inputs.values()))
-    givers = {id(output): name for name, output in outputs.items() if reads.counts[id(output)] == by_layers[id(output)]}
+    owners = {id(output): name for name, output in outputs.items() if reads.counts[id(output)] == by_layers[id(output)]}
     groups, sites = dict[int, str](), {}
     for name, given in inputs.items():
-        norm = givers.get(id(given))
+        norm = owners.get(id(given))
         offset = _offset(norms[norm], given) if norm else 0.0
         transposed = not isinstance(layers[name], torch.nn.Linear)
         sites[name] = InputSite(groups.setdefault(id(given), name), norm, offset, transposed)
@@ -140,10 +140,8 @@ def runs_by_layer(model: Any, longest: int) -> bool:
 
     Sequences that fill a sliding window need masks, which are too large to keep for every batch.
     """
-    window, built_in = (
-        getattr(model.config, "sliding_window", None),
-        type(model).__module__.startswith("transformers.models."),
-    )
+    window = getattr(model.config, "sliding_window", None)
+    built_in = type(model).__module__.startswith("transformers.models.")
     return built_in and family_of(type(model).__name__).native and not (window and longest >= window)
 
 

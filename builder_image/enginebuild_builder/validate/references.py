@@ -21,8 +21,8 @@ _REVISION = 2
 _DIGEST = "sha256"
 
 
-def remembered(job: Job, inputs: object, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-    """`inputs` is all that decides the result apart from the source. A workspace that cannot keep it is no fault."""
+def cached_result(job: Job, inputs: object, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """`inputs` is all that decides the result apart from the source. A failure to store it is ignored."""
     source = job.digests[MODEL]
     if not source:
         return compute()
@@ -40,7 +40,7 @@ def remembered(job: Job, inputs: object, compute: Callable[[], dict[str, Tensor]
     with suppress(OSError, SafetensorError):
         path.parent.mkdir(exist_ok=True)
         try:
-            save_file({**result, _DIGEST: _digest(path.name, result)}, private)
+            save_file({**result, _DIGEST: _digest(key, result)}, private)
             private.chmod(0o644)
             private.replace(path)
         finally:

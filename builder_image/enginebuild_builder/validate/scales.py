@@ -57,7 +57,7 @@ def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.de
 
 
 def judge_scales(scales: Sequence[Scale], bound: float) -> Check:
-    """An exporter applies its floor to all scales or to none, so the reading that more of them fit is taken."""
+    """An exporter applies its floor to all scales or to none, so both are tried and the better fit counts."""
     largest: dict[str, float] = defaultdict(float)
     for scale in scales:
         largest[scale.layer] = max(largest[scale.layer], scale.stored)

@@ -14,7 +14,7 @@ from enginebuild_builder.modeling.offload import last_logits, offloaded
 from enginebuild_builder.validate.output import compact
 from enginebuild_builder.validate.pairing import InputSite
 from enginebuild_builder.validate.probes import measure_ranges, trace_inputs
-from enginebuild_builder.validate.references import remembered
+from enginebuild_builder.validate.references import cached_result
 from enginebuild_builder.validate.source_model import load_source_model
 
 
@@ -30,7 +30,7 @@ class SourceResults:
             logits = last_logits(self.load(), sequences, rows, self.device)
             return {str(index): compact(each) for index, each in enumerate(logits)}
 
-        stored = remembered(self._job, ["logits", sequences, rows], compute)
+        stored = cached_result(self._job, ["logits", sequences, rows], compute)
         return [stored[str(index)].float() for index in range(len(rows))]
 
     def ranges(self) -> dict[str, Tensor]:
@@ -41,7 +41,7 @@ class SourceResults:
         dtype = torch.float32 if (device.type, job.dtype) == ("cpu", "float16") else getattr(torch, job.dtype)
         # The reference runtime's own families always give both, so that builds of any format share the result.
         cache = job.spec.quantization.kv_cache != "none" or job.shape.family.native
-        return remembered(
+        return cached_result(
             job,
             ["ranges", sequences, str(dtype), cache],
             lambda: measure_ranges(self.load(dtype), sequences, device, cache),

@@ -38,12 +38,13 @@ class Planner:
         self._capacity, self._serving = capacity_of(job), serving_of(job)
         self._beams = min(self._settings.beams or self._capacity.beams, self._capacity.beams, job.shape.vocab_size)
         self._short = replace(greedy, prompts=greedy.prompts[:_PROMPTS], window=self._settings.runtime.attention_window)
+        self._is_engine = job.spec.output is Output.TENSORRT_ENGINE
         # An engine's kernels can go wrong in ways that a checkpoint's files cannot.
-        self._by_default = job.spec.output is Output.TENSORRT_ENGINE and job.spec.model.config is None
+        self._by_default = self._is_engine and job.spec.model.config is None
 
     def tasks(self) -> Iterator[Planned]:
         """Those with beams come last, because an engine is loaded again for them."""
-        settings, damage = self._settings, list(filter(None, map(self._damage, self._serving.adapters)))
+        settings, damage = self._settings, list(filter(None, map(self._adapter_problem, self._serving.adapters)))
         if self._by_default or settings.runtime.kv_cache_reuse:
             yield names.REPEATED, [replace(self._short, scored_positions=1)] * 2
         if (long := settings.long_prompts or (LongPrompts() if self._by_default else None)) and long.count:
@@ -73,14 +74,14 @@ class Planner:
 
     def _mixed(self) -> list[Request] | Check:
         """Neighbours in the batch differ in adapter, and one in each round has none."""
-        if self._job.spec.output is Output.TENSORRT_ENGINE and self._capacity.batch == 1:
+        if self._is_engine and self._capacity.batch == 1:
             return not_run(names.MIXED, "the engine takes one request at a time")
         adapters = [*range(len(self._serving.adapters)), None]
         prompts = [prompt for prompt in self._short.prompts for _ in adapters]
         return [replace(self._short, prompts=prompts, adapters=adapters * len(self._short.prompts))]
 
     def _sampled(self, sampling: Sampling, adapters: int) -> list[Request] | Check:
-        if self._job.spec.speculative and self._job.spec.output is Output.TENSORRT_ENGINE:
+        if self._job.spec.speculative and self._is_engine:
             return not_run(names.SAMPLING, "lookahead decodes greedily")
         through = [index % adapters for index in range(len(self._short.prompts))] if adapters else []
         return [replace(self._short, scored_positions=1, sampling=sampling, adapters=through)]
@@ -94,7 +95,7 @@ class Planner:
         prompts = [self._text.to_summarize(row, length, filled=bool(rouge.prompt_tokens)) for row in rows]
         return [Request(prompts, new_tokens, beams=self._beams, window=self._short.window)]
 
-    def _damage(self, folder: Path) -> str | None:
+    def _adapter_problem(self, folder: Path) -> str | None:
         where = f"lora/{folder.name}"
         try:
             adapter = read_adapter(where, json.loads((folder / CONFIG_NAME).read_bytes()), self._job.shape)
