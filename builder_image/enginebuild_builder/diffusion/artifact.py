@@ -21,14 +21,14 @@ def config_problems(folder: Path, expected: Mapping[str, Any], is_engine: bool) 
         config = read_object(folder, CONFIG_NAME)
     except ArtifactError as error:
         return [str(error)]
-    return list(key_problems(_ours(config.get("pretrained_config"), expected) if is_engine else config, expected))
+    return list(key_problems(_pruned(config.get("pretrained_config"), expected) if is_engine else config, expected))
 
 
-def _ours(found: Any, expected: object) -> object:
+def _pruned(found: Any, expected: object) -> object:
     """Less the keys that TensorRT-LLM adds to an engine's."""
     if not (isinstance(found, Mapping) and isinstance(expected, Mapping)):
         return found
-    return {key: _ours(found[key], value) for key, value in expected.items() if key in found}
+    return {key: _pruned(found[key], value) for key, value in expected.items() if key in found}
 
 
 def onnx_problems(path: Path) -> list[str]:

@@ -38,7 +38,7 @@ def checkpoint_config(spec: EngineBuildSpec, dtype: Dtype) -> dict[str, Any]:
             "cp_size": layout.context,
             "gpus_per_node": spec.gpus_per_node,
         },
-        "quantization": {"quant_algo": "FP8" if spec.quantization.format == "fp8" else None},
+        "quantization": {"quant_algo": spec.quantization.scheme.quant_algo},
     }
 
 

@@ -39,7 +39,7 @@ _MAX_DECODER_ERROR = 0.05
 # A golden retriever and an otter, in ImageNet.
 _DEFAULT_LABELS = (207, 360)
 _COMPARED_STEPS = 5
-# The evaluator keeps every intermediate value: 5 GiB for a whole image of 256 px. A corner meets every weight too.
+# The evaluator keeps every intermediate value: 5 GiB for a whole image of 256 px. A crop uses every weight too.
 _ONNX_LATENT_SIZE = 8
 
 
@@ -82,8 +82,8 @@ class _Gate:
         if denoise is None:
             return []
         self._progress(f"Sampling with the artifact, in {settings.steps} steps")
-        labels = settings.labels or [label % self._model.classes for label in _DEFAULT_LABELS]
-        labels = labels if settings.labels else labels[: job.spec.limits.max_batch_size]
+        defaults = _DEFAULT_LABELS[: job.spec.limits.max_batch_size]
+        labels = settings.labels or [label % self._model.classes for label in defaults]
         kept = {(settings.steps - 1) * index // (_COMPARED_STEPS - 1) for index in range(_COMPARED_STEPS)}
         sampled = sample(denoise, self._model, labels, settings.steps, settings.seed)
         steps = [step for index, step in enumerate(sampled) if index in kept]
@@ -114,16 +114,16 @@ class _Gate:
         self._progress("Decoding the images")
         decoder = VaeDecoder(Path(self._job.inputs[VAE].folder)).to(self._device)
         expected = torch.cat([decoder(latent.to(self._device)).cpu() for latent in latents.split(1)])
-        if not self.is_engine:
-            corner = latents[:1, :, :_ONNX_LATENT_SIZE, :_ONNX_LATENT_SIZE]
-            found = run_onnx(self._folder / VAE_ONNX_NAME, corner)
-            error = relative_error(found, decoder(corner.to(self._device)).cpu())
-            self.checks.append(at_most(DECODER, "relative error", error, _MAX_DECODER_ERROR))
-            return expected
-        torch.cuda.empty_cache()
-        plan = Engine(self._folder / VAE_PLAN_NAME, self._device)
-        images = torch.cat([plan.run({INPUT: batch}) for batch in latents.split(self._model.vae_batch_size)])
-        self.checks.append(at_most(DECODER, "relative error", relative_error(images, expected), _MAX_DECODER_ERROR))
+        if self.is_engine:
+            torch.cuda.empty_cache()
+            plan = Engine(self._folder / VAE_PLAN_NAME, self._device)
+            images = torch.cat([plan.run({INPUT: batch}) for batch in latents.split(self._model.vae_batch_size)])
+            error = relative_error(images, expected)
+        else:
+            images, crop = expected, latents[:1, :, :_ONNX_LATENT_SIZE, :_ONNX_LATENT_SIZE]
+            found = run_onnx(self._folder / VAE_ONNX_NAME, crop)
+            error = relative_error(found, decoder(crop.to(self._device)).cpu())
+        self.checks.append(at_most(DECODER, "relative error", error, _MAX_DECODER_ERROR))
         return images
 
     def _open_engine(self) -> Denoiser | None:

@@ -70,9 +70,8 @@ class ReferenceDiT:
 
     def _embed_time(self, timestep: Tensor) -> Tensor:
         count = FREQUENCIES // 2
-        angles = timestep[:, None] * torch.exp(-math.log(_LONGEST_PERIOD) * torch.arange(count) / count).to(
-            self._device
-        )
+        frequencies = torch.exp(-math.log(_LONGEST_PERIOD) * torch.arange(count) / count)
+        angles = timestep[:, None] * frequencies.to(self._device)
         waves = torch.cat([angles.cos(), angles.sin()], dim=1)
         return self.linear("t_embedder.mlp2", functional.silu(self.linear("t_embedder.mlp1", waves)))
 
