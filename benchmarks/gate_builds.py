@@ -11,8 +11,8 @@ from mpi4py import MPI
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.convert.companions import add_companions
-from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
 from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.inputs.random_model import tokenizer_files
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
 from enginebuild_builder.inputs.data.default_text import default_rows
+from enginebuild_builder.inputs.random_model import tokenizer_files
 
 _VOCABULARY = 320
 # Rows and tokens of a step. On CPU, training only shows that the benchmark works.

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from enginebuild_builder.system.lasting_imports import lasting_imports
+from enginebuild_builder.system.process import lasting_imports
 
 with lasting_imports():
     import torch

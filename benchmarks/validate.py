@@ -15,7 +15,7 @@ from benchmarks.harness import FolderOption, RepeatsOption, Sample, TinyOption, 
 from benchmarks.models import write_llama
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
-from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
+from enginebuild_builder.inputs.random_model import tokenizer_files
 from enginebuild_builder.pipeline.driver import drive
 from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare, prepare_validation

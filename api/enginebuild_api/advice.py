@@ -91,15 +91,12 @@ ADVICE = {
         "Remove the obstacle that the message names, or raise spec.run.startTimeoutSeconds, then retry.",
     ),
     Reason.DEADLINE_EXCEEDED: Advice(
-        "The build ran out of time",
-        "Raise spec.run.deadlineSeconds, then retry. Finished stages are not repeated.",
+        "The build ran out of time", "Raise spec.run.deadlineSeconds, then retry. Finished stages are not repeated."
     ),
     Reason.RETRIES_EXHAUSTED: Advice(
-        "Every allowed attempt failed",
-        "Remove the cause that status.attempts shows, then run `enginebuild retry`.",
+        "Every allowed attempt failed", "Remove the cause that status.attempts shows, then run `enginebuild retry`."
     ),
     Reason.BUILD_FAILED: Advice(
-        "The cause is unknown",
-        "Do as the message says, or read the stage's log from its first error on.",
+        "The cause is unknown", "Do as the message says, or read the stage's log from its first error on."
     ),
 }

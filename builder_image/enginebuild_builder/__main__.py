@@ -12,8 +12,8 @@ from enginebuild_builder.pipeline.failures import failure_of
 from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.pipeline.publish import publish
 from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.system.process import exit_on_sigterm
 from enginebuild_builder.system.progress import log_progress
-from enginebuild_builder.system.signals import exit_on_sigterm
 from enginebuild_builder.workspace.run_folder import RunFolder
 
 HOSTFILE = Path("/etc/mpi/hostfile")

@@ -4,7 +4,6 @@ import sys
 
 import typer
 
-from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, NamespaceOption
 from enginebuild_cli.commands import (
     cache,
     check,
@@ -22,6 +21,7 @@ from enginebuild_cli.commands import (
     verify,
 )
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
+from enginebuild_cli.options import ContextOption, KubeconfigOption, NamespaceOption
 
 app = typer.Typer(
     help="Turn a model into a validated TensorRT-LLM artifact.\n\n"

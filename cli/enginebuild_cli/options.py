@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,9 @@ from typing import Annotated
 import typer
 
 from enginebuild_cli.errors import UnreadableInputError
+from enginebuild_cli.kubectl import BUILDS, Kubectl
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 
 
 class Format(StrEnum):
@@ -44,3 +48,29 @@ def parse_volumes(values: list[str] | None) -> dict[str, Path]:
         if not volumes[claim].is_dir():
             raise UnreadableInputError(f"--volume {value}: {folder} is not a folder")
     return volumes
+
+
+def _build_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    given = ctx.find_root().params | {name: value for name, value in ctx.params.items() if value}
+    try:
+        items = Kubectl(given.get("kubeconfig"), given.get("context"), given.get("namespace")).get(BUILDS)["items"]
+    except UnreadableInputError:
+        return []
+    return [name for item in items if (name := item["metadata"]["name"]).startswith(incomplete)]
+
+
+_NAME = typer.Argument(metavar="NAME", help="An EngineBuild on the cluster.", autocompletion=_build_names)
+NameArgument = Annotated[str, _NAME]
+OptionalNameArgument = Annotated[str | None, _NAME]
+KubeconfigOption = Annotated[str | None, typer.Option("--kubeconfig", metavar="FILE", help="As for kubectl.")]
+ContextOption = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context.")]
+NamespaceOption = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Unset, that of the context.")
+]
+
+
+def parse_duration(text: str, option: str = "--timeout") -> float:
+    """In seconds."""
+    if not re.fullmatch(r"\d{1,6}|(?:\d{1,6}(?:\.\d+)?[dhms]){1,4}", text):
+        raise UnreadableInputError(f"{option} {text}: write it as 90s, 1h30m or 7d")
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)([dhms]?)", text))

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from enginebuild_api.formats.schemes import FORMATS, KV_CACHE_FORMATS
+from enginebuild_api.formats import FORMATS, KV_CACHE_FORMATS
 from enginebuild_api.models.parameters import count_parameters
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.memory import estimate_memory, estimate_text

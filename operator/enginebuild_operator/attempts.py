@@ -6,11 +6,12 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.keys import spec_key
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.build import EngineBuild
+from enginebuild_api.resources.conditions import SUCCEEDED
 from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_api.resources.spec.run import Run
 from enginebuild_api.resources.status import Attempt, AttemptInputs, AttemptJob, EngineBuildStatus
-from enginebuild_operator import images, naming
+from enginebuild_operator import naming
 from enginebuild_operator.settings import Settings
 
 # The fields of spec.run that only the operator's clock reads.
@@ -62,7 +63,7 @@ def next_attempt(build: EngineBuild, settings: Settings, now: datetime) -> Attem
         run_id=run_id,
         started_at=now,
         generation=build.metadata.generation,
-        inputs=images.in_earlier_scope(freeze_inputs(build.spec, settings), build.status),
+        inputs=in_earlier_scope(freeze_inputs(build.spec, settings), build.status),
         job=requested_job(run_id, naming.PREPARE, build.spec.run, now),
     )
 
@@ -77,7 +78,7 @@ def inputs_for_retry(status: EngineBuildStatus) -> AttemptInputs | None:
         return None
     if resolved.image:
         inputs = inputs.replace(resolved_image=resolved.image, resolved_version=resolved.tensorrt_llm_version)
-    return images.in_earlier_scope(inputs, status).replace(revision=resolved.revision or inputs.revision)
+    return in_earlier_scope(inputs, status).replace(revision=resolved.revision or inputs.revision)
 
 
 def requested_job(run_id: str, role: str, run: Run, now: datetime) -> AttemptJob:
@@ -111,3 +112,22 @@ def build_request(spec: EngineBuildSpec, run_id: str, inputs: AttemptInputs) -> 
         resolved_version=inputs.resolved_version,
         image_scope=inputs.image_scope,
     )
+
+
+def in_earlier_scope(inputs: AttemptInputs, status: EngineBuildStatus) -> AttemptInputs:
+    """A finished artifact would be a cache hit, with no launcher to show that the tag still means the same."""
+    last = status.attempts[-1] if status.attempts else None
+    if not (last and last.inputs) or last.reason in SUCCEEDED or last.inputs.stage_image != inputs.stage_image:
+        return inputs
+    scope = status.resolved.image_scope if status.resolved and status.resolved.image else last.inputs.image_scope
+    return inputs.replace(image_scope=scope, image_id=last.inputs.image_id if scope else None)
+
+
+def without_scope(status: EngineBuildStatus) -> EngineBuildStatus:
+    """So that the next attempt resumes nothing that depends on the image."""
+    *earlier, last = status.attempts
+    assert last.inputs
+    assert status.resolved
+    inputs = last.inputs.replace(resolved_image=None, resolved_version=None, image_scope=None, image_id=None)
+    resolved = status.resolved.replace(image=None, image_scope=None)
+    return status.replace(attempts=[*earlier, last.replace(inputs=inputs)], resolved=resolved)

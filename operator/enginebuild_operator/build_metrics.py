@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import batched
 from weakref import WeakKeyDictionary
 
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client import Gauge, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from pydantic import ValidationError
@@ -104,14 +104,11 @@ class BuildMetrics:
             yield generate_latest(_BuildCollector([(key, (), None)]))
             yield from (b"".join(lines.get(key, b"") for lines in batch) for batch in batches)
         # Present even at zero: by it the alerts tell "no build has failed" from "nobody reports".
-        counts, registry = (
-            Counter(STATES.get(build.ready_reason or "", "working") for build in builds),
-            CollectorRegistry(),
-        )
-        resources = Gauge("enginebuild_resources", "EngineBuilds in each state.", ["state"], registry=registry)
+        counts = Counter(STATES.get(build.ready_reason or "", "working") for build in builds)
+        resources = Gauge("enginebuild_resources", "EngineBuilds in each state.", ["state"], registry=None)
         for state in sorted(set(STATES.values())):
             resources.labels(state).set(counts[state])
-        yield generate_latest(registry)
+        yield generate_latest(resources)
 
 
 def _rendered(samples: Iterable[_Sample]) -> dict[str, bytes]:

@@ -11,7 +11,7 @@ from enginebuild_api.resources.build import RETRY_ANNOTATION, EngineBuild
 from enginebuild_api.resources.conditions import FAILED, SUCCEEDED
 from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.status import Attempt, AttemptJob, EngineBuildStatus, Retries
-from enginebuild_operator import attempts, images, manifests, policy, retries, surroundings
+from enginebuild_operator import attempts, manifests, policy, retries, surroundings
 from enginebuild_operator.admission import seat_of
 from enginebuild_operator.children import Observed
 from enginebuild_operator.cleanup import jobs_to_delete
@@ -150,7 +150,7 @@ def _follow(build: EngineBuild, attempt: Attempt, observed: Observed, settings: 
         assert attempt.inputs
         if _digest(attempt.inputs.image_id or image_id) != _digest(image_id):
             message = f"{attempt.inputs.stage_image} is another image now ({image_id}), so the build starts over."
-            status = images.without_scope(ended(build.status, SUPERSEDED, message, now))
+            status = attempts.without_scope(ended(build.status, SUPERSEDED, message, now))
             return _begin(build.replace(status=status), settings, now, status.attempts[-1])
         attempt = attempt.replace(inputs=attempt.inputs.replace(image_id=image_id))
         build = build.replace(status=with_attempt(build.status, attempt))

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.formats import FORMATS
 from enginebuild_api.models.families import family_of
-from enginebuild_api.models.family import Family
-from enginebuild_api.models.layers import STANDARD_LAYER
+from enginebuild_api.models.family import STANDARD_LAYER, Family
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = list(ROOT.glob("*/enginebuild_*/__init__.py"))

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.formats import FORMATS
 from enginebuild_api.models.families import architectures, family_of
 from enginebuild_api.planning.quantized import algorithm
 from enginebuild_api.preflight.suggest import patched

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enginebuild_api.errors import BuildError
-from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.formats import FORMATS
 from enginebuild_api.planning.dit import dit_shape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import run_rules

@@ -14,13 +14,12 @@ from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_api.resources.spec.quantization import Quantization
 from enginebuild_builder.diffusion import gate as dit_gate
 from enginebuild_builder.pipeline.stage_runner import StageError, _require_passed
-from enginebuild_builder.validate.tasks import names
 
 FP8 = Quantization(format="fp8")
 
 
 def test_every_check_of_the_gate_has_a_remedy_of_its_own():
-    constants = [each for module in (verdicts, names, dit_gate) for each in vars(module).items()]
+    constants = [each for module in (verdicts, dit_gate) for each in vars(module).items()]
     checks = {value for name, value in constants if name.isupper() and isinstance(value, str) and name != "INPUT"}
     checks = {name for name in checks if re.fullmatch(r"[a-z][a-z0-9-]+", name)}
     assert len(checks) > 20

@@ -19,7 +19,7 @@ from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_we
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.writer import write_tensors
 from enginebuild_builder.convert.rank_files import read_planned
-from enginebuild_builder.system.hashed_file import write_hashed
+from enginebuild_builder.system.write_back import write_hashed
 from tests.support.convert import convert, shape_in
 from tests.support.models import model_config, read_weights, write_model
 

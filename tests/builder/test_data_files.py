@@ -17,7 +17,7 @@ from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA
 from enginebuild_api.resources.spec.sources import Dataset
 from enginebuild_builder.inputs.data import arrow_files, json_files
 from enginebuild_builder.inputs.data.columns import row_of
-from enginebuild_builder.inputs.data.formats import read_records
+from enginebuild_builder.inputs.data.dataset import read_records
 from enginebuild_builder.inputs.data.parquet_pages import page_sizes
 from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError
 from enginebuild_builder.inputs.data.rows import ROWS

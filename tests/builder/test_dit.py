@@ -10,7 +10,6 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from enginebuild_api.errors import BuildError
-from enginebuild_api.formats.numbers import FP8
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_api.resources.spec.diffusion import Diffusion
@@ -21,7 +20,7 @@ from enginebuild_builder.diffusion.images import check_images
 from enginebuild_builder.diffusion.network import ReferenceDiT
 from enginebuild_builder.diffusion.sampler import sample
 from enginebuild_builder.diffusion.source import read_dit
-from enginebuild_builder.diffusion.tensors import parameters
+from enginebuild_builder.diffusion.tensors import FP8_TYPE, parameters
 from enginebuild_builder.diffusion.vae import VaeDecoder, export_onnx
 from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.system import machine
@@ -112,9 +111,9 @@ def test_a_checkpoint_that_is_already_fp8_keeps_its_numbers(whole, tmp_path):
     fp8 = quantized(whole, input_ranges(MODEL, whole, Calibration(samples=4), CPU))
     stored = {each.source_name: fp8[each.name] for each in parameters(MODEL, fp8=True)}
     path = tmp_path / "fp8.pt"
-    torch.save({name: each.view(torch.int8) if each.dtype is FP8 else each for name, each in stored.items()}, path)
+    torch.save({name: each.view(torch.int8) if each.dtype is FP8_TYPE else each for name, each in stored.items()}, path)
     found, expected = (make_shard(MODEL, each, "float16", 2, 1) for each in (read_dit(path, MODEL, True), fp8))
-    assert found["blocks.0.attn.qkv.weight"].dtype is FP8
+    assert found["blocks.0.attn.qkv.weight"].dtype is FP8_TYPE
     assert all(torch.equal(found[name].float(), tensor.float()) for name, tensor in expected.items())
     with pytest.raises(BuildError, match="already FP8"):
         read_dit(path, MODEL, fp8_wanted=False)

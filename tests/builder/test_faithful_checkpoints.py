@@ -13,7 +13,7 @@ from benchmarks.gate_builds import write_tiny_model
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.pretrained import Pretrained
 from enginebuild_builder.modeling.reference.hf_files import read_quantization
-from enginebuild_builder.quantize.exclusions import exclusions
+from enginebuild_builder.quantize.linear import exclusions
 from enginebuild_builder.validate.pairing import HuggingFacePairing
 from enginebuild_builder.validate.scales import Scale, judge_scales
 from enginebuild_builder.validate.weights import judge_weights, weight_errors

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from benchmarks.corruptions import edit_tensor
 from benchmarks.gate_builds import write_tiny_model
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.formats.schemes import FORMATS, KV_CACHE_FORMATS
+from enginebuild_api.formats import FORMATS, KV_CACHE_FORMATS
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tolerances import tolerances_of

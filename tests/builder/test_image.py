@@ -16,8 +16,7 @@ from enginebuild_api.protocol.keys import artifact_inputs
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.build import parse_build
 from enginebuild_builder.pipeline import requirements
-from enginebuild_builder.transport.image import Reference, parse_reference
-from enginebuild_builder.transport.pull_secrets import logins_for
+from enginebuild_builder.transport.image import Reference, logins_for, parse_reference
 from hack.servers.registry import CREDENTIALS, registry_server
 from tests.support.cli import resource
 from tests.support.relay import relay
@@ -120,6 +119,8 @@ def test_a_busy_registry_is_tried_again(host, pull_secrets, status):
             accept = {"Accept": self.headers["Accept"]}
             answer = httpx.get(f"http://{host}{self.path}", headers=accept, auth=CREDENTIALS)
             self.send_response(answer.status_code)
+            for name in answer.headers.keys() & {"content-type", "content-length", "docker-content-digest"}:
+                self.send_header(name, answer.headers[name])
             self.end_headers()
             self.wfile.write(answer.content)
 

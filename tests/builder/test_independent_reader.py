@@ -8,7 +8,7 @@ from compressed_tensors.entrypoints.convert.converters.modelopt import ModelOptC
 from safetensors.torch import load_file
 from torch.nn import functional
 
-from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.formats import FORMATS
 from enginebuild_builder.modeling.quantized import HUGGING_FACE, read_matrix
 from tests.support.models import write_model
 from tests.support.quantize import quantization_job, quantize_here

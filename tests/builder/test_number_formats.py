@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from modelopt.torch.export.quant_utils import pack_int4_in_uint8
 from modelopt.torch.quantization.qtensor import NVFP4QTensor
 
-from enginebuild_api.formats.numbers import Numbers
-from enginebuild_api.formats.schemes import FORMATS, KV_CACHE_FORMATS
+from enginebuild_api.formats import FORMATS, KV_CACHE_FORMATS, Numbers
 from enginebuild_builder.modeling.codecs import as_fp8, codec_of, round_fp8, round_integer, scale_for
 from enginebuild_builder.modeling.quantized import Matrix
 from enginebuild_builder.modeling.reference.linear import fp8_product

@@ -9,7 +9,7 @@ import pytest
 
 from enginebuild_api.errors import BuildError
 from enginebuild_builder.system.verify import find_problems
-from enginebuild_builder.transport import oci_layers as layers
+from enginebuild_builder.transport import oci as layers
 from enginebuild_builder.transport.pull import open_remote, pull
 from hack.servers.registry import CREDENTIALS, login
 from tests.support.stored import Stored

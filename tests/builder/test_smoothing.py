@@ -11,7 +11,7 @@ from torch import nn
 from transformers.models.gemma2.modeling_gemma2 import Gemma2RMSNorm
 
 from benchmarks.gate_builds import write_tiny_model
-from enginebuild_api.formats.numbers import INT4
+from enginebuild_api.formats import INT4
 from enginebuild_builder.checkpoint.expected import ArtifactError
 from enginebuild_builder.inputs.data.default_text import default_rows
 from enginebuild_builder.inputs.tokenizer import load_tokenizer

@@ -12,7 +12,7 @@ from enginebuild_builder.checkpoint.engine_config import model_windows
 from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.modeling.search import Search
 from enginebuild_builder.modeling.serving import Capacity
-from enginebuild_builder.validate.output_shape import malformed
+from enginebuild_builder.validate.output import malformed
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.degenerate import loop_start
 from enginebuild_builder.validate.tasks.oracle import Oracle

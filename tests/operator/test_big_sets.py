@@ -12,10 +12,10 @@ from enginebuild_api.resources.build import InvalidResourceError, parse_resource
 from enginebuild_api.resources.sets import SET_KIND, EngineBuildSet, EngineBuildSetStatus, expansion
 from enginebuild_api.resources.sets.expansion import MAX_EXPANDED_BYTES, expand
 from enginebuild_api.resources.sets.summary import RUNNING, State, in_state
-from enginebuild_operator.pacing import Pacer
 from enginebuild_operator.sets.reconcile import reconcile_invalid_set
 from enginebuild_operator.shell.mirror import Mirror
 from enginebuild_operator.shell.set_controller import SetController
+from enginebuild_operator.work_queue import Pacer
 from tests.support.sets import axis, set_document
 
 MANY = axis("many", **{f"v{number}": {} for number in range(250)})

@@ -39,9 +39,11 @@ def scrape(metrics, in_charge=True):
 
 
 def figures(metrics, name, in_charge=True):
-    """By the last label's value."""
+    """By the value of the sample's own label, or else by its build's name."""
     samples = [sample for family in scrape(metrics, in_charge) for sample in family.samples]
-    return {[None, *s.labels.values()][-1]: s.value for s in samples if s.name == f"enginebuild_{name}"}
+    labels = ("stage", "check", "cause", "reason", "state", "name")
+    wanted = (s for s in samples if s.name == f"enginebuild_{name}")
+    return {next(filter(None, map(s.labels.get, labels)), None): s.value for s in wanted}
 
 
 def queued(world, seconds):

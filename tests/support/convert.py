@@ -4,9 +4,8 @@ import json
 
 from enginebuild_api.models.shape import read_shape
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
-from enginebuild_builder.checkpoint.rank_config import checkpoint_config
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config, rotary_table
 from enginebuild_builder.checkpoint.rank_layout import plan_weights, shard_name
-from enginebuild_builder.checkpoint.rotary_table import rotary_table
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.writer import write_tensors
 from enginebuild_builder.convert.rank_files import read_planned

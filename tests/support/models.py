@@ -7,7 +7,7 @@ import ml_dtypes  # noqa: F401 (teaches numpy the name bfloat16)
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
+from enginebuild_builder.inputs.random_model import tokenizer_files
 
 FAMILIES = {
     "llama": {"architectures": ["LlamaForCausalLM"]},

@@ -2,7 +2,7 @@
 
 import json
 
-from enginebuild_builder.inputs.byte_tokenizer import tokenizer_files
+from enginebuild_builder.inputs.random_model import tokenizer_files
 
 CHAT = "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
 SOUND = {name: json.dumps(content) for name, content in tokenizer_files(320).items()} | {"chat_template.jinja": CHAT}

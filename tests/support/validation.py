@@ -54,6 +54,7 @@ def checks_of(result):
 def _run_cases(cases):
     from mpi4py import MPI
 
+    from enginebuild_builder.diffusion.gate import validate as validate_dit
     from enginebuild_builder.modeling.group import Group
     from enginebuild_builder.validate.gate import validate
 
@@ -62,7 +63,8 @@ def _run_cases(cases):
         job = Job.model_validate(data)
         group = world.split(int(world.rank < job.spec.ranks))
         if world.rank < job.spec.ranks:
-            results[name] = validate(job, group, lambda message, name=name: print(name, message)).model_dump_json()
+            gate = validate_dit if job.spec.diffusion else validate
+            results[name] = gate(job, group, lambda message, name=name: print(name, message)).model_dump_json()
     world.collect(None)
     if world.rank == 0:
         cases.write_text(json.dumps(results))

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.families import family_of
-from enginebuild_api.models.family import Family
-from enginebuild_api.models.layers import Axis, Module
+from enginebuild_api.models.family import Axis, Family, Module
 from enginebuild_api.models.rotary import ROPE_NUMBERS
 from enginebuild_api.models.spellings import respelled
 from enginebuild_api.records import Record

@@ -84,12 +84,8 @@ def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     layer = (split * linear + count.small * plain) / shape.layers
     table = count.embedding * plain / layout.tensor
     # The output layer is stored apart from the embedding even where the two are tied.
-    return [
-        int(
-            layer * len(layout.layers_of(stage, shape.layers)) + table * ((stage == 0) + (stage == layout.pipeline - 1))
-        )
-        for stage in range(layout.pipeline)
-    ]
+    tables = [(stage == 0) + (stage == layout.pipeline - 1) for stage in range(layout.pipeline)]
+    return [int(layer * len(layout.layers_of(stage, shape.layers)) + table * n) for stage, n in enumerate(tables)]
 
 
 def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from enginebuild_api.formats.numbers import NVFP4_BLOCK
+from enginebuild_api.formats import NVFP4_BLOCK
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 

@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from enginebuild_api.planning.evidence import has_readable_checkpoint
+from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.trtllm_build import trtllm_build_argv
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.records import Record
-from enginebuild_api.resources.spec import Output
+from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 
 class Stage(Record):
@@ -25,14 +25,14 @@ def plan_stages(job: Job) -> list[Stage]:
     stages = []
     # Validating a stored engine reads its checkpoint, which may have been pruned.
     if not job.validate_only or has_readable_checkpoint(job.spec, job.shape):
-        stages.append(_own_stage("convert", job, writes=job.checkpoint_dir))
+        stages.append(own_stage("convert", job, writes=job.checkpoint_dir))
     if not job.validate_only and job.spec.is_engine:
         argv = trtllm_build_argv(job)
         stages.append(Stage(name="build", ranks=job.spec.ranks, argv=argv, writes=job.artifact_dir, reports=False))
         if job.spec.diffusion:
-            stages.append(_own_stage("build-vae", job, writes=job.artifact_dir))
+            stages.append(own_stage("build-vae", job, writes=job.artifact_dir))
     if not job.spec.validation.skip:
-        stages.append(_own_stage("validate", job, writes=job.artifact_dir))
+        stages.append(own_stage("validate", job, writes=job.artifact_dir))
     return stages
 
 
@@ -47,6 +47,16 @@ def converter_for(job: Job) -> Literal["dit", "quantize", "copy", "native", "lib
     return "native" if family.native or (job.spec.weightless and not family.library_reads_config) else "library"
 
 
-def _own_stage(name: str, job: Job, writes: str) -> Stage:
+def own_stage(name: str, job: Job, writes: str) -> Stage:
     argv = ["python3", "-m", f"enginebuild_builder.pipeline.stages.{name.replace('-', '_')}", job.path]
     return Stage(name=name, ranks=job.spec.ranks, argv=argv, writes=writes)
+
+
+def has_readable_checkpoint(spec: EngineBuildSpec, shape: ModelShape) -> bool:
+    """Whether this is an engine whose checkpoint is compared with the source, and scored by the reference runtime."""
+    return spec.is_text_engine and shape.family.native and not spec.weightless
+
+
+def engine_gives_logits(spec: EngineBuildSpec) -> bool:
+    """With pipeline stages, the C++ runner's leader waits for logits that the last stage never sends."""
+    return not spec.speculative and spec.parallelism.pipeline == 1

@@ -14,10 +14,8 @@ Options = Mapping[str, str | int | bool | list[str] | None]
 
 
 def trtllm_build_argv(job: Job) -> list[str]:
-    if job.spec.weightless:
-        model = {"model_config": f"{job.checkpoint_dir}/config.json"}
-    else:
-        model = {"checkpoint_dir": job.checkpoint_dir}
+    folder = job.checkpoint_dir
+    model = {"model_config": f"{folder}/config.json"} if job.spec.weightless else {"checkpoint_dir": folder}
     return command_line(job, {**model, "output_dir": job.artifact_dir, **engine_options(job)})
 
 

@@ -6,10 +6,10 @@ from functools import partial
 from enginebuild_api.errors import BuildError
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.capacity import check_gpu_memory
-from enginebuild_api.preflight.checkable import check_bounds, check_model_runs, check_world_runs
+from enginebuild_api.preflight.checkable import check_bounds, check_model_runs, check_tasks, check_world_runs
 from enginebuild_api.preflight.diffusion import check_diffusion, check_diffusion_memory
 from enginebuild_api.preflight.engine_args import check_engine_args, check_flags, check_random_weights
-from enginebuild_api.preflight.findings import Finding, errors_in
+from enginebuild_api.preflight.findings import Finding, apply_waivers, check_waivers, errors_in
 from enginebuild_api.preflight.gpu import check_gpu
 from enginebuild_api.preflight.layout import check_layout
 from enginebuild_api.preflight.library import check_declared_release
@@ -23,8 +23,6 @@ from enginebuild_api.preflight.positions import check_positions
 from enginebuild_api.preflight.run_fields import check_run_fields
 from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
-from enginebuild_api.preflight.tasks import check_tasks
-from enginebuild_api.preflight.waivers import apply_waivers, check_waivers
 from enginebuild_api.preflight.widths import check_widths
 from enginebuild_api.resources.spec import EngineBuildSpec
 
@@ -41,13 +39,7 @@ SPEC_CHECKS: list[SpecCheck] = [
     check_waivers,
 ]
 # These run for every model.
-MODEL_CHECKS: list[ModelCheck] = [
-    check_source,
-    check_gpu,
-    check_pod_memory,
-    check_diffusion_memory,
-    check_bounds,
-]
+MODEL_CHECKS: list[ModelCheck] = [check_source, check_gpu, check_pod_memory, check_diffusion_memory, check_bounds]
 # These run for text models, and not for diffusion.
 TEXT_CHECKS: list[ModelCheck] = [
     check_architecture,

@@ -8,14 +8,16 @@ A module of rules declares each as a constant, and has a function that yields th
 That function is listed in this package's __init__.py, and the rule then appears in docs/preflight.md.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any, Literal
 
 from pydantic import Field, SkipValidation
 
 from enginebuild_api.errors import Reason
 from enginebuild_api.records import Record
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 # certain: read in the library's source, or arithmetic. reported: seen to fail in a public report.
 # inferred: likely to fail. advice: it builds, but perhaps not as was meant. The last two only warn.
@@ -105,3 +107,30 @@ class Rule:
     def finding_at(self, path: str, message: str, suggestion: str = "", *, fix_to: object = None) -> Finding:
         """A finding about spec.PATH, whose fix sets that field to `fix_to`. None removes it."""
         return self.finding(message, suggestion, fixes=[setting(path, fix_to)], field=f"spec.{path}")
+
+
+WAIVER = Rule("waiver", "spec.preflight.waive", "advice", "Each waiver names a rule that can be waived.")
+
+
+def check_waivers(spec: EngineBuildSpec) -> Iterator[Finding]:
+    waivable = [rule.id for rule in RULES.values() if rule.waivable]
+    for index, name in enumerate(spec.preflight.waive):
+        if name in waivable:
+            continue
+        close = [] if name in RULES else get_close_matches(name, waivable, n=1)
+        kept = [other for other in spec.preflight.waive if other in waivable]
+        yield WAIVER.finding(
+            f"The rule {name} cannot be waived." if name in RULES else f"No rule is named {name!r}.",
+            fixes=[Fix(f"Did you mean {close[0]}?" if close else "Remove it.", {"preflight": {"waive": kept + close}})],
+            field=f"{WAIVER.field}[{index}]",
+        )
+
+
+def apply_waivers(spec: EngineBuildSpec, findings: Iterable[Finding]) -> list[Finding]:
+    waived = {name for name in spec.preflight.waive if name in RULES and RULES[name].waivable}
+    return [
+        finding.replace(severity="warning", message=f"{finding.message} The rule {finding.rule} is waived.")
+        if finding.severity == "error" and finding.rule in waived
+        else finding
+        for finding in findings
+    ]

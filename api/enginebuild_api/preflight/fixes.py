@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.formats import FORMATS
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.preflight.findings import Fix, setting

@@ -73,7 +73,7 @@ def check_source(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 
 def check_engine_only(spec: EngineBuildSpec) -> Iterator[Finding]:
-    if spec.output is not Output.TENSORRT_ENGINE:
+    if not spec.is_engine:
         for name, asked in (("build", spec.build != Build()), ("speculative", spec.speculative)):
             if asked:
                 message = f"It has no effect on a {spec.output}."

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from enginebuild_api.errors import Reason
-from enginebuild_api.formats.numbers import NVFP4
+from enginebuild_api.formats import NVFP4
 from enginebuild_api.models.families import architectures
-from enginebuild_api.models.layers import EMBEDDING, HEAD, LAYERS
+from enginebuild_api.models.family import EMBEDDING, HEAD, LAYERS
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.quantized import is_excluded

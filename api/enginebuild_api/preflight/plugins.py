@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from enginebuild_api.errors import Reason
-from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.formats import FORMATS
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.quantized import is_excluded
 from enginebuild_api.planning.resolve import resolve_dtype

@@ -53,7 +53,7 @@ def check_positions(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if shape.rope_scaling and rope_type(shape) == "yarn" and (key := _misread_yarn_key(shape.rope_scaling)):
         message = f"TensorRT-LLM would not apply YaRN's {key} as transformers does."
         yield YARN.finding(message, "Use a model without it.")
-    if spec.output is Output.TENSORRT_ENGINE and not spec.build.has_attention_plugin:
+    if spec.is_engine and not spec.build.has_attention_plugin:
         yield from _check_without_plugin(spec, shape)
 
 

@@ -11,6 +11,8 @@ SCALES, PERPLEXITY, TOKENIZER, OVERFLOW = "scales", "perplexity", "tokenizer", "
 GENERAL_KL, GENERAL_PERPLEXITY = "general-kl", "general-perplexity"
 # For random weights, the form of the output is all that there is to check.
 SHAPE, FINITE = "output-shape", "logits-finite"
+DEGENERATE, REPEATED, LONG, ROUGE = "degenerate-text", "repeated-prompt", "long-prompts", "rouge1"
+SAMPLING, BEAMS, ALONE, MIXED = "sampling", "beams", "adapters-alone", "adapters-mixed"
 # Every result lists these. Other checks are listed where they apply.
 ALL_CHECKS = (CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY)
 _ORDER = (

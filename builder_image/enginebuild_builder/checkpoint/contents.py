@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.models.layers import EMBEDDING, FINAL_NORM, HEAD, LAYERS
+from enginebuild_api.models.family import EMBEDDING, FINAL_NORM, HEAD, LAYERS
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES

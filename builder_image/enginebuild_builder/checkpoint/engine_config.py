@@ -12,7 +12,6 @@ from enginebuild_api.planning.trtllm_build import engine_options
 from enginebuild_api.planning.trtllm_flags import FIELDS
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.results import EngineLimits
-from enginebuild_api.resources.spec import Output
 
 # config.json spells these in its own way, and others say whether they took effect.
 _NOT_COMPARED = ("lora_dir", "lora_target_modules", "speculative_decoding_mode")
@@ -38,7 +37,7 @@ def compare_with_request(job: Job) -> list[str]:
         if found != wanted:
             reason = Reason.WORLD_SIZE_MISMATCH if name.endswith("_size") else Reason.BUILD_FAILED
             raise BuildError(reason, "", f"trtllm-build made an engine whose {name} is {found}, not {wanted}.")
-    if not _is_text_engine(job):
+    if not job.spec.is_text_engine:
         return []
     asked = {"use_paged_context_fmha": "enable", "gpus_per_node": job.spec.gpus_per_node} | {
         name: value for name, value in engine_options(job).items() if value is not None and value is not False
@@ -61,7 +60,7 @@ def compare_with_request(job: Job) -> list[str]:
 
 def engine_limits(job: Job) -> EngineLimits | None:
     """None for an artifact that is not a text engine."""
-    return _limits(_read(job)) if _is_text_engine(job) else None
+    return _limits(_read(job)) if job.spec.is_text_engine else None
 
 
 def attention_windows(job: Job) -> list[int] | None:
@@ -78,13 +77,8 @@ def model_windows(job: Job, longest: int) -> list[int]:
     if not job.shape.mixed_windows:
         return [window]
     config = json.loads(Path(job.source_dir, "config.json").read_bytes())
-    return [
-        window if each else longest for each in windowed_layers(respelled(config, job.shape.family), job.shape.family)
-    ]
-
-
-def _is_text_engine(job: Job) -> bool:
-    return job.spec.output is Output.TENSORRT_ENGINE and not job.spec.diffusion
+    family = job.shape.family
+    return [window if each else longest for each in windowed_layers(respelled(config, family), family)]
 
 
 def _limits(built: dict[str, Any]) -> EngineLimits:

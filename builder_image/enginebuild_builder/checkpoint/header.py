@@ -13,6 +13,7 @@ import numpy as np
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.resources.spec import MODEL
+from enginebuild_builder.system.files import LFS_POINTER
 
 FLOAT_TYPES: dict[str, np.dtype[Any]] = {
     "F16": np.dtype(np.float16),
@@ -30,7 +31,6 @@ STORED_TYPES: dict[str, np.dtype[Any]] = FLOAT_TYPES | {
 MAX_HEADER_BYTES = 100_000_000
 
 _LENGTH_BYTES = 8
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
     """The tensors of a source's file, once the header is known to describe exactly the bytes that follow it."""
     with path.open("rb") as file:
         file_size = os.fstat(file.fileno()).st_size
-        opening = file.read(len(_LFS_POINTER))
-        if opening == _LFS_POINTER:
+        opening = file.read(len(LFS_POINTER))
+        if opening == LFS_POINTER:
             message = f"{path.name} is a Git LFS pointer, not weights."
             raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Run `git lfs pull` in its folder.")
         length = int.from_bytes(opening[:_LENGTH_BYTES], "little")

@@ -1,12 +1,18 @@
-"""A checkpoint's config.json, as TensorRT-LLM 1.2.1 reads it."""
+"""What rank files have beside their weights: config.json, as TensorRT-LLM 1.2.1 reads it, and the rotary table."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from enginebuild_api.hardware.layout import Layout
-from enginebuild_api.models.rotary import table_rows
+from enginebuild_api.models.rotary import TABLE, frequencies, rope_type, table_rows, yarn_gain
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import Dtype
 from enginebuild_api.resources.spec.hardware import Parallelism
+from enginebuild_builder.checkpoint.source import BLOCK_BYTES
+from enginebuild_builder.checkpoint.writer import PendingTensor
 
 
 def checkpoint_config(shape: ModelShape, layout: Layout, dtype: Dtype, gpus_per_node: int) -> dict[str, Any]:
@@ -59,3 +65,18 @@ def _mapping(layout: Layout, gpus_per_node: int) -> dict[str, int]:
         "pp_size": layout.pipeline,
         "cp_size": layout.context,
     }
+
+
+def rotary_table(model: ModelShape) -> PendingTensor:
+    """For each position, the sines and then the cosines of its angles, which are float32 as in transformers."""
+    dtype, rows = np.dtype(np.float32), table_rows(model)
+    # Preflight has refused the settings under which this is not transformers' gain.
+    gain = yarn_gain(model.rope_scaling or {}) if rope_type(model) == "yarn" else 1.0
+
+    def blocks() -> Iterator[NDArray[Any]]:
+        step, turns = max(BLOCK_BYTES // (model.head_size * dtype.itemsize), 1), np.array(frequencies(model), dtype)
+        for first in range(0, rows, step):
+            angles = np.outer(np.arange(first, min(first + step, rows)).astype(dtype), turns)
+            yield np.concatenate([np.sin(angles), np.cos(angles)], axis=1) * np.float32(gain)
+
+    return PendingTensor(TABLE, dtype, (1, rows, model.head_size), blocks())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hardware.layout import Layout
-from enginebuild_api.models.layers import EMBEDDING, FINAL_NORM, HEAD, LAYERS
+from enginebuild_api.models.family import EMBEDDING, FINAL_NORM, HEAD, LAYERS
 from enginebuild_api.models.shape import ModelShape
 
 

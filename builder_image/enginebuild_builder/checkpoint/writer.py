@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_builder.checkpoint.header import encode_header
 from enginebuild_builder.system.files import fsync
-from enginebuild_builder.system.hashed_file import write_hashed
-from enginebuild_builder.system.write_back import WriteBack
+from enginebuild_builder.system.write_back import WriteBack, write_hashed
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.manifest import TOKENIZER_FOLDER
-from enginebuild_api.resources.spec import MODEL, Output
+from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.expected import CODE_KEYS, without_code
 from enginebuild_builder.checkpoint.hf_config import write_json
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, INDEX_NAME
@@ -21,7 +21,7 @@ def add_companions(job: Job) -> None:
         files = job.inputs[MODEL].files
         names = [name for name in files if name not in (CONFIG_NAME, INDEX_NAME) and not name.endswith(".safetensors")]
         _copy(job.source_dir, names, artifact, "", keep_code=trusted)
-        if job.spec.output is Output.TENSORRT_ENGINE:
+        if job.spec.is_engine:
             # trtllm-serve's chat endpoint reads the model's config.json from beside the tokenizer.
             _copy(job.source_dir, [*names, CONFIG_NAME], artifact, TOKENIZER_FOLDER, keep_code=trusted)
     for position, field in enumerate(job.spec.adapters()):

@@ -15,14 +15,13 @@ from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_api.resources.spec import Dtype
 from enginebuild_builder.checkpoint.contents import checked_source, unused_tensors
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
-from enginebuild_builder.checkpoint.rank_config import checkpoint_config, rank_mapping
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config, rank_mapping, rotary_table
 from enginebuild_builder.checkpoint.rank_layout import TensorPlan, plan_weights, shard_name
-from enginebuild_builder.checkpoint.rotary_table import rotary_table
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.writer import PendingTensor, write_tensors
 from enginebuild_builder.system.files import fsync
-from enginebuild_builder.system.hashed_file import write_hashed
 from enginebuild_builder.system.progress import Reporter
+from enginebuild_builder.system.write_back import write_hashed
 
 PROGRESS_SECONDS = 1.0
 

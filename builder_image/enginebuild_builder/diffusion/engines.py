@@ -78,9 +78,8 @@ class EngineDiT:
             mapping = Mapping(world_size=ranks, rank=rank, tp_size=ranks, gpus_per_node=spec.gpus_per_node)
             size = CustomAllReduceHelper.max_workspace_size_auto(ranks)
             # The workspace holds pointers into the buffers, which are freed with their last reference.
-            self._buffers, self._on_host["all_reduce_workspace"] = CustomAllReduceHelper.allocate_workspace(
-                mapping, size
-            )
+            self._buffers, workspace = CustomAllReduceHelper.allocate_workspace(mapping, size)
+            self._on_host["all_reduce_workspace"] = workspace
 
     def __call__(self, latent: Tensor, timestep: Tensor, label: Tensor) -> Tensor:
         return self._engine.run({"latent": latent, "timestep": timestep, "label": label}, self._on_host)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.formats.numbers import FP8
+from enginebuild_api.formats import FP8
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_api.resources.spec.diffusion import Diffusion
 from enginebuild_api.resources.spec.quantization import Calibration

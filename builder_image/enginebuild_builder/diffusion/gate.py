@@ -10,7 +10,7 @@ from enginebuild_api.protocol.checks import CONFIG, FILES, WEIGHTS, at_most, not
 from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_api.protocol.manifest import SAMPLE_NAME, VAE_ONNX_NAME, VAE_PLAN_NAME
 from enginebuild_api.resources.results import Check, ValidationResult
-from enginebuild_api.resources.spec import VAE, Output
+from enginebuild_api.resources.spec import VAE
 from enginebuild_api.resources.spec.diffusion import Images
 from enginebuild_builder.checkpoint.expected import stray_files
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
@@ -56,17 +56,15 @@ def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageRe
     # Validating a stored artifact again may add a file, but must change none.
     if images is not None and passed and not (job.read_only or path.exists()):
         write_grid(images, path)
-    runtime = "tensorrt-llm" if gate.is_engine else "reference"
-    return StageResult(
-        validation=ValidationResult(result="Passed" if passed else "Failed", runtime=runtime, checks=checks)
-    )
+    runtime = "tensorrt-llm" if job.spec.is_engine else "reference"
+    result = ValidationResult(result="Passed" if passed else "Failed", runtime=runtime, checks=checks)
+    return StageResult(validation=result)
 
 
 class _Gate:
     def __init__(self, job: Job, world: Group, progress: Callable[[str], None]) -> None:
         assert job.spec.diffusion
         self.checks: list[Check] = []
-        self.is_engine = job.spec.output is Output.TENSORRT_ENGINE
         self._job, self._world, self._progress = job, world, progress
         self._model, self._settings = job.spec.diffusion, job.spec.validation.images or Images()
         self._folder, self._fp8 = Path(job.artifact_dir), job.spec.quantization.format == "fp8"
@@ -75,10 +73,10 @@ class _Gate:
     def sample(self) -> list[Step]:
         """Some of the steps, with the first and the last. All ranks agree on whether there are any."""
         job, settings = self._job, self._settings
-        problems = config_problems(self._folder, checkpoint_config(job.spec, job.dtype), self.is_engine)
+        problems = config_problems(self._folder, checkpoint_config(job.spec, job.dtype), job.spec.is_engine)
         if not self._without_problems(CONFIG, problems):
             return []
-        denoise = self._open_engine() if self.is_engine else self._open_shard()
+        denoise = self._open_engine() if job.spec.is_engine else self._open_shard()
         if denoise is None:
             return []
         self._progress(f"Sampling with the artifact, in {settings.steps} steps")
@@ -114,7 +112,7 @@ class _Gate:
         self._progress("Decoding the images")
         decoder = VaeDecoder(Path(self._job.inputs[VAE].folder)).to(self._device)
         expected = torch.cat([decoder(latent.to(self._device)).cpu() for latent in latents.split(1)])
-        if self.is_engine:
+        if self._job.spec.is_engine:
             torch.cuda.empty_cache()
             plan = Engine(self._folder / VAE_PLAN_NAME, self._device)
             images = torch.cat([plan.run({INPUT: batch}) for batch in latents.split(self._model.vae_batch_size)])

@@ -40,9 +40,8 @@ def read_tensors(path: Path, field: str) -> Tensors:
     if not isinstance(stored, Mapping):
         raise BuildError(Reason.SOURCE_CORRUPT, field, f"{path.name} holds no state dict.", "Save one in its place.")
     # A training checkpoint is sampled with its averaged weights.
-    state = next(
-        (stored[key] for key in ("ema", "model", "state_dict") if isinstance(stored.get(key), Mapping)), stored
-    )
+    nested = (stored.get(key) for key in ("ema", "model", "state_dict"))
+    state = next((each for each in nested if isinstance(each, Mapping)), stored)
     return {str(name): value.detach() for name, value in state.items() if isinstance(value, Tensor)}
 
 
@@ -100,8 +99,7 @@ def _checked(stored: Tensors, path: Path, parameter: Parameter) -> Tensor:
         types = (parameter.fixed_type,) if parameter.fixed_type else _FLOAT_TYPES
         if tensor.shape == parameter.shape and tensor.dtype in types:
             return tensor
-        problem = (
-            f"is {tensor.dtype} {list(tensor.shape)}, not {parameter.fixed_type or 'float'} {list(parameter.shape)}"
-        )
+        wanted = f"{parameter.fixed_type or 'float'} {list(parameter.shape)}"
+        problem = f"is {tensor.dtype} {list(tensor.shape)}, not {wanted}"
     message = f"{parameter.source_name} in {path.name} {problem}."
     raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, "Use a whole checkpoint of a DiT.")

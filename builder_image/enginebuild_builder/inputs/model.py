@@ -58,11 +58,8 @@ def with_left_out(sources: Sources, job: Job) -> Job:
 
 def with_stored_head(job: Job) -> Job:
     """For when the weights have been fetched. A head that they hold is used, whatever config.json says."""
-    if (
-        job.shape.tied_embeddings
-        and job.spec.model.config is None
-        and TensorSource(Path(job.source_dir)).has_own_head()
-    ):
+    said_tied = job.shape.tied_embeddings and job.spec.model.config is None
+    if said_tied and TensorSource(Path(job.source_dir)).has_own_head():
         return job.replace(shape=job.shape.replace(tied_embeddings=False))
     return job
 

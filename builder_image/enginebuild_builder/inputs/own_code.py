@@ -9,7 +9,7 @@ from typing import Any
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.shape import ModelShape
-from enginebuild_api.resources.spec import MODEL, EngineBuildSpec, Output
+from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
 
 
 def check_model_code(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> None:
@@ -43,7 +43,7 @@ def check_tokenizer_code(spec: EngineBuildSpec, settings: Mapping[str, Any], nam
 
 def _uses_auto_map(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> bool:
     """Rank files of the native families are written and validated without the model's code."""
-    native = shape.family.native and spec.output is not Output.PYTORCH_CHECKPOINT
+    native = shape.family.native and spec.has_rank_files
     return (
         not native and spec.model.config is None and isinstance(named := config.get("auto_map"), dict) and bool(named)
     )

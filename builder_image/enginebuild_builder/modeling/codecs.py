@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from enginebuild_api.formats.numbers import FP8, INT4, INT8, NVFP4, NVFP4_BLOCK, Numbers
+from enginebuild_api.formats import FP8, INT4, INT8, NVFP4, NVFP4_BLOCK, Numbers
 
 _BYTES = (torch.uint8, torch.int8)
 _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)

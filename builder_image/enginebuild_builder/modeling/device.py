@@ -4,7 +4,7 @@ import torch
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.job import Job
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.modeling.group import Group
 
 
@@ -36,6 +36,6 @@ def usable_memory(spec: EngineBuildSpec, device: torch.device) -> int:
 
 def device_of(job: Job, world: Group) -> torch.device:
     # TensorRT-LLM finds its own GPUs. For an engine, this device is only the source's.
-    if job.spec.output is Output.TENSORRT_ENGINE and not torch.cuda.device_count():
+    if job.spec.is_engine and not torch.cuda.device_count():
         return torch.device("cpu")
     return rank_device(job.spec, world)

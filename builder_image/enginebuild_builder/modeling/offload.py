@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -85,15 +86,11 @@ def linear_layers(model: Any) -> dict[str, torch.nn.Module]:
 @contextmanager
 def watching(modules: dict[str, torch.nn.Module], see: Callable[[str, Tensor, Any], None]) -> Iterator[None]:
     """Calls `see` with each module's name, first input and output."""
-    hooks = [
-        module.register_forward_hook(lambda _, args, output, name=name: see(name, args[0], output) if args else None)
-        for name, module in modules.items()
-    ]
-    try:
+    with ExitStack() as hooks:
+        for name, module in modules.items():
+            hook = partial(lambda name, _, args, output: see(name, args[0], output) if args else None, name)
+            hooks.enter_context(module.register_forward_hook(hook))
         yield
-    finally:
-        for hook in hooks:
-            hook.remove()
 
 
 class CacheTap(transformers.DynamicCache):  # type: ignore[misc]

@@ -8,8 +8,7 @@ import torch
 from pydantic import BaseModel, NonNegativeInt, ValidationInfo, field_validator
 from torch import Tensor
 
-from enginebuild_api.formats.numbers import FP8, NVFP4_BLOCK
-from enginebuild_api.formats.schemes import BY_ALGORITHM, KV_CACHE_BY_ALGORITHM, Format, KvCacheFormat
+from enginebuild_api.formats import BY_ALGORITHM, FP8, KV_CACHE_BY_ALGORITHM, NVFP4_BLOCK, Format, KvCacheFormat
 from enginebuild_api.planning.quantized import is_excluded
 from enginebuild_builder.modeling.codecs import codec_of, scale_for
 

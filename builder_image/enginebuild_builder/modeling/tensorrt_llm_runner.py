@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from enginebuild_api.planning.evidence import engine_gives_logits
+from enginebuild_api.planning.stages import engine_gives_logits
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.engine_config import engine_limits, model_windows
 from enginebuild_builder.modeling.runner import Generation, Request

@@ -4,10 +4,9 @@ import re
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hardware.gpus import look_up
-from enginebuild_api.planning.stages import Stage
+from enginebuild_api.planning.stages import own_stage
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.request import BuildRequest
-from enginebuild_api.resources.spec import Output
 from enginebuild_builder.pipeline.failures import StageError, failure_from_log
 from enginebuild_builder.system import machine
 from enginebuild_builder.system.cuda_compat import enable_forward_compatibility
@@ -28,7 +27,7 @@ def require_gpus(request: BuildRequest) -> list[machine.SeenGpu]:
     if not spec.gpus:
         return []
     gpus = machine.visible_gpus()[: spec.ranks_per_pod]
-    needed = spec.ranks_per_pod if spec.output is Output.TENSORRT_ENGINE else 1
+    needed = spec.ranks_per_pod if spec.is_engine else 1
     if len(gpus) < needed:
         message = f"the build needs {needed} GPU(s) here, and nvidia-smi shows {len(gpus)}."
         remedy = "Check the NVIDIA driver and container runtime. A checkpoint without spec.gpu.product is built on CPU."
@@ -56,12 +55,11 @@ def require_ready_ranks(job: Job, launcher: Launcher) -> None:
     if not job.spec.gpus:
         return
     enable_forward_compatibility()
-    if not (launcher.hostfile or job.spec.output is Output.TENSORRT_ENGINE):
+    if not (launcher.hostfile or job.spec.is_engine):
         return
-    argv = ["python3", "-m", f"enginebuild_builder.pipeline.stages.{GPUS_STAGE}", job.path]
     folder = RunFolder(job.request)
     log = folder.log(GPUS_STAGE)
-    if status := launcher.run(Stage(name=GPUS_STAGE, ranks=job.spec.ranks, argv=argv, writes=""), log, lambda _: None):
+    if status := launcher.run(own_stage(GPUS_STAGE, job, writes=""), log, lambda _: None):
         failure = folder.first_failure(GPUS_STAGE)
         # TensorRT logs why it cannot start, and raises an error that does not say.
         if not failure or failure.reason is Reason.BUILD_FAILED:

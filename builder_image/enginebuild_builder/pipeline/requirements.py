@@ -23,7 +23,7 @@ def resolve_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
     """The image and library version that the stages will run with, and warnings. Raises if they cannot."""
     resolved, warnings = _look_up_image(request)
     version = resolved.tensorrt_llm_version
-    if request.spec.output is Output.TENSORRT_ENGINE and version:
+    if request.spec.is_engine and version:
         enforce(check_engine_release(version))
         if release_of(version) != (1, 2, 1):
             warnings.append(f"spec.run.image: it has TensorRT-LLM {version}, and engine builds are written for 1.2.1.")
@@ -39,7 +39,7 @@ def _look_up_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
     if request.resolved_image:
         return _as_named(request, request.resolved_image, request.resolved_version, "the attempt before could not")
     version = spec.run.tensorrt_llm_version
-    if "@" in image and (version or spec.output is not Output.TENSORRT_ENGINE):
+    if "@" in image and (version or not spec.is_engine):
         return Resolved(image=image, tensorrt_llm_version=version), []
 
     from enginebuild_builder.transport.image import RegistryError, inspect_image
@@ -50,7 +50,7 @@ def _look_up_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
         # Nodes may hold the image already, or reach the registry with credentials that pods do not have.
         return _as_named(request, image, version, str(error))
     version = facts.tensorrt_llm_version or version
-    if spec.output is Output.TENSORRT_ENGINE and not version:
+    if spec.is_engine and not version:
         message = f"TensorRTEngine needs TensorRT-LLM, and {image} does not set TRT_LLM_VERSION."
         remedy = f"{_WITHOUT_THE_LIBRARY} If the image does hold it, set spec.run.tensorrtLlmVersion."
         raise BuildError(Reason.VERSION_MISMATCH, "spec.output", message, remedy)
@@ -75,7 +75,7 @@ def require_library(spec: EngineBuildSpec, expected: str | None = None) -> None:
         message = f"a DiT needs {', '.join(missing)}, which the CPU builder image leaves out."
         remedy = "Set spec.run.image to the GPU builder image, or on your own machine install enginebuild[diffusion]."
         raise BuildError(Reason.VERSION_MISMATCH, "spec.diffusion", message, remedy)
-    if spec.output is not Output.TENSORRT_ENGINE:
+    if not spec.is_engine:
         return
     version = machine.tensorrt_llm_version()
     enforce(check_engine_release(version))

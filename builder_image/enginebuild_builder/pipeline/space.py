@@ -8,7 +8,7 @@ from enginebuild_api.planning.memory import written_bytes
 from enginebuild_api.planning.stages import plan_stages
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.capacity import check_disk
-from enginebuild_api.preflight.waivers import apply_waivers
+from enginebuild_api.preflight.findings import apply_waivers
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.inputs.sources import Sources
 

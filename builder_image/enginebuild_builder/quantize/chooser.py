@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from enginebuild_api.formats.schemes import Format, KvCacheFormat
+from enginebuild_api.formats import Format, KvCacheFormat
 from enginebuild_builder.modeling.layers import Layer
 from enginebuild_builder.quantize import recipes
 from enginebuild_builder.quantize.linear import SMOOTHING, QuantizedLinear

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from enginebuild_api.formats.schemes import Format
+from enginebuild_api.formats import Format
 from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_api.resources.spec import Dtype
 from enginebuild_builder.checkpoint.hf_config import METADATA
@@ -15,8 +15,7 @@ from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.writer import from_torch, write_tensors
 from enginebuild_builder.modeling.copies import CopyStream, on_host
 from enginebuild_builder.modeling.finite import cast_finite
-from enginebuild_builder.quantize.exclusions import exclusions
-from enginebuild_builder.quantize.linear import SMOOTHING, is_joined
+from enginebuild_builder.quantize.linear import SMOOTHING, exclusions, is_joined
 from enginebuild_builder.system.threads import Workers
 
 # A file is gathered in memory, and several are hashed and written at once.
@@ -81,11 +80,8 @@ class HuggingFaceWriter:
         files = [file.replace(path=weights_name(number, len(self._files))) for number, file in enumerate(self._files)]
         for part, file in zip(self._files, files, strict=True):
             (self.folder / part.path).rename(self.folder / file.path)
-        return (
-            files,
-            {name: file.path for file, names in zip(files, self._parts, strict=True) for name in names},
-            self._bytes,
-        )
+        places = {name: file.path for file, names in zip(files, self._parts, strict=True) for name in names}
+        return files, places, self._bytes
 
     def excluded(self) -> list[str]:
         """The tensors themselves show what is unquantized, also in modules that transformers did not load."""

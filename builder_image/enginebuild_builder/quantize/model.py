@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.formats import FORMATS
 from enginebuild_api.planning.quantized import algorithm, group_size, rounded_at_build
 from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_api.resources.spec import MODEL, Output

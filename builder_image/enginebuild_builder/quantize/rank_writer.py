@@ -8,14 +8,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from enginebuild_api.formats.numbers import INT4
-from enginebuild_api.formats.schemes import Format
+from enginebuild_api.formats import INT4, Format
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.quantized import is_excluded
 from enginebuild_api.resources.spec import Dtype
+from enginebuild_builder.checkpoint.rank_config import rotary_table
 from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_weights, shard_name
-from enginebuild_builder.checkpoint.rotary_table import rotary_table
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.writer import GrowingFile, from_torch
 from enginebuild_builder.modeling.copies import CopyStream, on_host

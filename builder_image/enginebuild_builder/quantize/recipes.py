@@ -9,8 +9,7 @@ from modelopt.torch.export import quant_utils
 from modelopt.torch.quantization.extensions import get_cuda_ext
 from torch import nn
 
-from enginebuild_api.formats.numbers import FP8, Numbers
-from enginebuild_api.formats.schemes import Format
+from enginebuild_api.formats import FP8, Format, Numbers
 from enginebuild_builder.modeling.versions import quant_cfg
 from enginebuild_builder.quantize.linear import QuantizedLinear
 from enginebuild_builder.quantize.shared_inputs import SharedInput

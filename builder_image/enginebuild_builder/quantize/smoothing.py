@@ -11,7 +11,7 @@ import torch
 from modelopt.torch.quantization.model_calib import max_calibrate
 from torch import Tensor, nn
 
-from enginebuild_api.formats.schemes import Format
+from enginebuild_api.formats import Format
 from enginebuild_builder.quantize.linear import is_joined
 from enginebuild_builder.quantize.shared_inputs import SharedInput
 

@@ -16,8 +16,8 @@ from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_builder.checkpoint.contents import checked_source
 from enginebuild_builder.modeling.device import rank_device
 from enginebuild_builder.modeling.group import Group
-from enginebuild_builder.system.lasting_imports import lasting_imports
 from enginebuild_builder.system.machine import library_version
+from enginebuild_builder.system.process import lasting_imports
 from enginebuild_builder.system.progress import Reporter
 
 

@@ -12,6 +12,7 @@ from enginebuild_builder.system.threads import Workers
 
 R = TypeVar("R", bound=BaseModel)
 
+LFS_POINTER = b"version https://git-lfs"
 _BLOCK_BYTES = 4 << 20
 
 

@@ -15,16 +15,11 @@ CHUNK_BYTES = 1 << 20
 
 
 class IncomingFile:
-    """A thread follows the writers and hashes the file from the page cache, so no block waits in our memory.
+    """A thread follows the writers and hashes the file from the page cache, so no block waits in our memory."""
 
-    What the file holds already is kept.
-    """
-
-    def __init__(
-        self, path: Path, on_bytes: Callable[[int], None], new_hash: "Callable[[], hashlib._Hash]" = hashlib.sha256
-    ) -> None:
+    def __init__(self, path: Path, on_bytes: Callable[[int], None]) -> None:
         self._path, self._on_bytes = path, on_bytes
-        self._hash, self._buffer = new_hash(), memoryview(bytearray(CHUNK_BYTES))
+        self._hash, self._buffer = hashlib.sha256(), memoryview(bytearray(CHUNK_BYTES))
         self._follower = Workers()
         # The kernel lets one thread write to a file at a time, and the others would spin there.
         self._writing = threading.Lock()
@@ -33,25 +28,16 @@ class IncomingFile:
 
     def __enter__(self) -> Self:
         self._path.touch()
-        self._file = self._path.open("r+b", buffering=CHUNK_BYTES // 4)
+        self._file = self._path.open("r+b", buffering=0)
         self._write_back = WriteBack(self._file.fileno())
-        self.arrived(self._file.seek(0, os.SEEK_END))
-        # Now, and not while a connection is kept waiting.
-        self._follower.wait()
         return self
 
     def __exit__(self, *error: object) -> None:
         with self._file, closing(self._write_back):
             self._follower.__exit__(*error)
 
-    def append(self, data: bytes) -> None:
-        """Small pieces are buffered, to save system calls."""
-        self._file.write(data)
-        self._on_bytes(len(data))
-        self.arrived(self.size + len(data))
-
     def reserve(self, size: int) -> None:
-        """Makes writing faster. The file's length then no longer says what has arrived, so it cannot be resumed."""
+        """Makes writing faster."""
         reserve(self._file.fileno(), size)
 
     def write_at(self, offset: int, data: bytes) -> None:
@@ -76,7 +62,6 @@ class IncomingFile:
         return self._hash.hexdigest()
 
     def _follow(self, end: int) -> None:
-        self._file.flush()
         self._write_back.up_to(end)
         self._follower.submit(self._hash_range, self._followed, end)
         self._followed = end

@@ -1,11 +1,21 @@
-"""Hints that get a large file to the disk sooner. None replaces the last fsync, which also reports their failures."""
+"""Writes large files. A hint to the kernel never replaces the last fsync, which also reports its failures."""
 
 import ctypes
+import hashlib
+import os
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from enginebuild_api.protocol.manifest import FileEntry
+from enginebuild_builder.system.threads import Workers
 
 STEP_BYTES = 16 << 20
 _SYNC_FILE_RANGE_WRITE = 2
+
+BLOCKS_IN_FLIGHT = 4
 
 
 def reserve(descriptor: int, size: int) -> None:
@@ -33,3 +43,29 @@ class WriteBack:
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
+
+
+def write_hashed(path: Path, blocks: Iterable[memoryview], expected_size: int = 0) -> FileEntry:
+    """Returns once the file is on disk. A block must not change after it has been handed over."""
+    digest = hashlib.sha256()
+    # Each has one thread, which keeps its blocks in order. Hashing and writing release the GIL.
+    with (
+        path.open("wb") as file,
+        closing(WriteBack(file.fileno())) as write_back,
+        Workers(backlog=BLOCKS_IN_FLIGHT) as hasher,
+        Workers(backlog=BLOCKS_IN_FLIGHT) as writer,
+    ):
+
+        def write(block: memoryview) -> None:
+            file.write(block)
+            write_back.up_to(file.tell())
+
+        reserve(file.fileno(), expected_size)
+        for block in blocks:
+            hasher.submit(digest.update, block)
+            writer.submit(write, block)
+        hasher.wait()
+        writer.wait()
+        file.truncate()
+        os.fsync(file.fileno())
+        return FileEntry(path=path.name, size=file.tell(), sha256=digest.hexdigest())

@@ -109,13 +109,9 @@ class HubFaults:
         return self._cannot_download(without_secrets(f"{type(cause).__name__}: {cause}")[:400].rstrip("."))
 
     def _cannot_download(self, cause: str) -> BuildError:
-        return BuildError(
-            Reason.SOURCE_NOT_FOUND,
-            self.field,
-            f"cannot download from {self.host}: {cause}.",
-            "Check the mirror, proxy and CA settings.",
-            retryable=not _is_about_a_certificate(cause),
-        )
+        message, remedy = f"cannot download from {self.host}: {cause}.", "Check the mirror, proxy and CA settings."
+        retryable = not _is_about_a_certificate(cause)
+        return BuildError(Reason.SOURCE_NOT_FOUND, self.field, message, remedy, retryable=retryable)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,5 +1,6 @@
 """A repository on the Hugging Face Hub or a mirror, through huggingface_hub."""
 
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import huggingface_hub
 from huggingface_hub import HfApi, constants, get_session, get_token, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 
@@ -15,11 +17,21 @@ from enginebuild_api.resources.spec import MODEL
 from enginebuild_api.resources.spec.sources import HuggingFaceSource
 from enginebuild_builder.system.credentials import checked, read_secret, trimmed
 from enginebuild_builder.system.files import is_plain_name
-from enginebuild_builder.transport.http_client import http_client
+from enginebuild_builder.transport.certificates import ca_bundle, http_client
 from enginebuild_builder.transport.hub_faults import HubFaults
-from enginebuild_builder.transport.hub_settings import set_up_library, timeout_seconds
 
 RANGE_BYTES = 1 << 30
+
+_TAKES_OUR_CLIENT = hasattr(huggingface_hub, "set_client_factory")
+# No byte of a download is written twice, so it can be hashed as it grows. Our client sees to that.
+NEVER_REWRITES = _TAKES_OUR_CLIENT
+_XET = {
+    "HF_XET_TELEMETRY_ENABLED": "false",
+    # Xet would take gigabytes on a large node, and prepare is a small pod.
+    "HF_XET_RECONSTRUCTION_DOWNLOAD_BUFFER_SIZE": "256mb",
+    "HF_XET_RECONSTRUCTION_DOWNLOAD_BUFFER_PERFILE_SIZE": "64mb",
+    "HF_XET_RECONSTRUCTION_DOWNLOAD_BUFFER_LIMIT": "512mb",
+}
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,10 @@ class HubRepo:
         return commit
 
     def files(self, commit: str) -> dict[str, RemoteFile]:
+        tree = self._api.list_repo_tree(self._source.repo, repo_type=self._type, revision=commit, recursive=True)
         return {
             entry.path: RemoteFile(entry.path, entry.size, entry.blob_id, entry.lfs.sha256 if entry.lfs else None)
-            for entry in self._api.list_repo_tree(
-                self._source.repo, repo_type=self._type, revision=commit, recursive=True
-            )
+            for entry in tree
             if isinstance(entry, RepoFile) and is_plain_name(entry.path)
         }
 
@@ -105,3 +116,41 @@ def _token(field: str) -> str:
         if token := read_secret(Path(file.parent)).get(file.name):
             return token
     return trimmed(os.environ.get("HF_TOKEN", "")) or get_token() or ""
+
+
+def timeout_seconds() -> float:
+    return float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", 60))
+
+
+def set_up_library(endpoint: str) -> None:
+    """The settings of huggingface_hub and Xet hold for the whole process."""
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    # Its warnings quote signed URLs and whatever a server said.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    for name, value in _XET.items():
+        os.environ.setdefault(name, value)
+    if bundle := ca_bundle():
+        # For Xet, and for requests, on which the library was built before 1.0.
+        os.environ["SSL_CERT_FILE"] = os.environ["REQUESTS_CA_BUNDLE"] = bundle
+    if _TAKES_OUR_CLIENT:
+        huggingface_hub.set_client_factory(lambda: _client(httpx.URL(endpoint).host))
+
+
+def _client(host: str) -> httpx.Client:
+    def before(request: httpx.Request) -> None:
+        # The library lists files with no timeout, and sends the token to any host that a mirror names for a next page.
+        request.extensions["timeout"] = client.timeout.as_dict()
+        if request.url.host != host:
+            request.headers.pop("Authorization", None)
+
+    def after(response: httpx.Response) -> None:
+        # The library would wait out some rate limits, unseen and for as long as it is asked to, and fail on others.
+        if response.status_code == httpx.codes.TOO_MANY_REQUESTS:
+            response.raise_for_status()
+        # The library would write the file again in place. This way it starts a new one.
+        if "Range" in response.request.headers and response.status_code == httpx.codes.OK:
+            raise httpx.ReadError("the connection broke, and the server cannot resume")
+
+    client = http_client(timeout_seconds())
+    client.event_hooks = {"request": [before], "response": [after]}
+    return client

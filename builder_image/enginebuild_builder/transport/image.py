@@ -1,21 +1,31 @@
 """Asks a registry for an image's digest and for the version of TensorRT-LLM in it, without pulling it."""
 
+import base64
 import hashlib
 import json
 import platform
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from enginebuild_api.errors import BuildError
 from enginebuild_builder.transport.oras import Oras
-from enginebuild_builder.transport.pull_secrets import DOCKER_HUB, DOCKER_HUB_API, Login, logins_for
 
 # Short, because some clusters can never reach their registry from a pod.
 _PAUSES_SECONDS = (0.5, 1, 2, 4)
 _PATIENCE_SECONDS, _LAST_TRY_SECONDS = 30, 15
+
+Login = tuple[str, str]
+
+DOCKER_HUB = "docker.io"
+DOCKER_HUB_API = f"registry-1.{DOCKER_HUB}"
+_DOCKER_HUB_NAMES = (DOCKER_HUB, f"index.{DOCKER_HUB}", DOCKER_HUB_API)
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class RegistryError(Exception):
@@ -104,3 +114,40 @@ def _for_this_platform(manifests: list[dict[str, Any]]) -> str:
     architecture = "arm64" if platform.machine() in ("aarch64", "arm64") else "amd64"
     matching = [entry for entry in manifests if entry.get("platform", {}).get("architecture") == architecture]
     return str((matching or manifests)[0]["digest"])
+
+
+def logins_for(pull_secrets: Path, registry: str, repository: str) -> list[Login]:
+    """As the kubelet tries them: the most specific first, and those of one address in their Secrets' order."""
+    hosts = _DOCKER_HUB_NAMES if registry in _DOCKER_HUB_NAMES else (registry,)
+    found = [
+        (f"{pattern}/{prefix}", login)
+        for pattern, prefix, login in _entries(pull_secrets)
+        if repository.startswith(prefix) and any(_host_matches(host, pattern) for host in hosts)
+    ]
+    return list(dict.fromkeys(login for _, login in sorted(found, key=lambda entry: entry[0], reverse=True)))
+
+
+def _host_matches(host: str, pattern: str) -> bool:
+    """A wildcard stays within one label of the name, and the ports must be the same."""
+    (name, _, port), (names, _, wanted_port) = host.partition(":"), pattern.partition(":")
+    labels, patterns = name.split("."), names.split(".")
+    return port == wanted_port and len(labels) == len(patterns) and all(map(fnmatchcase, labels, patterns))
+
+
+def _entries(pull_secrets: Path) -> Iterator[tuple[str, str, Login]]:
+    """Each login after its host and path. One that is malformed does not keep the others from being tried."""
+    files = [*pull_secrets.glob("*/.dockerconfigjson"), *pull_secrets.glob("*/.dockercfg")]
+    for path in sorted(files, key=lambda file: int(file.parent.name)):
+        with suppress(*_MALFORMED):
+            config = json.loads(path.read_bytes())
+            for address, entry in (config if path.name == ".dockercfg" else config["auths"]).items():
+                with suppress(*_MALFORMED):
+                    host, _, prefix = address.rpartition("://")[2].partition("/")
+                    yield host, prefix[3:] if prefix.startswith(("v1/", "v2/")) else prefix, _login(entry)
+
+
+def _login(entry: dict[str, str]) -> Login:
+    if not entry.get("auth"):
+        return entry["username"], entry["password"]
+    user, _, password = base64.b64decode(entry["auth"] + "==").decode().partition(":")
+    return user, password

@@ -76,11 +76,10 @@ class Oras:
             return BuildError(Reason.SOURCE_ACCESS_DENIED, self._field, message, "Create the Secret again.")
         # An upload's address is long, and its query may be signed.
         cause = re.sub(r'"https?://[^"]*"', "", " ".join(without_secrets(output).split()))[:400].rstrip(".")
-        if _MISMATCH.search(cause):
-            return BuildError(Reason.SOURCE_CORRUPT, self._field, f"{self._name}: {cause}.")
-        if _REFUSED.search(cause):
-            message = f"{self._name}: {cause}."
-            return BuildError(Reason.SOURCE_ACCESS_DENIED, self._field, message, "Check the credentials.")
         message = f"{self._name}: {cause}."
+        if _MISMATCH.search(cause):
+            return BuildError(Reason.SOURCE_CORRUPT, self._field, message)
+        if _REFUSED.search(cause):
+            return BuildError(Reason.SOURCE_ACCESS_DENIED, self._field, message, "Check the credentials.")
         remedy = "Check the name, and the proxy and CA settings."
         return BuildError(Reason.SOURCE_NOT_FOUND, self._field, message, remedy, retryable=not _LASTING.search(cause))

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,10 +12,11 @@ from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry, Manifest
 from enginebuild_api.resources.spec.sources import S3Source
 from enginebuild_builder.system.files import files_under, fsync, is_plain_name, sha256_of, write_atomically
-from enginebuild_builder.system.incoming import CHUNK_BYTES, IncomingFile
+from enginebuild_builder.system.incoming import CHUNK_BYTES
 from enginebuild_builder.system.progress import ByteCounter, Show
 from enginebuild_builder.system.threads import parallel_map
 from enginebuild_builder.system.verify import NoManifestError, file_problem, parse_manifest
+from enginebuild_builder.system.write_back import write_hashed
 from enginebuild_builder.transport.oci import Repository
 
 _SCRATCH = ".enginebuild-pull"
@@ -51,10 +52,13 @@ def open_remote(uri: str, *, plain_http: bool) -> Remote:
 
 
 def _copy(folder: Path, file: FileEntry, path: Path, on_bytes: Callable[[int], None]) -> bool:
-    with (folder / file.path).open("rb") as source, IncomingFile(path, on_bytes) as incoming:
-        while incoming.size <= file.size and (chunk := source.read(CHUNK_BYTES)):
-            incoming.append(chunk)
-        return (incoming.finish(), incoming.size) == (file.sha256, file.size)
+    def blocks() -> Iterator[memoryview]:
+        with (folder / file.path).open("rb") as source:
+            while source.tell() <= file.size and (chunk := source.read(CHUNK_BYTES)):
+                on_bytes(len(chunk))
+                yield memoryview(chunk)
+
+    return write_hashed(path, blocks(), file.size).replace(path=file.path) == file
 
 
 def pull(remote: Remote, folder: Path, show: Show, digest: str | None = None) -> Manifest:

@@ -69,10 +69,8 @@ class S3Folder:
 
     def objects(self, *, nested: bool) -> dict[str, S3Object]:
         with self._explained():
-            found = {
-                entry["Key"].removeprefix(self._prefix): S3Object.of(entry)
-                for entry in self._list(self._prefix, nested)
-            }
+            entries = self._list(self._prefix, nested)
+            found = {entry["Key"].removeprefix(self._prefix): S3Object.of(entry) for entry in entries}
             if not found and self._prefix:
                 found = self._single_object()
         return {name: entry for name, entry in found.items() if name and not name.endswith("/")}
@@ -198,9 +196,8 @@ class S3Folder:
         if status in (401, 403):
             remedy = "Check the credentials and the bucket's policy."
             return BuildError(Reason.SOURCE_ACCESS_DENIED, self.field, message, remedy)
-        return BuildError(
-            Reason.SOURCE_NOT_FOUND, self.field, message, "Check the uri and region.", retryable=status >= 500
-        )
+        remedy = "Check the uri and region."
+        return BuildError(Reason.SOURCE_NOT_FOUND, self.field, message, remedy, retryable=status >= 500)
 
 
 def _checked_parts(folder: Path, file: FileEntry, part_bytes: int) -> Iterator[bytes]:

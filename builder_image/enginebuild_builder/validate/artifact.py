@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.errors import BuildError
-from enginebuild_api.planning.evidence import has_readable_checkpoint
+from enginebuild_api.planning.stages import has_readable_checkpoint
 from enginebuild_api.protocol.checks import CONFIG, FILES, WEIGHTS, not_run, noted, without_problems
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.results import Check, ValidationDetails
@@ -31,16 +31,20 @@ from enginebuild_builder.modeling.serving import serving_of
 from enginebuild_builder.modeling.tensorrt_llm_runner import TensorRTLLMRunner
 from enginebuild_builder.validate import hf_config
 from enginebuild_builder.validate.carried import carried_problems
-from enginebuild_builder.validate.config import arithmetic_problems, quantization_problems, structure_problems
+from enginebuild_builder.validate.config import (
+    arithmetic_problems,
+    quantization_problems,
+    rank_key_problems,
+    structure_problems,
+)
 from enginebuild_builder.validate.declared import exclusion_problems
 from enginebuild_builder.validate.details import layer_errors
+from enginebuild_builder.validate.hf_config import weight_file_names, weight_file_problems
 from enginebuild_builder.validate.library_config import library_config_problems
 from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, native_inputs
-from enginebuild_builder.validate.rank_keys import rank_key_problems
 from enginebuild_builder.validate.rotary_table import table_problems
 from enginebuild_builder.validate.scales import judge_scales, read_scales
 from enginebuild_builder.validate.source_model import map_source
-from enginebuild_builder.validate.weight_files import weight_file_names, weight_file_problems
 from enginebuild_builder.validate.weights import judge_weights, weight_errors
 
 if TYPE_CHECKING:
@@ -59,7 +63,7 @@ class Inspection:
         self.checks: list[Check] = []
         self.details = ValidationDetails()
         # Whether the reference runtime's own layers run the artifact.
-        self.native = job.spec.output is not Output.TENSORRT_ENGINE
+        self.native = not job.spec.is_engine
         # For an engine whose checkpoint the reference runtime can run.
         self.open_checkpoint: OpenRunner | None = None
         self._job, self._world, self._device, self._progress = job, world, device, progress
@@ -77,7 +81,7 @@ class Inspection:
         try:
             if self._job.spec.output is Output.PYTORCH_CHECKPOINT:
                 return self._hugging_face()
-            return self._engine() if self._job.spec.output is Output.TENSORRT_ENGINE else self._rank_files()
+            return self._engine() if self._job.spec.is_engine else self._rank_files()
         except _UnrunnableError:
             return None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.manifest import TOKENIZER_FOLDER
-from enginebuild_api.resources.spec import MODEL, Output
+from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.expected import (
     CODE_KEYS,
     ArtifactError,
@@ -17,9 +17,9 @@ from enginebuild_builder.checkpoint.expected import (
     stray_files,
     without_code,
 )
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
 from enginebuild_builder.inputs.served_tokenizer import loadable
 
-_CONFIG = "config.json"
 _WEIGHTS = re.compile(r".*\.safetensors|model\.safetensors\.index\.json")
 _NAMES_CODE = re.compile("|".join(CODE_KEYS).encode())
 # A server that cannot parse one of these does not start.
@@ -40,8 +40,8 @@ def carried_problems(job: Job, written: Collection[str]) -> Iterator[str]:
 def _originals(job: Job) -> dict[str, Path]:
     """By the name of each one's copy."""
     names = [name for name in job.inputs[MODEL].files if not _WEIGHTS.fullmatch(name)]
-    originals = {name: Path(job.source_dir, name) for name in names if name != _CONFIG}
-    if job.spec.output is Output.TENSORRT_ENGINE:
+    originals = {name: Path(job.source_dir, name) for name in names if name != CONFIG_NAME}
+    if job.spec.is_engine:
         originals |= {f"{TOKENIZER_FOLDER}/{name}": Path(job.source_dir, name) for name in names}
     for position, adapter in enumerate(job.inputs[field] for field in job.spec.adapters()):
         originals |= {f"lora/{position}/{name}": Path(adapter.folder, name) for name in adapter.files}

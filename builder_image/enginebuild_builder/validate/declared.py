@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from enginebuild_api.formats.numbers import Numbers
+from enginebuild_api.formats import Numbers
 from enginebuild_api.planning.quantized import algorithm, group_size, is_excluded
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import PRESENT

@@ -16,7 +16,7 @@ _LAYER = re.compile(r"\.(\d+)\.")
 def layer_errors(errors: Iterable[WeightError]) -> list[LayerError]:
     worst: dict[int, tuple[float, str]] = {}
     for error, _, tensor in errors:
-        if error is not None and (found := _LAYER.search(tensor)):
+        if found := _LAYER.search(tensor):
             layer = int(found[1])
             worst[layer] = max(worst.get(layer, (0.0, "")), (error, tensor))
     return [

@@ -18,7 +18,6 @@ from enginebuild_api.protocol.checks import (
 )
 from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_api.resources.results import Check
-from enginebuild_api.resources.spec import Output
 from enginebuild_builder.modeling.device import device_of
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.reference.linear import has_fp8_products
@@ -39,10 +38,9 @@ def validate(job: Job, world: Group, progress: Callable[[str], None]) -> StageRe
     checks = inspection.checks + (_check_output(job, world, inspection, open_runner, progress) if open_runner else [])
     if world.rank != 0:
         return StageResult()
-    is_engine = job.spec.output is Output.TENSORRT_ENGINE
-    if not is_engine:
+    if not job.spec.is_engine:
         checks = noted(checks, _arithmetic(job, inspection.native, has_fp8_products(device)), only=(KL, FINITE))
-    result = conclude("tensorrt-llm" if is_engine else "reference", checks)
+    result = conclude("tensorrt-llm" if job.spec.is_engine else "reference", checks)
     return StageResult(validation=result.replace(details=inspection.details))
 
 
@@ -60,7 +58,7 @@ def _check_output(
     progress("Generating with the artifact")
     with closing(watch.around(open_runner())) as runner:
         generations = runner.generate(texts.greedy)
-        if job.spec.output is not Output.TENSORRT_ENGINE:
+        if not job.spec.is_engine:
             scored = _logits(runner, texts.evaluation), _logits(runner, texts.general)
         tasks.run(runner, world, progress)
     if world.rank != 0:

@@ -1,13 +1,21 @@
-"""Compares a PyTorchCheckpoint's config.json with the source's and the spec."""
+"""Checks the files that describe a PyTorchCheckpoint: config.json, and the index by which a loader finds tensors."""
 
 from collections.abc import Iterator
 from pathlib import Path
+
+from safetensors import safe_open
 
 from enginebuild_api.errors import BuildError
 from enginebuild_api.models.shape import ModelShape, read_shape
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import ArtifactError, key_problems, read_object, without_code
-from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME
+from enginebuild_builder.checkpoint.hf_folder import (
+    CONFIG_NAME,
+    INDEX_NAME,
+    QUANT_CONFIG_NAME,
+    SINGLE_NAME,
+    stored_tensors,
+)
 from enginebuild_builder.modeling.quantized import StoredQuantization
 from enginebuild_builder.modeling.reference.config import CheckpointConfig, RankMapping
 from enginebuild_builder.modeling.reference.decoder import ACTIVATIONS
@@ -72,3 +80,22 @@ def runtime_config(shape: ModelShape, quantization: StoredQuantization, job: Job
         quantization=quantization,
         **shape.family.rank_keys(shape),
     )
+
+
+def weight_file_names(folder: Path) -> set[str]:
+    names = {tensor.path.relative_to(folder).as_posix() for tensor in stored_tensors(folder).values()}
+    return names if names == {SINGLE_NAME} else names | {INDEX_NAME}
+
+
+def weight_file_problems(folder: Path) -> Iterator[str]:
+    names, stored = weight_file_names(folder), stored_tensors(folder)
+    for name in sorted(names - {INDEX_NAME}):
+        with safe_open(folder / name, "pt") as file:
+            if (kind := (file.metadata() or {"format": "pt"}).get("format")) != "pt":
+                yield f"{name} says that its format is {kind}, not pt"
+    if INDEX_NAME in names:
+        wanted = {
+            "metadata": {"total_size": sum(tensor.size for tensor in stored.values())},
+            "weight_map": {name: tensor.path.relative_to(folder).as_posix() for name, tensor in stored.items()},
+        }
+        yield from (f"{INDEX_NAME}: {each}" for each in key_problems(read_object(folder, INDEX_NAME), wanted))

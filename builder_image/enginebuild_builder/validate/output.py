@@ -1,18 +1,20 @@
 """The checks of what a runner gave, against the source's logits for the same tokens."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from enginebuild_api.protocol.checks import (
+    FINITE,
     GENERAL_KL,
     GENERAL_PERPLEXITY,
     GREEDY,
     KL,
     PERPLEXITY,
+    SHAPE,
     TOP1,
     at_least,
     at_most,
@@ -21,7 +23,6 @@ from enginebuild_api.protocol.checks import (
 )
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.modeling.runner import Generation, Request
-from enginebuild_builder.validate.output_shape import malformed
 from enginebuild_builder.validate.tolerances import NEAR_TIE, Tolerances
 
 # From sequences, and how many of the last positions of each are wanted, to their logits.
@@ -137,3 +138,34 @@ def _why_not_finite(expected: Sequence[Tensor]) -> str:
     if all(logits.isfinite().all() for logits in expected):
         return "a weight is not finite, or the activations overflow spec.dtype"
     return "the source's own logits are not finite"
+
+
+def malformed(request: Request, generations: Sequence[Generation], vocabulary: int) -> list[str]:
+    if len(generations) != len(request.prompts):
+        return [f"{len(generations)} outputs for {len(request.prompts)} prompts"]
+    return [
+        f"prompt {number} got {problem}"
+        for number, generation in enumerate(generations, 1)
+        for problem in _problems(request, generation, vocabulary)
+    ]
+
+
+def check_form(request: Request, generations: Sequence[Generation], vocabulary: int) -> list[Check]:
+    shape = without_problems(SHAPE, malformed(request, generations, vocabulary))
+    logits = [generation.logits for generation in generations if generation.logits is not None]
+    if not logits:
+        return [shape, not_run(FINITE, "the runtime gives no logits")]
+    count = sum(int((~rows.isfinite()).sum()) for rows in logits)
+    return [shape, at_most(FINITE, "count of logits that are not finite", count, 0)]
+
+
+def _problems(request: Request, generation: Generation, vocabulary: int) -> Iterator[str]:
+    beams, logits = [generation.tokens, *generation.other_beams], generation.logits
+    if short := [tokens for tokens in beams if len(tokens) != request.new_tokens]:
+        yield f"{len(short[0])} of {request.new_tokens} tokens"
+    elif not all(0 <= token < vocabulary for tokens in beams for token in tokens):
+        yield "a token outside the vocabulary"
+    elif (distinct := len(set(map(tuple, beams)))) != request.beams:
+        yield f"{distinct} of {request.beams} different beams"
+    elif logits is not None and (logits.shape[1:] != (vocabulary,) or len(logits) < request.new_tokens):
+        yield f"logits of shape {list(logits.shape)} for {request.new_tokens} tokens out of {vocabulary}"

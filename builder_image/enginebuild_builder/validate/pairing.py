@@ -4,8 +4,9 @@ This shares no naming or slicing with the converters: a mistake that both made w
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,15 +14,15 @@ from torch import Tensor
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.quantized import FLOATS, HUGGING_FACE, RANK_FILES, Spelling, StoredQuantization
-from enginebuild_builder.modeling.reference.config import CheckpointConfig
-from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
-from enginebuild_builder.modeling.reference.modules import (
+from enginebuild_builder.modeling.reference.config import (
     MODULES,
     SOURCE_EMBEDDING,
     SOURCE_HEAD,
     SOURCE_NORM,
+    CheckpointConfig,
     RuntimeModule,
 )
+from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
 from enginebuild_builder.modeling.reference.rank_files import CACHE_SCALES, EMBEDDING, FINAL_NORM, HEAD, shard_name
 
 _CACHED = dict(zip(CACHE_SCALES, (["keys"], ["values"], ["keys", "values"]), strict=True)) | {
@@ -52,36 +53,47 @@ def native_inputs(layers: int) -> dict[str, InputSite]:
     }
 
 
-class Pairing(Protocol):
+class Pairing(ABC):
+    """The defaults suit an artifact whose tensors have the source's names and shapes."""
+
     tensors: Mapping[str, Tensor]
     quantization: StoredQuantization
     names: Spelling
     # By the source's names for linear layers.
     sites: Mapping[str, InputSite]
 
+    @abstractmethod
     def mine(self) -> list[str]:
         """The tensors that this rank checks."""
 
     def missing(self) -> list[str]:
-        """The source's tensors that the artifact lacks."""
+        """The source's tensors that the artifact lacks, beyond those that the files check requires."""
+        return []
 
     def dtype_of(self, name: str) -> torch.dtype | None:
         """The type of an unquantized tensor. None where the files check has seen to it."""
+        return None
 
     def label(self, name: str) -> str:
         """A tensor's name for a message."""
+        return name
 
+    @abstractmethod
     def expected(self, name: str) -> Tensor | None:
         """The source's values for a tensor. None where the source has no such tensor."""
 
     def source_module(self, module: str) -> str:
         """The source's linear layer that reads the same input."""
+        return module
 
     def input_part(self, module: str, whole: Tensor) -> Tensor:
         """Of a vector over that layer's inputs, the part that `module` has."""
+        return whole
 
     def layer_of(self, name: str) -> int:
         """The number in the whole model of a tensor's layer."""
+        number = re.search(r"\.(\d+)\.", name)
+        return int(number[1]) if number else 0
 
 
 def cached_ranges(pairing: Pairing, name: str) -> list[str]:
@@ -89,14 +101,14 @@ def cached_ranges(pairing: Pairing, name: str) -> list[str]:
     return [f"{kind}.{pairing.layer_of(name)}" for kind in _CACHED.get(name.rpartition(".")[2], ())]
 
 
-class RankFilePairing:
+class RankFilePairing(Pairing):
     names = RANK_FILES
 
     def __init__(
         self, shard: Mapping[str, Tensor], source: Mapping[str, Tensor], config: CheckpointConfig, rank: int, tied: bool
     ) -> None:
         self.tensors, self.quantization = shard, config.quantization
-        self.sites: Mapping[str, InputSite] = native_inputs(config.num_hidden_layers)
+        self.sites = native_inputs(config.num_hidden_layers)
         self._source, self._config, self._tied = source, config, tied
         self._place, self._file = config.layout.place_of(rank), shard_name(config.layout, rank)
         self._part, self._parts = self._place.tensor, config.layout.tensor
@@ -104,13 +116,6 @@ class RankFilePairing:
 
     def mine(self) -> list[str]:
         return [] if self._place.context else list(self.tensors)
-
-    def missing(self) -> list[str]:
-        """The files check has required each tensor that a rank file has a place for."""
-        return []
-
-    def dtype_of(self, name: str) -> None:
-        return None
 
     def label(self, name: str) -> str:
         return f"{name} in {self._file}"
@@ -154,7 +159,7 @@ class RankFilePairing:
         return whole.chunk(pieces)[self._part * pieces // self._parts]
 
 
-class HuggingFacePairing:
+class HuggingFacePairing(Pairing):
     """Tensors keep their names, in any architecture. The ranks take turns at them."""
 
     names = HUGGING_FACE
@@ -186,22 +191,9 @@ class HuggingFacePairing:
         stored = self._source[name].dtype
         return self._dtype if stored in self._cast else stored
 
-    def label(self, name: str) -> str:
-        return name
-
     def expected(self, name: str) -> Tensor | None:
         found = self._source.get(name)
         site = self.sites.get(name.removesuffix(".weight"))
         if found is not None and site and site.transposed and self.tensors[name].element_size() == 1:
             return found.T
         return found
-
-    def source_module(self, module: str) -> str:
-        return module
-
-    def input_part(self, module: str, whole: Tensor) -> Tensor:
-        return whole
-
-    def layer_of(self, name: str) -> int:
-        number = re.search(r"\.(\d+)\.", name)
-        return int(number[1]) if number else 0

@@ -48,7 +48,7 @@ def _as_served(job: Job) -> Iterator[Path]:
     """transformers chooses a tokenizer's class by the model's config.json, which rank files replace with their own."""
     artifact = Path(job.artifact_dir)
     if job.spec.output is not Output.TENSORRT_CHECKPOINT:
-        yield artifact / TOKENIZER_FOLDER if job.spec.output is Output.TENSORRT_ENGINE else artifact
+        yield artifact / TOKENIZER_FOLDER if job.spec.is_engine else artifact
         return
     with tempfile.TemporaryDirectory() as scratch:
         files = {path.name: path for path in artifact.iterdir()} | {"config.json": Path(job.source_dir, "config.json")}

@@ -16,10 +16,9 @@ from enginebuild_api.resources.status import EngineBuildStatus
 from enginebuild_builder.system.files import read_record
 from enginebuild_builder.system.verify import NoManifestError, read_manifest
 from enginebuild_builder.workspace.digests import DIGESTS_FOLDER, Digests
-from enginebuild_builder.workspace.entries import is_ours
+from enginebuild_builder.workspace.entries import SourceEntries, is_ours
 from enginebuild_builder.workspace.locks import FOLDER_LOCK, is_held, lock_file, trying
 from enginebuild_builder.workspace.run_folder import REPORT_NAME
-from enginebuild_builder.workspace.source_entries import SourceEntries
 from enginebuild_builder.workspace.users import read_users, untraced_runs
 
 UNTRACED = "a build of an unrecorded cluster, perhaps"

@@ -4,10 +4,16 @@ from typing import Annotated
 
 import typer
 
-from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, parse_duration
 from enginebuild_cli.errors import UnreadableInputError, reading, require_extra
 from enginebuild_cli.kubectl import Kubectl
-from enginebuild_cli.options import Format, FormatOption, WorkspaceOption
+from enginebuild_cli.options import (
+    ContextOption,
+    Format,
+    FormatOption,
+    KubeconfigOption,
+    WorkspaceOption,
+    parse_duration,
+)
 
 app = typer.Typer(help="List and prune what a workspace holds.", no_args_is_help=True, rich_markup_mode=None)
 

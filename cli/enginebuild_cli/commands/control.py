@@ -1,8 +1,8 @@
 from datetime import UTC, datetime
 
-from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, NameArgument, NamespaceOption
 from enginebuild_cli.errors import NegativeVerdictError
 from enginebuild_cli.kubectl import Kubectl
+from enginebuild_cli.options import ContextOption, KubeconfigOption, NameArgument, NamespaceOption
 
 
 def retry(

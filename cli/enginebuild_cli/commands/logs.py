@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from enginebuild_api.errors import STAGE_REASONS
-from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, NamespaceOption, OptionalNameArgument
 from enginebuild_cli.errors import UnreadableInputError
 from enginebuild_cli.kubectl import Kubectl
+from enginebuild_cli.options import ContextOption, KubeconfigOption, NamespaceOption, OptionalNameArgument
 
 
 def logs(

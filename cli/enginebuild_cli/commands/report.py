@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from enginebuild_cli.cluster_options import ContextOption, KubeconfigOption, NamespaceOption
 from enginebuild_cli.errors import UnreadableInputError
 from enginebuild_cli.kubectl import Kubectl
+from enginebuild_cli.options import ContextOption, KubeconfigOption, NamespaceOption
 
 
 def report(
@@ -28,8 +28,7 @@ def report(
     namespace: NamespaceOption = None,
 ) -> None:
     """Write one self-contained HTML page about a build, also a failed one, or one that compares a set's members."""
-    from enginebuild_cli.page.compared import builds_in, members_of
-    from enginebuild_cli.page.comparison import comparison_page
+    from enginebuild_cli.page.comparison import builds_in, comparison_page, members_of
     from enginebuild_cli.page.sections import build_page
     from enginebuild_cli.page.subject import read_subject
 

@@ -19,7 +19,7 @@ def run(
     require_extra("local", "filelock", "mpi4py", "numpy", "torch", "transformers")
 
     from enginebuild_builder.pipeline.local import run_locally
-    from enginebuild_builder.system.signals import exit_on_sigterm
+    from enginebuild_builder.system.process import exit_on_sigterm
 
     def run_one(build: EngineBuild) -> EngineBuild:
         with progress_display() as show:

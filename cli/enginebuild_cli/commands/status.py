@@ -2,17 +2,18 @@ from typing import Annotated
 
 import typer
 
-from enginebuild_cli.cluster_options import (
+from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
+from enginebuild_cli.kubectl import BUILDS, Kubectl
+from enginebuild_cli.options import (
     ContextOption,
+    Format,
+    FormatOption,
     KubeconfigOption,
     NameArgument,
     NamespaceOption,
     OptionalNameArgument,
     parse_duration,
 )
-from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
-from enginebuild_cli.kubectl import BUILDS, Kubectl
-from enginebuild_cli.options import Format, FormatOption
 
 
 def status(

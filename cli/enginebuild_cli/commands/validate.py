@@ -28,9 +28,8 @@ def validate(
     require_extra("local", "filelock", "mpi4py", "numpy", "torch", "transformers")
 
     from enginebuild_builder.pipeline.failures import StageError
-    from enginebuild_builder.pipeline.local import local_request
-    from enginebuild_builder.pipeline.validate_folder import validate_folder
-    from enginebuild_builder.system.signals import exit_on_sigterm
+    from enginebuild_builder.pipeline.local import local_request, validate_folder
+    from enginebuild_builder.system.process import exit_on_sigterm
 
     exit_on_sigterm()
     try:

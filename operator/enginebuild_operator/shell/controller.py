@@ -16,14 +16,13 @@ from enginebuild_operator.decision import NeedsFreshRead, Plan
 from enginebuild_operator.manifests import cpu_job
 from enginebuild_operator.metrics import OperatorMetrics
 from enginebuild_operator.naming import LAUNCHER, ROLE_LABEL, UID_LABEL
-from enginebuild_operator.pacing import Pacer
 from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
 from enginebuild_operator.settings import Settings
 from enginebuild_operator.shell.kube import CHILD_KINDS, REQUEST_ERRORS, ApiError, Kube
 from enginebuild_operator.shell.lookups import Lookups
 from enginebuild_operator.shell.mirror import Mirror
 from enginebuild_operator.shell.survey import Survey
-from enginebuild_operator.work_queue import WorkQueue
+from enginebuild_operator.work_queue import Pacer, WorkQueue
 
 logger = logging.getLogger(__name__)
 

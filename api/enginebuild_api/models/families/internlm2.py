@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from enginebuild_api.models.family import Family
-from enginebuild_api.models.layers import STANDARD_LAYER
+from enginebuild_api.models.family import STANDARD_LAYER, Family
 from enginebuild_api.models.shape import ModelShape
 
 _NAMES = {

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from enginebuild_api.models.family import Family
-from enginebuild_api.models.layers import STANDARD_LAYER
+from enginebuild_api.models.family import STANDARD_LAYER, Family
 
 _native = partial(Family, layer=STANDARD_LAYER, pytorch_backend=True, context_parallel=True)
 _converted = partial(Family, library_class="LLaMAForCausalLM")

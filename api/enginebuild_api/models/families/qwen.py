@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from enginebuild_api.models.family import Family
-from enginebuild_api.models.layers import STANDARD_LAYER
+from enginebuild_api.models.family import STANDARD_LAYER, Family
 
 _qwen = partial(Family, windows="upper", context_parallel=True)
 _converted = partial(_qwen, library_class="QWenForCausalLM", library_needs_quant_config=True)

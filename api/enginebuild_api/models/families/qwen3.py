@@ -1,7 +1,6 @@
 """Qwen3: the standard layer, with a norm on each head of the queries and of the keys."""
 
-from enginebuild_api.models.family import Family
-from enginebuild_api.models.layers import STANDARD_LAYER, Axis, Module
+from enginebuild_api.models.family import STANDARD_LAYER, Axis, Family, Module
 
 _LAYER = (
     # TensorRT-LLM's class has no bias on the attention's output.

@@ -48,8 +48,7 @@ class TemplateMetadata(Input):
 class Template(Input):
     metadata: TemplateMetadata = Field(default_factory=TemplateMetadata, description="Metadata of each member.")
     spec: PartialSpec = Field(
-        default_factory=dict,
-        description="Fields of an EngineBuild's spec. Any may be left to the matrix, even model.",
+        default_factory=dict, description="Fields of an EngineBuild's spec. Any may be left to the matrix, even model."
     )
 
 

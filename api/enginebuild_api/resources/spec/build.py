@@ -13,8 +13,7 @@ PluginType = Literal["auto", "float16", "bfloat16", "float32", "disable"]
 class Plugins(Input):
     attention: PluginType = Field("auto", description="The GPT attention plugin. auto takes the model's dtype.")
     gemm: Literal["auto", "float16", "bfloat16", "float32", "fp8", "nvfp4", "disable"] | None = Field(
-        None,
-        description="The GEMM plugin. Unset, it is auto, or without adapters disable for fp8 and nvfp4 for nvfp4.",
+        None, description="The GEMM plugin. Unset, it is auto, or without adapters disable for fp8 and nvfp4 for nvfp4."
     )
     lora: PluginType | None = Field(None, description="The LoRA plugin. Unset, it is auto when there are adapters.")
     moe: PluginType | None = Field(None, description="The mixture-of-experts plugin.")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from enginebuild_api.formats.schemes import FORMATS, KV_CACHE_FORMATS, Format, KvCacheFormat
+from enginebuild_api.formats import FORMATS, KV_CACHE_FORMATS, Format, KvCacheFormat
 from enginebuild_api.records import Input
 from enginebuild_api.resources.spec.sources import Dataset
 

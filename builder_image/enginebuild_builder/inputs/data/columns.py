@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from enginebuild_api.resources.spec.sources import Dataset
-from enginebuild_builder.inputs.data.cells import clean, parsed
 from enginebuild_builder.inputs.data.conversations import BESIDE, conversation_row
-from enginebuild_builder.inputs.data.records import Columns, DataError, column_key
+from enginebuild_builder.inputs.data.records import Columns, DataError, clean, column_key, parsed
 from enginebuild_builder.inputs.data.rows import Row
 
 Cells = dict[str, Any]

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from enginebuild_builder.inputs.data.cells import as_json, clean, parsed, plain
 from enginebuild_builder.inputs.data.chat import turn_text
-from enginebuild_builder.inputs.data.records import MAX_RECORD, DataError, too_long
+from enginebuild_builder.inputs.data.records import MAX_RECORD, DataError, as_json, clean, parsed, plain, too_long
 from enginebuild_builder.inputs.data.rows import Row
 
 # Columns beside the messages that belong to the conversation.

@@ -1,21 +1,37 @@
 """Reads rows from the files of a data set."""
 
+import gzip
 import hashlib
 import re
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.resources.spec.sources import Dataset
+from enginebuild_builder.inputs.data.arrow_files import read_arrow
 from enginebuild_builder.inputs.data.columns import columns_of, row_of
-from enginebuild_builder.inputs.data.formats import READERS, read_records, suffix_of
-from enginebuild_builder.inputs.data.records import DataError
+from enginebuild_builder.inputs.data.csv_files import read_csv
+from enginebuild_builder.inputs.data.json_files import read_json, read_json_lines
+from enginebuild_builder.inputs.data.records import Columns, DataError, Records
 from enginebuild_builder.inputs.data.rows import Row
+from enginebuild_builder.inputs.data.text_files import read_text
 from enginebuild_builder.inputs.sources.base import OpenSource
 
 _NOT_DATA = re.compile(r"(readme|licen[sc]e)\b.*|dataset_(infos?|dict)\.json|state\.json|\..*", re.IGNORECASE)
+
+READERS: dict[str, Callable[[Path, Columns], Records]] = {
+    ".parquet": read_arrow,
+    ".arrow": read_arrow,
+    ".jsonl": read_json_lines,
+    ".ndjson": read_json_lines,
+    ".csv": read_csv,
+    ".tsv": read_csv,
+    ".json": read_json,
+    ".txt": read_text,
+}
 
 
 def read_dataset(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) -> Iterator[Row]:
@@ -64,3 +80,16 @@ def _files(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) -> lis
 
 def _of_split(names: Collection[str], split: str) -> list[str]:
     return [name for name in names if split in re.split(r"[^a-z]+", name.lower())]
+
+
+def suffix_of(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
+def read_records(path: Path, columns: Columns) -> Records:
+    try:
+        yield from READERS[suffix_of(path.name)](path, columns)
+    except UnicodeError:
+        raise DataError("is not UTF-8 text", "Save it as UTF-8") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise DataError("is not a whole gzip file", "Copy it again") from None

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import IO, TextIO
 
 from enginebuild_builder.inputs.data.records import MAX_RECORD, Columns, DataError, Records, too_long
-
-LFS_POINTER = b"version https://git-lfs"
+from enginebuild_builder.system.files import LFS_POINTER
 
 
 def open_text(path: Path) -> TextIO:

@@ -11,8 +11,8 @@ from tokenizers import Tokenizer
 from enginebuild_api.diagnosis import excerpt
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_builder.inputs.data.templates import compile_template
-from enginebuild_builder.inputs.data.text_files import LFS_POINTER
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG, FAST, is_template, is_tokenizer_file, is_vocabulary
+from enginebuild_builder.system.files import LFS_POINTER
 
 _TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/=]+ \d+|")
 # Each byte or character is a token, so these have no vocabulary file.

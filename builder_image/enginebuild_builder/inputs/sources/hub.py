@@ -11,8 +11,7 @@ from enginebuild_api.resources.results import Progress
 from enginebuild_builder.inputs.sources.download import DownloadedSource
 from enginebuild_builder.system.files import fsync, sha256_of
 from enginebuild_builder.system.progress import Show
-from enginebuild_builder.transport.hub_repo import HubRepo, RemoteFile
-from enginebuild_builder.transport.hub_settings import NEVER_REWRITES
+from enginebuild_builder.transport.hub_repo import NEVER_REWRITES, HubRepo, RemoteFile
 from enginebuild_builder.transport.watched import watched
 from enginebuild_builder.workspace.digests import Digests
 

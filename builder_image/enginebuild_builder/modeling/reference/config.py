@@ -1,18 +1,52 @@
-"""The config.json of rank files, as the reference runtime reads it."""
+"""A decoder as TensorRT-LLM has it, and its config.json. The gate states this apart from any family's own map."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.resources.spec import Dtype
-from enginebuild_builder.checkpoint.expected import ArtifactError
+from enginebuild_builder.checkpoint.expected import ArtifactError, read_object
 from enginebuild_builder.modeling.quantized import StoredQuantization
-from enginebuild_builder.modeling.reference.modules import MODULES, Size
+
+# The vocabulary's tensors and the last norm, in a Hugging Face checkpoint.
+SOURCE_EMBEDDING, SOURCE_NORM, SOURCE_HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
+Size = Literal["hidden", "head", "queries", "keys", "inner"]
+
+
+class RuntimeModule(NamedTuple):
+    # The source's modules, one below the other, and the rows of each.
+    sources: Mapping[str, Size]
+    # None for a norm.
+    columns: Size | None = None
+    # The property of CheckpointConfig that says whether it has a bias.
+    bias: str | None = None
+    # The source's norm whose output only linear layers read, and these among them.
+    norm: str | None = None
+    # The property of CheckpointConfig that says whether a layer has it at all.
+    only_with: str | None = None
+
+    @property
+    def axis(self) -> int | None:
+        """The one that tensor parallelism splits."""
+        return self.columns and int(self.columns != "hidden")
+
+
+_QKV: dict[str, Size] = {"self_attn.q_proj": "queries", "self_attn.k_proj": "keys", "self_attn.v_proj": "keys"}
+MODULES = {
+    "input_layernorm": RuntimeModule({"input_layernorm": "hidden"}),
+    "attention.qkv": RuntimeModule(_QKV, "hidden", "qkv_bias", "input_layernorm"),
+    "attention.q_layernorm": RuntimeModule({"self_attn.q_norm": "head"}, only_with="head_norms"),
+    "attention.k_layernorm": RuntimeModule({"self_attn.k_norm": "head"}, only_with="head_norms"),
+    "attention.dense": RuntimeModule({"self_attn.o_proj": "hidden"}, "queries", "attention_output_bias"),
+    "post_layernorm": RuntimeModule({"post_attention_layernorm": "hidden"}),
+    "mlp.fc": RuntimeModule({"mlp.gate_proj": "inner"}, "hidden", "mlp_bias", "post_attention_layernorm"),
+    "mlp.gate": RuntimeModule({"mlp.up_proj": "inner"}, "hidden", "mlp_bias", "post_attention_layernorm"),
+    "mlp.proj": RuntimeModule({"mlp.down_proj": "hidden"}, "inner", "mlp_bias"),
+}
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -105,11 +139,9 @@ def read_config(folder: Path, section: str | None = None) -> CheckpointConfig:
 
 
 def read_settings(model: type[_Model], path: Path, section: str | None = None) -> _Model:
+    data = read_object(path.parent, path.name)
     try:
-        data = json.loads(path.read_bytes())
-        return model.model_validate(data[section] if section else data)
+        return model.model_validate(data.get(section) if section else data)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise ArtifactError(f"{path.name}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ArtifactError(f"{path.name} cannot be read ({type(error).__name__})") from None
+        raise ArtifactError(f"{path.name}: {'.'.join(map(str, problem['loc'])) or section}: {problem['msg']}") from None

@@ -93,9 +93,7 @@ class DecoderLayer:
     def _attention(self, normed: Tensor, step: Step) -> Tensor:
         config = self._config
         heads, kv_heads = config.per_rank(config.num_attention_heads), config.per_rank(config.num_key_value_heads)
-        qkv = self._adapted(self._qkv, "attention.qkv", normed, step).unflatten(
-            1, (heads + 2 * kv_heads, config.head_size)
-        )
+        qkv = self._adapted(self._qkv, "attention.qkv", normed, step).unflatten(1, (-1, config.head_size))
         for part, weight in zip(qkv.split([heads, kv_heads, kv_heads], dim=1), self._head_norms, strict=False):
             part.copy_(within_range(rms_norm(part, weight, config), config.torch_dtype))
         rotated = rotate(qkv[:, : heads + kv_heads], step.rope_table)

@@ -14,9 +14,14 @@ from enginebuild_builder.checkpoint.hf_folder import QUANT_CONFIG_NAME
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.codecs import codec_of
 from enginebuild_builder.modeling.quantized import FLOATS, HUGGING_FACE, RANK_FILES, StoredQuantization, TensorSpec
-from enginebuild_builder.modeling.reference.config import CheckpointConfig, read_settings
-from enginebuild_builder.modeling.reference.joined import require_loadable_smoothing
-from enginebuild_builder.modeling.reference.modules import MODULES, SOURCE_EMBEDDING, SOURCE_HEAD, SOURCE_NORM
+from enginebuild_builder.modeling.reference.config import (
+    MODULES,
+    SOURCE_EMBEDDING,
+    SOURCE_HEAD,
+    SOURCE_NORM,
+    CheckpointConfig,
+    read_settings,
+)
 from enginebuild_builder.modeling.reference.rank_files import (
     CACHE_SCALES,
     EMBEDDING,
@@ -31,6 +36,15 @@ KEY_SCALE, VALUE_SCALE = "k_scale", "v_scale"
 _FILES = "the checkpoint"
 _CACHE_SCALES = {f"self_attn.k_proj.{KEY_SCALE}": CACHE_SCALES[0], f"self_attn.v_proj.{VALUE_SCALE}": CACHE_SCALES[1]}
 _PARTS = {"weight": "weight", "bias": "bias"} | dict(zip(HUGGING_FACE, RANK_FILES, strict=True))
+
+# The linear layers that TensorRT-LLM's PyTorch backend joins as it loads them.
+_SETS = (
+    ("q_proj", "k_proj", "v_proj"),
+    ("q_proj", "k_proj"),
+    ("gate_proj", "up_proj"),
+    ("qkv_proj",),
+    ("gate_up_proj",),
+)
 
 
 def read_quantization(folder: Path) -> StoredQuantization:
@@ -101,9 +115,7 @@ def slice_shard(tensors: Mapping[str, Tensor], config: CheckpointConfig, rank: i
         old, new = f"model.layers.{layer}", layer_prefix(index)
         for renamed, module in MODULES.items():
             for source, rows in module.sources.items():
-                target = (
-                    f"{new}.{renamed}.{source.rpartition('.')[2]}" if len(module.sources) > 1 else f"{new}.{renamed}"
-                )
+                target = f"{new}.{renamed}" + f".{source.rpartition('.')[2]}" * (len(module.sources) > 1)
                 pieces = min(config.num_key_value_heads, layout.tensor) if rows == "keys" else layout.tensor
                 for part, new_part in _PARTS.items():
                     if (name := f"{old}.{source}.{part}") in tensors:
@@ -136,3 +148,23 @@ def _vocabulary_part(whole: Tensor, config: CheckpointConfig, piece: int) -> Ten
     rows = config.per_rank(len(whole))
     part = whole[piece * rows : (piece + 1) * rows]
     return part if len(part) == rows else torch.nn.functional.pad(part, (0, 0, 0, rows - len(part)))
+
+
+def require_loadable_smoothing(tensors: Mapping[str, Tensor], quantization: StoredQuantization) -> None:
+    """Our runtimes apply each layer's own, and so would not show that a server does otherwise."""
+    if not quantization.scheme.awq:
+        return
+    modules = {name.removesuffix(".weight") for name, tensor in tensors.items() if tensor.element_size() == 1}
+    # Experts have a loader of their own.
+    for module in sorted(module for module in modules if ".experts." not in module):
+        parent, name = module[: module.rfind(".") + 1], f"{module}.{HUGGING_FACE.smoothing}"
+        sets = ([parent + part for part in parts] for parts in _SETS)
+        joined = next((parts for parts in sets if module in parts and modules.issuperset(parts)), None)
+        if not joined:
+            if name not in tensors:
+                raise ArtifactError(f"the checkpoint lacks {name}, without which the server cannot load it")
+            continue
+        # W4A8 takes the first layer's for all of them, and W4A16 takes none.
+        used = tensors.get(f"{joined[0]}.{HUGGING_FACE.smoothing}") if quantization.scheme.widened else None
+        if not torch.as_tensor(tensors.get(name, 1) == (1 if used is None else used)).all():
+            raise ArtifactError(f"the server joins {module} with other layers, and would ignore {name}")

@@ -1,13 +1,13 @@
 """Every matrix product with a stored weight. Quantized weights and adapters differ only here."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from enginebuild_api.formats.schemes import FORMATS
+from enginebuild_api.formats import FORMATS
 from enginebuild_builder.modeling.codecs import as_fp8, codec_of, scale_for, within_range
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.quantized import RANK_FILES, Matrix, read_matrix
@@ -79,10 +79,7 @@ class Weights:
         return lambda inputs: functional.linear(inputs, values())
 
     def _kept_if_small(self, compute: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        if not self._small:
-            return compute
-        values = compute()
-        return lambda: values
+        return cache(compute) if self._small else compute
 
 
 class Linear:
@@ -122,9 +119,8 @@ def fp8_product(matrix: Matrix, inputs: Tensor) -> Tensor:
 
 
 def _widened_product(weight: Tensor, inputs: Tensor) -> Tensor:
-    return _joined(
-        [functional.linear(inputs, rows.float()) for rows in weight.split(_WIDEN_AT_ONCE // weight.shape[1])]
-    )
+    pieces = weight.split(_WIDEN_AT_ONCE // weight.shape[1])
+    return _joined([functional.linear(inputs, rows.float()) for rows in pieces])
 
 
 def _joined(outputs: list[Tensor]) -> Tensor:

@@ -13,8 +13,7 @@ from torch import Tensor
 from enginebuild_api.models.adapters import CONFIG_NAME, WEIGHTS_NAME, parse_tensor_name
 from enginebuild_builder.modeling.codecs import within_range
 from enginebuild_builder.modeling.group import Group
-from enginebuild_builder.modeling.reference.config import CheckpointConfig
-from enginebuild_builder.modeling.reference.modules import MODULES
+from enginebuild_builder.modeling.reference.config import MODULES, CheckpointConfig
 
 # By PEFT's name for each module, the checkpoint's.
 _MODULES = {source.rpartition(".")[2]: name for name, module in MODULES.items() for source in module.sources}

@@ -64,12 +64,8 @@ def _shard_specs(config: CheckpointConfig, rank: int) -> dict[str, TensorSpec]:
     specs = {TABLE: TensorSpec([1, config.max_position_embeddings, config.head_size], (torch.float32,), optional=True)}
     for name, shape in _shard_shapes(config, rank).items():
         module = name.rpartition(".")[0]
-        if (
-            len(shape) == 2
-            and ".layers." in name
-            and quantization.quantizes(module)
-            and not quantization.rounded_at_load
-        ):
+        is_linear = len(shape) == 2 and ".layers." in name
+        if is_linear and quantization.quantizes(module) and not quantization.rounded_at_load:
             specs |= quantization.specs(module, shape, RANK_FILES)
         else:
             specs[name] = TensorSpec(shape, (config.torch_dtype,))

@@ -5,7 +5,7 @@ from pathlib import Path
 from enginebuild_api.protocol.job import StageResult
 from enginebuild_api.protocol.manifest import VAE_ONNX_NAME, VAE_PLAN_NAME
 from enginebuild_builder.pipeline.stages.rank import Rank, run_stage
-from enginebuild_builder.system.hashed_file import write_hashed
+from enginebuild_builder.system.write_back import write_hashed
 
 
 def build_vae(rank: Rank) -> StageResult:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.planning.stages import converter_for
 from enginebuild_api.protocol.job import StageResult
 from enginebuild_builder.convert.hugging_face import copy_model
@@ -11,7 +12,9 @@ from enginebuild_builder.pipeline.stages.rank import Rank, run_stage
 
 def convert(rank: Rank) -> StageResult:
     job, converter = rank.job, converter_for(rank.job)
-    rank.require_world()
+    if rank.count != job.spec.ranks:
+        message = f"{job.spec.parallelism.layout} needs {job.spec.ranks} ranks, but {rank.count} were started."
+        raise BuildError(Reason.WORLD_SIZE_MISMATCH, "spec.parallelism", message)
     Path(job.checkpoint_dir).mkdir(parents=True, exist_ok=True)
     shards = job.spec.parallelism.layout.shards_of(rank.number, rank.count)
     if converter == "copy":

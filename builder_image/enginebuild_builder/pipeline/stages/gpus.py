@@ -4,14 +4,13 @@ import os
 from importlib import import_module
 
 from enginebuild_api.protocol.job import StageResult
-from enginebuild_api.resources.spec import Output
 from enginebuild_builder.pipeline.gpus import GPUS_STAGE, require_gpus, require_one_kind
 from enginebuild_builder.pipeline.stages.rank import Rank, run_stage
 
 
 def check(rank: Rank) -> StageResult:
     require_one_kind([gpu for pod in rank.comm.allgather(require_gpus(rank.job.request)) for gpu in pod])
-    if rank.job.spec.output is Output.TENSORRT_ENGINE:
+    if rank.job.spec.is_engine:
         _start_library(rank.number % rank.job.spec.ranks_per_pod)
     return StageResult()
 

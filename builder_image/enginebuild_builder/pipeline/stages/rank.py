@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.errors import BuildError
 from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_api.resources.results import Progress
 from enginebuild_builder.pipeline.failures import failure_of
@@ -38,12 +38,6 @@ class Rank:
         """Shows rank 0's progress in the status; does nothing on the other ranks."""
         if self.number == 0:
             log_progress(Progress(stage=self.stage, message=message, done=done, total=total, unit=unit))
-
-    def require_world(self) -> None:
-        layout, ranks = self.job.spec.parallelism.layout, self.job.spec.ranks
-        if self.count != ranks:
-            message = f"{layout} needs {ranks} ranks, but {self.count} were started."
-            raise BuildError(Reason.WORLD_SIZE_MISMATCH, "spec.parallelism", message)
 
 
 def run_stage(

@@ -7,7 +7,7 @@ from enginebuild_api.protocol.job import StageResult
 from enginebuild_builder.diffusion.gate import validate as validate_dit
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.pipeline.stages.rank import Rank, run_stage
-from enginebuild_builder.system.lasting_imports import lasting_imports
+from enginebuild_builder.system.process import lasting_imports
 from enginebuild_builder.validate.gate import validate
 
 

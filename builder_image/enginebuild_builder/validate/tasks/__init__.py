@@ -6,13 +6,22 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.protocol.checks import not_run, without_problems, worst
+from enginebuild_api.protocol.checks import (
+    BEAMS,
+    DEGENERATE,
+    LONG,
+    MIXED,
+    REPEATED,
+    ROUGE,
+    not_run,
+    without_problems,
+    worst,
+)
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.modeling.runner import Generation, Request, Runner
 from enginebuild_builder.modeling.serving import serving_of
-from enginebuild_builder.validate.output_shape import check_form, malformed
-from enginebuild_builder.validate.tasks import names
+from enginebuild_builder.validate.output import check_form, malformed
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.degenerate import check_degenerate
 from enginebuild_builder.validate.tasks.oracle import Oracle
@@ -53,7 +62,7 @@ class Tasks:
         """`generations` answer the greedy request."""
         judge = Judge(Oracle(self._job, load_source, device), tolerances_of(self._job.spec))
         if self._job.spec.model.config is None:
-            checks = [_unless_too_large(names.DEGENERATE, lambda: self._degenerate(generations, judge))]
+            checks = [_unless_too_large(DEGENERATE, lambda: self._degenerate(generations, judge))]
         else:
             checks = check_form(self._greedy, generations, self._job.shape.vocab_size)
         for name, result in self._results.items():
@@ -78,11 +87,11 @@ class Tasks:
         if self._job.spec.weightless:
             return not_run(name, "random weights have no source to compare with")
         # A repeated prompt is judged by its second answer.
-        samples = [sample for answer in answers[name == names.REPEATED :] for sample in samples_of(*answer)]
+        samples = [sample for answer in answers[name == REPEATED :] for sample in samples_of(*answer)]
         return _unless_too_large(name, lambda: self._compare(name, samples, judge))
 
     def _compare(self, name: str, samples: list[Sample], judge: Judge) -> Check:
-        if name == names.ROUGE and (settings := self._job.spec.validation.rouge):
+        if name == ROUGE and (settings := self._job.spec.validation.rouge):
             return check_rouge(samples, settings, self._text, judge)
         groups: dict[str, list[Sample]] = {}
         for sample in samples:
@@ -96,14 +105,14 @@ class Tasks:
         lora, serving = self._job.spec.lora, serving_of(self._job)
         if lora and sample.adapter is not None:
             return f"adapter {lora.adapters[sample.adapter].name}"
-        if name == names.LONG:
+        if name == LONG:
             window = sample.request.window or self._job.shape.sliding_window
             chunks = f", in chunks of {serving.chunk}" if serving.chunk and serving.chunk < len(sample.prompt) else ""
             return f"{len(sample.prompt)} tokens{chunks}" + (f", window {window}" if window else "")
         return {
-            names.REPEATED: f"{'with' if serving.reuse else 'without'} KV cache reuse",
-            names.BEAMS: f"{sample.request.beams} beams",
-            names.MIXED: "no adapter",
+            REPEATED: f"{'with' if serving.reuse else 'without'} KV cache reuse",
+            BEAMS: f"{sample.request.beams} beams",
+            MIXED: "no adapter",
         }.get(name, "")
 
 

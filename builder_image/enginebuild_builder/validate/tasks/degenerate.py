@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import torch
 
-from enginebuild_api.protocol.checks import without_problems
+from enginebuild_api.protocol.checks import DEGENERATE, without_problems
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.validate.output import is_near
-from enginebuild_builder.validate.tasks import names
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.samples import Sample, source_logits
 from enginebuild_builder.validate.tasks.text import Text
@@ -54,7 +53,7 @@ def check_degenerate(samples: Sequence[Sample], text: Text, judge: Judge) -> Che
             problems.append(f"a prompt of {len(sample.prompt)} tokens got {flaw.kind} text, {shown}")
             # One is enough, and each costs a generation by the source.
             break
-    return without_problems(names.DEGENERATE, problems)
+    return without_problems(DEGENERATE, problems)
 
 
 def _flaw(tokens: Sequence[int], text: Text) -> Flaw | None:

@@ -4,10 +4,9 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
-from enginebuild_api.protocol.checks import at_least
+from enginebuild_api.protocol.checks import ROUGE, at_least
 from enginebuild_api.resources.results import Check
 from enginebuild_api.resources.spec.validation import Rouge
-from enginebuild_builder.validate.tasks import names
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.requests import summarized_rows
 from enginebuild_builder.validate.tasks.samples import Sample
@@ -55,5 +54,5 @@ def check_rouge(samples: Sequence[Sample], settings: Rouge, text: Text, judge: J
     score = rouge1(references, texts)
     if score < least and settings.min_score is None and judge.token_share(samples) == 1:
         detail = f"by token agreement: the texts part only where tokens are tied, and so score {score:.3g}"
-        return at_least(names.ROUGE, "token agreement", 1, 1, detail)
-    return at_least(names.ROUGE, "ROUGE-1", score, round(least, 2), detail)
+        return at_least(ROUGE, "token agreement", 1, 1, detail)
+    return at_least(ROUGE, "ROUGE-1", score, round(least, 2), detail)

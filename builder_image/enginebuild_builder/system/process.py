@@ -1,8 +1,15 @@
-"""Imports of large libraries, which take seconds of a GPU's time."""
+"""How a builder's process imports large libraries, and how it ends."""
 
 import gc
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def exit_on_sigterm() -> None:
+    """Lets `finally` blocks stop the ranks and clear the staging folder. A container's PID 1 would ignore it."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 @contextmanager
