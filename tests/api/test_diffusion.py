@@ -49,6 +49,7 @@ def test_each_example_plans_without_its_files(example):
         ({"parallelism": {"tensor": 2, "context": 2}}, "dit-tensor-and-context"),
         ({"parallelism": {"tensor": 3}}, "dit-tensor"),
         ({"parallelism": {"context": 3}}, "dit-context"),
+        ({"diffusion": {"hiddenSize": 768}}, "dit-heads"),
         ({"output": "PyTorchCheckpoint"}, "dit-feature"),
         ({"quantization": {"format": "int4_awq"}}, "dit-feature"),
         ({"quantization": {"kvCache": "fp8"}}, "dit-feature"),
@@ -107,3 +108,19 @@ def test_keys_follow_what_changes_the_files():
     assert changed(diffusion={"vaeBatchSize": 2}) == [False, True]
     assert changed(diffusion={"vae": {"volume": {"claimName": "v"}}}) == [False, False]
     assert changed(validation={"images": {"seed": 1}}) == [False, False]
+
+
+@pytest.mark.parametrize(("width", "heads"), [(384, 6), (768, 12)])
+def test_a_smaller_dit_is_not_built_with_the_default_heads(width, heads):
+    (finding,) = dit_findings(dit(diffusion={"hiddenSize": width}))
+    assert (finding.severity, finding.patch) == ("error", {"diffusion": {"heads": heads}})
+
+
+def test_sixteen_heads_at_an_unknown_width_must_be_confirmed():
+    (finding,) = dit_findings(dit(diffusion={"hiddenSize": 512}))
+    assert (finding.severity, finding.patch) == ("error", None)
+    assert "waive dit-heads" in finding.suggestion
+    (waived,) = dit_findings(dit(diffusion={"hiddenSize": 512}, preflight={"waive": ["dit-heads"]}))
+    assert waived.severity == "warning"
+    assert not dit_findings(dit(diffusion={"hiddenSize": 512, "heads": 8}))
+    assert not dit_findings(dit(diffusion={"hiddenSize": 1024}))

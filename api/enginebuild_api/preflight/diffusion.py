@@ -39,6 +39,7 @@ LABELS = Rule(
     "Each label that validation samples is one of the DiT's classes.",
     waivable=False,
 )
+HEADS = Rule("dit-heads", "spec.diffusion.heads", "certain", "A DiT keeps the default of 16 heads only as DiT-L or XL.")
 UNUSED = Rule("dit-unused", "spec.diffusion", "advice", "Settings for images go with a DiT, and those for text do not.")
 
 MEMORY = Rule(
@@ -49,6 +50,8 @@ MEMORY = Rule(
     Reason.GPU_OUT_OF_MEMORY,
 )
 
+# The heads of DiT-S, B, L and XL, by their width. No tensor shows the number, so no later check can.
+_ORIGINAL_HEADS = {384: 6, 768: 12, 1024: 16, 1152: 16}
 _XL_BYTES = 50 * 10**9
 # The settings that a DiT uses, or that another rule refuses.
 _READ = {
@@ -60,6 +63,7 @@ _READ = {
 
 def check_diffusion(spec: EngineBuildSpec) -> Iterator[Finding]:
     if spec.diffusion:
+        yield from _check_heads(spec.diffusion)
         yield from _check_layout(spec, spec.diffusion)
         yield from _check_features(spec)
         yield from _check_validation(spec, spec.diffusion)
@@ -75,6 +79,13 @@ def check_diffusion_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Find
             f"DiT-XL is tested with 50 GB on each GPU, and {gpu.product} has {size_text(gpu.memory_bytes)}.",
             "If it runs out, lower limits.maxBatchSize and diffusion.vaeBatchSize.",
         )
+
+
+def _check_heads(model: Diffusion) -> Iterator[Finding]:
+    if model.heads == Diffusion().heads != (original := _ORIGINAL_HEADS.get(model.hidden_size)):
+        message = f"A DiT of width {model.hidden_size} may not have 16 heads, and a wrong number gives wrong images."
+        fixes = [setting("diffusion.heads", original)] if original else []
+        yield HEADS.finding(message, f"Set the model's own. If that is 16, waive {HEADS.id}.", fixes=fixes)
 
 
 def _check_layout(spec: EngineBuildSpec, model: Diffusion) -> Iterator[Finding]:

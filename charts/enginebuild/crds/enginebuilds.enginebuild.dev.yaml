@@ -55,7 +55,7 @@ spec:
                   huggingFace:
                     properties:
                       repo:
-                        description: Repository id, such as meta-llama/Llama-3.1-8B.
+                        description: Repository id, such as HuggingFaceTB/SmolLM2-135M.
                         maxLength: 200
                         pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
                         type: string
@@ -181,10 +181,10 @@ spec:
                     - fp8
                     - int8_sq
                     - int8_wo
-                    - int4_wo
-                    - int4_awq
-                    - w4a8_awq
                     - nvfp4
+                    - w4a8_awq
+                    - int4_awq
+                    - int4_wo
                     type: string
                   kvCache:
                     default: none
@@ -228,7 +228,7 @@ spec:
                           huggingFace:
                             properties:
                               repo:
-                                description: Repository id, such as meta-llama/Llama-3.1-8B.
+                                description: Repository id, such as HuggingFaceTB/SmolLM2-135M.
                                 maxLength: 200
                                 pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
                                 type: string
@@ -640,7 +640,7 @@ spec:
                         huggingFace:
                           properties:
                             repo:
-                              description: Repository id, such as meta-llama/Llama-3.1-8B.
+                              description: Repository id, such as HuggingFaceTB/SmolLM2-135M.
                               maxLength: 200
                               pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
                               type: string
@@ -820,7 +820,7 @@ spec:
                       huggingFace:
                         properties:
                           repo:
-                            description: Repository id, such as meta-llama/Llama-3.1-8B.
+                            description: Repository id, such as HuggingFaceTB/SmolLM2-135M.
                             maxLength: 200
                             pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
                             type: string
@@ -957,7 +957,7 @@ spec:
                       huggingFace:
                         properties:
                           repo:
-                            description: Repository id, such as meta-llama/Llama-3.1-8B.
+                            description: Repository id, such as HuggingFaceTB/SmolLM2-135M.
                             maxLength: 200
                             pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
                             type: string
@@ -1891,6 +1891,9 @@ spec:
                   rank:
                     type: integer
                     description: The MPI rank that failed first.
+                  field:
+                    type: string
+                    description: The field of the spec that is at fault, where one is.
                   retryable:
                     description: Whether the same spec may pass on another try.
                     type: boolean
@@ -1953,7 +1956,7 @@ spec:
                           description: The measured figure. Absent when it is not finite.
                         threshold:
                           type: number
-                          description: The bound that the figure is held to.
+                          description: The bound that the figure must meet.
                         message:
                           type: string
                           description: What was seen, or why the check did not run.

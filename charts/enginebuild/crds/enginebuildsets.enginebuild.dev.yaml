@@ -154,10 +154,10 @@ spec:
                             - fp8
                             - int8_sq
                             - int8_wo
-                            - int4_wo
-                            - int4_awq
-                            - w4a8_awq
                             - nvfp4
+                            - w4a8_awq
+                            - int4_awq
+                            - int4_wo
                             type: string
                           kvCache:
                             enum:
@@ -1179,10 +1179,10 @@ spec:
                                     - fp8
                                     - int8_sq
                                     - int8_wo
-                                    - int4_wo
-                                    - int4_awq
-                                    - w4a8_awq
                                     - nvfp4
+                                    - w4a8_awq
+                                    - int4_awq
+                                    - int4_wo
                                     type: string
                                   kvCache:
                                     enum:
@@ -2219,10 +2219,10 @@ spec:
                               - fp8
                               - int8_sq
                               - int8_wo
-                              - int4_wo
-                              - int4_awq
-                              - w4a8_awq
                               - nvfp4
+                              - w4a8_awq
+                              - int4_awq
+                              - int4_wo
                               type: string
                             kvCache:
                               enum:
