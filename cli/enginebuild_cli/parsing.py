@@ -38,8 +38,8 @@ class ParseError(Exception):
 def parse_documents(data: bytes) -> list[Any]:
     # kubectl also takes JSON values one after another, which YAML does not.
     with suppress(ValueError):
-        if data.lstrip().startswith((b"{", b"[")):
-            return list(_json_values(data.decode()))
+        if (text := data.decode("utf-8-sig")).lstrip().startswith(("{", "[")):
+            return list(_json_values(text))
     try:
         return list(_Composer(data).documents())
     except yaml.MarkedYAMLError as error:

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import batched
 from weakref import WeakKeyDictionary
 
 from prometheus_client import Gauge, generate_latest
@@ -89,7 +88,8 @@ class BuildMetrics:
         """The cache may change between pieces."""
         builds, now = list(self._cache.builds()), datetime.now(UTC).replace(microsecond=0)
         batches = []
-        for batch in batched(builds, _BUILDS_AT_ONCE):
+        for first in range(0, len(builds), _BUILDS_AT_ONCE):
+            batch = builds[first : first + _BUILDS_AT_ONCE]
             series = {
                 build: self._known.get(build) or self._known.setdefault(build, _read(build, now)) for build in batch
             }

@@ -161,6 +161,7 @@ def test_a_pass_of_other_files_than_the_artifacts_is_not_kept(tmp_path, models):
 
     report = build_in(tmp_path, {"validate": around}, output="PyTorchCheckpoint", validation={})
     assert report.failure.text().startswith("The artifact: its files changed")
+    assert not report.failure.field
     assert not list(tmp_path.glob("workspace/staging/*/validate*"))
 
 

@@ -38,6 +38,7 @@ SAVED = {
     "json array": json.dumps([BUILD]),
     "flow style": yaml.safe_dump(BUILD, default_flow_style=True),
     "bom and crlf": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+    "bom and two json values": (json.dumps(OTHER) + json.dumps(BUILD)).encode("utf-8-sig"),
     "utf-16": TEXT.encode("utf-16"),
     "whole float": TEXT.replace("tensor: 2", "tensor: 2.0"),
     "merge": TEXT.replace("tensor: 2", "<<: {tensor: 4}\n    tensor: 2"),

@@ -20,7 +20,7 @@ def cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         return values.astype(dtype)
     result = _looked_up(values, dtype) if values.itemsize == 2 else _rounded(values, dtype)
     infinity = np.array(np.inf, dtype).view(np.uint16)
-    if (result.view(np.uint16) & _MAGNITUDE_BITS).max() >= infinity:
+    if np.max(result.view(np.uint16) & _MAGNITUDE_BITS) >= infinity:
         with np.errstate(invalid="ignore"):
             lost = values[np.isinf(result) & np.isfinite(values)]
         if lost.size:

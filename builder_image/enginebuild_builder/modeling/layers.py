@@ -47,6 +47,9 @@ class Layer:
     module: nn.Module
     device: torch.device
 
+    def tensors(self) -> dict[str, Tensor]:
+        return self.module.state_dict(prefix=f"{self.path}.")
+
     def run(self, batch: Batch, kv_cache: object = None) -> Tensor:
         """Advances the batch, which stays where it is."""
         args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(self.device), batch.calls[self.index])
@@ -80,7 +83,7 @@ class Layers:
     def probe(self) -> Batch:
         return self.enter(torch.zeros(1, 2, dtype=torch.long))
 
-    def enter(self, tokens: Tensor) -> Batch:
+    def enter(self, tokens: Tensor, attention_mask: Tensor | None = None) -> Batch:
         """Runs what comes before the first layer."""
         batch = Batch(tokens, [])
 
@@ -100,7 +103,7 @@ class Layers:
                 # Deleting it uncovers the class's own.
                 layer.forward = partial(record, index)
                 stack.callback(delattr, layer, "forward")
-            self._model(input_ids=tokens, use_cache=False)
+            self._model(input_ids=tokens, attention_mask=attention_mask, use_cache=False)
         batch.hidden = batch.hidden.to(self._dtype)
         return batch
 

@@ -146,8 +146,7 @@ def read_matrix(
         return None
 
     def load(name: str) -> Tensor | None:
-        tensor = tensors.get(f"{module}.{name}")
-        if tensor is None:
+        if (tensor := tensors.get(f"{module}.{name}")) is None:
             return None
         return tensor.to(device, torch.float32 if tensor.dtype in FLOATS else tensor.dtype)
 

@@ -42,13 +42,13 @@ def _look_up_image(request: BuildRequest) -> tuple[Resolved, list[str]]:
     if "@" in image and (version or not spec.is_engine):
         return Resolved(image=image, tensorrt_llm_version=version), []
 
-    from enginebuild_builder.transport.image import RegistryError, inspect_image
+    from enginebuild_builder.transport.image import inspect_image
 
     try:
         facts = inspect_image(image, Path(PULL_SECRETS_MOUNT))
-    except RegistryError as error:
+    except BuildError as error:
         # Nodes may hold the image already, or reach the registry with credentials that pods do not have.
-        return _as_named(request, image, version, str(error))
+        return _as_named(request, image, version, error.message)
     version = facts.tensorrt_llm_version or version
     if spec.is_engine and not version:
         message = f"TensorRTEngine needs TensorRT-LLM, and {image} does not set TRT_LLM_VERSION."

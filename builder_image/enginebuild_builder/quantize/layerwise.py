@@ -40,8 +40,7 @@ def quantize_layers(
         if isinstance(writer, HuggingFaceWriter):
             writer.add(layer.path, chooser.for_hugging_face(layer, inputs, scales))
         elif writer and writer.holds(layer.index):
-            linears = chooser.for_rank_files(layer.path, inputs)
-            writer.add(layer.index, linears, layer.module.state_dict(prefix=f"{layer.path}."), scales)
+            writer.add(layer.index, chooser.for_rank_files(layer.path, inputs), layer.tensors(), scales)
     progress("Writing the last files", layers.count, layers.count, "layers")
 
 

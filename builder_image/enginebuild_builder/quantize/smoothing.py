@@ -77,9 +77,8 @@ def _offset(norm: nn.Module, width: int) -> float | None:
 
     def output(factor: Tensor | float, offset: float) -> Tensor:
         values = {"weight": (weight + offset) * factor - offset, "bias": bias * factor}
-        found: Tensor = torch.func.functional_call(
-            norm, {kind: values[kind] for kind in parameters}, inputs[None, None]
-        )
+        own = {kind: values[kind] for kind in parameters}
+        found: Tensor = torch.func.functional_call(norm, own, inputs[None, None])
         return found / factor
 
     return next((each for each in (0.0, 1.0) if torch.allclose(output(scale, each), output(1, each), atol=1e-4)), None)

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from enginebuild_api.errors import BuildError
+from enginebuild_api.errors import BuildError, Reason
 from enginebuild_builder.transport.oras import Oras
 
 # Short, because some clusters can never reach their registry from a pod.
@@ -26,10 +26,6 @@ DOCKER_HUB = "docker.io"
 DOCKER_HUB_API = f"registry-1.{DOCKER_HUB}"
 _DOCKER_HUB_NAMES = (DOCKER_HUB, f"index.{DOCKER_HUB}", DOCKER_HUB_API)
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
-
-
-class RegistryError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ def inspect_image(image: str, pull_secrets: Path) -> ImageFacts:
         except (LookupError, TimeoutError, TypeError, ValueError) as error:
             errors.append(f"{reference.registry} gave no usable answer ({type(error).__name__})")
             break
-    raise RegistryError(errors[0])
+    raise BuildError(Reason.SOURCE_NOT_FOUND, "spec.run.image", errors[0])
 
 
 def _inspect_patiently(reference: Reference, login: Login | None) -> ImageFacts:

@@ -13,7 +13,7 @@ from enginebuild_api.planning.quantized import algorithm, group_size, is_exclude
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import PRESENT, key_problems, read_object
 from enginebuild_builder.modeling.quantized import StoredQuantization
-from enginebuild_builder.modeling.reference.config import MODULES, CheckpointConfig
+from enginebuild_builder.modeling.reference.config import MODULES, CheckpointConfig, class_keys
 from enginebuild_builder.modeling.reference.rope import Rope
 from enginebuild_builder.validate.declared import PRODUCER, wanted_settings
 
@@ -129,7 +129,7 @@ def rank_key_problems(folder: Path, job: Job) -> Iterator[str]:
         wanted["quantization"]["exclude_modules"] = _unquantized(job)
     if job.spec.quantization.enabled:
         wanted["producer"] = PRODUCER
-    return key_problems(found, {**wanted, **shape.family.rank_keys(shape)})
+    return key_problems(found, wanted | class_keys(shape.architecture, shape.max_positions))
 
 
 def _unquantized(job: Job) -> list[str]:

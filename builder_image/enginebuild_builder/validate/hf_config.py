@@ -17,7 +17,7 @@ from enginebuild_builder.checkpoint.hf_folder import (
     stored_tensors,
 )
 from enginebuild_builder.modeling.quantized import StoredQuantization
-from enginebuild_builder.modeling.reference.config import CheckpointConfig, RankMapping
+from enginebuild_builder.modeling.reference.config import CheckpointConfig, RankMapping, class_keys
 from enginebuild_builder.modeling.reference.decoder import ACTIVATIONS
 from enginebuild_builder.validate.config import needed_positions
 from enginebuild_builder.validate.declared import PRODUCER, wanted_quantization_config, wanted_settings
@@ -78,7 +78,7 @@ def runtime_config(shape: ModelShape, quantization: StoredQuantization, job: Job
             world_size=layout.world, tp_size=layout.tensor, pp_size=layout.pipeline, cp_size=layout.context
         ),
         quantization=quantization,
-        **shape.family.rank_keys(shape),
+        **class_keys(shape.architecture, shape.max_positions),
     )
 
 

@@ -53,9 +53,7 @@ def library_config_problems(job: Job, ranks: int) -> list[str]:
 def _position_problems(config: _CommonConfig, job: Job) -> list[str]:
     problems, scaling = [], config.rotary_scaling or {}
     if rope_type(job.shape) == "yarn":
-        problems += differences(
-            ("max_position_embeddings", config.max_position_embeddings, needed_positions(job.shape))
-        )
+        problems = differences(("max_position_embeddings", config.max_position_embeddings, needed_positions(job.shape)))
     base, kind = config.rotary_base or DEFAULT_BASE, scaling.get("type") or scaling.get("rope_type") or "default"
     if not (job.spec.build.has_attention_plugin or job.spec.weightless or default_table_fits(base, kind)):
         problems.append(f"attention without the plugin does not apply {kind} rope of base {base:g}")

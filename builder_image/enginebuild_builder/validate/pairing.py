@@ -175,11 +175,9 @@ class HuggingFacePairing(Pairing):
     ) -> None:
         self.tensors, self.quantization, self.sites = tensors, quantization, sites
         self._source, self._turn, self._dtype = source.tensors(spelled_as=tensors), turn, dtype
-        wide = [
-            each.dtype == "F32" for each in source.stored.values() if each.dtype in FLOAT_TYPES and len(each.shape) > 1
-        ]
+        types = [each.dtype for each in source.stored.values() if each.dtype in FLOAT_TYPES and len(each.shape) > 1]
         # In a model that is mostly of 16 bits, float32 is on purpose.
-        self._cast = FLOATS if 2 * sum(wide) > len(wide) else (torch.float16, torch.bfloat16)
+        self._cast = FLOATS if 2 * types.count("F32") > len(types) else (torch.float16, torch.bfloat16)
 
     def mine(self) -> list[str]:
         return sorted(self.tensors)[self._turn]

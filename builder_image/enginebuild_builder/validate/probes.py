@@ -152,7 +152,8 @@ def _run_by_layer(
     """A batch is its tokens and their padding. The hidden states of all are held at once."""
     layers = Layers(model, "model.layers")
     with resident(model.get_input_embeddings()):
-        entered = [(layers.enter(tokens), padding) for tokens, padding in batches]
+        # Without a mask of ones, transformers 4 makes a square one for each batch.
+        entered = [(layers.enter(tokens, torch.ones_like(tokens)), padding) for tokens, padding in batches]
     with closing(layers.on(batches[0][0].device)) as placed:
         for layer in placed:
             for batch, padding in entered:

@@ -62,9 +62,7 @@ def judge_scales(scales: Sequence[Scale], bound: float) -> Check:
     for scale in scales:
         largest[scale.layer] = max(largest[scale.layer], scale.stored)
     scales = [each._replace(stored=largest[each.layer]) if each.pooled and each.stored > 0 else each for each in scales]
-    floored = [
-        scale if scale.wanted is None else scale._replace(wanted=max(scale.wanted, scale.floor)) for scale in scales
-    ]
+    floored = [each if each.wanted is None else each._replace(wanted=max(each.wanted, each.floor)) for each in scales]
     factors = min(_factors(floored), _factors(scales), key=lambda found: sum(factor > bound for factor, _ in found))
     unknown = sum(scale.wanted is None for scale in scales)
     factor, worst = max(factors) if unknown < len(scales) else (math.inf, "no scale was compared")

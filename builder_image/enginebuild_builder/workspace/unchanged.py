@@ -33,9 +33,10 @@ def sought_among(names: Iterable[str]) -> list[str]:
 
 def changed(what: str) -> BuildError:
     """`what` is a spec field, or a folder of ours."""
-    reason = Reason.SOURCE_CORRUPT if what.startswith("spec.") else Reason.BUILD_FAILED
-    message = "its files changed during the build."
-    return BuildError(reason, what, message, "Build it again once nothing writes to them.", retryable=True)
+    message, remedy = "its files changed during the build.", "Build it again once nothing writes to them."
+    if what.startswith("spec."):
+        return BuildError(Reason.SOURCE_CORRUPT, what, message, remedy, retryable=True)
+    return BuildError(Reason.BUILD_FAILED, "", f"{what}: {message}", remedy, retryable=True)
 
 
 @contextmanager

@@ -133,6 +133,12 @@ class CheckpointConfig(BaseModel):
                     yield f"{each}.bias", [count]
 
 
+def class_keys(architecture: str, positions: int) -> dict[str, Any]:
+    """What an architecture's class in TensorRT-LLM needs beside the common keys."""
+    qwen_type = {"Qwen2ForCausalLM": "qwen2", "Qwen3ForCausalLM": "qwen3"}.get(architecture)
+    return {"qwen_type": qwen_type, "seq_length": positions} if qwen_type else {}
+
+
 def read_config(folder: Path, section: str | None = None) -> CheckpointConfig:
     """Reads config.json, or the section of it in which an engine keeps its checkpoint's config."""
     return read_settings(CheckpointConfig, folder / "config.json", section)
