@@ -158,4 +158,6 @@ def _template(build: dict[str, Any], job: dict[str, Any]) -> str:
     text = text.replace(build["status"]["attempts"][0]["runId"], "${run_id}")
     for field in ("name", "uid"):
         text = text.replace(build["metadata"][field], f"${{{field}}}")
+    # The only uid left is the claim's, and each trial has its own claim.
+    text = re.sub(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", str(UUID(int=0)), text)
     return re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", "${now}", text)

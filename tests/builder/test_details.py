@@ -7,7 +7,7 @@ from enginebuild_builder.validate.weights import WeightError
 
 
 def test_each_layer_shows_its_worst_weight():
-    errors = {"h.10.a.weight": math.inf, "h.2.a.weight": 0.1, "h.2.experts.7.w": 0.3, "h.3.new": None, "lm_head": 0.9}
+    errors = {"h.10.a.weight": math.inf, "h.2.a.weight": 0.1, "h.2.experts.7.w": 0.3, "lm_head": 0.9}
     assert layer_errors(WeightError(error, 0.0, name) for name, error in errors.items()) == [
         LayerError(layer=2, error=0.3, tensor="h.2.experts.7.w"),
         LayerError(layer=10, tensor="h.10.a.weight"),

@@ -116,7 +116,7 @@ def test_a_busy_registry_is_tried_again(host, pull_secrets, status):
             if refusals:
                 self.send_error(refusals.pop())
                 return
-            accept = {"Accept": self.headers["Accept"]}
+            accept = {"Accept": self.headers.get("Accept", "*/*")}
             answer = httpx.get(f"http://{host}{self.path}", headers=accept, auth=CREDENTIALS)
             self.send_response(answer.status_code)
             for name in answer.headers.keys() & {"content-type", "content-length", "docker-content-digest"}:
@@ -157,7 +157,7 @@ def test_a_tag_gives_a_digest_and_a_version(host, pull_secrets):
     shutil.rmtree(pull_secrets)
     resolved, (warning,) = resolve(f"{host}/builder:good")
     assert resolved.image == f"{host}/builder:good"
-    assert "HTTP 401" in warning
+    assert "credential not found. It runs as named" in warning
 
 
 def test_an_image_without_the_library_cannot_build_an_engine(host, pull_secrets):

@@ -133,8 +133,8 @@ def test_a_checkpoint_runs_no_task_that_was_not_asked_for(results):
 
 
 def test_garbage_long_mistral(results):
-    """Short prompts are fine, and long ones are not."""
-    assert failed(results["broken far out"]) == {"config", "long-prompts"}
+    """Short prompts are fine. Long ones are not, nor is the general text, whose rows have 128 tokens."""
+    assert failed(results["broken far out"]) == {"config", "general-kl", "long-prompts"}
 
 
 @pytest.mark.parametrize(("name", "kind"), [("loop", "repeating text"), ("empty", "empty text")])

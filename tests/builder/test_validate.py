@@ -121,7 +121,7 @@ DAMAGE = {
     "wrong type": (edit_tensor(lambda array: array.astype("float32")), "files", "float32, not bfloat16", False),
     "missing file": (lambda folder: (folder / "rank2.safetensors").unlink(), "files", "rank2.safetensors is", False),
     "truncated file": (truncate, "files", "rank1.safetensors cannot be read", False),
-    "no config": (lambda folder: (folder / "config.json").unlink(), "config", "cannot be read", False),
+    "no config": (lambda folder: (folder / "config.json").unlink(), "config", "config.json is missing", False),
     "rope base": (edit_config(rotary_base=100.0), "config", "rotary_base is 100.0, not", True),
     "rope scaling": (edit_config(rotary_scaling={"type": "linear", "factor": 4}), "config", "rotary_scaling", True),
     "unknown rope": (edit_config(rotary_scaling={"type": "spiral", "factor": 4}), "config", "spiral", False),

@@ -50,7 +50,7 @@ def check_output(
         for rows, generation in zip(expected, generations, strict=True)
     ]
     worst = shares.index(min(shares))
-    sample = f"prompt {worst + 1} continues {decode(generations[worst].tokens)!r:.64}"
+    sample = f"prompt {worst + 1} continues {decode(generations[worst].tokens)!r:.40}"
     greedy = at_least(GREEDY, "token agreement", sum(shares) / len(shares), tolerances.min_top1_agreement, sample)
 
     found = [generation.logits for generation in generations if generation.logits is not None]
@@ -136,7 +136,7 @@ def mean_divergence(expected: Tensor, found: Tensor) -> float:
 
 def _why_not_finite(expected: Sequence[Tensor]) -> str:
     if all(logits.isfinite().all() for logits in expected):
-        return "a weight is not finite, or the activations overflow spec.dtype"
+        return "a weight is not finite, or spec.dtype overflows"
     return "the source's own logits are not finite"
 
 

@@ -29,4 +29,4 @@ class OverflowWatch:
         if not self._seen:
             return not_run(OVERFLOW, "the runtime gives no logits")
         detail = f"of {self._seen} in float16" * bool(self._broken)
-        return at_most(OVERFLOW, "count of positions whose logits are not finite", self._broken, 0, detail)
+        return at_most(OVERFLOW, "overflowing positions", self._broken, 0, detail)
