@@ -239,7 +239,7 @@ def test_activations_that_outgrow_float16_fail(results):
     assert results["large activations in bfloat16"].validation.result == "Passed"
     check = checks_of(results["large activations in float16"])["logits-kl"]
     assert check.result == "Failed"
-    assert "overflow spec.dtype" in check.message
+    assert "spec.dtype overflows" in check.message
 
 
 def test_only_a_source_without_a_tokenizer_is_checked_on_random_tokens(results):

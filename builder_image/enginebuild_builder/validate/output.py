@@ -94,7 +94,7 @@ class _Comparison:
 
     def divergence(self, name: str) -> Check:
         divergence = self._mean(lambda expected, found: mean_divergence(expected, found.float()))
-        cause = "" if math.isfinite(divergence) else _why_not_finite(self.expected)
+        cause = _why_not_finite(self.expected) if name == KL and not math.isfinite(divergence) else ""
         return at_most(name, "mean KL divergence", divergence, self.tolerances.max_kl_divergence, cause)
 
     def perplexity(self, name: str, rows: Sequence[Sequence[int]]) -> Check:
