@@ -99,8 +99,8 @@ def test_an_engine_with_the_stand_in(tmp_path, layout, model):
     assert results_of(status) == {
         **dict.fromkeys(["config", "files", "greedy-text"], "Passed"),
         **dict.fromkeys(["degenerate-text", "repeated-prompt", "long-prompts", "sampling", "beams"], "Passed"),
-        **dict.fromkeys(["tokenizer", "weights", "logits-kl", "logits-top1"], "Passed"),
-        **dict.fromkeys(["general-kl", "general-perplexity"], "Passed"),
+        **dict.fromkeys(["tokenizer", "weights", "general-kl", "general-perplexity"], "Passed"),
+        **dict.fromkeys(["logits-kl", "logits-top1"], "NotRun" if layout.pipeline > 1 else "Passed"),
     }
     assert len(list(artifact_folder(tmp_path, status).glob("rank*.engine"))) == layout.world
 
