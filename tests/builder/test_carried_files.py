@@ -119,15 +119,15 @@ def test_no_file_names_code_that_the_artifact_lacks(model):
 
 def test_links_are_followed_inside_the_volume_and_never_out_of_it(model, tmp_path):
     own = set(files_under(model))
-    add(tmp_path, ["volume/shared/tool_use.jinja", "outside/private.txt"])
+    add(tmp_path, ["volume/common/tool_use.jinja", "outside/private.txt"])
     links = {
-        "additional_chat_templates": "../shared",
-        "LICENSE": "../shared/tool_use.jinja",
+        "additional_chat_templates": "../common",
+        "LICENSE": "../common/tool_use.jinja",
         "up": "..",
         "away": "../../outside",
         "NOTICE": "../../outside/private.txt",
         "best": "nowhere",
-        "../shared/loop": ".",
+        "../common/loop": ".",
     }
     for name, target in links.items():
         (model / name).symlink_to(target)
