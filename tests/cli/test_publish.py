@@ -3,6 +3,8 @@
 import filecmp
 import hashlib
 import json
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import httpx
@@ -177,3 +179,10 @@ def test_pull_writes_nothing_outside_its_folder_and_overwrites_nothing_else(tmp_
         assert "not a file inside the artifact" in pull(uri, tmp_path / "other")
     assert not (tmp_path / "escaped").exists()
     assert enginebuild("pull", "ftp://a/b", target).returncode == 2
+
+
+def test_pulling_needs_none_of_the_builders_libraries():
+    libraries = {"filelock", "httpx", "huggingface_hub", "numpy", "torch"}
+    modules = "enginebuild_builder.transport.pull, enginebuild_builder.transport.s3"
+    script = f"import sys, {modules}; print(*{libraries} & set(sys.modules))"
+    assert not subprocess.check_output([sys.executable, "-c", script], text=True).split()

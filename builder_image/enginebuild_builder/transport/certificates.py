@@ -1,4 +1,4 @@
-"""Trusts the chart's extra certificates, in httpx and in the clients that take only one file."""
+"""The certificates to trust, for clients that take only one file."""
 
 import atexit
 import os
@@ -6,8 +6,6 @@ import ssl
 import tempfile
 from functools import cache
 from pathlib import Path
-
-import httpx
 
 from enginebuild_api.protocol.request import EXTRA_CA_ENV
 
@@ -27,11 +25,3 @@ def _joined(extra: str) -> str:
         bundle.write(Path(usual).read_bytes() + b"\n" + Path(extra).read_bytes())
     atexit.register(os.unlink, bundle.name)
     return bundle.name
-
-
-def http_client(timeout: float) -> httpx.Client:
-    """Honours the proxy variables, SSL_CERT_FILE and the chart's extra certificates."""
-    context = httpx.create_ssl_context()
-    if extra := os.environ.get(EXTRA_CA_ENV):
-        context.load_verify_locations(extra)
-    return httpx.Client(verify=context, timeout=timeout, follow_redirects=True, headers={"User-Agent": "enginebuild"})

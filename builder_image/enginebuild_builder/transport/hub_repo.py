@@ -12,12 +12,12 @@ import huggingface_hub
 from huggingface_hub import HfApi, constants, get_session, get_token, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 
-from enginebuild_api.protocol.request import hub_token_file
+from enginebuild_api.protocol.request import EXTRA_CA_ENV, hub_token_file
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_api.resources.spec.sources import HuggingFaceSource
 from enginebuild_builder.system.credentials import checked, read_secret, trimmed
 from enginebuild_builder.system.files import is_plain_name
-from enginebuild_builder.transport.certificates import ca_bundle, http_client
+from enginebuild_builder.transport.certificates import ca_bundle
 from enginebuild_builder.transport.hub_faults import HubFaults
 
 RANGE_BYTES = 1 << 30
@@ -94,7 +94,7 @@ class HubRepo:
     def _download_in_ranges(self, commit: str, file: RemoteFile, path: Path) -> Path:
         """Without Xet the library refuses a file over 50 GB, as the Hub refuses to send one whole."""
         url = self._url(commit, file.name)
-        with http_client(timeout_seconds()) as http, path.open("ab") as output:
+        with _http_client(timeout_seconds()) as http, path.open("ab") as output:
             while (start := output.tell()) < file.size:
                 last = min(start + RANGE_BYTES, file.size) - 1
                 span = {"Range": f"bytes={start}-{last}", "Accept-Encoding": "identity"}
@@ -136,6 +136,14 @@ def set_up_library(endpoint: str) -> None:
         huggingface_hub.set_client_factory(lambda: _client(httpx.URL(endpoint).host))
 
 
+def _http_client(timeout: float) -> httpx.Client:
+    """Honours the proxy variables, SSL_CERT_FILE and the chart's extra certificates."""
+    context = httpx.create_ssl_context()
+    if extra := os.environ.get(EXTRA_CA_ENV):
+        context.load_verify_locations(extra)
+    return httpx.Client(verify=context, timeout=timeout, follow_redirects=True, headers={"User-Agent": "enginebuild"})
+
+
 def _client(host: str) -> httpx.Client:
     def before(request: httpx.Request) -> None:
         # The library lists files with no timeout, and sends the token to any host that a mirror names for a next page.
@@ -151,6 +159,6 @@ def _client(host: str) -> httpx.Client:
         if "Range" in response.request.headers and response.status_code == httpx.codes.OK:
             raise httpx.ReadError("the connection broke, and the server cannot resume")
 
-    client = http_client(timeout_seconds())
+    client = _http_client(timeout_seconds())
     client.event_hooks = {"request": [before], "response": [after]}
     return client
