@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.quantized import rounded_at_build
 from enginebuild_api.planning.stages import engine_gives_logits, has_readable_checkpoint
+from enginebuild_api.planning.trtllm_build import paged_context_fmha
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
@@ -100,8 +101,7 @@ def check_tasks(spec: EngineBuildSpec) -> Iterator[Finding]:
     if build.plugins.lora not in (None, "disable") and not spec.lora:
         fixes = [setting("build.plugins.lora", None), _SKIP]
         yield ADAPTERS.finding("TensorRT-LLM's runner cannot load such an engine without spec.lora.", fixes=fixes)
-    fused = build.fuses_attention and build.packs_input
-    paged = spec.parallelism.context == 1 if build.context_fmha.paged is None else build.context_fmha.paged
+    fused, paged = build.fuses_attention and build.packs_input, paged_context_fmha(spec) is not False
     if not (fused and paged and build.kv_cache == "paged" and spec.quantization.kv_cache != "int8"):
         options = {"chunkedContext": asked.runtime.chunked_context, "kvCacheReuse": asked.runtime.kv_cache_reuse}
         for name, on in options.items():

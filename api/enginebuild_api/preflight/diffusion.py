@@ -82,7 +82,8 @@ def check_diffusion_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Find
 
 
 def _check_heads(model: Diffusion) -> Iterator[Finding]:
-    if model.heads == Diffusion().heads != (original := _ORIGINAL_HEADS.get(model.hidden_size)):
+    original, is_default = _ORIGINAL_HEADS.get(model.hidden_size), model.heads == Diffusion().heads
+    if is_default and model.heads != original:
         message = f"A DiT of width {model.hidden_size} may not have 16 heads, and a wrong number gives wrong images."
         fixes = [setting("diffusion.heads", original)] if original else []
         yield HEADS.finding(message, f"Set the model's own. If that is 16, waive {HEADS.id}.", fixes=fixes)

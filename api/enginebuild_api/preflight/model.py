@@ -76,8 +76,7 @@ def check_engine_only(spec: EngineBuildSpec) -> Iterator[Finding]:
     if not spec.is_engine:
         for name, asked in (("build", spec.build != Build()), ("speculative", spec.speculative)):
             if asked:
-                message = f"It has no effect on a {spec.output}."
-                yield ENGINE_ONLY.finding(message, fixes=[setting(name, None)], field=f"spec.{name}")
+                yield ENGINE_ONLY.finding_at(name, f"It has no effect on a {spec.output}.")
 
 
 def check_architecture(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:

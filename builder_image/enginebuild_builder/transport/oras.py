@@ -75,9 +75,8 @@ class Oras:
             message = "the file of logins is not a valid .dockerconfigjson."
             return BuildError(Reason.SOURCE_ACCESS_DENIED, self._field, message, "Create the Secret again.")
         # An upload's address is long, and may be signed. oras' advice names a file of ours.
-        cause = re.sub(r'"https?://[^"]*"| Please check.*', "", " ".join(without_secrets(output).split()))[:400].rstrip(
-            "."
-        )
+        said = " ".join(without_secrets(output).split())
+        cause = re.sub(r'"https?://[^"]*"| Please check.*', "", said)[:400].rstrip(".")
         message = f"{self._name}: {cause}."
         if _MISMATCH.search(cause):
             return BuildError(Reason.SOURCE_CORRUPT, self._field, message)

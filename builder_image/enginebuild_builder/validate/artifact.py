@@ -17,7 +17,7 @@ from enginebuild_api.resources.results import Check, ValidationDetails
 from enginebuild_api.resources.spec import Output
 from enginebuild_builder.checkpoint.engine_config import compare_with_request
 from enginebuild_builder.checkpoint.expected import ArtifactError
-from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME, stored_tensors
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.quantized import StoredQuantization
@@ -156,7 +156,8 @@ class Inspection:
         with self._step(FILES) as problems:
             tensors = hf_files.read_tensors(self._folder)
             problems += exclusion_problems(tensors, quantization.exclude_modules or (), job)
-            problems += weight_file_problems(self._folder)
+            stored = stored_tensors(self._folder)
+            problems += weight_file_problems(self._folder, stored)
             if config is None:
                 hf_files.require_scales(tensors, quantization)
                 open_runner = self._transformers_runner(tensors, quantization)
@@ -165,7 +166,7 @@ class Inspection:
                 shard = hf_files.slice_shard(tensors, config, world.rank, job.shape.tied_embeddings)
                 open_runner = self._reference_runner(config, shard, shape.sliding_window)
         described = {CONFIG_NAME, QUANT_CONFIG_NAME} if job.spec.quantization.enabled else {CONFIG_NAME}
-        self._check_carried(described | weight_file_names(self._folder))
+        self._check_carried(described | weight_file_names(self._folder, stored))
         sites = native_inputs(job.shape.layers)
         if not self.native and quantization.quant_algo:
             sites = self._on_rank_0(lambda: self.source.sites())

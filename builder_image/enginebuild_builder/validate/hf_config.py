@@ -1,6 +1,6 @@
 """Checks the files that describe a PyTorchCheckpoint: config.json, and the index by which a loader finds tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from safetensors import safe_open
@@ -9,12 +9,12 @@ from enginebuild_api.errors import BuildError
 from enginebuild_api.models.shape import ModelShape, read_shape
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import ArtifactError, key_problems, read_object, without_code
+from enginebuild_builder.checkpoint.header import StoredTensor
 from enginebuild_builder.checkpoint.hf_folder import (
     CONFIG_NAME,
     INDEX_NAME,
     QUANT_CONFIG_NAME,
     SINGLE_NAME,
-    stored_tensors,
 )
 from enginebuild_builder.modeling.quantized import StoredQuantization
 from enginebuild_builder.modeling.reference.config import CheckpointConfig, RankMapping, class_keys
@@ -82,13 +82,13 @@ def runtime_config(shape: ModelShape, quantization: StoredQuantization, job: Job
     )
 
 
-def weight_file_names(folder: Path) -> set[str]:
-    names = {tensor.path.relative_to(folder).as_posix() for tensor in stored_tensors(folder).values()}
+def weight_file_names(folder: Path, stored: Mapping[str, StoredTensor]) -> set[str]:
+    names = {tensor.path.relative_to(folder).as_posix() for tensor in stored.values()}
     return names if names == {SINGLE_NAME} else names | {INDEX_NAME}
 
 
-def weight_file_problems(folder: Path) -> Iterator[str]:
-    names, stored = weight_file_names(folder), stored_tensors(folder)
+def weight_file_problems(folder: Path, stored: Mapping[str, StoredTensor]) -> Iterator[str]:
+    names = weight_file_names(folder, stored)
     for name in sorted(names - {INDEX_NAME}):
         with safe_open(folder / name, "pt") as file:
             if (kind := (file.metadata() or {"format": "pt"}).get("format")) != "pt":

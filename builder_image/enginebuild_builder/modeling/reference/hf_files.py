@@ -115,7 +115,9 @@ def slice_shard(tensors: Mapping[str, Tensor], config: CheckpointConfig, rank: i
         old, new = f"model.layers.{layer}", layer_prefix(index)
         for renamed, module in MODULES.items():
             for source, rows in module.sources.items():
-                target = f"{new}.{renamed}" + f".{source.rpartition('.')[2]}" * (len(module.sources) > 1)
+                target = f"{new}.{renamed}"
+                if len(module.sources) > 1:
+                    target += f".{source.rpartition('.')[2]}"
                 pieces = min(config.num_key_value_heads, layout.tensor) if rows == "keys" else layout.tensor
                 for part, new_part in _PARTS.items():
                     if (name := f"{old}.{source}.{part}") in tensors:
