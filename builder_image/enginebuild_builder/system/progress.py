@@ -14,8 +14,11 @@ _INTERVAL_SECONDS = 0.5
 
 
 def log_progress(progress: Progress) -> None:
-    """The form that the operator reads from a pod's log."""
-    print(encode_progress(progress), flush=True)
+    """The form that the operator reads from a pod's log.
+
+    An unbuffered print writes the line's end apart, and mpirun may put another rank's output in between.
+    """
+    print(f"{encode_progress(progress)}\n", end="", flush=True)
 
 
 class ByteCounter:
