@@ -11,9 +11,9 @@ import typer
 from numpy.typing import NDArray
 
 from enginebuild_api.models.shape import read_shape
-from enginebuild_builder.checkpoint.contents import expected_tensors
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES
 from enginebuild_builder.checkpoint.hf_folder import SINGLE_NAME
+from enginebuild_builder.checkpoint.native_tensors import expected_tensors
 from enginebuild_builder.checkpoint.writer import PendingTensor, write_tensors
 
 _BLOCK_VALUES = 1 << 20

@@ -11,8 +11,9 @@ import torch
 
 from enginebuild_api.errors import BuildError
 from enginebuild_api.models.shape import read_shape
-from enginebuild_builder.checkpoint.contents import checked_source, unused_tensors
+from enginebuild_builder.checkpoint.contents import checked_source
 from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.checkpoint.native_tensors import unused_tensors
 from enginebuild_builder.validate.source_model import load_source_model
 from tests.support.cli import enginebuild, run_arguments
 from tests.support.convert import shape_in

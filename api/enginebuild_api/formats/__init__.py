@@ -20,6 +20,8 @@ INT4 = Numbers("INT4", 4, 7.0)
 # E2M1, which reaches 6, with an FP8 scale for each block.
 NVFP4 = Numbers("NVFP4", 4, 6 * FP8.largest, (2, 1))
 NVFP4_BLOCK = 16
+# The side of the squares of fp8_block.
+TILE = 128
 
 
 class Loss(NamedTuple):
@@ -39,8 +41,8 @@ class Format:
     name: str
     loss: Loss
     weights: Numbers | None = None
-    # What has a scale of its own. The spec chooses a group's size. A block is NVFP4's.
-    scaling: Literal["tensor", "row", "group", "block"] | None = None
+    # What has a scale of its own. The spec chooses a group's size. A block is NVFP4's, and a tile a square.
+    scaling: Literal["tensor", "row", "group", "block", "tile"] | None = None
     inputs: Numbers | None = None
     # ModelOpt's name for it.
     calibration: Literal["max", "smoothquant", "awq_lite"] = "max"
@@ -54,6 +56,9 @@ class Format:
     engine_adapters: Literal["yes", "untried", "no"] = "untried"
     context_parallel: bool = True
     pytorch_backend: bool = True
+    rank_files: bool = True
+    # Kernels round the inputs to the weights' type under scales that they find as they run, so none are stored.
+    dynamic_inputs: bool = False
 
     def __post_init__(self) -> None:
         if len({self.weights is None, self.scaling is None, self.quant_algo is None}) > 1:
@@ -100,6 +105,27 @@ _FORMATS = (
         min_sm=89,
         gemm_plugin="disable",
         engine_adapters="yes",
+    ),
+    Format(
+        "fp8_row",
+        Loss(0.15, 0.3, 0.5),
+        FP8,
+        "row",
+        quant_algo="FP8_PER_CHANNEL_PER_TOKEN",
+        min_sm=90,
+        rank_files=False,
+        dynamic_inputs=True,
+    ),
+    # TensorRT-LLM reads this name, in lower case only, as FP8_BLOCK_SCALES. vLLM knows no other.
+    Format(
+        "fp8_block",
+        Loss(0.15, 0.3, 0.5),
+        FP8,
+        "tile",
+        quant_algo="fp8_pb_wo",
+        min_sm=90,
+        rank_files=False,
+        dynamic_inputs=True,
     ),
     Format(
         "int8_sq",

@@ -73,6 +73,8 @@ class Family:
     script_only: bool = False
     # It is on TensorRT-LLM 1.3.0's page of supported models.
     pytorch_backend: bool = False
+    # That backend reads all of a layer's quantized experts from one tensor, as the source has them.
+    stacked_experts: bool = False
 
     # What its config class assumes, and which keys it reads.
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -108,6 +110,10 @@ class Family:
     @property
     def native(self) -> bool:
         return bool(self.layer)
+
+    @property
+    def may_have_experts(self) -> bool:
+        return not self.native
 
     @property
     def standard(self) -> bool:

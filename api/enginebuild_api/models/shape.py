@@ -3,7 +3,7 @@
 import reprlib
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.families import family_of
@@ -58,6 +58,10 @@ class ModelShape(Record):
     dtype: str | None = None
     # The `quant_method` of a source that is already quantized.
     quantized_with: str | None = None
+    # What it gives for a text: the next token's logits, a score head's outputs, or its last hidden states.
+    task: Literal["generate", "score", "embed"] = "generate"
+    # The decoder lies inside a model that also has towers for images or sound.
+    wrapped: bool = False
 
     @property
     def family(self) -> Family:
@@ -148,7 +152,7 @@ def _decoder(values: Mapping[str, Any], architecture: str) -> ModelShape:
         mlp_bias=mlp_bias,
         dtype=_typed(values, "dtype", "") or _typed(values, "torch_dtype", "") or None,
         quantized_with=str(quantization.get("quant_method", "unknown")) if quantization else None,
-        **({} if family.native else _experts(values, layers)),
+        **(_experts(values, layers) if family.may_have_experts else {}),
     )
 
 

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_api.resources.spec import Dtype
-from enginebuild_builder.checkpoint.contents import checked_source, unused_tensors
+from enginebuild_builder.checkpoint.contents import checked_source
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
+from enginebuild_builder.checkpoint.native_tensors import unused_tensors
 from enginebuild_builder.checkpoint.rank_config import checkpoint_config, rank_mapping, rotary_table
 from enginebuild_builder.checkpoint.rank_layout import TensorPlan, plan_weights, shard_name
 from enginebuild_builder.checkpoint.source import TensorSource

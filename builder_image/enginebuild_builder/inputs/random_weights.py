@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import Dtype
-from enginebuild_builder.checkpoint.contents import expected_tensors
+from enginebuild_builder.checkpoint.native_tensors import expected_tensors
 from enginebuild_builder.checkpoint.writer import PendingTensor, write_in_parallel
 from enginebuild_builder.system.files import fsync
 from enginebuild_builder.system.mpirun import usable_cores

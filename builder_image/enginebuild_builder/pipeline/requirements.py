@@ -12,7 +12,7 @@ from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.spec import MODEL, EngineBuildSpec, Output
 from enginebuild_builder.system import machine
 
-_FOR_DIFFUSION = ("diffusers", "onnx", "pillow")
+_FOR_DIFFUSION = ("diffusers", "onnx")
 _WITHOUT_THE_LIBRARY = (
     "Use a builder image made from TensorRT-LLM 1.2.1, or set spec.output to TensorRTCheckpoint or PyTorchCheckpoint, "
     "which do not need the library."

@@ -41,7 +41,8 @@ from enginebuild_builder.validate.declared import exclusion_problems
 from enginebuild_builder.validate.details import layer_errors
 from enginebuild_builder.validate.hf_config import weight_file_names, weight_file_problems
 from enginebuild_builder.validate.library_config import library_config_problems
-from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing, RankFilePairing, native_inputs
+from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing
+from enginebuild_builder.validate.rank_pairing import RankFilePairing, native_inputs
 from enginebuild_builder.validate.rotary_table import table_problems
 from enginebuild_builder.validate.scales import judge_scales, read_scales
 from enginebuild_builder.validate.source_model import map_source

@@ -23,7 +23,6 @@ FAMILIES = (
         "QWenForCausalLM QWenLMHeadModel", always_qkv_bias=True, joint_intermediate_size=True, windows="pattern"
     ),
     _converted("Qwen2MoeForCausalLM", always_qkv_bias=True),
-    _converted("Qwen3MoeForCausalLM", pytorch_backend=True, head_norms=True),
     _qwen("Qwen3NextForCausalLM Qwen3_5MoeForCausalLM", pytorch_backend=True, head_norms=True),
     _qwen("Qwen4ExpForCausalLM", pytorch_backend=True),
     _qwen("Qwen2*", always_qkv_bias=True),
