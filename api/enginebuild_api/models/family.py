@@ -9,13 +9,15 @@ EMBEDDING, LAYERS, FINAL_NORM, HEAD = "model.embed_tokens", "model.layers", "mod
 
 
 class Axis(Enum):
-    """What a tensor's rows or columns run along. Tensor parallelism splits the last three."""
+    """What a tensor's rows or columns run along. Ranks split the last four."""
 
     HIDDEN = auto()
     ONE_HEAD = auto()
+    EXPERTS = auto()
     HEADS = auto()
     KV_HEADS = auto()
     INTERMEDIATE = auto()
+    ONE_EXPERT = auto()
 
 
 class Module(NamedTuple):

@@ -47,6 +47,10 @@ class ModelShape(Record):
     shared_expert_size: int = 0
     # The leading layers that have a plain MLP in place of experts.
     dense_layers: int = 0
+    # Some other layers have one too, or it is only every nth that has experts.
+    mixed_mlps: bool = False
+    # The weights of a token's experts are scaled to sum to 1.
+    renormalizes: bool = True
     # A second MLP, as wide as the hidden size.
     residual_mlp: bool = False
     # What latent attention caches for a token in a layer.
@@ -76,6 +80,10 @@ class ModelShape(Record):
             return f"a partial_rotary_factor ({self.rotary_share})"
         if self.attention_output_bias and all(each.bias != "attention_output_bias" for each in self.family.modules):
             return "a bias on the attention's output"
+        if self.family.may_have_experts and (not self.experts or self.mixed_mlps):
+            return "a layer without several experts"
+        if self.experts and self.activation != "silu":
+            return f"experts with the activation {self.activation[:100]}, only silu"
         return "a sliding window on only some layers" if self.mixed_windows else None
 
     def locate(self, name: str, rows: range) -> Iterable[tuple[str, range]]:
@@ -87,9 +95,11 @@ class ModelShape(Record):
         return {
             Axis.HIDDEN: (1, self.hidden_size),
             Axis.ONE_HEAD: (1, self.head_size),
+            Axis.EXPERTS: (1, self.experts),
             Axis.HEADS: (self.heads, self.head_size),
             Axis.KV_HEADS: (self.kv_heads, self.head_size),
             Axis.INTERMEDIATE: (self.intermediate_size, 1),
+            Axis.ONE_EXPERT: (self.expert_size, 1),
         }[axis]
 
     def kinds(self, module: Module) -> tuple[str, ...]:
@@ -177,6 +187,8 @@ def _experts(config: Mapping[str, Any], layers: int) -> dict[str, Any]:
         "expert_size": size,
         "shared_expert_size": shared,
         "dense_layers": min(_count(config, "first_k_dense_replace"), layers),
+        "mixed_mlps": bool(config.get("mlp_only_layers")) or _count(config, "decoder_sparse_step") > 1,
+        "renormalizes": bool(config.get("norm_topk_prob", True)),
     }
 
 

@@ -28,8 +28,9 @@ _SECTIONS = ("text_config", "attn_config", "ffn_config")
 
 def respelled(config: Mapping[str, Any], family: Family) -> dict[str, Any]:
     if family.native:
-        # transformers reads no other spelling for these, so neither may the converter.
-        return {"max_position_embeddings": 2048, **family.defaults, **config}
+        # transformers reads no other spellings for these, so neither may the converter.
+        experts = {"num_local_experts": config["num_experts"]} if "num_experts" in config else {}
+        return {"max_position_embeddings": 2048, **family.defaults, **experts, **config}
     values = dict(config)
     for section in _SECTIONS:
         if isinstance(config.get(section), Mapping):
