@@ -22,9 +22,11 @@ FLOAT_TYPES: dict[str, np.dtype[Any]] = {
 }
 STORED_TYPES: dict[str, np.dtype[Any]] = FLOAT_TYPES | {
     "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
     "F64": np.dtype(np.float64),
     "BOOL": np.dtype(np.bool_),
-    "U8": np.dtype(np.uint8),
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
 }
 # The format's own limit.
@@ -103,6 +105,6 @@ def _stored_tensor(path: Path, name: str, entry: dict[str, Any], data_start: int
     dtype, shape, (start, end) = str(entry["dtype"]), tuple(entry["shape"]), entry["data_offsets"]
     if not all(type(number) is int and number >= 0 for number in (*shape, start, end)) or end < start:
         raise ValueError(f"{name} has a bad shape or offset")
-    if dtype in FLOAT_TYPES and end - start != math.prod(shape) * FLOAT_TYPES[dtype].itemsize:
+    if dtype in STORED_TYPES and end - start != math.prod(shape) * STORED_TYPES[dtype].itemsize:
         raise ValueError(f"the size of {name} does not fit its shape")
     return StoredTensor(path, dtype, shape, data_start + start, end - start)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -41,7 +41,7 @@ def as_fp8(values: Tensor, scale: Tensor) -> Tensor:
 
 
 def round_fp8(values: Tensor, scale: Tensor) -> Tensor:
-    return as_fp8(values, scale).float().mul_(scale)
+    return unpack_fp8(as_fp8(values, scale)).mul_(scale)
 
 
 def round_integer(values: Tensor, scale: Tensor, largest: float = INT8.largest) -> Tensor:
@@ -74,26 +74,71 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def _nonzero(scales: Tensor) -> Tensor:
-    return scales.masked_fill(scales == 0, 1.0)
+def unpack_fp8(stored: Tensor, dtype: torch.dtype = torch.float8_e4m3fn) -> Tensor:
+    """On a CPU, a look-up is several times quicker than PyTorch's cast."""
+    if stored.device.type != "cpu":
+        return stored.view(dtype).float()
+    return _looked_up(_fp8_table(dtype), stored)
 
 
-def _unpack_int4(packed: Tensor) -> Tensor:
+def unpack_e8m0(stored: Tensor) -> Tensor:
+    """A byte is a power of two."""
+    return _looked_up(_e8m0_table(stored.device), stored)
+
+
+def unpack_int4(packed: Tensor) -> Tensor:
     """A byte holds two signed numbers: an even row's in its low half, and the next row's in its high half."""
     signed = packed.view(torch.int8)
     return torch.stack([((signed & 15) ^ 8) - 8, signed >> 4], dim=1).flatten(0, 1).float()
 
 
-def _unpack_fp4(packed: Tensor) -> Tensor:
+def unpack_fp4(packed: Tensor) -> Tensor:
     """A byte holds two E2M1 numbers: an even column's in its low half, and the next column's in its high half."""
-    numbers = torch.tensor([*_E2M1, *(-number for number in _E2M1)], device=packed.device)
-    pairs = torch.stack([numbers.repeat(16), numbers.repeat_interleave(16)], dim=1)
-    return torch.nn.functional.embedding(packed.view(torch.uint8).int(), pairs).flatten(1)
+    return _looked_up(_fp4_table(packed.device), packed).flatten(1)
+
+
+def unpack_offset(words: Tensor, bits: int) -> Tensor:
+    """A word holds integers of a row, the first in its lowest bits, each with half its range added."""
+    return _looked_up(_offset_table(bits, words.device), words.reshape(-1).view(torch.uint8)).view(len(words), -1)
+
+
+def _nonzero(scales: Tensor) -> Tensor:
+    return scales.masked_fill(scales == 0, 1.0)
+
+
+def _looked_up(table: Tensor, stored: Tensor) -> Tensor:
+    """`table` has a row for each value of a byte, or a single number."""
+    # Two floats are moved quickest as one number.
+    entries = table.view(torch.int64).squeeze(1) if table.shape[1:] == (2,) else table
+    found = entries.index_select(0, stored.view(torch.uint8).reshape(-1).int())
+    return found.view(torch.float32).view(stored.shape + table.shape[1:])
+
+
+@cache
+def _fp8_table(dtype: torch.dtype) -> Tensor:
+    return torch.arange(256, dtype=torch.uint8, device="cpu").view(dtype).float()
+
+
+@cache
+def _e8m0_table(device: torch.device) -> Tensor:
+    return torch.tensor([*(2.0**power for power in range(-127, 128)), math.nan], dtype=torch.float32, device=device)
+
+
+@cache
+def _fp4_table(device: torch.device) -> Tensor:
+    numbers = (*_E2M1, *(-number for number in _E2M1))
+    return torch.tensor([(low, high) for high in numbers for low in numbers], dtype=torch.float32, device=device)
+
+
+@cache
+def _offset_table(bits: int, device: torch.device) -> Tensor:
+    codes = torch.arange(256, device=device)[:, None] >> torch.arange(0, 8, bits, device=device)
+    return (codes % (1 << bits) - (1 << bits - 1)).float().squeeze(1)
 
 
 _CODECS: dict[Numbers | None, Codec] = {
-    FP8: Codec(round_fp8, lambda stored: stored.view(torch.float8_e4m3fn).float(), (torch.float8_e4m3fn, *_BYTES)),
+    FP8: Codec(round_fp8, unpack_fp8, (torch.float8_e4m3fn, *_BYTES)),
     INT8: Codec(round_integer, Tensor.float, (torch.int8,)),
-    INT4: Codec(partial(round_integer, largest=INT4.largest), _unpack_int4, _BYTES, (2, 1)),
-    NVFP4: Codec(round_nvfp4, _unpack_fp4, _BYTES, (1, 2)),
+    INT4: Codec(partial(round_integer, largest=INT4.largest), unpack_int4, _BYTES, (2, 1)),
+    NVFP4: Codec(round_nvfp4, unpack_fp4, _BYTES, (1, 2)),
 }
