@@ -19,9 +19,9 @@ def with_rules(page: str, notice: str) -> str:
         "|---|---|",
         f"| enginebuild | {', '.join(architectures(lambda family: family.native))} |",
         f"| TensorRT-LLM 1.2.1 | {', '.join(architectures(lambda family: family.library_class))} |",
-        "| transformers, for a `PyTorchCheckpoint` only | Any other `*ForCausalLM` or `*LMHeadModel` |",
+        "| transformers, for a `PyTorchCheckpoint` only | Any other decoder: alone, wrapped, bare or with a score head |",
         "",
-        "TensorRT-LLM 1.3 lists these text decoders as supported: "
+        "TensorRT-LLM 1.3 lists these as supported: "
         f"{', '.join(architectures(lambda family: family.pytorch_backend))}.",
         "",
         "## Rules",

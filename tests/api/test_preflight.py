@@ -15,6 +15,7 @@ A100, B200, L4 = "NVIDIA-A100-SXM4-80GB", "NVIDIA-B200", "NVIDIA-L4"
 RANK_FILES, PYTORCH = {"output": "TensorRTCheckpoint"}, {"output": "PyTorchCheckpoint"}
 LOOKAHEAD = {"speculative": {"lookahead": {}}}
 LONG = {"maxBatchSize": 1, "maxInputLen": 32000, "maxSeqLen": 32768, "maxNumTokens": 8192}
+FP8_SOURCE = config_of(LLAMA, quantization_config={"quant_method": "fp8"})
 TUNED = AdapterShape(field="spec.lora.adapters[0]", rank=1024, modules=["attn_q"])
 
 
@@ -42,14 +43,18 @@ def old_library(version):
 CASES = [
     ("", LLAMA, {}),
     ("!architecture", config_of(LLAMA, architectures=["Olmo2ForCausalLM"]), {}),
-    ("!architecture", config_of(LLAMA, architectures=["BertModel"]), PYTORCH),
     ("architecture-unknown", config_of(LLAMA, architectures=["Olmo2ForCausalLM"]), PYTORCH),
     ("!attention-kind", config_of(LLAMA, rope_scaling={"type": "longrope"}), {}),
     ("!attention-kind", config_of(LLAMA, partial_rotary_factor=0.5), RANK_FILES),
     ("!attention-kind", config_of("Qwen2-7B", use_sliding_window=True, max_window_layers=2), {}),
     ("", config_of(LLAMA, rope_scaling={"type": "longrope"}), PYTORCH),
     ("", config_of(LLAMA, architectures=["Phi3ForCausalLM"], rope_scaling={"type": "longrope"}), {}),
-    ("!source-quantized", config_of(LLAMA, quantization_config={"quant_method": "fp8"}), PYTORCH | {"gpu": L4}),
+    ("!source-quantized", config_of(LLAMA, quantization_config={"quant_method": "gptq"}), PYTORCH | {"gpu": L4}),
+    ("", FP8_SOURCE, PYTORCH),
+    ("", FP8_SOURCE, quantized("int4_awq", "fp8") | {"dtype": "float16"}),
+    ("!source-carried", FP8_SOURCE, {}),
+    ("!source-carried", FP8_SOURCE, PYTORCH | {"dtype": "float16"}),
+    ("!source-carried", FP8_SOURCE, PYTORCH | quantized("none", "fp8")),
     ("dtype-auto", "Gemma-2-9B", {}),
     ("engine-only", LLAMA, RANK_FILES | LOOKAHEAD),
     ("!library-version", LLAMA, old_library("1.3.0rc1")),

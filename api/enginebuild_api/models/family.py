@@ -77,6 +77,8 @@ class Family:
     pytorch_backend: bool = False
     # That backend reads all of a layer's quantized experts from one tensor, as the source has them.
     stacked_experts: bool = False
+    # transformers 4.57 lacks it, or holds its experts in a form that cannot be streamed.
+    needs_transformers_5: bool = False
 
     # What its config class assumes, and which keys it reads.
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -94,6 +96,8 @@ class Family:
     gated_mlp: bool = True
     norms: int = 2
     head_norms: bool = False
+    # transformers holds all of its attention's scores at once.
+    eager_attention: bool = False
 
     # The paths, within a layer, of the modules that TensorRT-LLM takes adapters for. None for the usual ones.
     adaptable: tuple[str, ...] | None = None

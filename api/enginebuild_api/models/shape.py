@@ -1,23 +1,20 @@
 """What a model's config.json says about its shape."""
 
-import reprlib
-import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.errors import BuildError
+from enginebuild_api.models.blocks import read_blocks
 from enginebuild_api.models.families import family_of
 from enginebuild_api.models.family import Axis, Family, Module
+from enginebuild_api.models.kinds import is_wrapped, task_of, tower_weights
 from enginebuild_api.models.rotary import ROPE_NUMBERS
 from enginebuild_api.models.spellings import respelled
+from enginebuild_api.models.stored import read_quantization
+from enginebuild_api.models.values import MAX_COUNT, corrupt, count, number, size, typed, unsupported
 from enginebuild_api.records import Record
 
 _MAX_WINDOW_LAYERS = 28
-# Far beyond any model. Code that loops over layers or heads relies on the first.
-_MAX_COUNT = 1 << 14
-_MAX_SIZE = (1 << 31) - 1
-
-_Value = TypeVar("_Value")
 
 
 class ModelShape(Record):
@@ -40,13 +37,24 @@ class ModelShape(Record):
     sliding_window: int | None = None
     # Only some layers use the window.
     mixed_windows: bool = False
-    # Zero for a dense model, as are the four after it.
+    # Zero for a dense model, as are the five after it.
     experts: int = 0
     experts_per_token: int = 0
     expert_size: int = 0
     shared_expert_size: int = 0
-    # The leading layers that have a plain MLP in place of experts.
+    # The layers that have a plain MLP in place of experts.
     dense_layers: int = 0
+    # Set where experts work on a narrower copy of the hidden states.
+    expert_input_size: int = 0
+    # In hybrids: the layers with Mamba or linear attention, and the weights of that in one of them.
+    recurrent_layers: int = 0
+    recurrent_weights: int = 0
+    layers_without_attention: int = 0
+    layers_without_mlp: int = 0
+    # The weights of one layer's attention, where it is more than four plain matrices.
+    attention_weights: int = 0
+    # The layers for multi-token prediction, which follow the decoder's.
+    mtp_layers: int = 0
     # Some other layers have one too, or it is only every nth that has experts.
     mixed_mlps: bool = False
     # The weights of a token's experts are scaled to sum to 1.
@@ -62,14 +70,29 @@ class ModelShape(Record):
     dtype: str | None = None
     # The `quant_method` of a source that is already quantized.
     quantized_with: str | None = None
+    # Then, what a stored weight takes with its scales: in the experts, and in the other linear modules.
+    expert_bits: float | None = None
+    linear_bits: float | None = None
     # What it gives for a text: the next token's logits, a score head's outputs, or its last hidden states.
     task: Literal["generate", "score", "embed"] = "generate"
     # The decoder lies inside a model that also has towers for images or sound.
     wrapped: bool = False
+    # An estimate, with the projector's.
+    tower_weights: int = 0
+    # config.json names code that comes with the model.
+    own_code: bool = False
 
     @property
     def family(self) -> Family:
         return family_of(self.architecture)
+
+    @property
+    def expert_layers(self) -> int:
+        return self.layers - self.layers_without_mlp - self.dense_layers if self.experts else 0
+
+    @property
+    def attention_layers(self) -> int:
+        return self.layers - self.layers_without_attention
 
     @property
     def beyond_rank_files(self) -> str | None:
@@ -109,95 +132,80 @@ class ModelShape(Record):
 def read_shape(config: object) -> ModelShape:
     """Reads a Hugging Face config.json, as written by transformers 4 or 5, to mean what it means to transformers."""
     if not isinstance(config, Mapping):
-        raise _corrupt(f"must be a JSON object, not {type(config).__name__}")
+        raise corrupt(f"must be a JSON object, not {type(config).__name__}")
     architecture = _architecture(config)
+    task, wrapped = task_of(architecture, config), is_wrapped(architecture, config)
     try:
-        return _decoder(respelled(config, family_of(architecture)), architecture)
+        shape = _decoder(respelled(config, family_of(architecture)), architecture)
+        towers = tower_weights(config, shape.hidden_size) if wrapped else 0
     except BuildError as error:
         if family_of(architecture).known:
             raise
-        raise _unsupported(
+        raise unsupported(
             f"{architecture} is not supported: its {error.message}", "Use a decoder-only transformer."
         ) from None
+    return shape.replace(task=task, wrapped=wrapped, tower_weights=towers, own_code=bool(config.get("auto_map")))
 
 
 def _decoder(values: Mapping[str, Any], architecture: str) -> ModelShape:
     family = family_of(architecture)
-    layers = _size(values, "num_hidden_layers", most=_MAX_COUNT)
-    hidden_size, heads = _size(values, "hidden_size"), _size(values, "num_attention_heads", most=_MAX_COUNT)
-    kv_heads, head_size = _size(values, "num_key_value_heads", heads), _size(values, "head_dim", hidden_size // heads)
+    layers = size(values, "num_hidden_layers", most=MAX_COUNT)
+    hidden_size, heads = size(values, "hidden_size"), size(values, "num_attention_heads", most=MAX_COUNT)
+    kv_heads, head_size = size(values, "num_key_value_heads", heads), size(values, "head_dim", hidden_size // heads)
     if heads % kv_heads:
-        raise _corrupt(f"needs a num_key_value_heads that divides num_attention_heads ({heads}), not {kv_heads}")
+        raise corrupt(f"needs a num_key_value_heads that divides num_attention_heads ({heads}), not {kv_heads}")
     if family.native and head_size % 2:
-        raise _corrupt(f"needs an even head_dim, since rope turns pairs of values, not {head_size}")
-    max_positions = _size(values, "max_position_embeddings")
+        raise corrupt(f"needs an even head_dim, since rope turns pairs of values, not {head_size}")
+    max_positions = size(values, "max_position_embeddings")
     rope_base, rotary_share, rope_scaling = _rope(values, max_positions)
     windowed = set(windowed_layers(values, family))
     attention_bias, mlp_bias = (
-        bool(key and _typed(values, key, False)) for key in (family.attention_bias_key, family.mlp_bias_key)
+        bool(key and typed(values, key, False)) for key in (family.attention_bias_key, family.mlp_bias_key)
     )
-    quantization: dict[str, Any] = _typed(values, "quantization_config", {})
-    return ModelShape(
+    shape = ModelShape(
         architecture=architecture,
         layers=layers,
         hidden_size=hidden_size,
         heads=heads,
         kv_heads=kv_heads,
         head_size=head_size,
-        intermediate_size=_size(values, "intermediate_size"),
-        vocab_size=_size(values, "vocab_size"),
+        intermediate_size=size(values, "intermediate_size"),
+        vocab_size=size(values, "vocab_size"),
         max_positions=max_positions,
-        activation=_typed(values, "hidden_act", "silu"),
-        norm_epsilon=_number(values, "rms_norm_eps", 1e-6),
+        activation=typed(values, "hidden_act", "silu"),
+        norm_epsilon=number(values, "rms_norm_eps", 1e-6),
         rope_base=rope_base,
         rope_scaling=rope_scaling,
         rotary_share=rotary_share,
-        sliding_window=_size(values, "sliding_window") if True in windowed else None,
+        sliding_window=size(values, "sliding_window") if True in windowed else None,
         mixed_windows=len(windowed) > 1,
-        residual_mlp=_typed(values, "residual_mlp", False),
-        latent_kv_size=_count(values, "kv_lora_rank") + _count(values, "qk_rope_head_dim"),
-        tied_embeddings=_typed(values, "tie_word_embeddings", False),
+        residual_mlp=typed(values, "residual_mlp", False),
+        latent_kv_size=count(values, "kv_lora_rank") + count(values, "qk_rope_head_dim"),
+        tied_embeddings=typed(values, "tie_word_embeddings", False),
         qkv_bias=attention_bias or family.always_qkv_bias,
         attention_output_bias=attention_bias,
         mlp_bias=mlp_bias,
-        dtype=_typed(values, "dtype", "") or _typed(values, "torch_dtype", "") or None,
-        quantized_with=str(quantization.get("quant_method", "unknown")) if quantization else None,
-        **(_experts(values, layers) if family.may_have_experts else {}),
+        dtype=typed(values, "dtype", "") or typed(values, "torch_dtype", "") or None,
     )
+    shape = shape.replace(**read_blocks(values, shape))
+    return shape.replace(**read_quantization(values, has_experts=shape.experts > 0))
 
 
 def _architecture(config: Mapping[str, Any]) -> str:
     names = config.get("architectures")
     if not (isinstance(names, list) and names and isinstance(names[0], str) and names[0].isidentifier()):
-        raise _unsupported(
+        raise unsupported(
             "config.json names no architecture.", "Add the model's class to it, in the list `architectures`."
         )
     return names[0][:100]
 
 
-def _experts(config: Mapping[str, Any], layers: int) -> dict[str, Any]:
-    experts = _count(config, "num_local_experts")
-    if experts < 2:
-        return {}
-    size = _size(config, "moe_intermediate_size", _size(config, "intermediate_size"))
-    shared = _count(config, "shared_expert_intermediate_size") or size * _count(config, "n_shared_experts")
-    return {
-        "experts": experts,
-        "experts_per_token": _size(config, "num_experts_per_tok", 2),
-        "expert_size": size,
-        "shared_expert_size": shared,
-        "dense_layers": min(_count(config, "first_k_dense_replace"), layers),
-        "mixed_mlps": bool(config.get("mlp_only_layers")) or _count(config, "decoder_sparse_step") > 1,
-        "renormalizes": bool(config.get("norm_topk_prob", True)),
-    }
-
-
 def _rope(config: Mapping[str, Any], max_positions: int) -> tuple[float, float, dict[str, Any] | None]:
     """transformers 4 writes `rope_theta` and `rope_scaling`; 5 writes both inside `rope_parameters`."""
-    scaling: dict[str, Any] = dict(_typed(config, "rope_scaling", {}) or _typed(config, "rope_parameters", {}))
-    base = _number(scaling, "rope_theta", _number(config, "rope_theta", 10000.0))
-    share = _number(scaling, "partial_rotary_factor", _number(config, "partial_rotary_factor", 1.0))
-    kind = _typed(scaling, "rope_type", _typed(scaling, "type", "default"))
+    scaling: dict[str, Any] = dict(typed(config, "rope_scaling", {}) or typed(config, "rope_parameters", {}))
+    base = number(scaling, "rope_theta", number(config, "rope_theta", 10000.0))
+    share = number(scaling, "partial_rotary_factor", number(config, "partial_rotary_factor", 1.0))
+    kind = typed(scaling, "rope_type", typed(scaling, "type", "default"))
     if kind == "default":
         return base, share, None
     if kind not in ROPE_NUMBERS:
@@ -208,7 +216,7 @@ def _rope(config: Mapping[str, Any], max_positions: int) -> tuple[float, float, 
         # Spelled out, because TensorRT-LLM's default is not transformers'.
         scaling.setdefault("original_max_position_embeddings", max_positions)
     for key in ROPE_NUMBERS[kind]:
-        _number(scaling, key)
+        number(scaling, key)
     return base, share, scaling | {"rope_type": kind}
 
 
@@ -218,49 +226,13 @@ def windowed_layers(config: Mapping[str, Any], family: Family) -> list[bool]:
         return [False]
     if family.windows == "all":
         return [True]
-    if not _typed(config, "use_sliding_window", family.windows == "pattern"):
+    if not typed(config, "use_sliding_window", family.windows == "pattern"):
         return [False]
-    if kinds := _typed(config, "layer_types", list[Any]()):
+    if kinds := typed(config, "layer_types", list[Any]()):
         return [kind == "sliding_attention" for kind in kinds]
     if family.windows == "upper":
-        first = _typed(config, "max_window_layers", _MAX_WINDOW_LAYERS)
+        first = typed(config, "max_window_layers", _MAX_WINDOW_LAYERS)
         return [layer >= first for layer in range(config["num_hidden_layers"])]
     if family.window_period:
-        return [True] * (_size(config, "sliding_window_pattern", family.window_period, _MAX_COUNT) - 1) + [False]
+        return [True] * (size(config, "sliding_window_pattern", family.window_period, MAX_COUNT) - 1) + [False]
     return [True]
-
-
-def _typed(config: Mapping[str, Any], key: str, default: _Value) -> _Value:
-    """The key's value, which must have the default's type. Null counts as absent."""
-    value = config.get(key)
-    if value is None:
-        return default
-    if not isinstance(value, type(default)):
-        raise _corrupt(f"needs a {key} of type {type(default).__name__}, not {reprlib.repr(value)}")
-    return value
-
-
-def _size(config: Mapping[str, Any], key: str, default: int | None = None, most: int = _MAX_SIZE) -> int:
-    value = default if config.get(key) is None else config[key]
-    if type(value) is not int or not 1 <= value <= most:
-        raise _corrupt(f"needs an integer {key} from 1 to {most}, not {reprlib.repr(value)}")
-    return value
-
-
-def _count(config: Mapping[str, Any], key: str) -> int:
-    return _size(config, key) if config.get(key) else 0
-
-
-def _number(config: Mapping[str, Any], key: str, default: float | None = None) -> float:
-    value = default if config.get(key) is None else config[key]
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= sys.float_info.max:
-        raise _corrupt(f"needs a positive number for {key}, not {reprlib.repr(value)}")
-    return float(value)
-
-
-def _corrupt(problem: str) -> BuildError:
-    return BuildError(Reason.SOURCE_CORRUPT, "spec.model", f"config.json {problem}.")
-
-
-def _unsupported(message: str, remedy: str) -> BuildError:
-    return BuildError(Reason.UNSUPPORTED_MODEL, "spec.model", message, remedy)

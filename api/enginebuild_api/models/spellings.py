@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from enginebuild_api.models.family import Family
+from enginebuild_api.models.values import section
 
 _SPELLINGS = {
     "num_hidden_layers": ("n_layer", "n_layers", "num_layers"),
@@ -19,11 +20,24 @@ _SPELLINGS = {
     "rope_theta": ("rotary_emb_base", "rotary_base"),
     "partial_rotary_factor": ("rotary_pct",),
     "num_local_experts": ("num_experts", "n_routed_experts", "moe_num_experts"),
-    "num_experts_per_tok": ("moe_top_k",),
+    "num_experts_per_tok": ("moe_top_k", "top_k_experts", "num_experts_per_token", "moe_k"),
+    "shared_expert_intermediate_size": ("moe_shared_expert_intermediate_size", "shared_intermediate_size"),
+    "n_shared_experts": ("num_shared_experts", "moe_num_shared_experts"),
+    "first_k_dense_replace": ("num_dense_layers",),
+    "decoder_sparse_step": ("interleave_moe_layer_step", "expert_layer_period"),
+    "num_nextn_predict_layers": ("mtp_num_hidden_layers", "num_mtp_modules"),
+    "layer_types": ("layers_block_type",),
+    "mamba_num_heads": ("mamba_n_heads",),
+    "mamba_head_dim": ("mamba_d_head",),
+    "ssm_state_size": ("mamba_d_state", "state_size"),
+    "n_groups": ("mamba_n_groups",),
     "residual_mlp": ("parallel_attn_mlp_res",),
 }
-# Where some configs nest those keys.
-_SECTIONS = ("text_config", "attn_config", "ffn_config")
+# Where a wrapper keeps its decoder's config.
+DECODER_SECTIONS = ("text_config", "llm_config", "language_config")
+_SECTIONS = (*DECODER_SECTIONS, "attn_config", "ffn_config")
+# In these hybrids each layer is a single block.
+_BLOCK_LETTERS = {"M": "mamba", "*": "attention", "-": "mlp", "E": "moe"}
 
 
 def respelled(config: Mapping[str, Any], family: Family) -> dict[str, Any]:
@@ -31,15 +45,22 @@ def respelled(config: Mapping[str, Any], family: Family) -> dict[str, Any]:
         # transformers reads no other spellings for these, so neither may the converter.
         experts = {"num_local_experts": config["num_experts"]} if "num_experts" in config else {}
         return {"max_position_embeddings": 2048, **family.defaults, **experts, **config}
-    values = dict(config)
-    for section in _SECTIONS:
-        if isinstance(config.get(section), Mapping):
-            values |= config[section]
-    values = {key: value for key, value in values.items() if value is not None}
+    parts = (config, *(section(config, name) for name in _SECTIONS))
+    values = {key: value for part in parts for key, value in part.items() if value is not None}
+    if isinstance(pattern := values.get("hybrid_override_pattern"), str):
+        values.setdefault("layer_types", [_BLOCK_LETTERS.get(letter) for letter in pattern])
+    # Latent attention without rope says so.
+    if values.get("head_dim") == 0 and values.get("kv_lora_rank"):
+        del values["head_dim"]
     for key, others in _SPELLINGS.items():
         for other in others:
             if other in values:
                 values.setdefault(key, values[other])
+    if isinstance(kinds := values.get("layer_types"), list):
+        values.setdefault("num_hidden_layers", len(kinds))
+    for key in ("intermediate_size", "moe_intermediate_size"):
+        if isinstance(widths := values.get(key), list):
+            values[key] = max((width for width in widths if type(width) is int), default=widths)
     # transformers leaves tie_word_embeddings out of the file where it is true.
     values = {"max_position_embeddings": 2048, "tie_word_embeddings": True, **family.defaults, **values}
     if values.get("multi_query") and not values.get("new_decoder_architecture"):

@@ -30,6 +30,8 @@ _SCORED_BYTES = 3500 * 8
 # The reference runtime keeps a float32 copy of a shard up to this size.
 _WIDENED_UP_TO = GIB
 _MATRIX_COPIES = 6
+_EXPERTS_ON_GPU = 4 * GIB
+_EXPERTS_ON_CPU = GIB
 
 
 def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
@@ -55,6 +57,12 @@ def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
         disk_bytes=source_bytes(shape) * (spec.model.volume is None and not spec.weightless)
         + sum(written_bytes(spec, shape)),
     )
+
+
+def expert_bytes(spec: EngineBuildSpec) -> int:
+    """The most that a rank's device holds of a layer's experts at once."""
+    most, limit = _EXPERTS_ON_GPU if spec.gpus else _EXPERTS_ON_CPU, spec.gpu.memory_limit_gib
+    return min(most, limit * GIB // 4) if limit else most
 
 
 def estimate_text(estimate: MemoryEstimate) -> str:

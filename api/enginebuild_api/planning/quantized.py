@@ -8,6 +8,11 @@ from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 
+def is_carried(spec: EngineBuildSpec, shape: ModelShape) -> bool:
+    """A quantized source with no format asked for keeps its tensors as they are."""
+    return bool(shape.quantized_with) and spec.quantization.format == "none"
+
+
 def rounded_at_build(spec: EngineBuildSpec) -> bool:
     """trtllm-build rounds these weights itself, into an order that depends on the GPU. Rank files hold floats."""
     return bool(spec.quantization.scheme.build_time_algo) and spec.has_rank_files

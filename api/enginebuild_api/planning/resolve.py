@@ -6,6 +6,7 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.memory import estimate_memory
+from enginebuild_api.planning.quantized import is_carried
 from enginebuild_api.protocol import workspace
 from enginebuild_api.protocol.job import Fetched, Job
 from enginebuild_api.protocol.keys import artifact_inputs, checkpoint_inputs, converter_revision
@@ -17,7 +18,13 @@ from enginebuild_api.resources.spec import MODEL, Dtype, EngineBuildSpec
 def resolve_dtype(spec: EngineBuildSpec, shape: ModelShape) -> Dtype:
     if spec.dtype != "auto":
         return spec.dtype
-    return "bfloat16" if shape.dtype == "bfloat16" else "float16"
+    if shape.dtype == "float16":
+        return "float16"
+    if shape.dtype == "float32" and is_carried(spec, shape):
+        return "float32"
+    # The kernels of block FP8 and MXFP4 take no other type.
+    needed = shape.quantized_with or spec.quantization.scheme.scaling == "tile"
+    return "bfloat16" if needed or shape.dtype == "bfloat16" else "float16"
 
 
 def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Mapping[str, Fetched]) -> Job:

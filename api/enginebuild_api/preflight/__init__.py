@@ -20,6 +20,7 @@ from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
 from enginebuild_api.preflight.pod_memory import check_pod_memory
 from enginebuild_api.preflight.positions import check_positions
+from enginebuild_api.preflight.quantized_source import check_quantized_source
 from enginebuild_api.preflight.run_fields import check_run_fields
 from enginebuild_api.preflight.speculation import check_speculation
 from enginebuild_api.preflight.suggest import with_suggestions
@@ -39,7 +40,14 @@ SPEC_CHECKS: list[SpecCheck] = [
     check_waivers,
 ]
 # These run for every model.
-MODEL_CHECKS: list[ModelCheck] = [check_source, check_gpu, check_pod_memory, check_diffusion_memory, check_bounds]
+MODEL_CHECKS: list[ModelCheck] = [
+    check_source,
+    check_quantized_source,
+    check_gpu,
+    check_pod_memory,
+    check_diffusion_memory,
+    check_bounds,
+]
 # These run for text models, and not for diffusion.
 TEXT_CHECKS: list[ModelCheck] = [
     check_architecture,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight.findings import Finding, Rule, setting
 from enginebuild_api.preflight.fixes import as_pytorch
 from enginebuild_api.resources.spec import MODEL, EngineBuildSpec, Output
@@ -13,7 +14,7 @@ ARCHITECTURE = Rule(
     "architecture",
     MODEL,
     "certain",
-    "The model is a text decoder, and for rank files or an engine one that has a converter.",
+    "The model is or wraps a text decoder. For rank files or an engine, it has a converter.",
     Reason.UNSUPPORTED_MODEL,
     waivable=False,
 )
@@ -41,14 +42,6 @@ SOURCE = Rule(
     Reason.SOURCE_CORRUPT,
     waivable=False,
 )
-QUANTIZED = Rule(
-    "source-quantized",
-    MODEL,
-    "certain",
-    "The model is not quantized already.",
-    Reason.UNSUPPORTED_MODEL,
-    waivable=False,
-)
 DTYPE_AUTO = Rule("dtype-auto", "spec.dtype", "advice", "dtype auto keeps the model's type.")
 ENGINE_ONLY = Rule("engine-only", "spec.output", "advice", "build and speculative are set only for an engine.")
 
@@ -63,10 +56,7 @@ def unreadable(error: BuildError) -> Finding:
 
 def check_source(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape = facts.shape
-    if shape.quantized_with:
-        message = f"The model is already quantized ({shape.quantized_with})."
-        yield QUANTIZED.finding(message, "Use its unquantized original.")
-    if spec.dtype == "auto" and shape.dtype not in ("float16", "bfloat16"):
+    if spec.dtype == "auto" and shape.dtype != "float16" and resolve_dtype(spec, shape) == "float16":
         message = f"The model's type is {shape.dtype or 'not stated'}, so auto gives float16."
         best = "bfloat16" if shape.family.overflows_float16 else "float16"
         yield DTYPE_AUTO.finding(message, fixes=[setting("dtype", best), setting("dtype", "float16")])
@@ -82,9 +72,7 @@ def check_engine_only(spec: EngineBuildSpec) -> Iterator[Finding]:
 def check_architecture(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape, name, family = facts.shape, facts.shape.architecture, facts.shape.family
     converts = bool(family.native or family.library_class)
-    if not (family.known or name.endswith(("ForCausalLM", "LMHeadModel"))):
-        yield ARCHITECTURE.finding(f"{name} is not supported: it is not a decoder-only text model.", _OTHER_MODEL)
-    elif spec.output is Output.PYTORCH_CHECKPOINT:
+    if spec.output is Output.PYTORCH_CHECKPOINT:
         if not family.pytorch_backend:
             engine = " TensorRT-LLM 1.2.1 builds a TensorRTEngine of it." * converts
             yield ARCHITECTURE_UNKNOWN.finding(

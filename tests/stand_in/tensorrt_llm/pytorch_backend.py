@@ -3,7 +3,17 @@
 from tensorrt_llm import INTERFACE
 
 # Those of ours that get_quant_method has a case for.
-LINEAR_METHODS = (None, "FP8", "NVFP4", "W8A16", "W4A16", "W4A16_AWQ", "W4A8_AWQ")
+LINEAR_METHODS = (
+    None,
+    "FP8",
+    "NVFP4",
+    "W8A16",
+    "W4A16",
+    "W4A16_AWQ",
+    "W4A8_AWQ",
+    "FP8_PER_CHANNEL_PER_TOKEN",
+    "fp8_pb_wo",
+)
 
 
 def choose_classes(architecture, quant_algo):

@@ -16,6 +16,7 @@ FAMILIES = (
     _ungated("FalconForCausalLM", library_class="FalconForCausalLM", defaults={"multi_query": True}),
     _ungated("RWForCausalLM", library_class="FalconForCausalLM"),
     _ungated("BloomForCausalLM GPTNeoXForCausalLM MPTForCausalLM MptForCausalLM OPTForCausalLM", script_only=True),
-    _ungated("NemotronHForCausalLM NemotronNASForCausalLM", pytorch_backend=True),
+    _ungated("NemotronNASForCausalLM", pytorch_backend=True),
+    _ungated("NemotronHForCausalLM", pytorch_backend=True, needs_transformers_5=True),
     _ungated("GPT* Nemotron* Falcon*"),
 )

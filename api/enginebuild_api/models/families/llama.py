@@ -29,5 +29,6 @@ FAMILIES = (
     _converted("ArcticForCausalLM", defaults={"residual_mlp": True}, library_reads_config=False),
     _converted("ExaoneForCausalLM", library_folder="exaone"),
     _converted("InternLMForCausalLM", context_parallel=True),
-    _converted("GraniteForCausalLM GraniteMoeForCausalLM SkyworkForCausalLM"),
+    _converted("GraniteForCausalLM SkyworkForCausalLM"),
+    _converted("GraniteMoeForCausalLM", needs_transformers_5=True),
 )

@@ -11,12 +11,27 @@ FAMILIES = (
         Family(name, library_class=name)
         for name in ("CohereForCausalLM", "DeepseekForCausalLM", "DeepseekV2ForCausalLM")
     ),
-    Family("DbrxForCausalLM", script_only=True),
+    Family("DbrxForCausalLM", script_only=True, needs_transformers_5=True),
     Family(
-        """AfmoeForCausalLM Cohere2ForCausalLM DeciLMForCausalLM DeepseekV3ForCausalLM DeepseekV32ForCausalLM
-        DeepseekV4ForCausalLM Exaone4ForCausalLM ExaoneMoEForCausalLM Glm4MoeForCausalLM GlmMoeDsaForCausalLM
-        GptOssForCausalLM KimiLinearForCausalLM LagunaForCausalLM""",
+        """Cohere2ForCausalLM DeciLMForCausalLM DeepseekV3ForCausalLM Exaone4ForCausalLM Glm4MoeForCausalLM
+        HCXVisionForCausalLM Mistral3ForConditionalGeneration MllamaForConditionalGeneration Phi4MMForCausalLM""",
         pytorch_backend=True,
     ),
+    Family(
+        """AfmoeForCausalLM Cosmos3EdgeForConditionalGeneration DeepseekV32ForCausalLM
+        Exaone4_5_ForConditionalGeneration ExaoneMoEForCausalLM ExaoneMoeForCausalLM Glm5NextForConditionalGeneration
+        GlmMoeDsaForCausalLM KimiK25ForConditionalGeneration KimiLinearForCausalLM LagunaForCausalLM
+        MiniCPMV4_6ForConditionalGeneration MiniMaxM3SparseForConditionalGeneration Step3p7ForConditionalGeneration""",
+        pytorch_backend=True,
+        needs_transformers_5=True,
+    ),
+    Family("DeepseekV4ForCausalLM", pytorch_backend=True, needs_transformers_5=True, eager_attention=True),
+    Family("MiMoV2FlashForCausalLM", needs_transformers_5=True, eager_attention=True),
+    Family(
+        """Cohere2Moe* Glm46V* Glm4MoeLite* GraniteMoe* JetMoe* Kimi_K25* Lfm2Moe* MiniMaxM2* Ministral3* Mistral4*
+        OlmoHybrid* SolarOpen*""",
+        needs_transformers_5=True,
+    ),
+    Family("Mamba2*", defaults={"layer_types": ["mamba"]}),
     Family("*"),
 )

@@ -6,6 +6,8 @@ from enginebuild_api.models.family import STANDARD_LAYER, Family
 
 _qwen = partial(Family, windows="upper", context_parallel=True)
 _converted = partial(_qwen, library_class="QWenForCausalLM", library_needs_quant_config=True)
+_newer = partial(_qwen, head_norms=True, needs_transformers_5=True)
+_GATED = {"attn_output_gate": True}
 
 FAMILIES = (
     _qwen(
@@ -23,8 +25,24 @@ FAMILIES = (
         "QWenForCausalLM QWenLMHeadModel", always_qkv_bias=True, joint_intermediate_size=True, windows="pattern"
     ),
     _converted("Qwen2MoeForCausalLM", always_qkv_bias=True),
-    _qwen("Qwen3NextForCausalLM Qwen3_5MoeForCausalLM", pytorch_backend=True, head_norms=True),
-    _qwen("Qwen4ExpForCausalLM", pytorch_backend=True),
+    _qwen(
+        """Qwen2ForRewardModel Qwen2ForProcessRewardModel Qwen2VLForConditionalGeneration
+        Qwen2_5_VLForConditionalGeneration""",
+        pytorch_backend=True,
+        always_qkv_bias=True,
+        key_outliers=True,
+    ),
+    _qwen("Qwen3NextForCausalLM", pytorch_backend=True, head_norms=True, defaults=_GATED),
+    _qwen("Qwen3VLForConditionalGeneration", pytorch_backend=True, head_norms=True),
+    _newer("Qwen3VLMoeForConditionalGeneration", pytorch_backend=True),
+    _newer(
+        "Qwen3_5MoeForCausalLM Qwen3_5ForConditionalGeneration Qwen3_5MoeForConditionalGeneration",
+        pytorch_backend=True,
+        defaults=_GATED,
+    ),
+    _newer("Qwen4ExpForCausalLM Qwen4ExpForConditionalGeneration", pytorch_backend=True),
+    _newer("Qwen3_5*", defaults=_GATED),
+    _newer("Qwen3VLMoe* Qwen4*"),
     _qwen("Qwen2*", always_qkv_bias=True),
     _qwen("Qwen3*", head_norms=True),
     _qwen("Qwen*"),

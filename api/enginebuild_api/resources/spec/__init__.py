@@ -61,7 +61,8 @@ class EngineBuildSpec(Input):
     )
     dtype: Literal["auto", "float16", "bfloat16", "float32"] = Field(
         "auto",
-        description="Type of the unquantized weights. auto keeps the model's, except that float32 becomes float16.",
+        description="Type of the unquantized weights. auto keeps the model's, except that float32 becomes float16, "
+        "or bfloat16 with fp8_block or a quantized source.",
     )
     quantization: Quantization = Field(default_factory=Quantization, description="Quantization.")
     parallelism: Parallelism = Field(default_factory=Parallelism, description="How the model is split over ranks.")

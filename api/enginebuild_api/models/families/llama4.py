@@ -1,0 +1,9 @@
+"""Llama 4, alone or with its vision tower."""
+
+from functools import partial
+
+from enginebuild_api.models.family import Family
+
+_llama4 = partial(Family, stacked_experts=True, defaults={"n_shared_experts": 1, "tie_word_embeddings": False})
+
+FAMILIES = (_llama4("Llama4ForConditionalGeneration", pytorch_backend=True), _llama4("Llama4ForCausalLM"))
