@@ -152,6 +152,8 @@ spec:
                             enum:
                             - none
                             - fp8
+                            - fp8_row
+                            - fp8_block
                             - int8_sq
                             - int8_wo
                             - nvfp4
@@ -1177,6 +1179,8 @@ spec:
                                     enum:
                                     - none
                                     - fp8
+                                    - fp8_row
+                                    - fp8_block
                                     - int8_sq
                                     - int8_wo
                                     - nvfp4
@@ -2217,6 +2221,8 @@ spec:
                               enum:
                               - none
                               - fp8
+                              - fp8_row
+                              - fp8_block
                               - int8_sq
                               - int8_wo
                               - nvfp4

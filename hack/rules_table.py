@@ -19,7 +19,7 @@ def with_rules(page: str, notice: str) -> str:
         "|---|---|",
         f"| enginebuild | {', '.join(architectures(lambda family: family.native))} |",
         f"| TensorRT-LLM 1.2.1 | {', '.join(architectures(lambda family: family.library_class))} |",
-        "| transformers, for a `PyTorchCheckpoint` only | Any other decoder: alone, wrapped, bare or with a score head |",
+        "| transformers, for a `PyTorchCheckpoint` only | Any other [decoder](models.md) |",
         "",
         "TensorRT-LLM 1.3 lists these as supported: "
         f"{', '.join(architectures(lambda family: family.pytorch_backend))}.",

@@ -45,6 +45,21 @@ def respelled(config: Mapping[str, Any], family: Family) -> dict[str, Any]:
         # transformers reads no other spellings for these, so neither may the converter.
         experts = {"num_local_experts": config["num_experts"]} if "num_experts" in config else {}
         return {"max_position_embeddings": 2048, **family.defaults, **experts, **config}
+    values = _under_usual_names(config)
+    # transformers leaves tie_word_embeddings out of the file where it is true.
+    values = {"max_position_embeddings": 2048, "tie_word_embeddings": True, **family.defaults, **values}
+    if values.get("multi_query") and not values.get("new_decoder_architecture"):
+        values["num_key_value_heads"] = 1
+    if values.get("multi_query_attention") is False:
+        values.pop("num_key_value_heads", None)
+    if type(values.get("hidden_size")) is int:
+        values.setdefault("intermediate_size", 4 * values["hidden_size"])
+    if family.joint_intermediate_size and type(values.get("intermediate_size")) is int:
+        values["intermediate_size"] //= 2
+    return values
+
+
+def _under_usual_names(config: Mapping[str, Any]) -> dict[str, Any]:
     parts = (config, *(section(config, name) for name in _SECTIONS))
     values = {key: value for part in parts for key, value in part.items() if value is not None}
     if isinstance(pattern := values.get("hybrid_override_pattern"), str):
@@ -61,14 +76,4 @@ def respelled(config: Mapping[str, Any], family: Family) -> dict[str, Any]:
     for key in ("intermediate_size", "moe_intermediate_size"):
         if isinstance(widths := values.get(key), list):
             values[key] = max((width for width in widths if type(width) is int), default=widths)
-    # transformers leaves tie_word_embeddings out of the file where it is true.
-    values = {"max_position_embeddings": 2048, "tie_word_embeddings": True, **family.defaults, **values}
-    if values.get("multi_query") and not values.get("new_decoder_architecture"):
-        values["num_key_value_heads"] = 1
-    if values.get("multi_query_attention") is False:
-        values.pop("num_key_value_heads", None)
-    if type(values.get("hidden_size")) is int:
-        values.setdefault("intermediate_size", 4 * values["hidden_size"])
-    if family.joint_intermediate_size and type(values.get("intermediate_size")) is int:
-        values["intermediate_size"] //= 2
     return values

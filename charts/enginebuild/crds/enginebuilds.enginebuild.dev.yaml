@@ -164,7 +164,8 @@ spec:
                   reads. PyTorchCheckpoint: a Hugging Face checkpoint for TensorRT-LLM 1.3 and later.'
               dtype:
                 default: auto
-                description: Type of the unquantized weights. auto keeps the model's, except that float32 becomes float16.
+                description: Type of the unquantized weights. auto keeps the model's, except that float32 becomes float16,
+                  or bfloat16 with fp8_block or a quantized source.
                 enum:
                 - auto
                 - float16
@@ -179,6 +180,8 @@ spec:
                     enum:
                     - none
                     - fp8
+                    - fp8_row
+                    - fp8_block
                     - int8_sq
                     - int8_wo
                     - nvfp4
