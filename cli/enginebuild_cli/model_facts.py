@@ -12,8 +12,8 @@ from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
 from enginebuild_cli.documents import read_model_config
 from enginebuild_cli.errors import UnreadableInputError, require_extra
 
-# The config.json of each source that a command has read, so that a set's members ask for it once.
-Configs = dict[str, dict[str, Any]]
+# The config.json and shape of each source that a command has read, so that a set's members ask for them once.
+Configs = dict[str, tuple[dict[str, Any], ModelShape]]
 
 
 class VolumeNotGivenError(UnreadableInputError):
@@ -32,29 +32,31 @@ def facts_of(
     if spec.model.volume and not model_config and (claim := spec.model.volume.claim_name) not in volumes:
         raise VolumeNotGivenError(claim)
     address, known = spec.model.model_dump_json(), {} if known is None else known
-    config = read_model_config(model_config) if model_config else known.get(address, spec.model.config)
+    config = read_model_config(model_config) if model_config else spec.model.config
+    read = known.get(address) if config is None else (config, read_shape(config))
     adapters = [
         field
         for field, source in spec.adapters().items()
         if (source.volume.claim_name in volumes if source.volume else not model_config)
     ]
-    if config is not None and not adapters:
-        return Facts(shape=_shape(spec, config))
+    if read and not adapters:
+        return Facts(shape=_checked(spec, *read))
     require_extra("builder", "filelock", "httpx", "huggingface_hub", "numpy")
 
     from enginebuild_builder.inputs.adapter import open_adapter
+    from enginebuild_builder.inputs.model import with_other_files
     from enginebuild_builder.inputs.sources import Sources
 
     mounts = {claim: str(folder) for claim, folder in volumes.items()}
     sources = Sources(BuildRequest(run_id="check", spec=spec, workspace_uri="", volumes=mounts), lambda _: None)
-    if config is None:
-        config = known[address] = sources.open(MODEL).read_json("config.json")
-    shape = _shape(spec, config)
+    if read is None:
+        config = (source := sources.open(MODEL)).read_json("config.json")
+        read = known[address] = config, with_other_files(read_shape(config), source)
+    shape = _checked(spec, *read)
     return Facts(shape=shape, adapters=[open_adapter(field, sources.open(field), shape)[0] for field in adapters])
 
 
-def _shape(spec: EngineBuildSpec, config: Mapping[str, Any]) -> ModelShape:
-    shape = read_shape(config)
+def _checked(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> ModelShape:
     if "auto_map" in config:
         from enginebuild_builder.inputs.own_code import check_model_code
 

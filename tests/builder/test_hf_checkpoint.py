@@ -77,7 +77,6 @@ UNSUPPORTED = {
     "pytorch_model.bin": only("pytorch_model.bin"),
     "consolidated.safetensors": only("consolidated.safetensors"),
     f"{NORM} in {LAST} is of type I8": with_tensors(lambda all_: all_ | {NORM: np.ones(256, "int8")}),
-    "already quantized (gptq)": with_config(quantization_config={"quant_method": "gptq"}),
 }
 FAULTS = {Reason.SOURCE_CORRUPT: CORRUPT, Reason.SOURCE_NOT_FOUND: NOT_FOUND, Reason.UNSUPPORTED_MODEL: UNSUPPORTED}
 

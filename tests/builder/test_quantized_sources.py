@@ -1,57 +1,131 @@
-"""A source that is already quantized is refused in prepare, and never read as plain weights."""
+"""A source that is published quantized is carried through as it is, or refused in prepare with the evidence."""
 
 import json
+from functools import partial
+from pathlib import Path
 
-import ml_dtypes
-import numpy as np
 import pytest
-from safetensors.numpy import save_file
+import torch
 
 from enginebuild_api.errors import Reason
-from enginebuild_api.resources.build import parse_build
-from enginebuild_builder.pipeline.local import local_request
-from enginebuild_builder.pipeline.prepare import prepare
-from tests.support.cli import resource
-from tests.support.models import read_weights, write_model
+from enginebuild_builder.system.files import files_under
+from enginebuild_builder.validate.carried import carried_problems
+from enginebuild_builder.validate.hf_config import hf_config_problems
+from tests.support import quantized_sources as forms
+from tests.support.architectures import save_tiny
+from tests.support.models import write_model
+from tests.support.sources import built, change_json, change_tensors, prepared, tensors_in
 
 MODULE = "model.layers.0.mlp.up_proj"
-SCALE = np.ones(1, np.float32)
-
-
-def declared(method):
-    def declare(folder):
-        config = json.loads((folder / "config.json").read_text())
-        (folder / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": method}}))
-
-    return declare
-
-
-def holding(**tensors):
-    def hold(folder):
-        added = {f"{MODULE}.{name}": tensor for name, tensor in tensors.items()}
-        save_file(read_weights(folder) | added, folder / "edited")
-        (folder / "edited").replace(folder / "model.safetensors")
-
-    return hold
-
-
+packed = partial(forms.compressed, preset="W4A16_ASYM", form="pack-quantized")
+# By name: the architecture, and what quantizes it.
 SOURCES = {
-    **{method: (declared(method), f"({method})") for method in ("modelopt", "awq", "gptq", "fp8")},
-    "ModelOpt's own file alone": (lambda folder: (folder / "hf_quant_config.json").write_text("{}"), "(modelopt)"),
-    "FP8 weights alone": (holding(weight=np.ones((384, 256), ml_dtypes.float8_e4m3fn)), "F8_E4M3"),
-    "ModelOpt's scales alone": (holding(weight_scale=SCALE), "weight_scale"),
-    "block scales alone": (holding(weight_scale_inv=SCALE), "weight_scale_inv"),
-    "packed weights alone": (holding(qweight=np.ones(8, np.int32)), "qweight"),
+    "block FP8": ("llama", forms.block_fp8),
+    "block FP8 with experts and MTP": ("deepseek_v3", forms.block_fp8),
+    "FP4 experts": ("deepseek_v4", forms.deepseek_v4),
+    "MXFP4": ("gpt_oss", forms.mxfp4),
+    "packed integers": ("llama", packed),
+    "packed experts in a wrapper": ("kimi_k25", partial(packed, preset="W4A16", modules=forms.EXPERTS)),
+    "FP8 rows": ("llama", partial(forms.compressed, preset="FP8_DYNAMIC", form="float-quantized")),
+    "INT8 rows": ("llama", partial(forms.compressed, preset="W8A8", form="int-quantized")),
+    "NVFP4": ("llama", partial(forms.compressed, preset="NVFP4", form="nvfp4-pack-quantized")),
+    "ModelOpt's mixed precision": ("llama", forms.modelopt_mixed),
 }
 
 
-@pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "GraniteForCausalLM"])
+def source_of(name, folder):
+    architecture, quantize = SOURCES[name]
+    if architecture == "llama":
+        return quantize(write_model(folder / "model", num_hidden_layers=1))
+    return quantize(save_tiny(architecture, folder / "model"))
+
+
+def as_bytes(folder):
+    tensors = tensors_in(folder).items()
+    return {
+        name: (each.dtype, each.shape, each.reshape(-1).view(torch.uint8).numpy().tobytes()) for name, each in tensors
+    }
+
+
+def described_wrongly(job):
+    written = {"config.json", "model.safetensors", *["hf_quant_config.json"] * job.spec.quantization.enabled}
+    return [*hf_config_problems(Path(job.artifact_dir), job), *carried_problems(job, written)]
+
+
 @pytest.mark.parametrize("name", SOURCES)
-def test_it_is_refused_with_the_evidence(tmp_path, name, architecture):
-    change, evidence = SOURCES[name]
-    change(write_model(tmp_path / "model", num_hidden_layers=1, architectures=[architecture]))
-    spec = parse_build(resource(output="PyTorchCheckpoint")).spec
-    report, _ = prepare(local_request(spec, tmp_path / "workspace", {"models": tmp_path}), lambda _: None)
-    assert report.failure.reason is Reason.UNSUPPORTED_MODEL
-    assert "already quantized" in report.failure.text()
-    assert evidence in report.failure.text()
+def test_with_no_format_every_tensor_and_description_is_kept(tmp_path, name):
+    job = built(source := source_of(name, tmp_path))
+    artifact = Path(job.artifact_dir)
+    assert as_bytes(artifact) == as_bytes(source)
+    assert files_under(artifact) == files_under(source)
+    assert json.loads((artifact / "config.json").read_text()) == json.loads((source / "config.json").read_text())
+    assert described_wrongly(job) == []
+
+
+def test_the_gate_sees_a_description_that_was_changed_or_lost(tmp_path):
+    job = built(source_of("ModelOpt's mixed precision", tmp_path))
+    change_json(Path(job.artifact_dir, "config.json"), quantization_config=forms.TILES)
+    change_json(Path(job.artifact_dir, "quant_cfg.json"), kv_cache_quant_algo=None)
+    Path(job.artifact_dir, "hf_quant_config.json").unlink()
+    assert described_wrongly(job) == [
+        "quantization_config is unexplained",
+        "hf_quant_config.json is missing",
+        "quant_cfg.json is not the source's",
+    ]
+
+
+def declared(**description):
+    return lambda folder: change_json(folder / "config.json", quantization_config=description)
+
+
+def amended(**values):
+    def amend(folder):
+        declared(**json.loads((folder / "config.json").read_text())["quantization_config"] | values)(folder)
+
+    return amend
+
+
+def holding(**parts):
+    return partial(change_tensors, change=lambda all: all.update({f"{MODULE}.{k}": v for k, v in parts.items()}))
+
+
+def in_own_file(**settings):
+    return lambda folder: (folder / "hf_quant_config.json").write_text(json.dumps({"quantization": settings}))
+
+
+CORRUPT, UNSUPPORTED = Reason.SOURCE_CORRUPT, Reason.UNSUPPORTED_MODEL
+REFUSED = [
+    ([declared(quant_method="gptq")], UNSUPPORTED, "already quantized (gptq)"),
+    ([holding(qweight=torch.ones(8).int())], UNSUPPORTED, "GPTQ or AutoAWQ"),
+    ([holding(weight=torch.ones(384, 256).double())], UNSUPPORTED, "is of type F64"),
+    ([packed, amended(transform_config={"config_groups": {"u": {}}})], UNSUPPORTED, "the weights are rotated"),
+    ([declared(**forms.TILES)], CORRUPT, "said to be quantized (fp8), but none of its weights is"),
+    ([in_own_file(quant_algo="FP8")], CORRUPT, "said to be quantized (modelopt), but none"),
+    ([forms.block_fp8, declared()], CORRUPT, "stored as FP8, but config.json has no quantization_config"),
+    ([forms.block_fp8, declared(quant_method="mxfp4")], CORRUPT, "stored as FP8, but its description (mxfp4) has FP4"),
+    ([forms.block_fp8, amended(weight_block_size=[64, 64])], CORRUPT, "weight_scale_inv has the shape"),
+    ([forms.modelopt_mixed, in_own_file(quant_algo="W4A8_NVFP4_FP8")], CORRUPT, "stored as FP8, but"),
+    ([packed, amended(ignore=["re:.*up_proj"])], CORRUPT, f"{MODULE} is stored quantized, but its description"),
+    ([packed, amended(ignore=[MODULE])], CORRUPT, "excludes it"),
+    ([packed, lambda folder: change_json(folder / "config.json", intermediate_size=512)], CORRUPT, "calls for [512,"),
+    ([holding(weight=torch.ones(384, 256).to(torch.float8_e4m3fn))], CORRUPT, "has no scale"),
+    ([holding(weight_scale=torch.ones(1))], CORRUPT, f"{MODULE}.weight_scale is a scale, but"),
+]
+
+
+@pytest.mark.parametrize(("changes", "reason", "evidence"), REFUSED, ids=[each[2] for each in REFUSED])
+def test_one_that_is_not_what_it_says_is_refused_with_the_evidence(tmp_path, changes, reason, evidence):
+    source = write_model(tmp_path / "model", num_hidden_layers=1)
+    for change in changes:
+        change(source)
+    failure = prepared(source)[0].failure
+    assert evidence in failure.text()
+    assert failure.reason is reason
+
+
+def test_one_may_have_only_its_kv_cache_quantized(tmp_path):
+    source = write_model(tmp_path / "model", num_hidden_layers=1)
+    in_own_file(quant_algo=None, kv_cache_quant_algo="FP8")(source)
+    assert prepared(source)[0].failure
+    change_tensors(source, lambda tensors: tensors.update({"model.layers.0.self_attn.k_proj.k_scale": torch.ones(())}))
+    assert prepared(source)[1]

@@ -2,22 +2,28 @@
 
 import json
 
+import modelopt.torch.quantization as mtq
 import pytest
 import torch
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from modelopt.torch.export import export_hf_checkpoint
 from modelopt.torch.export.quant_utils import pack_int4_in_uint8
 from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP4QTensor, NVFP4QTensor
 from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_builder.checkpoint.hf_folder import stored_tensors
 from enginebuild_builder.checkpoint.stored_forms import is_cache_scale, quantized_weights
+from enginebuild_builder.modeling.codecs import relative_error
 from enginebuild_builder.modeling.dequantize import dequantize
+from tests.support.architectures import save_tiny
+from tests.support.sources import tensors_in
 
 FP8 = torch.float8_e4m3fn
 
@@ -176,6 +182,21 @@ def test_modelopt_awq_has_its_smoothing_folded_in(tmp_path):
     tensors = {"weight": pack_int4_in_uint8(weight, scale, 32), "weight_scale": scale, "pre_quant_scale": smoothing}
     values = read(tmp_path, tensors | {"weight_scale_2": torch.tensor(3.0)}, group_size=32)
     assert values.equal(weight * smoothing)
+
+
+@pytest.mark.parametrize(("preset", "bound"), [("FP8_DEFAULT_CFG", 0.03), ("NVFP4_DEFAULT_CFG", 0.11)])
+def test_modelopts_stacks_of_experts(tmp_path, preset, bound):
+    source = save_tiny("gpt_oss", tmp_path / "source", num_hidden_layers=1, layer_types=["full_attention"])
+    plain, model = tensors_in(source), AutoModelForCausalLM.from_pretrained(source)
+    mtq.quantize(model, getattr(mtq, preset), lambda model: model(torch.arange(32)[None]))
+    export_hf_checkpoint(model, export_dir=tmp_path / "export")
+    exported = tensors_in(tmp_path / "export")
+    for stack in ("gate_up_proj", "down_proj"):
+        name = f"model.layers.0.mlp.experts.{stack}"
+        parts = {stack + each.removeprefix(name): exported[each] for each in exported if each.startswith(name)}
+        del parts[f"{stack}_bias"]
+        error = relative_error(read(tmp_path, parts, stack), plain[name].float())
+        assert error < bound
 
 
 WEIGHT, ONE = torch.ones(256, 256).to(FP8), torch.ones(())

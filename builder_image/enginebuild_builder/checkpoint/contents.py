@@ -1,39 +1,36 @@
 """Whether a model's tensors are those that its config.json describes."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.models.family import EMBEDDING, HEAD
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import MODEL
-from enginebuild_builder.checkpoint.header import FLOAT_TYPES
+from enginebuild_builder.checkpoint.header import FLOAT_TYPES, StoredTensor
+from enginebuild_builder.checkpoint.hf_folder import stored_tensors
 from enginebuild_builder.checkpoint.native_tensors import expected_tensors
 from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.checkpoint.stored_claims import check_claims
+from enginebuild_builder.checkpoint.stored_forms import QuantizedWeight, quantized_weights
 
-# Tensors that ModelOpt, block FP8, AWQ and GPTQ, and compressed-tensors add to a linear module.
-_QUANTIZED_ENDINGS = (".weight_scale", ".pre_quant_scale", ".weight_scale_inv", ".qweight", ".weight_packed")
 _OTHER_CONFIG = "Use the config.json that was saved with these weights."
 
 
 def checked_source(folder: Path, shape: ModelShape) -> TensorSource:
-    """Raises a BuildError unless the folder has, as plain floats, every tensor that config.json calls for."""
-    source = TensorSource(folder)
-    tensors = source.stored
-    if shape.quantized_with:
-        raise _already_quantized(f"config.json says that the model is already quantized ({shape.quantized_with})")
+    """Raises a BuildError unless the folder has every tensor that config.json calls for, stored as it says."""
+    source, stored = TensorSource(folder), stored_tensors(folder)
+    quantized = quantized_weights(folder, stored)
+    check_claims(folder, shape.quantized_with, quantized, stored)
     # Some architectures call their attention mask a bias.
     checked = (".weight", ".bias") if shape.family.native else (".weight",)
-    for name, stored in tensors.items():
-        if name.endswith(_QUANTIZED_ENDINGS) or (name.endswith(checked) and stored.dtype not in FLOAT_TYPES):
-            raise _already_quantized(
-                f"{name} in {stored.path.name} is of type {stored.dtype}, and shows that the model is already quantized"
-            )
+    for name, tensor in stored.items():
+        if name.endswith(checked) and name not in quantized and tensor.dtype not in FLOAT_TYPES:
+            message = f"{name} in {tensor.path.name} is of type {tensor.dtype}."
+            raise BuildError(Reason.UNSUPPORTED_MODEL, MODEL, message, "Save it as float16, bfloat16 or float32.")
     # The names of another family's tensors are known only to the library that loads it.
-    for name, expected in expected_tensors(shape).items() if shape.family.native else ():
-        if name not in tensors:
-            raise missing_tensor(name)
-        if (tensor := tensors[name]).shape != expected:
-            message = f"{name} in {tensor.path.name} has the shape {list(tensor.shape)}, but config.json calls for"
-            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, f"{message} {list(expected)}.", _OTHER_CONFIG)
+    if shape.family.native:
+        _check_native(shape, stored, quantized)
     return source
 
 
@@ -42,6 +39,19 @@ def missing_tensor(name: str) -> BuildError:
     return BuildError(Reason.SOURCE_CORRUPT, MODEL, message, _OTHER_CONFIG)
 
 
-def _already_quantized(evidence: str) -> BuildError:
-    remedy = "Use the model's original float16, bfloat16 or float32 weights."
-    return BuildError(Reason.UNSUPPORTED_MODEL, MODEL, f"{evidence}.", remedy)
+def _check_native(
+    shape: ModelShape, stored: Mapping[str, StoredTensor], quantized: Mapping[str, QuantizedWeight]
+) -> None:
+    expected = expected_tensors(shape)
+    if shape.task != "generate":
+        expected.pop(f"{HEAD}.weight", None)
+    # An embedding model is mostly saved as the decoder alone.
+    if shape.task == "embed" and f"{EMBEDDING}.weight".removeprefix("model.") in stored:
+        expected = {name.removeprefix("model."): size for name, size in expected.items()}
+    for name, size in expected.items():
+        if (tensor := quantized.get(name) or stored.get(name)) is None:
+            raise missing_tensor(name)
+        if tensor.shape != size:
+            file = stored[quantized[name].parts["weight"] if name in quantized else name].path.name
+            message = f"{name} in {file} has the shape {list(tensor.shape)}, but config.json calls for {list(size)}."
+            raise BuildError(Reason.SOURCE_CORRUPT, MODEL, message, _OTHER_CONFIG)

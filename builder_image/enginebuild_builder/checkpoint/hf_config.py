@@ -5,13 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from enginebuild_api.formats import BY_ALGORITHM, FP8, TILE, Format
 from enginebuild_api.models.shape import read_shape
+from enginebuild_api.planning.quantized import is_carried
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import without_code
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, INDEX_NAME, SINGLE_NAME
 
 METADATA = {"format": "pt"}
 _TIED = "tie_word_embeddings"
+# The second is compressed-tensors' older name.
+_DESCRIPTIONS = ("quantization_config", "compression_config")
 
 
 def write_description(
@@ -27,11 +31,53 @@ def write_description(
         config[_TIED] = False
         if _TIED in (config.get("text_config") or ()):
             config["text_config"][_TIED] = False
-    # transformers 5 reads the first and older versions the second.
-    config |= {"dtype": job.dtype, "torch_dtype": job.dtype}
+    if not is_carried(job.spec, job.shape):
+        config = without_quantization(config) if job.shape.quantized_with else config
+        # transformers 5 reads the first and older versions the second.
+        config |= {"dtype": job.dtype, "torch_dtype": job.dtype}
     write_json(folder / CONFIG_NAME, config | {"quantization_config": quantization} if quantization else config)
     if set(places.values()) != {SINGLE_NAME}:
         write_json(folder / INDEX_NAME, {"metadata": {"total_size": size}, "weight_map": dict(sorted(places.items()))})
+
+
+def without_quantization(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A config.json that no longer says how its weights, or those of a part such as text_config, were stored."""
+    return {
+        key: without_quantization(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key not in _DESCRIPTIONS
+    }
+
+
+def quantization_config(file: Mapping[str, Any]) -> dict[str, Any]:
+    """config.json's, from hf_quant_config.json, as ModelOpt words it for loaders that know compressed-tensors."""
+    settings, config = file["quantization"], dict[str, Any]()
+    scheme = BY_ALGORITHM[settings.get("quant_algo")]
+    if scheme.weights and scheme.weights.float_bits:
+        config["config_groups"] = {"group_0": _config_group(scheme, scheme.weights.bits, settings.get("group_size"))}
+    config["ignore"] = settings.get("exclude_modules") or []
+    config |= {key: settings[key] for key in ("quant_algo", "group_size") if settings.get(key)}
+    if cached := settings.get("kv_cache_quant_algo"):
+        config["kv_cache_scheme"] = _static_floats(FP8.bits) if cached == FP8.name else cached
+    return config | {"producer": file["producer"], "quant_method": "modelopt"}
+
+
+def _config_group(scheme: Format, bits: int, group_size: int | None) -> dict[str, Any]:
+    numbers = _static_floats(bits)
+    # What the inputs, and what the weights, have beside that.
+    extras: dict[str | None, tuple[dict[str, Any] | None, dict[str, Any]]] = {
+        "tensor": ({}, {}),
+        "block": ({"group_size": group_size}, {"group_size": group_size}),
+        "row": ({"dynamic": True, "strategy": "token"}, {"strategy": "channel"}),
+        "tile": (None, {"strategy": "block", "block_structure": [TILE, TILE]}),
+    }
+    inputs, weights = extras[scheme.scaling]
+    group = {} if inputs is None else {"input_activations": numbers | inputs}
+    return group | {"weights": numbers | weights, "targets": ["Linear"]}
+
+
+def _static_floats(bits: int) -> dict[str, Any]:
+    return {"dynamic": False, "num_bits": bits, "type": "float"}
 
 
 def write_json(path: Path, value: object) -> None:

@@ -12,6 +12,17 @@ CONFIG_NAME = "config.json"
 INDEX_NAME = "model.safetensors.index.json"
 SINGLE_NAME = "model.safetensors"
 QUANT_CONFIG_NAME = "hf_quant_config.json"
+# The files beside config.json that tell a loader how the weights are quantized.
+QUANTIZATION_FILES = (
+    QUANT_CONFIG_NAME,
+    "quant_cfg.json",
+    "dtypes.json",
+    "quant_config.json",
+    "quantize_config.json",
+    "quantization_config.json",
+)
+# llm-compressor's account of how it quantized them.
+RECIPE_NAME = "recipe.yaml"
 
 
 def weights_name(number: int, files: int) -> str:
@@ -35,6 +46,14 @@ def weight_files(folder: Path, names: Collection[str]) -> list[str]:
     if SINGLE_NAME in names:
         return [SINGLE_NAME]
     raise _no_weights(names)
+
+
+def beside_weights(folder: Path, names: Collection[str]) -> list[str]:
+    """All of `names` but the model's weights and their index. A subfolder may hold weights that are not the model's."""
+    others = {name for name in names if "/" in name and name.endswith(".safetensors")}
+    if others and index_file(names):
+        others.difference_update(_indexed_files(folder / INDEX_NAME))
+    return [name for name in names if name in others or not (name.endswith(".safetensors") or name == INDEX_NAME)]
 
 
 def stored_tensors(folder: Path) -> dict[str, StoredTensor]:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.resources.spec import MODEL
-from enginebuild_builder.checkpoint.header import StoredTensor
+from enginebuild_builder.checkpoint.header import STORED_TYPES, StoredTensor
 from enginebuild_builder.checkpoint.stored_description import StoredDescription
-from enginebuild_builder.checkpoint.stored_layout import QuantizedWeight, corrupt, laid_out
+from enginebuild_builder.checkpoint.stored_layout import QuantizedWeight, corrupt, laid_out, unsupported
 
 __all__ = ["QuantizedWeight", "is_cache_scale", "quantized_weights"]
 
@@ -71,6 +71,8 @@ def quantized_weights(folder: Path, stored: Mapping[str, StoredTensor]) -> dict[
             found[plain] = laid_out({"weight": name, **parts}, stored, description)
     used = {part for weight in found.values() for part in weight.parts.values()}
     for name, tensor in stored.items():
+        if tensor.dtype not in STORED_TYPES:
+            raise unsupported(name, tensor)
         if name not in used and name.endswith(_SCALES):
             raise corrupt(f"{name} is a scale, but the weight that it belongs to is missing or is not quantized")
         if name not in used and tensor.dtype.startswith("F8") and not is_cache_scale(name):

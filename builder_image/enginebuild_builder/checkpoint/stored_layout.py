@@ -62,7 +62,7 @@ def laid_out(
     weight, in_blocks = tensors["weight"], name.endswith("_blocks")
     shape = (*weight.shape[:-2], math.prod(weight.shape[-2:])) if in_blocks else weight.shape
     if len(shape) not in (2, 3) or 0 in shape:
-        raise _unsupported(name, weight)
+        raise unsupported(name, weight)
     if "scale" not in parts:
         raise corrupt(f"{name} is of type {weight.dtype}, and so is quantized, but has no scale")
     stack = shape[:-2]
@@ -95,7 +95,7 @@ def _scale_type(parts: Mapping[str, str], scale: StoredTensor) -> Scales:
         return "e4m3"
     if scale.dtype in ("F8_E8M0", "U8"):
         return "e8m0"
-    raise _unsupported(parts["scale"], scale)
+    raise unsupported(parts["scale"], scale)
 
 
 def _in_bytes(
@@ -117,7 +117,7 @@ def _in_bytes(
         blocks = [(1, _MX_BLOCK)] if scales == "e8m0" else _blocks(shape, grid, description)
         return _Matrix(shape, _FP8[weight.dtype], 8, [(rows, 1), *blocks] if by_column else blocks)
     if weight.dtype not in _BYTES:
-        raise _unsupported(parts["weight"], weight)
+        raise unsupported(parts["weight"], weight)
     if tiled or scales != "float":
         sizes = (NVFP4_BLOCK, _MX_BLOCK) if scales == "e4m3" else (_MX_BLOCK,)
         if by_column and grid[-1:] == (columns,):
@@ -189,7 +189,7 @@ def _check_other_parts(
 
 def _last_number(name: str, tensor: StoredTensor) -> int:
     if tensor.dtype not in ("I32", "I64") or not tensor.size:
-        raise _unsupported(name, tensor)
+        raise unsupported(name, tensor)
     dtype = STORED_TYPES[tensor.dtype]
     return int(np.fromfile(tensor.path, dtype, 1, offset=tensor.offset + tensor.size - dtype.itemsize)[0])
 
@@ -201,6 +201,7 @@ def _misshapen(parts: Mapping[str, str], tensors: Mapping[str, StoredTensor], ro
     )
 
 
-def _unsupported(name: str, tensor: StoredTensor) -> BuildError:
-    message = f"{name} is of type {tensor.dtype} and shape {list(tensor.shape)}, a quantized form that is not read."
+def unsupported(name: str, tensor: StoredTensor) -> BuildError:
+    found = f"{name} in {tensor.path.name} is of type {tensor.dtype} and shape {list(tensor.shape)}"
+    message = f"{found}, a quantized form that is not read."
     return BuildError(Reason.UNSUPPORTED_MODEL, MODEL, message, "Use the model's original weights.")

@@ -7,6 +7,7 @@ from fnmatch import translate
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.resources.spec import MODEL
+from enginebuild_builder.checkpoint.hf_folder import QUANTIZATION_FILES
 from enginebuild_builder.inputs.sources.base import OpenSource
 from enginebuild_builder.inputs.sources.volume import MAX_FOLDER_FILES
 
@@ -36,11 +37,7 @@ _is_training_folder = _matcher(
     "checkpoint-[0-9]* global_step[0-9]* runs logs wandb mlruns lightning_logs tensorboard __pycache__ lost+found"
 )
 # At the top: our own names, and files that would tell a loader that the weights are other than they are.
-_is_reserved = _matcher(
-    """manifest.json lora tokenizer
-    hf_quant_config.json quant_cfg.json dtypes.json quant_config.json quantize_config.json quantization_config.json
-    params.json"""
-)
+_is_reserved = _matcher(f"manifest.json lora tokenizer params.json {' '.join(QUANTIZATION_FILES)}")
 _is_code = _matcher(
     """*.py *.pyi *.pyx *.ipynb *.whl *.so *.so.* *.pyd *.dll *.dylib *.exe *.sh *.bat *.ps1 *.js
     *.c *.cc *.cpp *.cu *.cuh *.h"""
@@ -49,9 +46,9 @@ _is_code = _matcher(
 _is_essential = _matcher("*.json *.jinja *.model *.model.* *.txt *.tiktoken *.py")
 
 
-def carried_files(source: OpenSource, rewritten: Collection[str], *, with_code: bool) -> list[str]:
-    """`rewritten` are config.json, the weights and their index, of which the converter writes its own."""
-    names = [name for name in source.names() if name not in rewritten]
+def carried_files(source: OpenSource, taken: Collection[str], *, with_code: bool) -> list[str]:
+    """`taken` are needed anyway: config.json, the weights, their index and what describes their quantization."""
+    names = [name for name in source.names() if name not in taken]
     counts = Counter(name.partition("/")[0] for name in names)
     models = {name.rpartition("/")[0] for name in names if _is_other_model(name.rpartition("/")[2])}
 

@@ -11,12 +11,19 @@ from enginebuild_api.planning.facts import Facts
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
 from enginebuild_builder.checkpoint.contents import checked_source
-from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME, index_file, weight_files
+from enginebuild_builder.checkpoint.hf_folder import (
+    CONFIG_NAME,
+    QUANT_CONFIG_NAME,
+    QUANTIZATION_FILES,
+    index_file,
+    weight_files,
+)
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.inputs.adapter import open_adapter
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.carried import MAX_FILES, carried_files, left_out, left_out_warnings
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG as TOKENIZER_CONFIG
+from enginebuild_builder.inputs.embedding import module_weights, pools
 from enginebuild_builder.inputs.own_code import check_code_is_there, check_model_code, check_tokenizer_code
 from enginebuild_builder.inputs.random_model import RandomModel
 from enginebuild_builder.inputs.sources import Sources
@@ -42,11 +49,19 @@ def _open_model(sources: Sources) -> tuple[ModelShape, Input]:
     source = sources.open(MODEL)
     shape = read_shape(config := source.read_json(CONFIG_NAME))
     check_model_code(spec, config, shape)
+    shape = with_other_files(shape, source)
+    choose = cache(partial(_needed_files, spec, config, shape))
+    return shape, SourceFiles(source, choose, partial(checked_source, shape=shape))
+
+
+def with_other_files(shape: ModelShape, source: OpenSource) -> ModelShape:
+    """With what only the files beside config.json say."""
     # Older ModelOpt checkpoints do not say so in config.json.
     if not shape.quantized_with and QUANT_CONFIG_NAME in source.names():
         shape = shape.replace(quantized_with="modelopt")
-    choose = cache(partial(_needed_files, spec, config, shape))
-    return shape, SourceFiles(source, choose, partial(checked_source, shape=shape))
+    if shape.architecture.endswith("ForCausalLM") and pools(source):
+        shape = shape.replace(task="embed")
+    return shape
 
 
 def with_left_out(sources: Sources, job: Job) -> Job:
@@ -65,14 +80,16 @@ def with_stored_head(job: Job) -> Job:
 
 
 def _needed_files(spec: EngineBuildSpec, config: dict[str, Any], shape: ModelShape, source: OpenSource) -> list[str]:
-    names, rewritten = source.names(), {CONFIG_NAME}
+    names, taken = source.names(), {CONFIG_NAME, *module_weights(source)}
+    if shape.quantized_with:
+        taken.update(name for name in QUANTIZATION_FILES if name in names)
     if TOKENIZER_CONFIG in names:
         check_tokenizer_code(spec, source.read_json(TOKENIZER_CONFIG), names)
     with tempfile.TemporaryDirectory() as scratch:
         if index := index_file(names):
             Path(scratch, index).write_text(json.dumps(source.read_json(index)))
-            rewritten.add(index)
-        rewritten.update(weight_files(Path(scratch), names))
-    carried = carried_files(source, rewritten, with_code=spec.model.trust_remote_code)
+            taken.add(index)
+        taken.update(weight_files(Path(scratch), names))
+    carried = carried_files(source, taken, with_code=spec.model.trust_remote_code)
     check_code_is_there(spec, config, shape, carried)
-    return sorted([*rewritten, *carried])
+    return sorted([*taken, *carried])

@@ -17,10 +17,16 @@ from enginebuild_builder.checkpoint.expected import (
     stray_files,
     without_code,
 )
-from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
+from enginebuild_builder.checkpoint.hf_folder import (
+    CONFIG_NAME,
+    INDEX_NAME,
+    QUANTIZATION_FILES,
+    RECIPE_NAME,
+    weight_files,
+)
 from enginebuild_builder.inputs.served_tokenizer import loadable
+from enginebuild_builder.validate.declared import undeclared
 
-_WEIGHTS = re.compile(r".*\.safetensors|model\.safetensors\.index\.json")
 _NAMES_CODE = re.compile("|".join(CODE_KEYS).encode())
 # A server that cannot parse one of these does not start.
 _SETTINGS = re.compile(r"(generation|tokenizer|(video_)?(pre)?processor)_config\.json")
@@ -31,7 +37,7 @@ def carried_problems(job: Job, written: Collection[str]) -> Iterator[str]:
     artifact, originals = Path(job.artifact_dir), _originals(job)
     for name, original in originals.items():
         try:
-            yield from _copy_problems(artifact, name, original, job.spec.model.trust_remote_code)
+            yield from _copy_problems(artifact, name, original, job)
         except ArtifactError as error:
             yield str(error)
     yield from stray_files(artifact, {*originals, *written})
@@ -39,7 +45,12 @@ def carried_problems(job: Job, written: Collection[str]) -> Iterator[str]:
 
 def _originals(job: Job) -> dict[str, Path]:
     """By the name of each one's copy."""
-    names = [name for name in job.inputs[MODEL].files if not _WEIGHTS.fullmatch(name)]
+    files, replaced = job.inputs[MODEL].files, {INDEX_NAME}
+    if any(name.endswith(".safetensors") for name in files):
+        replaced.update(weight_files(Path(job.source_dir), files))
+    if job.shape.quantized_with and job.spec.quantization.enabled:
+        replaced.update(QUANTIZATION_FILES, [RECIPE_NAME])
+    names = [name for name in files if name not in replaced]
     originals = {name: Path(job.source_dir, name) for name in names if name != CONFIG_NAME}
     if job.spec.is_engine:
         originals |= {f"{TOKENIZER_FOLDER}/{name}": Path(job.source_dir, name) for name in names}
@@ -48,12 +59,15 @@ def _originals(job: Job) -> dict[str, Path]:
     return originals
 
 
-def _copy_problems(artifact: Path, name: str, original: Path, with_code: bool) -> Iterator[str]:
+def _copy_problems(artifact: Path, name: str, original: Path, job: Job) -> Iterator[str]:
     if not (artifact / name).is_file():
         raise ArtifactError(f"{name} is missing")
     if _SETTINGS.fullmatch(name):
         read_object(artifact, name)
-    if (wanted := _rewritten(name, original, with_code)) is not None:
+    wanted = _rewritten(name, original, job.spec.model.trust_remote_code)
+    if job.shape.quantized_with and name == f"{TOKENIZER_FOLDER}/{CONFIG_NAME}":
+        wanted = undeclared(wanted or read_object(original.parent, original.name))
+    if wanted is not None:
         yield from (f"{name}: {problem}" for problem in key_problems(read_object(artifact, name), wanted))
     elif not filecmp.cmp(artifact / name, original, shallow=False):
         yield f"{name} is not the source's"

@@ -20,7 +20,7 @@ from enginebuild_builder.modeling.quantized import StoredQuantization
 from enginebuild_builder.modeling.reference.config import CheckpointConfig, RankMapping, class_keys
 from enginebuild_builder.modeling.reference.decoder import ACTIVATIONS
 from enginebuild_builder.validate.config import needed_positions
-from enginebuild_builder.validate.declared import PRODUCER, wanted_quantization_config, wanted_settings
+from enginebuild_builder.validate.declared import PRODUCER, undeclared, wanted_quantization_config, wanted_settings
 
 
 def read_hf_shape(folder: Path) -> ModelShape:
@@ -33,7 +33,10 @@ def read_hf_shape(folder: Path) -> ModelShape:
 def hf_config_problems(folder: Path, job: Job) -> Iterator[str]:
     """config.json is the source's, but for the type, the format, a head that is not tied and code that was left out."""
     wanted = read_object(Path(job.source_dir), CONFIG_NAME)
-    wanted |= {"dtype": job.dtype, "torch_dtype": job.dtype}
+    # A quantized source with no format keeps its type, and what it says of itself.
+    if job.spec.quantization.enabled or not job.shape.quantized_with:
+        wanted = undeclared(wanted) if job.shape.quantized_with else wanted
+        wanted |= {"dtype": job.dtype, "torch_dtype": job.dtype}
     if read_shape(wanted).tied_embeddings and not job.shape.tied_embeddings:
         wanted["tie_word_embeddings"] = False
         if "tie_word_embeddings" in (text_config := dict(wanted.get("text_config") or {})):
@@ -49,7 +52,10 @@ def hf_config_problems(folder: Path, job: Job) -> Iterator[str]:
 
 
 def has_reference_runtime(shape: ModelShape) -> bool:
-    return shape.family.standard and shape.activation in ACTIVATIONS and not shape.beyond_rank_files
+    is_dense_generator = not shape.experts and shape.task == "generate"
+    return (
+        is_dense_generator and shape.family.standard and shape.activation in ACTIVATIONS and not shape.beyond_rank_files
+    )
 
 
 def runtime_config(shape: ModelShape, quantization: StoredQuantization, job: Job) -> CheckpointConfig:

@@ -54,6 +54,11 @@ class OpenSource(ABC):
         return ", ".join(sorted(self.names())[:8]) or "no files"
 
     def read_json(self, name: str) -> dict[str, Any]:
+        if not isinstance(value := self.read_any_json(name), dict):
+            raise self._unparsed(name, "it is not a JSON object")
+        return value
+
+    def read_any_json(self, name: str) -> Any:
         if name not in self.names():
             message = f"there is no {name}. The source holds {self.sample_names()}."
             raise BuildError(Reason.SOURCE_NOT_FOUND, self.field, message)
@@ -62,10 +67,9 @@ class OpenSource(ABC):
                 raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
             data = self.read(name)
             self.parsed.add((name, hashlib.sha256(data).hexdigest()))
-            value = json.loads(data)
-            if not isinstance(value, dict):
-                raise ValueError("it is not a JSON object")
+            return json.loads(data)
         except (ValueError, RecursionError) as error:
-            message = f"cannot read {name}: {error}."
-            raise BuildError(Reason.SOURCE_CORRUPT, self.field, message, "Replace it.") from None
-        return value
+            raise self._unparsed(name, str(error)) from None
+
+    def _unparsed(self, name: str, problem: str) -> BuildError:
+        return BuildError(Reason.SOURCE_CORRUPT, self.field, f"cannot read {name}: {problem}.", "Replace it.")
