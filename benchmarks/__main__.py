@@ -19,6 +19,7 @@ BENCHMARKS = (
     "gate",
     "memory",
     "quantize",
+    "streaming",
     "failover",
     "soak",
 )

@@ -22,11 +22,11 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--output", "-o", help="With json, standard output holds only JSON.")]
 
 
-class _Figures(BaseModel):
+class Figures(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
 
 
-class Spread(_Figures):
+class Spread(Figures):
     median: float
     min: float
     max: float
@@ -42,14 +42,14 @@ class Spread(_Figures):
         return median if low == high else f"{median} ({low} to {high})"
 
 
-class Result(_Figures):
+class Result(Figures):
     name: str
     seconds: Spread
     ours_over_this: Spread
     peak_mib: int | None = Field(None, alias="peakRssMiB")
 
 
-class Target(_Figures):
+class Target(Figures):
     """It is met if the median is at most the limit."""
 
     name: str
@@ -82,7 +82,7 @@ def this_machine() -> dict[str, Any]:
     return {"cores": os.cpu_count(), "platform": platform.platform(), "python": platform.python_version()}
 
 
-class Report(_Figures):
+class Report(Figures):
     benchmark: str
     settings: dict[str, Any]
     machine: dict[str, Any] = Field(default_factory=this_machine)

@@ -37,7 +37,7 @@ class Workload:
         self.gpu = next((gpu.product for gpu in visible_gpus()), None)
         self.tiny = tiny or not self.gpu
         self.layers, self.samples = (2, 4) if self.tiny else (layers, samples)
-        _write_rows(work / "rows.jsonl", 2 * self.samples)
+        write_rows(work / "rows.jsonl", 2 * self.samples)
 
     def settings(self) -> dict[str, Any]:
         return {"layers": self.layers, "samples": self.samples, "tiny": self.tiny, "gpu": self.gpu}
@@ -52,6 +52,14 @@ class Workload:
             "quantization": {"format": format_name, "calibration": calibration},
             "gpu": {"product": self.gpu} if self.gpu else {},
         }
+
+
+def run_command(work: Path, spec: dict[str, Any]) -> Command:
+    """`enginebuild run`, with the folder as its volume and a workspace in it."""
+    resource = {"apiVersion": "enginebuild.dev/v1alpha1", "kind": "EngineBuild", "metadata": {"name": "bench"}}
+    (work / "build.json").write_text(json.dumps(resource | {"spec": spec}))
+    options = ["-f", f"{work}/build.json", "--workspace", f"{work}/workspace", "--volume", f"{VOLUME}={work}"]
+    return [sys.executable, "-m", "enginebuild_cli", "run", *options, "-o", "json"]
 
 
 def modelopt_command(job: Job, target: Path) -> Command:
@@ -79,7 +87,7 @@ def _bytes(tensor: StoredTensor) -> NDArray[np.uint8]:
     return np.memmap(tensor.path, np.uint8, "r", tensor.offset, tensor.size)
 
 
-def _write_rows(path: Path, count: int) -> None:
+def write_rows(path: Path, count: int) -> None:
     """The default text has too few rows, so these are its words in random order."""
     words, generator = " ".join(row.text for row in default_rows()).split(), random.Random(0)
     path.write_text("\n".join(json.dumps({"text": " ".join(generator.choices(words, k=200))}) for _ in range(count)))

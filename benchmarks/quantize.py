@@ -22,6 +22,7 @@ from benchmarks.llama_8b import (
     Workload,
     largest_scale_difference,
     modelopt_command,
+    run_command,
 )
 from benchmarks.peaks import Peaks, Watched, watch
 from enginebuild_api.planning.memory import estimate_memory
@@ -91,12 +92,7 @@ def _trained(work: Path, steps: int, device: str) -> dict[str, Any]:
 
 
 def _build(work: Path, spec: dict[str, Any]) -> tuple[dict[str, Any], Job, Path | None]:
-    resource = {"apiVersion": "enginebuild.dev/v1alpha1", "kind": "EngineBuild", "metadata": {"name": "bench"}}
-    (work / "build.json").write_text(json.dumps(resource | {"spec": spec}))
-    options = ["-f", f"{work}/build.json", "--workspace", f"{work}/workspace", "--volume", f"{VOLUME}={work}"]
-    watched = watch(
-        [sys.executable, "-m", "enginebuild_cli", "run", *options, "-o", "json"], gpu="product" in spec["gpu"]
-    )
+    watched = watch(run_command(work, spec), gpu="product" in spec["gpu"])
     status = json.loads(watched.printed)["status"]
     ready = next(condition for condition in status["conditions"] if condition["type"] == "Ready")
     jobs = list((work / "workspace" / workspace.RUNS).glob(f"*/{JOB_NAME}"))

@@ -4,22 +4,24 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from benchmarks import streaming_figures
 from benchmarks.figures import Report
 
 RESULTS = Path(__file__).parent.parent / "benchmarks/results"
 _TABLE = re.compile(r"(<!-- Generated: (\w+) -->\n).*?(<!-- End -->)", re.DOTALL)
 _TARGETS = "targets"
+_NOT_RECORDED = "No run has been recorded.\n"
 
 
 def read_reports(page: str) -> dict[str, Report]:
-    """Those that the page has a table for, in its order."""
-    names = [name for _, name, _ in _TABLE.findall(page) if name != _TARGETS]
-    return {name: Report.model_validate_json((RESULTS / f"{name}.json").read_bytes()) for name in names}
+    """Those that the page has a table for and that have been recorded, in its order."""
+    files = [RESULTS / f"{name}.json" for _, name, _ in _TABLE.findall(page)]
+    return {file.stem: Report.model_validate_json(file.read_bytes()) for file in files if file.exists()}
 
 
 def with_figures(page: str, reports: Mapping[str, Report]) -> str:
     tables = {name: _results(report) for name, report in reports.items()} | {_TARGETS: _targets(reports)}
-    return _TABLE.sub(lambda found: f"{found[1]}{tables[found[2]]}{found[3]}", page)
+    return _TABLE.sub(lambda found: f"{found[1]}{tables.get(found[2], _NOT_RECORDED)}{found[3]}", page)
 
 
 def _targets(reports: Mapping[str, Report]) -> str:
@@ -33,6 +35,8 @@ def _targets(reports: Mapping[str, Report]) -> str:
 
 
 def _results(report: Report) -> str:
+    if report.benchmark == "streaming":
+        return _table(streaming_figures.HEADER, streaming_figures.rows_of(report))
     rows = [[result.name, result.seconds.show(1), str(result.peak_mib or "")] for result in report.results]
     columns = 3 if any(row[2] for row in rows) else 2
     return _table(("", "Seconds (range)", "Largest process, MiB")[:columns], (row[:columns] for row in rows))

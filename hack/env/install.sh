@@ -39,7 +39,8 @@ create_conda() {
 
 install_packages() {
   local base=$1 pins=$2
-  "$base/bin/uv" pip install --python "$base/bin/python" --no-deps --compile-bytecode --requirements "$pins"
+  shift 2
+  "$base/bin/uv" pip install --python "$base/bin/python" --no-deps --compile-bytecode --requirements "$pins" "$@"
 }
 
 install_project() {
@@ -69,6 +70,15 @@ activate() {
     "$base $root $(sed -n '/^\[project.scripts/,/^$/p;/^version/p' "$root/pyproject.toml" | digest)" \
     install_project "$base" "$venv"
   export VIRTUAL_ENV=$venv PATH=$venv/bin:$base/bin:$PATH
+}
+
+# A benchmark's peer. It runs on the main environment, with a folder of its own packages first on its path.
+ensure_llmcompressor() {
+  local pins=$root/hack/env/llmcompressor.txt
+  LLMCOMPRESSOR_PATH=$ENGINEBUILD_DEV_HOME/envs/llmcompressor-$(digest "$pins")
+  export LLMCOMPRESSOR_PATH
+  step "the Python packages of hack/env/llmcompressor.txt" "$LLMCOMPRESSOR_PATH/.packages" done \
+    install_packages "$(base_of main)" "$pins" --target "$LLMCOMPRESSOR_PATH"
 }
 
 lock() {
