@@ -8,7 +8,6 @@ from enginebuild_api.models.family import EMBEDDING, HEAD
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES, StoredTensor
-from enginebuild_builder.checkpoint.hf_folder import stored_tensors
 from enginebuild_builder.checkpoint.native_tensors import expected_tensors
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.stored_claims import check_claims
@@ -19,9 +18,9 @@ _OTHER_CONFIG = "Use the config.json that was saved with these weights."
 
 def checked_source(folder: Path, shape: ModelShape) -> TensorSource:
     """Raises a BuildError unless the folder has every tensor that config.json calls for, stored as it says."""
-    source, stored = TensorSource(folder), stored_tensors(folder)
+    stored = (source := TensorSource(folder)).stored
     quantized = quantized_weights(folder, stored)
-    check_claims(folder, shape.quantized_with, quantized, stored)
+    check_claims(folder, shape, quantized, stored)
     # Some architectures call their attention mask a bias.
     checked = (".weight", ".bias") if shape.family.native else (".weight",)
     for name, tensor in stored.items():

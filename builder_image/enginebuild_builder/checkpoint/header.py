@@ -3,14 +3,13 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.resources.spec import MODEL
@@ -34,7 +33,6 @@ STORED_TYPES: dict[str, np.dtype[Any]] = FLOAT_TYPES | {
 MAX_HEADER_BYTES = 100_000_000
 
 _LENGTH_BYTES = 8
-_BLOCK_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -46,16 +44,6 @@ class StoredTensor:
     # From the start of the file.
     offset: int
     size: int
-
-    def blocks(self) -> Iterator[NDArray[np.uint8]]:
-        """Its bytes as they are stored, a few at a time."""
-        with self.path.open("rb") as file:
-            file.seek(self.offset)
-            for done in range(0, self.size, _BLOCK_BYTES):
-                block = np.empty(min(_BLOCK_BYTES, self.size - done), np.uint8)
-                if file.readinto(block.data) != block.size:
-                    raise damaged(self.path, "was truncated while it was being read")
-                yield block
 
 
 def read_header(path: Path) -> dict[str, StoredTensor]:
