@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from enginebuild_api.resources.crd import Schema, engine_build_crd, engine_build_set_crd
+from hack.models_table import with_models
 from hack.performance_plot import plot
 from hack.performance_tables import read_reports, with_figures
 from hack.reasons_table import with_reasons
@@ -32,6 +33,7 @@ def generated_files() -> dict[Path, str]:
     return {
         ROOT / "docs/performance.md": with_figures(performance, reports),
         ROOT / "docs/performance.svg": plot(reports.values()),
+        ROOT / "docs/models.md": with_models((ROOT / "docs/models.md").read_text(), NOTICE),
         ROOT / "docs/preflight.md": with_rules((ROOT / "docs/preflight.md").read_text(), NOTICE),
         **{ROOT / folder / name: text for folder in ("crds", "charts/enginebuild/crds") for name, text in crds.items()},
         ROOT / "docs/api.md": _api_page(build, "API reference"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import field_serializer
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.planning.memory import estimate_memory, estimate_text
@@ -21,7 +21,11 @@ class Verdict(Record):
     name: str
     ok: bool
     findings: list[Finding]
-    estimates: MemoryEstimate | None = Field(None, exclude=True)
+    estimates: MemoryEstimate | None = None
+
+    @field_serializer("estimates")
+    def _peaks(self, estimates: MemoryEstimate | None) -> dict[str, int] | None:
+        return estimates and {"gpuBytes": estimates.gpu_bytes or 0, "hostBytes": estimates.host_bytes}
 
 
 def check_build(

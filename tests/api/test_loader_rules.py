@@ -33,9 +33,10 @@ def loads(monkeypatch):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_pytorch_checkpoint_is_accepted_in_just_the_formats_that_load(loads, name):
-    spec, facts = spec_of({}, output=HF, quantization={"format": name}), facts_of(LLAMA)
+    spec, facts = spec_of({}, output=HF, dtype="bfloat16", quantization={"format": name}), facts_of(LLAMA)
     assert (not errors_in(checked(spec, facts))) == loads(spec, facts)
-    assert not errors_in(checked(spec.replace(output=type(spec.output)(RANKS)), facts))
+    refused = errors_in(checked(spec.replace(output=type(spec.output)(RANKS)), facts))
+    assert bool(refused) == (name in ("fp8_row", "fp8_block"))
 
 
 @pytest.mark.parametrize(("gpu", "offered"), [("NVIDIA-L40S", "fp8"), ("NVIDIA-A100-SXM4-80GB", "int8_wo")])

@@ -15,6 +15,8 @@ A100, B200, L4 = "NVIDIA-A100-SXM4-80GB", "NVIDIA-B200", "NVIDIA-L4"
 RANK_FILES, PYTORCH = {"output": "TensorRTCheckpoint"}, {"output": "PyTorchCheckpoint"}
 LOOKAHEAD = {"speculative": {"lookahead": {}}}
 LONG = {"maxBatchSize": 1, "maxInputLen": 32000, "maxSeqLen": 32768, "maxNumTokens": 8192}
+MOE, NEMOTRON = "Qwen3-30B-A3B", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"
+REWARD = config_of(LLAMA, architectures=["Qwen2ForProcessRewardModel"])
 FP8_SOURCE = config_of(LLAMA, quantization_config={"quant_method": "fp8"})
 TUNED = AdapterShape(field="spec.lora.adapters[0]", rank=1024, modules=["attn_q"])
 
@@ -109,16 +111,58 @@ CASES = [
         {"gpu": L4} | quantized("fp8", "fp8") | build(contextFmha={"fp8": True}) | old_library("0.10.0"),
     ),
     ("", LLAMA, {"gpu": L4} | quantized("fp8", "fp8") | build(contextFmha={"fp8": True}) | old_library("1.2.1")),
-    ("!gpu-memory", LLAMA, {"gpu": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"}),
+    ("!gpu-memory calibration-memory", LLAMA, {"gpu": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"}),
     ("!gpu-memory", "Llama-3.1-70B", {}),
     ("", "Llama-3.1-70B", quantized("int4_awq")),
     ("gpu-memory", "Llama-3.1-70B", build(extraArgs=["--weight_streaming"])),
     ("gpu-memory", "Mistral-Nemo-12B", {"gpu": L4}),
     ("gpu-memory", LLAMA, {"limits": LONG} | build(contextFmha={"enabled": False})),
-    ("", "Llama-3.1-70B", {"gpu": L4, "validation": {"skip": True}} | quantized("fp8") | PYTORCH),
-    ("gpu-memory", "Llama-3.1-70B", {"gpu": L4} | quantized("fp8") | PYTORCH),
-    ("", "Llama-3.1-70B", {"gpu": L4} | quantized("fp8") | PYTORCH | split(8)),
-    ("!calibration-memory", MIXTRAL, quantized("fp8") | PYTORCH),
+    ("gpu-memory", "Llama-3.1-70B", {"gpu": "NVIDIA-L40S"} | quantized("fp8") | PYTORCH),
+    ("gpu-memory", "Qwen3-235B-A22B", quantized("fp8") | PYTORCH),
+    ("calibration-memory", "Llama-3.1-70B", {"gpu": L4} | quantized("fp8") | PYTORCH | split(8)),
+    ("!calibration-memory", "Llama-3.1-405B", {"gpu": L4} | quantized("fp8") | PYTORCH | split(8, 3)),
+    ("!calibration-memory", LLAMA, {"gpu": {"product": A100, "memoryLimitGiB": 4}} | PYTORCH),
+    ("", MIXTRAL, quantized("fp8") | PYTORCH),
+    ("!format-output", LLAMA, quantized("fp8_row")),
+    ("!format-output", LLAMA, quantized("fp8_block") | RANK_FILES),
+    ("", LLAMA, quantized("fp8_block") | PYTORCH | split(8)),
+    ("", config_of(LLAMA, torch_dtype="float32"), quantized("fp8_block") | PYTORCH),
+    ("gpu-format", LLAMA, quantized("fp8_block") | PYTORCH | {"gpu": L4}),
+    ("!tile-dtype", "Llama-2-7B", quantized("fp8_block") | PYTORCH),
+    ("!tile-size", SMOL, quantized("fp8_block") | PYTORCH),
+    ("!tile-size", config_of(LLAMA, head_dim=64, num_key_value_heads=1), quantized("fp8_block") | PYTORCH),
+    ("tile-size", MOE, quantized("fp8_block") | PYTORCH | split(4)),
+    ("", MOE, quantized("fp8_block") | PYTORCH | split(4, moeExpert=4)),
+    ("!expert-loader", MOE, quantized("fp8_row") | PYTORCH),
+    ("", MOE, quantized("fp8_row", excludeModules=["*.mlp.experts"]) | PYTORCH),
+    ("!expert-loader", "DeepSeek-V3", quantized("fp8_row", excludeModules=["*.shared_experts"]) | PYTORCH | split(16)),
+    ("!expert-loader", MOE, quantized("fp8_row", excludeModules=["model.layers.0.mlp.experts"]) | PYTORCH),
+    ("!expert-loader", MOE, quantized("int4_awq") | PYTORCH),
+    ("!expert-loader", MOE, quantized("w4a8_awq", groupSize=64) | PYTORCH),
+    ("", MOE, quantized("w4a8_awq") | PYTORCH),
+    ("", MOE, quantized("int8_wo") | PYTORCH),
+    ("!expert-loader", "Llama-4-Scout-17B-16E-Instruct", quantized("int8_wo") | PYTORCH | split(2)),
+    ("gpu-kernels", LLAMA, quantized("fp8_row") | PYTORCH | {"gpu": B200}),
+    ("gpu-kernels", MOE, quantized("w4a8_awq") | PYTORCH | {"gpu": B200}),
+    ("gpu-kernels", "DeepSeek-V3", quantized("fp8", "fp8") | PYTORCH | {"gpu": "NVIDIA-L40S"} | split(32)),
+    ("!model-task", REWARD, PYTORCH | lora()),
+    ("!model-task kv-cache-model", REWARD, PYTORCH | quantized("fp8", "fp8")),
+    (
+        "!model-task",
+        config_of("Qwen3.5-27B", text_config=config_of("Qwen3.5-27B")["text_config"] | {"num_hidden_layers": 3}),
+        PYTORCH | quantized("fp8", "fp8"),
+    ),
+    ("!validation-bounds", REWARD, PYTORCH | {"validation": {"rouge": {}, "maxPerplexityRatio": 1.1}}),
+    ("!transformers-version", "gpt-oss-120b", PYTORCH | old_library("1.2.1")),
+    ("!transformers-version", "gpt-oss-120b", PYTORCH | old_library("1.3.0rc14")),
+    ("", "gpt-oss-120b", PYTORCH | old_library("1.3.0rc15")),
+    ("", "gpt-oss-120b", PYTORCH | old_library("1.2.1") | {"validation": {"skip": True}}),
+    ("!transformers-version", NEMOTRON, PYTORCH | old_library("1.2.1")),
+    (
+        "",
+        NEMOTRON,
+        PYTORCH | old_library("1.2.1") | {"model": {"huggingFace": {"repo": "a/b"}, "trustRemoteCode": True}},
+    ),
     ("!quantized-output", MIXTRAL, quantized("fp8") | split(2)),
     ("!host-memory", LLAMA, {"run": {"resources": {"limits": {"memory": "8G"}}}}),
     ("host-memory", LLAMA, {"run": {"resources": {"limits": {"memory": "16.5Gi"}}}}),
@@ -182,7 +226,7 @@ def test_rules(expected, model, fields):
     findings = checked(spec, facts)
     assert {"!" * (finding.severity == "error") + finding.rule for finding in findings} == set(expected.split())
     for error in errors_in(findings):
-        if error.rule not in ("architecture", "source-quantized"):
+        if error.rule not in ("architecture", "source-quantized", "transformers-version"):
             assert not errors_in(checked(patched(spec, error.patch), facts))
 
 

@@ -30,6 +30,10 @@ def test_each_build_gets_a_verdict_offline_without_the_builder(config):
     documents = [resource("bad", parallelism={"tensor": 8}, **ENGINE), resource("good", **ENGINE)]
     answer = check(*config("Qwen2-7B"), documents=documents, env={"PYTHONPROFILEIMPORTTIME": "1"})
     bad, good = json.loads(answer.stdout)["results"]
+    estimates = good.pop("estimates")
+    assert estimates.keys() == bad["estimates"].keys() == {"gpuBytes", "hostBytes"}
+    # An engine's GPU and its pod each hold the 15 GB of weights.
+    assert min(estimates.values()) > 15e9
     assert (answer.returncode, bad["ok"], good) == (1, False, {"name": "good", "ok": True, "findings": []})
     (finding,) = bad["findings"]
     assert finding.pop("suggestion").startswith("Use TP4 x PP2 on 8 GPUs")

@@ -12,11 +12,12 @@ from tests.support.cli import resource
 
 DATA = Path(__file__).parents[1] / "api" / "data"
 MODELS = {model["name"]: model for model in json.loads((DATA / "models.json").read_text())}
+PUBLISHED = {model["name"].partition("/")[2]: model for model in json.loads((DATA / "published.json").read_text())}
 H100 = "NVIDIA-H100-80GB-HBM3"
 
 
 def config_of(model, **overrides):
-    return (MODELS[model]["config"] if isinstance(model, str) else model) | overrides
+    return ((PUBLISHED | MODELS)[model]["config"] if isinstance(model, str) else model) | overrides
 
 
 SMOL = config_of("Llama-3.2-1B", num_attention_heads=9, num_key_value_heads=3, hidden_size=576, intermediate_size=1536)

@@ -56,6 +56,10 @@ class Format:
     engine_adapters: Literal["yes", "untried", "no"] = "untried"
     context_parallel: bool = True
     pytorch_backend: bool = True
+    # That backend has a loader for experts, and we write them for the families that it reads stacked.
+    pytorch_experts: bool = True
+    stacked_experts: bool = False
+    hopper_only: bool = False
     rank_files: bool = True
     # Kernels round the inputs to the weights' type under scales that they find as they run, so none are stored.
     dynamic_inputs: bool = False
@@ -104,6 +108,7 @@ _FORMATS = (
         quant_algo="FP8",
         min_sm=89,
         gemm_plugin="disable",
+        stacked_experts=True,
         engine_adapters="yes",
     ),
     Format(
@@ -113,6 +118,8 @@ _FORMATS = (
         "row",
         quant_algo="FP8_PER_CHANNEL_PER_TOKEN",
         min_sm=90,
+        hopper_only=True,
+        pytorch_experts=False,
         rank_files=False,
         dynamic_inputs=True,
     ),
@@ -138,6 +145,7 @@ _FORMATS = (
         engine_adapters="no",
         context_parallel=False,
         pytorch_backend=False,
+        pytorch_experts=False,
     ),
     Format(
         "int8_wo", Loss(0.03, 0.15, 0.2), INT8, "row", quant_algo="W8A16", build_time_algo="W8A16", kernel_multiple=64
@@ -151,12 +159,24 @@ _FORMATS = (
         quant_algo="NVFP4",
         min_sm=100,
         gemm_plugin="nvfp4",
+        stacked_experts=True,
         engine_adapters="no",
     ),
     Format(
         "w4a8_awq", Loss(0.25, 0.6, 1.0), INT4, "group", FP8, "awq_lite", "W4A8_AWQ", min_sm=89, kernel_multiple=128
     ),
-    Format("int4_awq", Loss(0.25, 0.6, 1.0), INT4, "group", None, "awq_lite", "W4A16_AWQ", kernel_multiple=64),
+    # The PyTorch backend reads any INT4 experts as w4a8_awq, whose input scales these two lack.
+    Format(
+        "int4_awq",
+        Loss(0.25, 0.6, 1.0),
+        INT4,
+        "group",
+        None,
+        "awq_lite",
+        "W4A16_AWQ",
+        kernel_multiple=64,
+        pytorch_experts=False,
+    ),
     # In a PyTorchCheckpoint it has AWQ's layout, with nothing smoothed.
     Format(
         "int4_wo",
@@ -166,6 +186,7 @@ _FORMATS = (
         quant_algo="W4A16_AWQ",
         build_time_algo="W4A16",
         kernel_multiple=64,
+        pytorch_experts=False,
     ),
 )
 _KV_CACHE_FORMATS = (

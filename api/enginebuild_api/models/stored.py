@@ -21,7 +21,10 @@ def read_quantization(config: Mapping[str, Any], *, has_experts: bool) -> dict[s
     method = str(settings.get("quant_method", "modelopt" if by_modelopt else "unknown"))[:100]
     groups = section(settings, "config_groups")
     widths = [section(section(groups, name), "weights").get("num_bits") for name in groups]
-    algorithm = str(settings.get("quant_algo"))
+    # Where layers differ, the experts hold nearly all of the weights.
+    mixed = section(settings, "quantized_layers")
+    of_experts = next((section(mixed, name) for name in mixed if ".experts" in name), settings)
+    algorithm = str(of_experts.get("quant_algo"))
     if method == "mxfp4":
         experts, others = _MXFP4_BITS, 16.0
     elif (widths and all(width == 4 for width in widths)) or "FP4" in algorithm or algorithm.startswith("W4"):

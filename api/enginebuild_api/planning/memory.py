@@ -3,11 +3,12 @@
 import math
 
 from enginebuild_api.hardware.gpus import GIB
-from enginebuild_api.models.parameters import count_parameters
+from enginebuild_api.models.parameters import count_parameters, expert_weights
 from enginebuild_api.models.rotary import table_rows
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.dit import vae_bytes, working_bytes
-from enginebuild_api.planning.quantized import group_size, rounded_at_build
+from enginebuild_api.planning.quantized import group_size, is_carried, rounded_at_build
+from enginebuild_api.planning.streaming import SCORED_POSITIONS, Streaming
 from enginebuild_api.resources.results import MemoryEstimate
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 from enginebuild_api.resources.spec.quantization import Quantization
@@ -25,11 +26,13 @@ _TENSORRT_RANK = 4 * GIB
 _CUDA_CONTEXT = 3 * GIB // 4
 _MPI_SEGMENT = 16 * MIB
 _NCCL_BUFFERS = 256 * MIB
-# For each token of the vocabulary: validation's 3,500 positions, in float16 twice and in float32.
-_SCORED_BYTES = 3500 * 8
+# For each token of the vocabulary: validation's positions, twice in float16.
+_SCORED_BYTES = SCORED_POSITIONS * 4
 # The reference runtime keeps a float32 copy of a shard up to this size.
 _WIDENED_UP_TO = GIB
-_MATRIX_COPIES = 6
+_PINNED_BUFFERS = 256 * MIB
+# Five files of 512 MiB that wait to be written.
+_FILES_IN_FLIGHT = 5 * 512 * MIB
 _EXPERTS_ON_GPU = 4 * GIB
 _EXPERTS_ON_CPU = GIB
 
@@ -39,8 +42,11 @@ def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
     weights, engine = max(shards), spec.is_text_engine
     request_cache = _request_cache_bytes(spec, shape) if engine else 0
     scratch = _scratch_bytes(spec, shape) if engine else 0
-    gpu = max(weights + scratch + request_cache, calibration_bytes(spec, shape, on_gpu=True)) + _CUDA_CONTEXT
-    host = _host_bytes(spec, shape, weights)
+    held = weights + scratch + request_cache if spec.has_rank_files else 0
+    if streamed := streaming(spec, shape):
+        beside = 0 if spec.validation.skip or not spec.has_rank_files else weights + streamed.beside_shard
+        held = max(held, beside, streamed.peak)
+    gpu, host = held + _CUDA_CONTEXT, _host_bytes(spec, shape, weights)
     if dit := spec.diffusion:
         # Validation runs the whole source in float32.
         source = 4 * weights * spec.parallelism.tensor // (1 if spec.quantization.enabled else _dtype_bytes(spec))
@@ -57,6 +63,13 @@ def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
         disk_bytes=source_bytes(shape) * (spec.model.volume is None and not spec.weightless)
         + sum(written_bytes(spec, shape)),
     )
+
+
+def streaming(spec: EngineBuildSpec, shape: ModelShape) -> Streaming | None:
+    """None where no stage goes through a text model's layers."""
+    if spec.diffusion or spec.weightless or (spec.validation.skip and not spec.quantization.enabled):
+        return None
+    return Streaming(spec, shape, _dtype_bytes(spec), expert_bytes(spec))
 
 
 def expert_bytes(spec: EngineBuildSpec) -> int:
@@ -78,16 +91,22 @@ def size_text(size: float) -> str:
 
 
 def source_bytes(shape: ModelShape) -> int:
-    return count_parameters(shape).total * (4 if shape.dtype == "float32" else 2)
+    count, plain = count_parameters(shape), 4 if shape.dtype == "float32" else 2
+    if not shape.quantized_with:
+        return count.total * plain
+    linear = (count.experts * (shape.expert_bits or 8) + (count.linear - count.experts) * (shape.linear_bits or 8)) / 8
+    # The layers for multi-token prediction are taken to be stored as the others are.
+    return int(linear * (1 + count.mtp / max(count.linear, 1))) + (count.small + count.outside_layers) * plain
 
 
 def shard_bytes(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     """The quantized weights of one rank in each pipeline stage. Modules that are left unquantized only add to it."""
-    if spec.output is Output.PYTORCH_CHECKPOINT and not shape.family.standard:
-        return [_whole_bytes(spec, shape)]
-    count, plain, linear = count_parameters(shape), _dtype_bytes(spec), _linear_bytes(spec, shape)
     layout = spec.parallelism.layout
-    split = (count.query_and_output + count.mlp) / layout.tensor
+    if spec.output is Output.PYTORCH_CHECKPOINT:
+        # As a server with this layout would share them.
+        return [_whole_bytes(spec, shape) // layout.shards]
+    count, plain, linear = count_parameters(shape), _dtype_bytes(spec), _linear_bytes(spec, shape)
+    split = (count.query_and_output + count.mlp + count.experts) / layout.tensor
     split += count.key_and_value / min(layout.tensor, shape.kv_heads)
     layer = (split * linear + count.small * plain) / shape.layers
     table = count.embedding * plain / layout.tensor
@@ -108,21 +127,9 @@ def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     return checkpoint, engines if spec.is_engine else 0
 
 
-def calibration_bytes(spec: EngineBuildSpec, shape: ModelShape, *, on_gpu: bool) -> int:
-    """What a rank's device holds while it quantizes."""
-    if not spec.quantization.enabled:
-        return 0
-    count, size, calibration = count_parameters(shape), _dtype_bytes(spec), spec.quantization.calibration
-    if shape.experts:
-        # ModelOpt loads these whole, over the GPUs of one pod.
-        return count.total * size // (spec.ranks_per_pod if on_gpu else 1)
-    # One layer, float32 copies of its largest matrix, and this rank's share of the hidden states between two layers.
-    tokens = calibration.samples * calibration.max_length // spec.ranks * spec.quantization.calibrated
-    matrix = 4 * shape.hidden_size * shape.intermediate_size
-    return count.linear // shape.layers * size + _MATRIX_COPIES * matrix + tokens * shape.hidden_size * size
-
-
 def _whole_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    if is_carried(spec, shape):
+        return source_bytes(shape)
     count = count_parameters(shape)
     return int(count.linear * _linear_bytes(spec, shape) + (count.total - count.linear) * _dtype_bytes(spec))
 
@@ -164,18 +171,34 @@ def _scratch_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
 
 
 def _host_bytes(spec: EngineBuildSpec, shape: ModelShape, weights: int) -> int:
-    """The largest stage in the pod of rank 0. It counts the mapped files that a stage reads over and over."""
-    ranks, base = spec.ranks_per_pod, _CUDA_RANK if spec.gpus else _TORCH_RANK
+    """The largest stage in the pod of rank 0. Of files, it counts only the rank files that validation maps."""
+    ranks, base = spec.ranks_per_pod, (_CUDA_RANK if spec.gpus else _TORCH_RANK) + _TRANSFORMERS
+    streamed, streams = streaming(spec, shape), 0
+    if streamed:
+        streams = _PINNED_BUFFERS + streamed.waiting_on_host if spec.gpus else streamed.peak
     stages = [ranks * _STREAMING_RANK]
-    if spec.quantization.enabled or not shape.family.native or spec.output is Output.PYTORCH_CHECKPOINT:
-        held = weights if spec.gpus else calibration_bytes(spec, shape, on_gpu=False) + weights
-        stages.append(ranks * (base + _TRANSFORMERS) + max(ranks * held, source_bytes(shape)))
+    if streamed and spec.quantization.enabled:
+        stages.append(ranks * (base + streams + _unwritten_bytes(spec, shape)))
+    elif spec.output is Output.PYTORCH_CHECKPOINT:
+        stages.append(ranks * base)
+    elif not shape.family.native:
+        # These converters load the source whole.
+        stages.append(ranks * base + max(ranks * weights, source_bytes(shape)))
     if spec.is_engine:
         # TensorRT holds the network's weights and the serialized engine at once.
         stages.append(ranks * (_TENSORRT_RANK + 2 * weights))
     if not spec.validation.skip:
         widened = 2 * weights if weights <= _WIDENED_UP_TO and not spec.gpus else 0
-        source = source_bytes(shape) + 4 * shape.vocab_size * shape.hidden_size
-        logits = _SCORED_BYTES * shape.vocab_size
-        stages.append(ranks * base + _TRANSFORMERS + logits + max(ranks * (weights + widened), source))
+        logits = _SCORED_BYTES * shape.vocab_size * (shape.task == "generate")
+        # Beside rank files, rank 0 alone runs the source.
+        held = ranks * (weights + widened) + streams if spec.has_rank_files else ranks * streams
+        stages.append(ranks * base + held + logits)
     return _DRIVER + max(stages)
+
+
+def _unwritten_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    """The quantized tensors that a rank holds until their file is written."""
+    size = _linear_bytes(spec, shape)
+    stacked = shape.family.stacked_experts or spec.has_rank_files
+    layers = size * (2 * count_parameters(shape).layer + stacked * shape.experts * expert_weights(shape))
+    return min(max(_FILES_IN_FLIGHT, int(layers)), _whole_bytes(spec, shape))

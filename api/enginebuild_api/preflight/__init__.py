@@ -12,14 +12,15 @@ from enginebuild_api.preflight.engine_args import check_engine_args, check_flags
 from enginebuild_api.preflight.findings import Finding, apply_waivers, check_waivers, errors_in
 from enginebuild_api.preflight.gpu import check_gpu
 from enginebuild_api.preflight.layout import check_layout
-from enginebuild_api.preflight.library import check_declared_release
+from enginebuild_api.preflight.library import check_declared_release, check_transformers
 from enginebuild_api.preflight.limits import check_limits
 from enginebuild_api.preflight.lora import check_adapters
-from enginebuild_api.preflight.model import check_architecture, check_engine_only, check_source
+from enginebuild_api.preflight.model import check_architecture, check_engine_only, check_source, check_task
 from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
 from enginebuild_api.preflight.pod_memory import check_pod_memory
 from enginebuild_api.preflight.positions import check_positions
+from enginebuild_api.preflight.pytorch_backend import check_pytorch_backend
 from enginebuild_api.preflight.quantized_source import check_quantized_source
 from enginebuild_api.preflight.run_fields import check_run_fields
 from enginebuild_api.preflight.speculation import check_speculation
@@ -53,6 +54,9 @@ TEXT_CHECKS: list[ModelCheck] = [
     check_architecture,
     check_random_weights,
     check_modelopt,
+    check_pytorch_backend,
+    check_transformers,
+    check_task,
     check_layout,
     check_widths,
     check_positions,

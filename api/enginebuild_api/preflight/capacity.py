@@ -7,24 +7,24 @@ from enginebuild_api.errors import Reason
 from enginebuild_api.hardware.gpus import GIB, GpuModel
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
-from enginebuild_api.planning.memory import calibration_bytes, estimate_memory, size_text
+from enginebuild_api.planning.memory import estimate_memory, shard_bytes, size_text, streaming
 from enginebuild_api.preflight.engine_args import extra_options
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import larger_layouts, other_gpus, smaller_formats
-from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 GPU_MEMORY = Rule(
     "gpu-memory",
     "spec.gpu.product",
     "certain",
-    "A rank's quantized weights fit the GPU. It warns when scratch and one request's KV cache bring it close.",
+    "An engine's rank fits the GPU. It warns when it comes close, and for a checkpoint that its server cannot hold.",
     Reason.GPU_OUT_OF_MEMORY,
 )
 CALIBRATION_MEMORY = Rule(
     "calibration-memory",
     "spec.quantization",
     "certain",
-    "What is quantized at once fits: one layer, or a whole mixture of experts over the GPUs of a pod.",
+    "For a PyTorchCheckpoint, a layer and the tensors outside the layers fit the GPU. It warns when streaming may not.",
     Reason.GPU_OUT_OF_MEMORY,
 )
 DISK = Rule(
@@ -46,12 +46,19 @@ def check_gpu_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     gpu, shape = facts.gpu(spec.gpu.product), facts.shape
     if gpu is None:
         return
-    # Here, only validation loads a PyTorchCheckpoint.
-    if spec.has_rank_files or (shape.family.standard and not spec.validation.skip):
-        yield from _check_rank(spec, shape, gpu)
-    # Experts are quantized only into a PyTorchCheckpoint, as the rule quantized-output says.
-    if spec.output is Output.PYTORCH_CHECKPOINT or not shape.experts:
-        yield from _check_calibration(spec, shape, gpu)
+    yield from (_check_rank if spec.has_rank_files else _check_server)(spec, shape, gpu)
+    yield from _check_streaming(spec, shape, gpu)
+
+
+def _check_server(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
+    if (weights := max(shard_bytes(spec, shape))) > _USABLE * gpu.memory_bytes:
+        yield GPU_MEMORY.finding(
+            f"The build does not need the model to fit, but a server at {spec.parallelism.layout} would hold "
+            f"{size_text(weights)} of weights on each GPU, and {_has(gpu)}.",
+            "Serve it on more GPUs.",
+            fixes=larger_layouts(spec, shape),
+            warn=True,
+        )
 
 
 def _check_rank(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
@@ -76,18 +83,18 @@ def _check_rank(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iter
         )
 
 
-def _check_calibration(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
-    pod, room, has = spec.ranks_per_pod, gpu.memory_bytes, _has(gpu)
+def _check_streaming(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
+    room, has = gpu.memory_bytes, _has(gpu)
     if (limit := spec.gpu.memory_limit_gib) and limit * GIB < room:
         room, has = limit * GIB, f"gpu.memoryLimitGiB is {limit}"
-    if (needed := calibration_bytes(spec, shape, on_gpu=True)) > _USABLE * room:
+    if (streamed := streaming(spec, shape)) and streamed.peak > _USABLE * room:
         on_cpu = [] if spec.is_engine else [_ON_CPU]
-        held = f"a mixture of experts whole, over the {pod} GPU(s) of one pod" if shape.experts else "a layer at a time"
         yield CALIBRATION_MEMORY.finding(
-            f"Quantizing loads {held}. That takes about {size_text(needed)} on a GPU, and {has}.",
+            f"Going through the model a layer at a time takes about {size_text(streamed.peak)} on a GPU, and {has}.",
             "Use a GPU with more memory, or remove gpu.product to make a checkpoint on CPU.",
-            fixes=chain([setting("gpu.memoryLimitGiB", None)], larger_layouts(spec, shape), other_gpus(), on_cpu),
-            warn=not (shape.experts and shape.family.known and needed > room),
+            fixes=chain([setting("gpu.memoryLimitGiB", None)], other_gpus(), on_cpu),
+            field="" if spec.quantization.enabled else "spec.validation",
+            warn=spec.has_rank_files or streamed.least <= room,
         )
 
 

@@ -7,6 +7,7 @@ from enginebuild_api.planning.quantized import rounded_at_build
 from enginebuild_api.planning.stages import engine_gives_logits, has_readable_checkpoint
 from enginebuild_api.planning.trtllm_build import paged_context_fmha
 from enginebuild_api.preflight.findings import Finding, Rule, setting
+from enginebuild_api.preflight.model import no_text
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 CHECKABLE = Rule(
@@ -86,6 +87,9 @@ def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
         found |= dict.fromkeys(of_output, "the logits of random weights are not compared")
     if spec.weightless:
         found["rouge"] = "an engine with random weights has no source to compare with"
+    if facts.shape.task != "generate":
+        of_text = ("rouge", "beams", "sampling", "longPrompts", "newTokens", "runtime")
+        found |= dict.fromkeys((*of_output, *of_text), no_text(facts.shape))
     if spec.diffusion:
         found |= dict.fromkeys((*of_output, "maxScaleFactor", "rouge"), "it bounds a check of text models")
     return found

@@ -11,8 +11,12 @@ from enginebuild_api.preflight.findings import errors_in
 from enginebuild_api.preflight.fixes import layout_fix, layouts_by_size
 from enginebuild_api.preflight.model import ARCHITECTURE, ATTENTION_KIND
 from enginebuild_api.preflight.modelopt import OUTPUT
+from enginebuild_api.preflight.pytorch_backend import OUTPUT as FORMAT_OUTPUT
+from enginebuild_api.preflight.quantized_source import CARRIED
 from enginebuild_api.preflight.suggest import patched
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
+
+_RULE_OUT_AN_OUTPUT = {rule.id for rule in (ARCHITECTURE, ATTENTION_KIND, OUTPUT, FORMAT_OUTPUT, CARRIED)}
 
 
 def fitted(spec: EngineBuildSpec, facts: Facts, outputs: Sequence[Output]) -> EngineBuildSpec:
@@ -25,7 +29,7 @@ def fitted(spec: EngineBuildSpec, facts: Facts, outputs: Sequence[Output]) -> En
     for output in outputs:
         start = patched(spec, explicit | {"output": output.value})
         rules = {finding.rule for finding in run_rules(start, facts)}
-        if not rules & {ARCHITECTURE.id, ATTENTION_KIND.id, OUTPUT.id}:
+        if not rules & _RULE_OUT_AN_OUTPUT:
             break
     if CHECKABLE.id in rules:
         start = patched(start, {"validation": {"skip": True}})

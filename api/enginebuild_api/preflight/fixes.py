@@ -78,7 +78,7 @@ def other_gpus() -> Iterator[Fix]:
 
 def _format_fixes(spec: EngineBuildSpec, names: list[str]) -> Iterator[Fix]:
     for name in names:
-        loads = FORMATS[name].pytorch_backend or spec.has_rank_files
+        loads = FORMATS[name].rank_files if spec.has_rank_files else FORMATS[name].pytorch_backend
         if name == spec.quantization.format or not loads:
             continue
         if spec.quantization.group_size and not FORMATS[name].awq:

@@ -23,7 +23,8 @@ FORMAT = Rule(
     "gpu-format",
     "spec.quantization.format",
     "certain",
-    "fp8 and w4a8_awq have compute capability 8.9, nvfp4 10.0, and the INT8 and INT4 formats are not on 10.x.",
+    "fp8 and w4a8_awq have compute capability 8.9, fp8_row and fp8_block 9.0, and nvfp4 10.0. "
+    "An engine's INT8 and INT4 formats are not on 10.x.",
     _GPU,
 )
 KV_CACHE = Rule(

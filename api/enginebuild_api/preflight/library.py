@@ -18,6 +18,32 @@ RELEASE = Rule(
     Reason.VERSION_MISMATCH,
     waivable=False,
 )
+TRANSFORMERS = Rule(
+    "transformers-version",
+    "spec.run.image",
+    "certain",
+    "A model that needs transformers 5 is not quantized or validated in an image of TensorRT-LLM before 1.3.0rc15.",
+    Reason.VERSION_MISMATCH,
+)
+
+_EARLY_CANDIDATE = re.compile(r"v?1\.3\.0rc(\d|1[0-4])(?!\d)")
+
+
+def check_transformers(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    shape, version = facts.shape, facts.tensorrt_llm_version or spec.run.tensorrt_llm_version or ""
+    runs_model = not spec.has_rank_files and (spec.quantization.enabled or not spec.validation.skip)
+    old = () < release_of(version) < (1, 3) or _EARLY_CANDIDATE.match(version)
+    if (
+        old
+        and runs_model
+        and shape.family.needs_transformers_5
+        and not (shape.own_code and spec.model.trust_remote_code)
+    ):
+        own_code = " Or read the model's own code, then set model.trustRemoteCode." * shape.own_code
+        yield TRANSFORMERS.finding(
+            f"{shape.architecture} needs transformers 5, and the image of TensorRT-LLM {version} has transformers 4.",
+            f"Set run.image to a builder made from TensorRT-LLM 1.3.0rc15 or later, as docs/install.md says.{own_code}",
+        )
 
 
 def check_declared_release(spec: EngineBuildSpec, facts: Facts | None) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight.findings import Finding, Rule, setting
@@ -22,7 +23,7 @@ ARCHITECTURE_UNKNOWN = Rule(
     "architecture-unknown",
     MODEL,
     "advice",
-    "A PyTorchCheckpoint's architecture is among TensorRT-LLM 1.3's supported models, and the rules know it.",
+    "A PyTorchCheckpoint's architecture is among TensorRT-LLM 1.3's supported models.",
     Reason.UNSUPPORTED_MODEL,
 )
 ATTENTION_KIND = Rule(
@@ -42,10 +43,18 @@ SOURCE = Rule(
     Reason.SOURCE_CORRUPT,
     waivable=False,
 )
+TASK = Rule(
+    "model-task",
+    MODEL,
+    "certain",
+    "A model that scores or embeds has no adapters, and only one that keeps a KV cache has a kvCache.",
+    waivable=False,
+)
 DTYPE_AUTO = Rule("dtype-auto", "spec.dtype", "advice", "dtype auto keeps the model's type.")
 ENGINE_ONLY = Rule("engine-only", "spec.output", "advice", "build and speculative are set only for an engine.")
 
 _OTHER_MODEL = "Use one of the models that docs/preflight.md lists."
+_AS_CHECKPOINT = "Only a PyTorchCheckpoint can be made of it. Check that your server loads one."
 
 
 def unreadable(error: BuildError) -> Finding:
@@ -62,6 +71,19 @@ def check_source(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         yield DTYPE_AUTO.finding(message, fixes=[setting("dtype", best), setting("dtype", "float16")])
 
 
+def check_task(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    shape = facts.shape
+    if spec.lora and shape.task != "generate":
+        yield TASK.finding_at("lora", f"Adapters are validated by the text that they generate, and {no_text(shape)}.")
+    if spec.quantization.kv_cache != "none" and (shape.task != "generate" or not shape.attention_layers):
+        why = no_text(shape) if shape.attention_layers else f"no layer of this {shape.architecture} has attention"
+        yield TASK.finding_at("quantization.kvCache", f"There is no KV cache to quantize: {why}.")
+
+
+def no_text(shape: ModelShape) -> str:
+    return f"this {shape.architecture} {shape.task}s text and generates none"
+
+
 def check_engine_only(spec: EngineBuildSpec) -> Iterator[Finding]:
     if not spec.is_engine:
         for name, asked in (("build", spec.build != Build()), ("speculative", spec.speculative)):
@@ -76,15 +98,12 @@ def check_architecture(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]
         if not family.pytorch_backend:
             engine = " TensorRT-LLM 1.2.1 builds a TensorRTEngine of it." * converts
             yield ARCHITECTURE_UNKNOWN.finding(
-                f"{name} is not among TensorRT-LLM 1.3's supported models, so its server may refuse the checkpoint."
-                + " The rules do not know it either, so its memory is a rough estimate." * (not family.known),
+                f"{name} is not among TensorRT-LLM 1.3's supported models, so its server may refuse the checkpoint.",
                 f"Check that your server loads it.{engine}",
             )
-        elif not family.known:
-            yield ARCHITECTURE_UNKNOWN.finding(
-                f"The rules do not know {name}, so its memory is a rough estimate.",
-                "Check that the builder's transformers loads it.",
-            )
+    elif shape.task != "generate":
+        message = f"A {spec.output} is made to generate text, and {no_text(shape)}."
+        yield ARCHITECTURE.finding(message, _AS_CHECKPOINT, fixes=as_pytorch(shape))
     elif not converts:
         message = f"{name} is not supported as a {spec.output}: TensorRT-LLM 1.2.1 cannot load its weights."
         yield ARCHITECTURE.finding(message, _OTHER_MODEL, fixes=as_pytorch(shape))

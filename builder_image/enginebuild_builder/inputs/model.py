@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from enginebuild_api.models.shape import ModelShape, read_shape
+from enginebuild_api.models.stored import read_quantization
+from enginebuild_api.models.values import section
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
@@ -58,7 +60,8 @@ def with_other_files(shape: ModelShape, source: OpenSource) -> ModelShape:
     """With what only the files beside config.json say."""
     # Older ModelOpt checkpoints do not say so in config.json.
     if not shape.quantized_with and QUANT_CONFIG_NAME in source.names():
-        shape = shape.replace(quantized_with="modelopt")
+        settings = {**section(source.read_json(QUANT_CONFIG_NAME), "quantization"), "quant_method": "modelopt"}
+        shape = shape.replace(**read_quantization({"quantization_config": settings}, has_experts=shape.experts > 0))
     if shape.architecture.endswith("ForCausalLM") and pools(source):
         shape = shape.replace(task="embed")
     return shape

@@ -1,0 +1,135 @@
+"""What one rank holds while a model goes through it a layer at a time. None of it grows with the number of layers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from enginebuild_api.hardware.gpus import GIB, look_up
+from enginebuild_api.models.parameters import Parameters, count_parameters, expert_weights
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.resources.spec import EngineBuildSpec
+
+FLOAT32 = 4
+# The next one is prefetched.
+LAYERS_HELD = 2
+BATCH_TOKENS = 8192
+SCORED_POSITIONS = 3500
+# Validation cuts its rows, and most prompts are shorter.
+SCORED_LENGTH = 1024
+# Of a token's hidden state, between the layers and between the groups of experts.
+STATE_COPIES = 3
+STATE_COPIES_WITH_EXPERTS = 6
+# Of the GPU's memory. Further calibration tokens wait on the host.
+STATES_SHARE = 0.25
+# Within a layer: of the hidden state, and of the MLP's inner values.
+HIDDEN_COPIES = 6
+INNER_COPIES = 4
+# Of eager attention's scores, in float32.
+SCORE_COPIES = 3
+# Of the largest matrix in float32, while it is rounded or compared.
+MATRIX_COPIES = 6
+# Of the logits in float32.
+LOGIT_COPIES = 2
+# What the allocator keeps beyond the live tensors.
+SLACK = 1.15
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """The figures are bytes on the rank's device, which on CPU is the host."""
+
+    spec: EngineBuildSpec
+    shape: ModelShape
+    # The bytes of a value in the build's dtype.
+    value_bytes: int
+    expert_room: int
+
+    @property
+    def peak(self) -> int:
+        quantizing = self._quantizing if self.spec.quantization.enabled else 0
+        return int(SLACK * max(quantizing, 0 if self.spec.validation.skip else self._scoring))
+
+    @property
+    def least(self) -> int:
+        """What no setting makes smaller: the tensors outside the layers, and one layer."""
+        weights = self._count.outside_layers - self._count.towers + self._count.layer
+        calibrating = self.value_bytes * self.spec.quantization.calibrated
+        return weights * (calibrating if self.spec.validation.skip else FLOAT32)
+
+    @property
+    def beside_shard(self) -> int:
+        """What validation needs on a device that holds its rank file whole."""
+        return int(SLACK * max(self._matrix_copies // self.spec.parallelism.tensor, self._logits))
+
+    @property
+    def waiting_on_host(self) -> int:
+        """Calibration tokens that a GPU has no room for. Where its size is not known, they count on both sides."""
+        return self._states - (self._states_on_device if self._room else 0) if self.spec.gpus else 0
+
+    @cached_property
+    def _count(self) -> Parameters:
+        return count_parameters(self.shape)
+
+    @property
+    def _quantizing(self) -> int:
+        length = self.spec.quantization.calibration.max_length
+        batch = self._activations(min(self._tokens, max(BATCH_TOKENS, length)), length, self.value_bytes)
+        return self._weights(self.value_bytes) + self._states_on_device + batch + self._matrix_copies
+
+    @property
+    def _scoring(self) -> int:
+        batch = self._activations(SCORED_POSITIONS, SCORED_LENGTH, FLOAT32)
+        return self._weights(FLOAT32) + batch + max(self._matrix_copies, self._logits)
+
+    def _weights(self, size: int) -> int:
+        expert = size * expert_weights(self.shape)
+        experts = min(LAYERS_HELD * self.shape.experts * expert, max(self.expert_room, expert))
+        return size * (self._count.outside_layers + LAYERS_HELD * self._count.layer) + experts
+
+    def _activations(self, tokens: int, length: int, size: int) -> int:
+        shape = self.shape
+        routed = shape.experts_per_token * (shape.expert_input_size or shape.hidden_size)
+        inner = max(self._width, shape.heads * shape.head_size, shape.recurrent_weights // shape.hidden_size)
+        values = HIDDEN_COPIES * shape.hidden_size + INNER_COPIES * inner + 2 * routed
+        # Without their own kernels, recurrent layers hold as much for each head.
+        eager = shape.family.eager_attention or shape.latent_kv_size or shape.recurrent_layers or shape.own_code
+        scores = SCORE_COPIES * FLOAT32 * shape.heads * min(length, shape.max_positions) if eager else 0
+        return tokens * (size * values + scores)
+
+    @property
+    def _width(self) -> int:
+        """Of the widest MLP."""
+        shape = self.shape
+        plain = shape.intermediate_size if shape.dense_layers or not shape.experts else 0
+        return max(plain, shape.expert_size, shape.shared_expert_size)
+
+    @property
+    def _matrix_copies(self) -> int:
+        shape = self.shape
+        largest = max(shape.hidden_size * max(self._width, shape.heads * shape.head_size), shape.recurrent_weights)
+        return MATRIX_COPIES * FLOAT32 * largest
+
+    @property
+    def _logits(self) -> int:
+        return LOGIT_COPIES * FLOAT32 * SCORED_POSITIONS * self.shape.vocab_size * (self.shape.task == "generate")
+
+    @property
+    def _tokens(self) -> int:
+        """This rank's share of the calibration tokens."""
+        asked = self.spec.quantization
+        rows = -(-asked.calibration.samples // self.spec.ranks)
+        return rows * min(asked.calibration.max_length, self.shape.max_positions) * asked.calibrated
+
+    @property
+    def _states(self) -> int:
+        copies = STATE_COPIES_WITH_EXPERTS if self.shape.experts else STATE_COPIES
+        return self._tokens * copies * self.shape.hidden_size * self.value_bytes
+
+    @property
+    def _states_on_device(self) -> int:
+        return min(self._states, int(STATES_SHARE * self._room)) if self._room else self._states
+
+    @property
+    def _room(self) -> int | None:
+        gpu, limit = look_up(self.spec.gpu.product), self.spec.gpu.memory_limit_gib
+        known = [size for size in (gpu and gpu.memory_bytes, limit and limit * GIB) if size]
+        return min(known) if known and self.spec.gpus else None
