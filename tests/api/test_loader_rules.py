@@ -89,7 +89,7 @@ def test_an_architecture_that_is_not_listed_gets_a_warning(loads, name):
         (config_of("Mistral-7B-v0.1"), 4097, "positions-without-plugin"),
         (config_of(LLAMA, architectures=["GraniteForCausalLM"]), 2048, None),
         (config_of(LLAMA, architectures=["GraniteForCausalLM"], rope_theta=1e6), 2048, "positions-without-plugin"),
-        (config_of(LLAMA, architectures=["Qwen3MoeForCausalLM"], rope_scaling=YARN), 2048, "positions-without-plugin"),
+        (config_of(LLAMA, architectures=["Qwen2MoeForCausalLM"], rope_scaling=YARN), 2048, "positions-without-plugin"),
         (config_of(LLAMA, architectures=["Gemma3ForCausalLM"]), 2048, "positions-without-plugin"),
         (config_of(LLAMA, architectures=["Phi3ForCausalLM"], rope_scaling={"type": "longrope"}), 2048, None),
     ],

@@ -11,6 +11,7 @@ from enginebuild_api.preflight.suggest import patched
 from tests.support.preflight import SMOL, checked, config_of, errors_in, facts_of, spec_of
 
 LLAMA, MIXTRAL = "Llama-3.1-8B", "Mixtral-8x7B"
+GRANITE_MOE = config_of(MIXTRAL, architectures=["GraniteMoeForCausalLM"])
 A100, B200, L4 = "NVIDIA-A100-SXM4-80GB", "NVIDIA-B200", "NVIDIA-L4"
 RANK_FILES, PYTORCH = {"output": "TensorRTCheckpoint"}, {"output": "PyTorchCheckpoint"}
 LOOKAHEAD = {"speculative": {"lookahead": {}}}
@@ -163,7 +164,11 @@ CASES = [
         NEMOTRON,
         PYTORCH | old_library("1.2.1") | {"model": {"huggingFace": {"repo": "a/b"}, "trustRemoteCode": True}},
     ),
-    ("!quantized-output", MIXTRAL, quantized("fp8") | split(2)),
+    ("!quantized-output", GRANITE_MOE, quantized("fp8") | split(2)),
+    ("", MIXTRAL, quantized("fp8") | split(2, moeExpert=2)),
+    ("!expert-format", MIXTRAL, quantized("w4a8_awq") | split(2)),
+    ("!moe-plugin", MIXTRAL, quantized("int8_wo") | split(2) | {"build": {"plugins": {"moe": "disable"}}}),
+    ("", MIXTRAL, quantized("fp8") | split(2) | {"build": {"plugins": {"moe": "disable"}}}),
     ("!host-memory", LLAMA, {"run": {"resources": {"limits": {"memory": "8G"}}}}),
     ("host-memory", LLAMA, {"run": {"resources": {"limits": {"memory": "16.5Gi"}}}}),
     ("", LLAMA, {"run": {"resources": {"limits": {"memory": "68719476736"}}, "sharedMemory": "1Gi"}}),
@@ -213,10 +218,10 @@ CASES = [
     ("!lora-plugin plugin-dtype", LLAMA, lora() | quantized("fp8") | build(plugins={"lora": "float16"})),
     ("!output-check", LLAMA, split(8) | {"gpu": {"product": A100, "count": 1}}),
     ("", LLAMA, split(8) | {"gpu": {"product": A100, "count": 1}, "validation": {"skip": True}}),
-    ("!output-check", MIXTRAL, RANK_FILES | {"gpu": {}}),
+    ("!output-check", GRANITE_MOE, RANK_FILES | {"gpu": {}}),
     ("tensor-heads", SMOL, split(2) | {"preflight": {"waive": ["tensor-heads"]}}),
     ("!tensor-heads waiver", SMOL, split(2) | {"preflight": {"waive": ["tensor-head"]}}),
-    ("!output-check waiver", MIXTRAL, RANK_FILES | {"gpu": {}, "preflight": {"waive": ["output-check"]}}),
+    ("!output-check waiver", GRANITE_MOE, RANK_FILES | {"gpu": {}, "preflight": {"waive": ["output-check"]}}),
 ]
 
 

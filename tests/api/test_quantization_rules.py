@@ -31,8 +31,15 @@ CASES = {
     "0.37, nvfp4 on a GPU": (spec_with(format="nvfp4", gpu=B200), facts_of(LLAMA, modelopt_version="0.37.0"), None),
     "0.49, nvfp4 on CPU": (spec_with(format="nvfp4"), facts_of(LLAMA, modelopt_version="0.49.0"), None),
     "unknown version": (spec_with(format="nvfp4"), facts_of(LLAMA), None),
-    "0.37, experts": (spec_with(format="int8_wo"), facts_of(MIXTRAL, modelopt_version="0.37.0"), "modelopt-version"),
-    "experts in rank files": (spec_with(RANKS, format="fp8"), facts_of(MIXTRAL), "quantized-output"),
+    "0.37, experts": (spec_with(format="int8_wo"), facts_of(MIXTRAL, modelopt_version="0.37.0"), None),
+    **{
+        f"{name} experts in rank files": (spec_with(RANKS, format=name), facts_of(MIXTRAL), rule)
+        for rule, names in ((None, "fp8 int8_wo int4_awq int4_wo"), ("expert-format", "int8_sq nvfp4 w4a8_awq"))
+        for name in names.split()
+    },
+    "all experts, and routers": (excluding("*.experts", "*.gate", output=RANKS), facts_of(MIXTRAL), None),
+    "one expert": (excluding("*.experts.1", output=RANKS), facts_of(MIXTRAL), "excluded-modules"),
+    "a part of each expert": (excluding("*.w2", output=RANKS), facts_of(MIXTRAL), "excluded-modules"),
     "INT8 KV": (spec_with(kvCache="int8"), facts_of(LLAMA), "quantized-output"),
     "INT8 KV in rank files": (spec_with(RANKS, kvCache="int8"), facts_of(LLAMA), None),
     "exclusions": (excluding("lm_head", "*.mlp", "model.layers.0"), facts_of(LLAMA), None),

@@ -220,10 +220,10 @@ def test_extra_args_never_change_what_the_fields_set(words):
     [
         ("Qwen2ForCausalLM", False, "native"),
         ("Qwen3ForCausalLM", False, "native"),
-        ("Qwen3MoeForCausalLM", False, "library"),
+        ("Qwen2MoeForCausalLM", False, "library"),
         ("ArcticForCausalLM", False, "library"),
         ("ArcticForCausalLM", True, "native"),
-        ("MixtralForCausalLM", True, "library"),
+        ("GraniteMoeForCausalLM", True, "library"),
     ],
 )
 def test_which_converter_an_architecture_takes(architecture, from_config, converter):

@@ -19,6 +19,14 @@ FAMILIES = {
     },
     "qwen2": {"architectures": ["Qwen2ForCausalLM"], "use_sliding_window": False},
     "qwen3": {"architectures": ["Qwen3ForCausalLM"], "head_dim": 48},
+    "mixtral": {"architectures": ["MixtralForCausalLM"], "num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen3_moe": {
+        "architectures": ["Qwen3MoeForCausalLM"],
+        "head_dim": 32,
+        "num_experts": 8,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 128,
+    },
 }
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -90,10 +98,25 @@ def _internlm2_shapes(config):
     }
 
 
+def mlp_shapes(config):
+    """Of a layer's MLP, or of its router and experts."""
+    hidden, inner, parts = config["hidden_size"], config["intermediate_size"], ("gate_proj", "up_proj", "down_proj")
+    if config["model_type"] == "mixtral":
+        block, experts, parts = "block_sparse_moe", config["num_local_experts"], ("w1", "w3", "w2")
+    elif config["model_type"] == "qwen3_moe":
+        block, experts, inner = "mlp", config["num_experts"], config["moe_intermediate_size"]
+    else:
+        block, experts = "mlp", 0
+    mlp = dict(zip(parts, [(inner, hidden), (inner, hidden), (hidden, inner)], strict=True))
+    owners = [f"{block}.experts.{number}" for number in range(experts)] or [block]
+    router = {f"{block}.gate": (experts, hidden)} if experts else {}
+    return router | {f"{owner}.{part}": size for owner in owners for part, size in mlp.items()}
+
+
 def _tensor_shapes(config):
     if config["model_type"] == "internlm2":
         return _internlm2_shapes(config)
-    hidden, inner, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
+    hidden, heads = config["hidden_size"], config["num_attention_heads"]
     head_size = config.get("head_dim") or hidden // heads
     query, key = heads * head_size, config["num_key_value_heads"] * head_size
     is_llama = config["model_type"] == "llama"
@@ -104,15 +127,13 @@ def _tensor_shapes(config):
         ("self_attn.k_proj", key, hidden, qkv_bias),
         ("self_attn.v_proj", key, hidden, qkv_bias),
         ("self_attn.o_proj", hidden, query, output_bias),
-        ("mlp.gate_proj", inner, hidden, mlp_bias),
-        ("mlp.up_proj", inner, hidden, mlp_bias),
-        ("mlp.down_proj", hidden, inner, mlp_bias),
+        *((name, *size, mlp_bias) for name, size in mlp_shapes(config).items()),
     ]
     shapes = {"model.embed_tokens.weight": (config["vocab_size"], hidden)}
     for layer in range(config["num_hidden_layers"]):
         for name in ("input_layernorm", "post_attention_layernorm"):
             shapes[f"model.layers.{layer}.{name}.weight"] = (hidden,)
-        for name in ("q_norm", "k_norm") if config["model_type"] == "qwen3" else ():
+        for name in ("q_norm", "k_norm") if config["model_type"] in ("qwen3", "qwen3_moe") else ():
             shapes[f"model.layers.{layer}.self_attn.{name}.weight"] = (head_size,)
         for name, rows, columns, bias in linears:
             shapes[f"model.layers.{layer}.{name}.weight"] = (rows, columns)

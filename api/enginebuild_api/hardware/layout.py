@@ -15,6 +15,8 @@ class Layout:
     tensor: int = 1
     pipeline: int = 1
     context: int = 1
+    # The groups that experts are divided into, among the tensor-parallel ranks.
+    moe_expert: int = 1
 
     def __str__(self) -> str:
         parts = [("TP", self.tensor), ("PP", self.pipeline), ("CP", self.context)]
@@ -28,6 +30,11 @@ class Layout:
     def shards(self) -> int:
         """Context-parallel ranks hold the same weights, so they share a file."""
         return self.tensor * self.pipeline
+
+    @property
+    def moe_tensor(self) -> int:
+        """The ranks that share each expert."""
+        return self.tensor // self.moe_expert
 
     def shard_of(self, rank: int) -> int:
         return rank // self.context

@@ -146,18 +146,21 @@ def _adaptable(model: ModelShape) -> tuple[str, ...]:
     """The paths, within a layer, of the modules that take adapters."""
     if model.family.adaptable is not None:
         return model.family.adaptable
-    paths = tuple(path for group in model.family.joined for path in group)
+    paths = tuple(path for group in model.family.joined() for path in group)
     return (*(path for path in paths if not path.startswith("mlp.")), *_EXPERTS) if model.experts else paths
 
 
 def _width(matrix: Matrix, model: ModelShape) -> int | None:
     """The module's inputs for A, and its outputs for B. None where only the architecture's own code knows."""
+    if matrix.module == "gate" and matrix.matrix == "B" and model.family.native:
+        return model.experts
     if (matrix.matrix == "B") == (matrix.module in ("o_proj", "down_proj", "w2")):
         return model.hidden_size
     if not model.family.native:
         return None
     heads = {"q_proj": model.heads, "o_proj": model.heads, "k_proj": model.kv_heads, "v_proj": model.kv_heads}
-    return heads[matrix.module] * model.head_size if matrix.module in heads else model.intermediate_size
+    inner = model.expert_size or model.intermediate_size
+    return heads[matrix.module] * model.head_size if matrix.module in heads else inner
 
 
 def _last(path: str) -> str:

@@ -23,12 +23,27 @@ class Axis(Enum):
 class Module(NamedTuple):
     # In rank files.
     name: str
-    # The source's modules whose rows it holds, one below the other.
+    # The source's modules whose rows it holds, one below the other. {} stands for an expert's number.
     parts: Mapping[str, Axis]
     # None for a norm.
     columns: Axis | None = None
     # The field of ModelShape that says whether it has a bias.
     bias: str | None = None
+
+    @property
+    def stacked(self) -> bool:
+        """Whether it has a matrix for each expert."""
+        return Axis.ONE_EXPERT in (self.columns, *self.parts.values())
+
+    @property
+    def router(self) -> bool:
+        """Rank files hold one in float32, and it is never quantized."""
+        return Axis.EXPERTS in self.parts.values()
+
+    def sources(self, experts: Iterable[int]) -> list[tuple[str, Axis]]:
+        """Its parts, for one expert after another if it is stacked."""
+        numbers = experts if self.stacked else [0]
+        return [(name.format(number), axis) for number in numbers for name, axis in self.parts.items()]
 
 
 _QKV = {"self_attn.q_proj": Axis.HEADS, "self_attn.k_proj": Axis.KV_HEADS, "self_attn.v_proj": Axis.KV_HEADS}
@@ -42,6 +57,19 @@ STANDARD_LAYER = (
     Module("mlp.gate", {"mlp.up_proj": Axis.INTERMEDIATE}, Axis.HIDDEN, "mlp_bias"),
     Module("mlp.proj", {"mlp.down_proj": Axis.HIDDEN}, Axis.INTERMEDIATE, "mlp_bias"),
 )
+
+
+def with_experts(layer: tuple[Module, ...], block: str, *, gate: str, up: str, down: str) -> tuple[Module, ...]:
+    """A layer whose MLP is the source's `block`: a router, and experts whose modules have these names."""
+    expert = f"{block}.experts.{{}}"
+    return (
+        *(module for module in layer if not module.name.startswith("mlp.")),
+        Module("mlp.router", {f"{block}.gate": Axis.EXPERTS}, Axis.HIDDEN),
+        # TensorRT-LLM applies the activation to the lower half.
+        Module("mlp.fc", {f"{expert}.{up}": Axis.ONE_EXPERT, f"{expert}.{gate}": Axis.ONE_EXPERT}, Axis.HIDDEN),
+        Module("mlp.proj", {f"{expert}.{down}": Axis.HIDDEN}, Axis.ONE_EXPERT),
+    )
+
 
 if TYPE_CHECKING:
     from enginebuild_api.models.shape import ModelShape
@@ -119,7 +147,7 @@ class Family:
 
     @property
     def may_have_experts(self) -> bool:
-        return not self.native
+        return not self.native or any(module.stacked for module in self.layer)
 
     @property
     def standard(self) -> bool:
@@ -137,11 +165,11 @@ class Family:
             raise TypeError(f"{self.architectures} has no layer for our converter to read")
         return self.layer
 
-    @property
-    def joined(self) -> list[list[str]]:
-        """A layer's linear modules, in the groups that read one input. Loaders join those of a group."""
+    def joined(self, experts: int = 0) -> list[list[str]]:
+        """A layer's quantizable modules, in the groups that loaders join: those with one input, and all experts."""
         groups: dict[object, list[str]] = {}
         for module in self.layer or STANDARD_LAYER:
-            if module.columns:
-                groups.setdefault((module.name.partition(".")[0], module.columns), []).extend(module.parts)
-        return list(groups.values())
+            if module.columns and not module.router:
+                group = (module.name.partition(".")[0], module.stacked or module.columns)
+                groups.setdefault(group, []).extend(name for name, _ in module.sources(range(experts)))
+        return [names for names in groups.values() if names]

@@ -27,6 +27,8 @@ def algorithm(spec: EngineBuildSpec) -> str | None:
 def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     """The numbers of columns of the weights, as the artifact's files hold them."""
     ranks = 1 if spec.output is Output.PYTORCH_CHECKPOINT else spec.parallelism.tensor
+    if spec.has_rank_files and shape.experts:
+        return [shape.hidden_size, shape.heads * shape.head_size // ranks, shape.expert_size // spec.parallelism.moe[0]]
     split = (shape.heads * shape.head_size, shape.intermediate_size, shape.expert_size, shape.shared_expert_size)
     return [shape.hidden_size, *(width // ranks for width in split if width)]
 

@@ -1,6 +1,7 @@
 """Candidate fixes that several rules share. suggest.py keeps the first that passes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from enginebuild_api.formats import FORMATS
 from enginebuild_api.hardware.layout import Layout
@@ -31,7 +32,7 @@ def larger_layouts(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Fix]:
 
 def nearest_layouts(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Fix]:
     """On the same ranks, then with another tensor size or fewer stages alone, then anything."""
-    asked = spec.parallelism.layout
+    asked = replace(spec.parallelism.layout, moe_expert=1)
 
     def distance(layout: Layout) -> tuple[int, int]:
         return abs(layout.tensor - asked.tensor) + abs(layout.pipeline - asked.pipeline), layout.world

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from enginebuild_api.errors import Reason
-from enginebuild_api.formats import NVFP4
+from enginebuild_api.formats import INT8, NVFP4, Format
 from enginebuild_api.models.families import architectures
 from enginebuild_api.models.family import EMBEDDING, HEAD, LAYERS
 from enginebuild_api.models.shape import ModelShape
@@ -23,7 +23,7 @@ VERSION = Rule(
     "modelopt-version",
     _FORMAT,
     "certain",
-    "ModelOpt is 0.37 or later. Before 0.49 it needs a GPU for nvfp4, and has no weight-only formats for experts.",
+    "ModelOpt is 0.37 or later. Before 0.49 it needs a GPU for nvfp4.",
     Reason.VERSION_MISMATCH,
     waivable=False,
 )
@@ -32,6 +32,13 @@ OUTPUT = Rule(
     "spec.output",
     "certain",
     "Quantized rank files are for the native families. A PyTorchCheckpoint has no int8_sq or INT8 KV cache.",
+    waivable=False,
+)
+EXPERTS = Rule(
+    "expert-format",
+    _FORMAT,
+    "certain",
+    "Rank files with experts are not int8_sq, nvfp4 or w4a8_awq, which TensorRT-LLM 1.2.1 cannot load from them.",
     waivable=False,
 )
 KV_CACHE = Rule(
@@ -61,15 +68,13 @@ def check_modelopt(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 def _check_version(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     named = facts.modelopt_version or ("0.37" if (facts.tensorrt_llm_version or "").startswith("1.2.") else "")
     version, scheme = tuple(map(int, re.findall(r"\d+", named)[:2])), spec.quantization.scheme
-    newer, fp8 = "Use a builder image with ModelOpt 0.49.", [setting("quantization.format", "fp8")]
+    newer = "Use a builder image with ModelOpt 0.49."
     if not version or version >= _NEWER:
         return
     if version < _OLDEST:
         yield VERSION.finding(f"ModelOpt {named} is too old.", newer)
     elif scheme.weights is NVFP4 and not spec.gpus:
         yield VERSION.finding(f"ModelOpt {named} makes nvfp4 only on a GPU.", f"Set gpu.product. Or: {newer}")
-    elif scheme.weights and not scheme.calibrated and facts.shape.experts:
-        yield VERSION.finding(f"ModelOpt {named} cannot export experts as {scheme.name}.", newer, fixes=fp8)
 
 
 def _check_kv_cache(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
@@ -99,6 +104,11 @@ def _check_output(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
                 f"Use no quantization, or one of {', '.join(architectures(lambda family: family.standard))}.",
                 fixes=[*as_pytorch(shape), setting("quantization", None)],
             )
+        elif shape.experts and (why := _why_not_for_experts(spec.quantization.scheme)):
+            message = f"Rank files cannot hold experts as {spec.quantization.format}: TensorRT-LLM 1.2.1 {why}."
+            formats = ("fp8", "int8_wo") if spec.quantization.scheme.inputs is INT8 else ("int4_awq", "fp8")
+            fixes = [*(setting("quantization.format", name) for name in formats), *as_pytorch(shape)]
+            yield EXPERTS.finding(message, "Use fp8, int8_wo, int4_awq or int4_wo.", fixes=fixes)
     elif spec.quantization.kv_cache == "int8":
         yield OUTPUT.finding(
             "A PyTorchCheckpoint cannot have an INT8 KV cache.",
@@ -108,16 +118,27 @@ def _check_output(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         )
 
 
+def _why_not_for_experts(scheme: Format) -> str | None:
+    if scheme.inputs is INT8:
+        return "has no layer for experts with INT8 activations"
+    if scheme.weights is NVFP4:
+        return "reads block scales only for single matrices"
+    return "applies their second weight scale along the wrong axis" if scheme.widened else None
+
+
 def _check_exclusions(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
     patterns, layout = spec.quantization.exclude_modules, spec.parallelism.layout
-    joined = shape.family.joined
+    joined = shape.family.joined(shape.experts)
     groups = [[f"{LAYERS}.{layer}.{name}" for name in names] for layer in range(shape.layers) for names in joined]
-    known = [HEAD, EMBEDDING, *(name for names in groups for name in names)]
+    routers = [name for module in shape.family.modules if module.router for name in module.parts]
+    known = [HEAD, EMBEDDING, *(f"{LAYERS}.{layer}.{name}" for layer in range(shape.layers) for name in routers)]
+    known += [name for names in groups for name in names]
     if idle := next((each for each in patterns if not any(is_excluded(name, [each]) for name in known)), None):
-        yield EXCLUSIONS.finding(f"{idle} matches no linear module.", f"Use names such as {known[-1]} or *.mlp.")
+        yield EXCLUSIONS.finding(f"{idle} matches no linear module.", f"Use names such as {known[-1]} or *.self_attn.")
     excluded = [{is_excluded(name, patterns) for name in names} for names in groups]
     if split := next((names for names, kinds in zip(groups, excluded, strict=True) if len(kinds) > 1), None):
-        yield EXCLUSIONS.finding(f"The runtime joins {', '.join(split)} into one.", "Exclude all of them or none.")
+        named = ", ".join(split[:3]) + f" and {len(split) - 3} more" * (len(split) > 3)
+        yield EXCLUSIONS.finding(f"The runtime joins {named} into one.", "Exclude all of them or none.")
     elif spec.has_rank_files:
         stages = [layout.layers_of(stage, shape.layers) for stage in range(layout.pipeline)]
         kinds = [excluded[layers.start * len(joined) : layers.stop * len(joined)] for layers in stages]

@@ -29,6 +29,9 @@ GEMM_PLUGIN = Rule(
     "inferred",
     "In bfloat16, a family that is tested only with the GEMM plugin has it.",
 )
+MOE_PLUGIN = Rule(
+    "moe-plugin", f"{_PLUGINS}.moe", "certain", "Experts with integer weights have the mixture-of-experts plugin."
+)
 FUSED_MLP = Rule("swiglu-fused-mlp", "spec.build.fusedMlp", "certain", "A SwiGLU plugin has the fused MLP.")
 ATTENTION_PLUGIN = Rule(
     "attention-plugin",
@@ -100,6 +103,10 @@ def check_plugins(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if shape.family.needs_gemm_plugin and dtype == "bfloat16" and build.plugins.gemm == "disable":
         message = f"TensorRT-LLM does not test a bfloat16 {shape.architecture} without it."
         yield GEMM_PLUGIN.finding(message, fixes=[setting("build.plugins.gemm", "auto")])
+    weights = spec.quantization.scheme.weights
+    if shape.experts and build.plugins.moe == "disable" and weights and not weights.float_bits:
+        message = f"Without it, TensorRT-LLM cannot build experts of format {spec.quantization.format}."
+        yield MOE_PLUGIN.finding(message, fixes=[setting("build.plugins.moe", None)])
     fuses = spec.parallelism.tensor > 1 and "reduce_fusion" in shape.family.engine_options
     if build.reduce_fusion and not fuses:
         message = f"TensorRT-LLM turns it off for {shape.architecture} at TP{spec.parallelism.tensor}."

@@ -25,9 +25,13 @@ def unused_tensors(names: Collection[str], shape: ModelShape) -> list[str]:
 
 def _named_tensors(shape: ModelShape) -> Iterator[tuple[str, tuple[int, ...]]]:
     yield f"{EMBEDDING}.weight", (shape.vocab_size, shape.hidden_size)
-    for layer, module in product(range(shape.layers), shape.family.modules):
+    modules = shape.family.modules
+    if shape.family.may_have_experts and (shape.mixed_mlps or not shape.experts):
+        # Such a model has no rank files, and only transformers knows its MLPs.
+        modules = tuple(module for module in modules if not (module.stacked or module.router))
+    for layer, module in product(range(shape.layers), modules):
         columns = [math.prod(shape.units(module.columns))] if module.columns else []
-        for (name, axis), kind in product(module.parts.items(), shape.kinds(module)):
+        for (name, axis), kind in product(module.sources(range(shape.experts)), shape.kinds(module)):
             yield f"{LAYERS}.{layer}.{name}.{kind}", (math.prod(shape.units(axis)), *columns * (kind == "weight"))
     yield f"{FINAL_NORM}.weight", (shape.hidden_size,)
     if not shape.tied_embeddings:

@@ -10,7 +10,6 @@ from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.rotary import TABLE, frequencies, rope_type, table_rows, yarn_gain
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import Dtype
-from enginebuild_api.resources.spec.hardware import Parallelism
 from enginebuild_builder.checkpoint.source import BLOCK_BYTES
 from enginebuild_builder.checkpoint.writer import PendingTensor
 
@@ -38,32 +37,30 @@ def checkpoint_config(shape: ModelShape, layout: Layout, dtype: Dtype, gpus_per_
         "tie_word_embeddings": shape.tied_embeddings,
         "use_parallel_embedding": True,
         "embedding_sharding_dim": 0,
-        "mapping": _mapping(layout, gpus_per_node),
+        "mapping": rank_mapping(shape, layout, gpus_per_node),
         "quantization": {"quant_algo": None, "kv_cache_quant_algo": None},
         **shape.family.rank_keys(shape),
     }
     if shape.residual_mlp:
         config["residual_mlp"] = True
     if shape.experts:
+        moe = {"num_experts": shape.experts, "top_k": shape.experts_per_token}
         # TensorRT-LLM's experts are gated only when the activation says so.
-        config |= {"moe": {"num_experts": shape.experts, "top_k": shape.experts_per_token}, "hidden_act": "swiglu"}
+        config |= {"moe": moe | {"normalization_mode": int(shape.renormalizes)}, "hidden_act": "swiglu"}
     return config
 
 
-def rank_mapping(shape: ModelShape, parallelism: Parallelism, gpus_per_node: int) -> dict[str, int]:
+def rank_mapping(shape: ModelShape, layout: Layout, gpus_per_node: int) -> dict[str, int]:
     """The arguments of TensorRT-LLM's Mapping, apart from the rank."""
-    moe = dict(zip(("moe_tp_size", "moe_ep_size"), parallelism.moe, strict=True))
-    # Left out, the experts are split as the other layers are.
-    return _mapping(parallelism.layout, gpus_per_node) | (moe if shape.experts and moe["moe_ep_size"] > 1 else {})
-
-
-def _mapping(layout: Layout, gpus_per_node: int) -> dict[str, int]:
+    moe = {"moe_tp_size": layout.moe_tensor, "moe_ep_size": layout.moe_expert}
     return {
         "world_size": layout.world,
         "gpus_per_node": gpus_per_node,
         "tp_size": layout.tensor,
         "pp_size": layout.pipeline,
         "cp_size": layout.context,
+        # Left out, the experts are split as the other layers are.
+        **(moe if shape.experts and layout.moe_expert > 1 else {}),
     }
 
 

@@ -26,11 +26,17 @@ class TensorPlan:
     # None for a vector.
     columns: range | None = None
     padding: int = 0
+    # Its rows are those of this many experts, which make its first axis.
+    experts: int = 0
+    # It is stored in float32, with the values that the build's type gives it.
+    router: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
         rows = sum(len(part.rows) for part in self.parts) + self.padding
-        return (rows,) if self.columns is None else (rows, len(self.columns))
+        if self.columns is None:
+            return (rows,)
+        return (self.experts, rows // self.experts, len(self.columns)) if self.experts else (rows, len(self.columns))
 
 
 def shard_name(shard: int) -> str:
@@ -46,7 +52,7 @@ def plan_weights(shape: ModelShape, layout: Layout, shard: int) -> list[TensorPl
     if stage == 0:
         plans.append(_vocabulary("transformer.vocab_embedding.weight", EMBEDDING, shape, share))
     for local, layer in enumerate(layout.layers_of(stage, shape.layers)):
-        plans += _layer(f"transformer.layers.{local}", f"{LAYERS}.{layer}", shape, share)
+        plans += _layer(f"transformer.layers.{local}", f"{LAYERS}.{layer}", shape, layout, position)
     if stage == layout.pipeline - 1:
         plans.append(TensorPlan("transformer.ln_f.weight", (Rows(f"{FINAL_NORM}.weight", range(shape.hidden_size)),)))
         plans.append(_vocabulary("lm_head.weight", EMBEDDING if shape.tied_embeddings else HEAD, shape, share))
@@ -66,16 +72,21 @@ class _Share:
         return range(first * width, (first + max(count // self.ranks, 1)) * width)
 
 
-def _layer(target: str, source: str, shape: ModelShape, share: _Share) -> Iterator[TensorPlan]:
+def _layer(target: str, source: str, shape: ModelShape, layout: Layout, position: int) -> Iterator[TensorPlan]:
+    # Neighbouring ranks hold different experts.
+    within, across = divmod(position, layout.moe_expert)
     for module in shape.family.modules:
+        share = _Share(within, layout.moe_tensor) if module.stacked else _Share(position, layout.tensor)
+        experts = _Share(across, layout.moe_expert).of(shape.experts) if module.stacked else range(0)
         columns = share.of(*shape.units(module.columns)) if module.columns else None
         # A bias follows its weight's rows, so where columns are split every rank has all of it. TensorRT-LLM adds
         # that bias once, after the all-reduce.
         for kind in shape.kinds(module):
-            parts = (
-                Rows(f"{source}.{name}.{kind}", share.of(*shape.units(axis))) for name, axis in module.parts.items()
+            parts = tuple(
+                Rows(f"{source}.{name}.{kind}", share.of(*shape.units(axis))) for name, axis in module.sources(experts)
             )
-            yield TensorPlan(f"{target}.{module.name}.{kind}", tuple(parts), columns if kind == "weight" else None)
+            name, cut = f"{target}.{module.name}.{kind}", columns if kind == "weight" else None
+            yield TensorPlan(name, parts, cut, experts=len(experts), router=module.router)
 
 
 def _vocabulary(name: str, source: str, shape: ModelShape, share: _Share) -> TensorPlan:
@@ -89,12 +100,16 @@ def _vocabulary(name: str, source: str, shape: ModelShape, share: _Share) -> Ten
 def _require_even_split(shape: ModelShape, layout: Layout) -> None:
     """Preflight refuses these with advice. Here they would silently drop weights."""
     fewer, more = sorted((shape.kv_heads, layout.tensor))
-    if shape.heads % layout.tensor or shape.intermediate_size % layout.tensor or more % fewer:
+    width, ways = (shape.expert_size, layout.moe_tensor) if shape.experts else (shape.intermediate_size, layout.tensor)
+    if shape.experts and (shape.experts % layout.moe_expert or layout.tensor % layout.moe_expert):
+        message = f"{layout.moe_expert} groups cannot share {shape.experts} experts and {layout.tensor} ranks evenly."
+        raise BuildError(Reason.INVALID_SPEC, "spec.parallelism.moeExpert", message, "Choose a common divisor.")
+    if shape.heads % layout.tensor or width % ways or more % fewer:
         raise BuildError(
             Reason.INVALID_SPEC,
             "spec.parallelism.tensor",
             f"{layout.tensor} ranks cannot share {shape.heads} heads, {shape.kv_heads} KV heads and an intermediate "
-            f"size of {shape.intermediate_size} evenly.",
+            f"size of {width} evenly.",
             "Choose a common divisor.",
         )
     if layout.pipeline > shape.layers:

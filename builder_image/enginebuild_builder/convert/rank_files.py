@@ -16,7 +16,7 @@ from enginebuild_api.resources.spec import Dtype
 from enginebuild_builder.checkpoint.contents import checked_source
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
 from enginebuild_builder.checkpoint.native_tensors import unused_tensors
-from enginebuild_builder.checkpoint.rank_config import checkpoint_config, rank_mapping, rotary_table
+from enginebuild_builder.checkpoint.rank_config import checkpoint_config, rotary_table
 from enginebuild_builder.checkpoint.rank_layout import TensorPlan, plan_weights, shard_name
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.writer import PendingTensor, write_tensors
@@ -45,20 +45,22 @@ def write_rank_files(job: Job, shards: Sequence[int], progress: Reporter) -> Sta
             )
     if 0 in shards:
         config = checkpoint_config(job.shape, layout, job.dtype, job.spec.gpus_per_node)
-        config["mapping"] = rank_mapping(job.shape, job.spec.parallelism, job.spec.gpus_per_node)
         files.append(write_hashed(folder / CONFIG_NAME, [memoryview(f"{json.dumps(config, indent=2)}\n".encode())]))
     fsync(folder)
     return StageResult(files=files, warnings=warnings)
 
 
 def read_planned(plan: TensorPlan, source: TensorSource, model: ModelShape, dtype: Dtype) -> PendingTensor:
+    stored = np.dtype("float32" if plan.router else dtype)
+
     def blocks() -> Iterator[NDArray[Any]]:
         for part in plan.parts:
-            yield from source.rows(model, part.source, part.rows, plan.columns, np.dtype(dtype))
+            for block in source.rows(model, part.source, part.rows, plan.columns, np.dtype(dtype)):
+                yield block.astype(stored, copy=False)
         if plan.padding:
             yield np.zeros((plan.padding, *plan.shape[1:]), dtype)
 
-    return PendingTensor(plan.name, np.dtype(dtype), plan.shape, blocks())
+    return PendingTensor(plan.name, stored, plan.shape, blocks())
 
 
 def _paced(progress: Reporter, name: str) -> Callable[[int, int], None]:

@@ -31,7 +31,7 @@ def _write_shard(job: Job, folder: str, shard: int) -> None:
 
     family, layout = job.shape.family, job.spec.parallelism.layout
     model_class = getattr(models, str(family.library_class))
-    sizes = rank_mapping(job.shape, job.spec.parallelism, job.spec.gpus_per_node)
+    sizes = rank_mapping(job.shape, layout, job.spec.gpus_per_node)
     # Context-parallel ranks share a shard, and the loaders would split the weights among them.
     options = {
         "dtype": job.dtype,

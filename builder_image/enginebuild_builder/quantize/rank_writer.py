@@ -77,7 +77,8 @@ class RankWriter:
                 if plan.parts[0].source in linears:
                     tensors.update(self._quantized(plan, linears))
                 else:
-                    tensors[plan.name] = self._joined(plan, plain)
+                    tensor = self._joined(plan, plain)
+                    tensors[plan.name] = tensor.float() if plan.router else tensor
             if kv_scales is not None:
                 keys, values = kv_scales.split(1)
                 scales = {"k": keys, "v": values, "kv": keys.maximum(values)}
@@ -95,8 +96,11 @@ class RankWriter:
         names = {"lm_head"}
         for plan in self._shards[0].plans:
             module = plan.parts[0].source.removesuffix(".weight")
-            if plan.columns and (not plan.name.startswith(_LAYERS) or is_excluded(module, patterns)):
-                names.add(plan.name.removesuffix(".weight"))
+            if plan.columns and (plan.router or not plan.name.startswith(_LAYERS) or is_excluded(module, patterns)):
+                names.add(name := plan.name.removesuffix(".weight"))
+                if plan.experts:
+                    # TensorRT-LLM looks for the name of the layer that holds the stacks.
+                    names.add(name.rpartition(".")[0])
         return sorted(names)
 
     def _append(self, shard: _Shard, tensors: Mapping[str, Tensor]) -> None:
@@ -113,12 +117,16 @@ class RankWriter:
                 tensor = tensor[plan.columns.start : plan.columns.stop]
             elif tensor.numel() > 1:
                 tensor = self._joined(plan, parts)
+            elif plan.experts and kind != "input_scale":
+                # The parts of one expert share it.
+                tensor = torch.stack([*parts.values()][:: len(parts) // plan.experts]).reshape(-1, 1)
             if tensor.dtype == torch.uint8 and self._scheme.weights is INT4:
                 tensor = tensor.view(torch.int8)
             yield plan.name.removesuffix("weight") + name, tensor
 
     def _joined(self, plan: TensorPlan, tensors: Mapping[str, Tensor]) -> Tensor:
-        return torch.cat([self._cut(tensors[part.source], part, plan.columns) for part in plan.parts])
+        joined = torch.cat([self._cut(tensors[part.source], part, plan.columns) for part in plan.parts])
+        return joined.reshape(plan.experts, -1, *joined.shape[1:]) if plan.experts else joined
 
     def _cut(self, tensor: Tensor, part: Rows, columns: range | None) -> Tensor:
         """The part of a tensor that goes with these rows and columns of the weight, however densely it is packed."""

@@ -13,7 +13,15 @@ from enginebuild_api.planning.quantized import algorithm, group_size, is_exclude
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.expected import PRESENT, key_problems, read_object
 from enginebuild_builder.modeling.quantized import StoredQuantization
-from enginebuild_builder.modeling.reference.config import MODULES, CheckpointConfig, class_keys
+from enginebuild_builder.modeling.reference.config import (
+    MODULES,
+    ROUTER,
+    STACKS,
+    CheckpointConfig,
+    Moe,
+    class_keys,
+    read_config,
+)
 from enginebuild_builder.modeling.reference.rope import Rope
 from enginebuild_builder.validate.declared import PRODUCER, wanted_settings
 
@@ -43,6 +51,10 @@ def structure_problems(config: CheckpointConfig, job: Job, ranks: int) -> list[s
         ("attn_bias", config.qkv_bias, shape.qkv_bias),
         ("the attention output's bias", config.attention_output_bias, shape.attention_output_bias),
         ("mlp_bias", config.mlp_bias, shape.mlp_bias),
+        ("moe.num_experts", config.moe.num_experts, shape.experts),
+        ("moe.top_k", config.moe.top_k, shape.experts_per_token),
+        ("the experts' width", config.expert_size, shape.expert_size),
+        *[("mapping's moe_tp_size and moe_ep_size", mapping.moe, job.spec.parallelism.moe)] * bool(shape.experts),
     )
 
 
@@ -58,6 +70,8 @@ def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
         ("rotary_base", config.rotary_base, shape.rope_base),
         ("max_position_embeddings", config.max_position_embeddings, needed_positions(shape)),
     )
+    if shape.experts:
+        problems += differences(("moe.normalization_mode", config.moe.normalization_mode, int(shape.renormalizes)))
     # One scaling has many spellings, so compare their effect, far enough out for dynamic scaling to have one.
     far = range(2 * shape.max_positions, 2 * shape.max_positions + 1)
     found, wanted = (
@@ -109,7 +123,7 @@ def _same(found: object, wanted: object) -> bool:
 
 def rank_key_problems(folder: Path, job: Job) -> Iterator[str]:
     """TensorRT-LLM takes any key, and has a default for most."""
-    found, shape = read_object(folder, "config.json"), job.shape
+    found, config, shape = read_object(folder, "config.json"), read_config(folder), job.shape
     wanted: dict[str, Any] = dict.fromkeys(_ARITHMETIC, PRESENT) | {
         "architecture": shape.architecture,
         "hidden_act": shape.activation,
@@ -125,20 +139,34 @@ def rank_key_problems(folder: Path, job: Job) -> Iterator[str]:
         | {"gpus_per_node": job.spec.gpus_per_node},
         "quantization": wanted_settings(job),
     }
+    wanted |= class_keys(shape.architecture, shape.max_positions)
+    if shape.experts:
+        # With any other activation, TensorRT-LLM's experts have no gate.
+        wanted |= {"hidden_act": "swiglu", "moe": dict.fromkeys(Moe.model_fields, PRESENT)}
+        wanted |= {"moe_intermediate_size": PRESENT} if config.qwen_type else {}
+        if job.spec.parallelism.layout.moe_expert > 1:
+            wanted["mapping"] |= dict.fromkeys(("moe_tp_size", "moe_ep_size"), PRESENT)
     if job.spec.quantization.format != "none":
-        wanted["quantization"]["exclude_modules"] = _unquantized(job)
+        wanted["quantization"]["exclude_modules"] = _unquantized(job, config)
     if job.spec.quantization.enabled:
         wanted["producer"] = PRODUCER
-    return key_problems(found, wanted | class_keys(shape.architecture, shape.max_positions))
+    return key_problems(found, wanted)
 
 
-def _unquantized(job: Job) -> list[str]:
+def _unquantized(job: Job, config: CheckpointConfig) -> list[str]:
     """Every pipeline stage numbers its layers from 0, so those of the first stand for all."""
     patterns = job.spec.quantization.exclude_modules
+    sources = {name: list(module.sources) for name, module in MODULES.items() if module.columns}
+    if not config.dense:
+        block, parts = config.expert_sources
+        experts = [f"{block}.experts.{n}.{part}" for n in range(config.moe.num_experts) for part in parts.values()]
+        sources = {name: each for name, each in sources.items() if not name.startswith("mlp.")}
+        # A router is always listed. TensorRT-LLM keeps experts plain by the name of the layer that holds them.
+        sources |= {ROUTER: [], "mlp": experts, **{f"mlp.{stack}": experts for stack in STACKS}}
     names = ["lm_head", "transformer.vocab_embedding"] + [
         f"transformer.layers.{layer}.{name}"
         for layer in job.spec.parallelism.layout.layers_of(0, job.shape.layers)
-        for name, module in MODULES.items()
-        if module.columns and all(is_excluded(f"model.layers.{layer}.{each}", patterns) for each in module.sources)
+        for name, modules in sources.items()
+        if all(is_excluded(f"model.layers.{layer}.{each}", patterns) for each in modules)
     ]
     return sorted(names + [f"{name}.weight" for name in names] * rounded_at_build(job.spec))

@@ -1,5 +1,6 @@
 """Which of the source's tensors each of a rank file's stands for. It shares no slicing with the converters."""
 
+import re
 from collections.abc import Mapping
 
 import torch
@@ -8,14 +9,18 @@ from torch import Tensor
 from enginebuild_builder.modeling.quantized import RANK_FILES
 from enginebuild_builder.modeling.reference.config import (
     MODULES,
+    ROUTER,
     SOURCE_EMBEDDING,
     SOURCE_HEAD,
     SOURCE_NORM,
     CheckpointConfig,
     RuntimeModule,
 )
+from enginebuild_builder.modeling.reference.experts import experts_apart
 from enginebuild_builder.modeling.reference.rank_files import EMBEDDING, FINAL_NORM, HEAD, shard_name
 from enginebuild_builder.validate.pairing import InputSite, Pairing
+
+_EXPERT = re.compile(r"\.experts\.(\d+)\.(\w+)$")
 
 
 def native_inputs(layers: int) -> dict[str, InputSite]:
@@ -34,7 +39,7 @@ class RankFilePairing(Pairing):
     def __init__(
         self, shard: Mapping[str, Tensor], source: Mapping[str, Tensor], config: CheckpointConfig, rank: int, tied: bool
     ) -> None:
-        self.tensors, self.quantization = shard, config.quantization
+        self.tensors, self.quantization = experts_apart(shard, config, rank), config.quantization
         self.sites = native_inputs(config.num_hidden_layers)
         self._source, self._config, self._tied = source, config, tied
         self._place, self._file = config.layout.place_of(rank), shard_name(config.layout, rank)
@@ -53,6 +58,12 @@ class RankFilePairing(Pairing):
         if name in (EMBEDDING, f"{HEAD}.weight"):
             return self._vocabulary(name)
         module, _, kind = name.rpartition(".")
+        if module.endswith(ROUTER):
+            # Its values are those that it has in a model of the build's type.
+            return self._source[f"{self.source_module(module)}.{kind}"].to(self._config.torch_dtype)
+        if expert := _EXPERT.search(module):
+            whole = self._source[f"{self.source_module(module)}.{kind}"]
+            return self._config.expert_part(whole, self._part, axis=int(expert[2] == "down"))
         entry = self._entry(module)
         parts = [self._source[f"model.layers.{self.layer_of(module)}.{source}.{kind}"] for source in entry.sources]
         if len(parts) > 1:
@@ -62,9 +73,16 @@ class RankFilePairing(Pairing):
         return whole if axis is None or axis >= whole.dim() else whole.chunk(self._parts, axis)[self._part]
 
     def source_module(self, module: str) -> str:
-        return f"model.layers.{self.layer_of(module)}.{next(iter(self._entry(module).sources))}"
+        layer, (block, parts) = f"model.layers.{self.layer_of(module)}", self._config.expert_sources
+        if expert := _EXPERT.search(module):
+            return f"{layer}.{block}.experts.{expert[1]}.{parts[expert[2]]}"
+        if module.endswith(ROUTER):
+            return f"{layer}.{block}.gate"
+        return f"{layer}.{next(iter(self._entry(module).sources))}"
 
     def input_part(self, module: str, whole: Tensor) -> Tensor:
+        if expert := _EXPERT.search(module):
+            return self._config.expert_part(whole, self._part) if expert[2] == "down" else whole
         return whole.chunk(self._parts)[self._part] if self._entry(module).axis == 1 else whole
 
     def layer_of(self, name: str) -> int:

@@ -1,6 +1,6 @@
 """A stand-in for the model classes. Like the library's, they know each shard's names and shapes.
 
-It models only the tensors of a dense Llama-like network: no experts, and no residual MLP.
+It models the tensors of a Llama-like network, without a residual MLP. Its own converter writes no experts.
 """
 
 import json
@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save, save_file
-from tensorrt_llm import INTERFACE
+from tensorrt_llm import INTERFACE, Mapping
 from tensorrt_llm.positions import default_table
 
 from enginebuild_api.hardware.layout import Layout
@@ -75,7 +75,7 @@ class Model:
     def save_checkpoint(self, output_dir, save_config=True):
         config, shard = self.config, self.config.mapping.rank
         path = Path(output_dir, f"rank{shard}.safetensors")
-        dense = config.shape.replace(architecture="LlamaForCausalLM")
+        dense = config.shape.replace(architecture="LlamaForCausalLM", experts=0)
         plans = plan_weights(dense, config.layout, shard)
         write_tensors(path, [read_planned(plan, self._source, dense, config.dtype) for plan in plans])
         # It saves every parameter, its own table too.
@@ -107,25 +107,51 @@ def load_shard(folder, config, rank):
             raise RuntimeError(f"Required but not provided tensors:{missing}")
         if "embed_positions" in file.keys():  # noqa: SIM118
             required["embed_positions"] = [1, config["max_position_embeddings"], config["head_size"]]
-        require_rounding_agrees(required, config.get("quantization") or {})
+        require_rounding_agrees(required, config)
         for name, shape in required.items():
             if shape and (file.get_slice(name).get_shape() or [1]) != shape:
                 raise RuntimeError(f"Encounter error 'the shape is not {shape}' for parameter '{name}'")
     return weights.read_bytes()
 
 
-def require_rounding_agrees(names, quantization):
+def require_rounding_agrees(names, config):
     """A layer stays plain if its module is excluded. A weight is rounded, and so transposed, unless its tensor is."""
+    quantization = config.get("quantization") or {}
     if quantization.get("quant_algo") not in ("W8A16", "W4A16"):
         return
     for name in names:
         if name.endswith(("qkv.weight", "dense.weight", "fc.weight", "proj.weight", "gate.weight")):
-            module_is_plain, tensor_is_plain = (
-                any(fnmatchcase(each, pattern) for pattern in quantization.get("exclude_modules") or [])
-                for each in (name.removesuffix(".weight"), name)
-            )
-            if module_is_plain != tensor_is_plain:
+            module = name.rsplit(".", 2 if "moe" in config and ".mlp." in name else 1)[0]
+            if is_plain(module, quantization) != is_plain(name, quantization):
                 raise RuntimeError(f"Encounter error 'not the same shape as the original' for parameter '{name}'")
+
+
+def is_plain(name, quantization):
+    return any(fnmatchcase(name, pattern) for pattern in quantization.get("exclude_modules") or [])
+
+
+def expert_parameters(config, prefix):
+    """Those of MixtureOfExperts, which is quantized or not as a whole."""
+    moe, hidden, mapping = config["moe"], config["hidden_size"], Mapping(**config["mapping"])
+    experts, quantization = moe["num_experts"] // mapping.moe_ep_size, config.get("quantization") or {}
+    width = config["moe_intermediate_size" if "qwen_type" in config else "intermediate_size"] // mapping.moe_tp_size
+    rows = 2 * width if config["hidden_act"] in ("swiglu", "geglu") else width
+    algorithm, found = quantization.get("quant_algo"), {f"{prefix}.router.weight": [moe["num_experts"], hidden]}
+    if algorithm and not is_plain(f"{prefix}.router", quantization):
+        found[f"{prefix}.router.weights_scaling_factor"] = None
+    for stack, (outputs, inputs) in {f"{prefix}.fc": (rows, hidden), f"{prefix}.proj": (hidden, width)}.items():
+        if algorithm in (None, "W8A16", "W4A16") or is_plain(prefix, quantization):
+            found[f"{stack}.weight"] = [experts, outputs, inputs]
+        elif algorithm == "FP8":
+            found[f"{stack}.weight"] = [experts, outputs, inputs]
+            found |= {f"{stack}.weights_scaling_factor": [experts, 1], f"{stack}.activation_scaling_factor": [1]}
+        elif algorithm == "W4A16_AWQ":
+            found[f"{stack}.weight"] = [experts, outputs // 2, inputs]
+            found[f"{stack}.weights_scaling_factor"] = [experts, outputs, inputs // quantization["group_size"]]
+            found[f"{stack}.prequant_scaling_factor"] = [inputs]
+        else:
+            raise ValueError(f"experts cannot be loaded as {algorithm}")
+    return found
 
 
 def parameters(config, shard):
@@ -146,13 +172,16 @@ def parameters(config, shard):
     }
     if config.get("attn_bias", is_qwen):
         layer |= {"attention.qkv.bias": [fused]} | ({} if is_qwen else {"attention.dense.bias": [hidden]})
-    if config.get("qwen_type") == "qwen3":
+    if has_experts := "moe" in config:
+        layer = {name: shape for name, shape in layer.items() if not name.startswith("mlp.")}
+    if config.get("qwen_type") in ("qwen3", "qwen3_moe"):
         layer |= {f"attention.{part}_layernorm.weight": [config["head_size"]] for part in "qk"}
     if config.get("mlp_bias"):
         layer |= {"mlp.fc.bias": [ffn], "mlp.gate.bias": [ffn], "mlp.proj.bias": [hidden]}
     quantization = config.get("quantization") or {}
     linears = [name.removesuffix(".weight") for name, shape in layer.items() if len(shape) == 2]
-    if quantization.get("quant_algo") == "FP8" and set(quantization.get("exclude_modules") or []) <= UNQUANTIZED:
+    excluded = {name for name in quantization.get("exclude_modules") or [] if not name.endswith(".router")}
+    if quantization.get("quant_algo") == "FP8" and excluded <= UNQUANTIZED:
         layer |= {f"{name}.{kind}_scaling_factor": [1] for name in linears for kind in ("activation", "weights")}
     elif quantization.get("quant_algo"):
         # The library repacks these as it loads them, which the stand-in does not model.
@@ -161,6 +190,8 @@ def parameters(config, shard):
         layer["attention.kv_cache_scaling_factor"] = [1]
     count = len(range(stage, config["num_hidden_layers"], pp))
     found = {f"transformer.layers.{index}.{name}": shape for index in range(count) for name, shape in layer.items()}
+    for index in range(count * has_experts):
+        found |= expert_parameters(config, f"transformer.layers.{index}.mlp")
     if stage == 0:
         rows = vocabulary if config.get("use_parallel_embedding") else config["vocab_size"]
         found["transformer.vocab_embedding.weight"] = [rows, hidden]

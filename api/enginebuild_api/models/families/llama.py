@@ -23,9 +23,6 @@ FAMILIES = (
         attention_bias_key=None,
         windows="all",
     ),
-    _converted(
-        "MixtralForCausalLM", pytorch_backend=True, context_parallel=True, engine_options=("pp_reduce_scatter",)
-    ),
     _converted("ArcticForCausalLM", defaults={"residual_mlp": True}, library_reads_config=False),
     _converted("ExaoneForCausalLM", library_folder="exaone"),
     _converted("InternLMForCausalLM", context_parallel=True),

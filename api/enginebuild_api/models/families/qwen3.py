@@ -2,7 +2,7 @@
 
 from enginebuild_api.models.family import STANDARD_LAYER, Axis, Family, Module
 
-_LAYER = (
+LAYER = (
     # TensorRT-LLM's class has no bias on the attention's output.
     *(each._replace(bias=None) if each.name == "attention.dense" else each for each in STANDARD_LAYER),
     Module("attention.q_layernorm", {"self_attn.q_norm": Axis.ONE_HEAD}),
@@ -12,7 +12,7 @@ _LAYER = (
 FAMILIES = (
     Family(
         "Qwen3ForCausalLM",
-        layer=_LAYER,
+        layer=LAYER,
         model_type="qwen3",
         rank_keys=lambda shape: {"qwen_type": "qwen3", "seq_length": shape.max_positions},
         pytorch_backend=True,

@@ -38,7 +38,7 @@ class Parallelism(Input):
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.tensor, self.pipeline, self.context)
+        return Layout(self.tensor, self.pipeline, self.context, self.moe[1])
 
 
 class Gpu(Input):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
-from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.resources.spec import Dtype
@@ -43,10 +43,13 @@ MODULES = {
     "attention.k_layernorm": RuntimeModule({"self_attn.k_norm": "head"}, only_with="head_norms"),
     "attention.dense": RuntimeModule({"self_attn.o_proj": "hidden"}, "queries", "attention_output_bias"),
     "post_layernorm": RuntimeModule({"post_attention_layernorm": "hidden"}),
-    "mlp.fc": RuntimeModule({"mlp.gate_proj": "inner"}, "hidden", "mlp_bias", "post_attention_layernorm"),
-    "mlp.gate": RuntimeModule({"mlp.up_proj": "inner"}, "hidden", "mlp_bias", "post_attention_layernorm"),
-    "mlp.proj": RuntimeModule({"mlp.down_proj": "hidden"}, "inner", "mlp_bias"),
+    "mlp.fc": RuntimeModule({"mlp.gate_proj": "inner"}, "hidden", "mlp_bias", "post_attention_layernorm", "dense"),
+    "mlp.gate": RuntimeModule({"mlp.up_proj": "inner"}, "hidden", "mlp_bias", "post_attention_layernorm", "dense"),
+    "mlp.proj": RuntimeModule({"mlp.down_proj": "hidden"}, "inner", "mlp_bias", only_with="dense"),
 }
+# With experts, the MLP is a router and two stacks. Each has a matrix for each expert, of these parts from the top.
+ROUTER = "mlp.router"
+STACKS = {"fc": ("up", "gate"), "proj": ("down",)}
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -56,6 +59,22 @@ class RankMapping(BaseModel):
     tp_size: PositiveInt = 1
     pp_size: PositiveInt = 1
     cp_size: PositiveInt = 1
+    # -1 leaves each to follow from the other.
+    moe_tp_size: PositiveInt | Literal[-1] = -1
+    moe_ep_size: PositiveInt | Literal[-1] = -1
+
+    @property
+    def moe(self) -> tuple[int, int]:
+        """The ranks that share each expert, and the groups of experts."""
+        within = self.moe_tp_size if self.moe_tp_size > 0 else self.tp_size // max(self.moe_ep_size, 1)
+        return within, self.moe_ep_size if self.moe_ep_size > 0 else self.tp_size // within
+
+
+class Moe(BaseModel):
+    num_experts: NonNegativeInt = 0
+    top_k: NonNegativeInt = 0
+    # 1 scales the weights of a token's experts to sum to 1.
+    normalization_mode: Literal[0, 1] | None = 1
 
 
 class CheckpointConfig(BaseModel):
@@ -79,6 +98,8 @@ class CheckpointConfig(BaseModel):
     attn_bias: bool | None = None
     mlp_bias: bool = False
     qwen_type: str | None = None
+    moe: Moe = Moe()
+    moe_intermediate_size: NonNegativeInt = 0
     use_parallel_embedding: bool = False
     embedding_sharding_dim: Literal[0] = 0
     mapping: RankMapping = RankMapping()
@@ -103,7 +124,34 @@ class CheckpointConfig(BaseModel):
 
     @property
     def head_norms(self) -> bool:
-        return self.qwen_type == "qwen3"
+        return self.qwen_type in ("qwen3", "qwen3_moe")
+
+    @property
+    def dense(self) -> bool:
+        return self.moe.num_experts < 2
+
+    @property
+    def expert_size(self) -> int:
+        return 0 if self.dense else self.moe_intermediate_size if self.qwen_type else self.intermediate_size
+
+    @property
+    def expert_sources(self) -> tuple[str, dict[str, str]]:
+        """The source's module that holds the router and the experts, and its names for an expert's parts."""
+        if self.qwen_type:
+            return "mlp", {"gate": "gate_proj", "up": "up_proj", "down": "down_proj"}
+        return "block_sparse_moe", {"gate": "w1", "up": "w3", "down": "w2"}
+
+    def experts_of(self, tensor_rank: int) -> range:
+        if self.dense:
+            return range(0)
+        groups = self.mapping.moe[1]
+        count = self.moe.num_experts // groups
+        return range(tensor_rank % groups * count, (tensor_rank % groups + 1) * count)
+
+    def expert_part(self, whole: torch.Tensor, tensor_rank: int, axis: int = 0) -> torch.Tensor:
+        """A rank's part of what runs along an expert's width."""
+        within, groups = self.mapping.moe
+        return whole.chunk(within, axis)[tensor_rank // groups]
 
     def per_rank(self, count: int) -> int:
         """A tensor-parallel rank's share. Rounding up pads the vocabulary and replicates scarce KV heads."""
@@ -131,12 +179,17 @@ class CheckpointConfig(BaseModel):
                 yield f"{each}.weight", [count, sizes[module.columns]] if module.columns else [count]
                 if module.bias and getattr(self, module.bias):
                     yield f"{each}.bias", [count]
+        if joined and not self.dense:
+            experts, width = len(self.experts_of(0)), self.expert_size // self.mapping.moe[0]
+            yield f"{ROUTER}.weight", [self.moe.num_experts, self.hidden_size]
+            yield "mlp.fc.weight", [experts, 2 * width, self.hidden_size]
+            yield "mlp.proj.weight", [experts, self.hidden_size, width]
 
 
 def class_keys(architecture: str, positions: int) -> dict[str, Any]:
     """What an architecture's class in TensorRT-LLM needs beside the common keys."""
-    qwen_type = {"Qwen2ForCausalLM": "qwen2", "Qwen3ForCausalLM": "qwen3"}.get(architecture)
-    return {"qwen_type": qwen_type, "seq_length": positions} if qwen_type else {}
+    types = {"Qwen2ForCausalLM": "qwen2", "Qwen3ForCausalLM": "qwen3", "Qwen3MoeForCausalLM": "qwen3_moe"}
+    return {"qwen_type": types[architecture], "seq_length": positions} if architecture in types else {}
 
 
 def read_config(folder: Path, section: str | None = None) -> CheckpointConfig:

@@ -12,6 +12,7 @@ from enginebuild_builder.checkpoint.expected import ArtifactError
 from enginebuild_builder.modeling.codecs import within_range
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.reference.config import CheckpointConfig
+from enginebuild_builder.modeling.reference.experts import Experts
 from enginebuild_builder.modeling.reference.linear import Linear, Weights
 from enginebuild_builder.modeling.reference.lora import Adapter, add_updates
 from enginebuild_builder.modeling.reference.rank_files import layer_prefix
@@ -59,6 +60,8 @@ class Step:
     window: int | None
     # The rows of `mine` that each adapter applies to.
     adapters: list[tuple[slice, Adapter]]
+    # Each layer with experts leaves here those that it chose for `mine`.
+    routing: dict[int, Tensor] = field(default_factory=dict)
 
 
 class DecoderLayer:
@@ -74,14 +77,19 @@ class DecoderLayer:
         ]
         self._as_cached = weights.cache_rounding(f"{prefix}.attention")
         self._dense = Linear(weights, f"{prefix}.attention.dense", summed_over=tensor)
-        self._fc = Linear(weights, f"{prefix}.mlp.fc")
-        self._gate = Linear(weights, f"{prefix}.mlp.gate")
-        self._proj = Linear(weights, f"{prefix}.mlp.proj", summed_over=tensor)
+        self._experts = None if config.dense else Experts(config, weights, index, tensor, self._activation)
+        if config.dense:
+            self._fc = Linear(weights, f"{prefix}.mlp.fc")
+            self._gate = Linear(weights, f"{prefix}.mlp.gate")
+            self._proj = Linear(weights, f"{prefix}.mlp.proj", summed_over=tensor)
 
     def __call__(self, hidden: Tensor, step: Step) -> Tensor:
         attended = self._attention(rms_norm(hidden, self._input_norm, self._config), step)
         hidden = hidden + self._adapted(self._dense, "attention.dense", attended, step)
         normed = rms_norm(hidden, self._post_norm, self._config)
+        if self._experts:
+            output, step.routing[self._index] = self._experts(normed, step.adapters)
+            return hidden + output
         inner = self._activation(self._adapted(self._fc, "mlp.fc", normed, step))
         inner = inner * self._adapted(self._gate, "mlp.gate", normed, step)
         return hidden + self._adapted(self._proj, "mlp.proj", inner, step)

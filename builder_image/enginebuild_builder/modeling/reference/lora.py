@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +14,11 @@ from torch import Tensor
 from enginebuild_api.models.adapters import CONFIG_NAME, WEIGHTS_NAME, parse_tensor_name
 from enginebuild_builder.modeling.codecs import within_range
 from enginebuild_builder.modeling.group import Group
-from enginebuild_builder.modeling.reference.config import MODULES, CheckpointConfig
+from enginebuild_builder.modeling.reference.config import MODULES, ROUTER, CheckpointConfig
 
 # By PEFT's name for each module, the checkpoint's.
 _MODULES = {source.rpartition(".")[2]: name for name, module in MODULES.items() for source in module.sources}
+_EXPERT = re.compile(r"\.experts\.(\d+)\.")
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,25 @@ def load_adapter(folder: Path, config: CheckpointConfig, rank: int, device: torc
     layers = config.layout.layers_of(place.pipeline, config.num_hidden_layers)
     sizes = config.sizes(parts)
     columns = {"k_proj": sizes["queries"], "v_proj": sizes["queries"] + sizes["keys"]}
+    of_expert = {source: part for part, source in config.expert_sources[1].items()}
     adapter: Adapter = {}
     for name, down in tensors.items():
         found = parse_tensor_name(name)
         if not found or found.matrix != "A" or found.layer not in layers:
             continue
-        module, up = _MODULES[found.module], tensors[name.replace(".lora_A.", ".lora_B.")]
+        up = tensors[name.replace(".lora_A.", ".lora_B.")]
         scale = settings["lora_alpha"] / (math.sqrt(len(down)) if settings.get("use_rslora") else len(down))
-        if MODULES[module].axis == 1:
+        if expert := _EXPERT.search(name):
+            if int(expert[1]) not in config.experts_of(place.tensor):
+                continue
+            module = f"mlp.experts.{expert[1]}.{of_expert[found.module]}"
+            if module.endswith(".down"):
+                down = config.expert_part(down, place.tensor, axis=1)
+            else:
+                up = config.expert_part(up, place.tensor)
+        elif found.module == "gate":
+            module = ROUTER
+        elif MODULES[module := _MODULES[found.module]].axis == 1:
             down = down.chunk(parts, dim=1)[place.tensor]
         else:
             pieces = min(parts, config.num_key_value_heads) if found.module in columns else parts
@@ -64,11 +77,18 @@ def add_updates(
     dtype: torch.dtype,
 ) -> Tensor:
     """A module's outputs, with each adapter applied to its own rows."""
-    updates = [(rows, update) for rows, adapter in adapters for update in adapter.get(where, ())]
-    if not updates:
+    if not any(where in adapter for _, adapter in adapters):
         return outputs
     change = torch.zeros_like(outputs)
-    for rows, update in updates:
-        narrow = within_range(inputs[rows] @ within_range(update.down, dtype).T, dtype)
-        change[rows, update.column : update.column + len(update.up)] = narrow @ within_range(update.up, dtype).T
+    for rows, adapter in adapters:
+        change[rows] = updates_to(inputs[rows], adapter, where, outputs.shape[1], dtype)
     return within_range(outputs + (tensor.sum(change) if MODULES[where[1]].axis == 1 else change), dtype)
+
+
+def updates_to(inputs: Tensor, adapter: Adapter, where: tuple[int, str], width: int, dtype: torch.dtype) -> Tensor:
+    """What one adapter adds to this rank's outputs of a module."""
+    change = inputs.new_zeros(len(inputs), width)
+    for update in adapter.get(where, ()):
+        narrow = within_range(inputs @ within_range(update.down, dtype).T, dtype)
+        change[:, update.column : update.column + len(update.up)] = narrow @ within_range(update.up, dtype).T
+    return change

@@ -11,6 +11,7 @@ from enginebuild_api.hardware.layout import Place
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.reference.config import CheckpointConfig
 from enginebuild_builder.modeling.reference.decoder import DecoderLayer, KVCache, Step, rms_norm
+from enginebuild_builder.modeling.reference.experts import experts_apart
 from enginebuild_builder.modeling.reference.linear import Linear, Weights
 from enginebuild_builder.modeling.reference.lora import Adapter, load_adapter
 from enginebuild_builder.modeling.reference.rank_files import EMBEDDING, FINAL_NORM, HEAD
@@ -56,7 +57,7 @@ class ReferenceRunner:
         self._tensor = world.split(layout.rank_at(place._replace(tensor=0)))
         self._context = world.split(layout.shard_of(world.rank))
         self._rope = Rope(config.head_size, config.rotary_base, config.rotary_scaling, config.max_position_embeddings)
-        self._weights = Weights(shard, config, device, streamed)
+        self._weights = Weights(experts_apart(shard, config, world.rank), config, device, streamed)
         self._layers = [
             DecoderLayer(config, self._weights, index, self._tensor)
             for index in range(len(layout.layers_of(place.pipeline, config.num_hidden_layers)))

@@ -12,13 +12,15 @@ from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.rotary import TABLE
 from enginebuild_builder.checkpoint.expected import ArtifactError
 from enginebuild_builder.modeling.quantized import RANK_FILES, TensorSpec
-from enginebuild_builder.modeling.reference.config import CheckpointConfig
+from enginebuild_builder.modeling.reference.config import ROUTER, CheckpointConfig
 
 EMBEDDING = "transformer.vocab_embedding.weight"
 FINAL_NORM = "transformer.ln_f.weight"
 HEAD = "lm_head"
 # An attention layer's scales for keys, for values, and for both.
 CACHE_SCALES = ("k_cache_scaling_factor", "v_cache_scaling_factor", "kv_cache_scaling_factor")
+# A stack has one of each for all its experts.
+SHARED_BY_EXPERTS = (RANK_FILES.input_scale, RANK_FILES.smoothing)
 
 
 def layer_prefix(index: int) -> str:
@@ -64,15 +66,25 @@ def _shard_specs(config: CheckpointConfig, rank: int) -> dict[str, TensorSpec]:
     specs = {TABLE: TensorSpec([1, config.max_position_embeddings, config.head_size], (torch.float32,), optional=True)}
     for name, shape in _shard_shapes(config, rank).items():
         module = name.rpartition(".")[0]
-        is_linear = len(shape) == 2 and ".layers." in name
-        if is_linear and quantization.quantizes(module) and not quantization.rounded_at_load:
-            specs |= quantization.specs(module, shape, RANK_FILES)
+        is_linear = len(shape) > 1 and ".layers." in name
+        if module.endswith(ROUTER):
+            specs[name] = TensorSpec(shape, (torch.float32,))
+        elif is_linear and quantization.quantizes(module) and not quantization.rounded_at_load:
+            found = quantization.specs(module, shape[-2:], RANK_FILES)
+            specs |= _stacked(found, shape[0]) if len(shape) == 3 else found
         else:
             specs[name] = TensorSpec(shape, (config.torch_dtype,))
         if quantization.kv_cache_quant_algo and module.endswith(".qkv"):
             attention = module.removesuffix(".qkv")
             specs |= {f"{attention}.{part}": TensorSpec([], optional=part != CACHE_SCALES[-1]) for part in CACHE_SCALES}
     return specs
+
+
+def _stacked(specs: Mapping[str, TensorSpec], experts: int) -> dict[str, TensorSpec]:
+    return {
+        name: spec if name.endswith(SHARED_BY_EXPERTS) else spec._replace(shape=[experts, *(spec.shape or [1])])
+        for name, spec in specs.items()
+    }
 
 
 def _shard_shapes(config: CheckpointConfig, rank: int) -> dict[str, list[int]]:

@@ -1,0 +1,121 @@
+"""Rank files of mixtures of experts: their layouts, and what the gate makes of good and of damaged ones."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from enginebuild_api.hardware.layout import Layout
+from tests.support.convert import convert
+from tests.support.gate import QUICK, RANKS, checks, damaged, failures, times, with_setting, with_tensor
+from tests.support.models import read_weights, write_model
+from tests.support.sources import built, prepared
+from tests.support.validation import checks_of, validate_all
+
+SMALL = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "intermediate_size": 128}
+MLP = "transformer.layers.1.mlp"
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("experts")
+    return {
+        "mixtral": write_model(folder / "mixtral", "mixtral", **SMALL),
+        "qwen3_moe": write_model(folder / "qwen3_moe", "qwen3_moe", **SMALL),
+        "renormalized": write_model(folder / "renormalized", "qwen3_moe", norm_topk_prob=True, **SMALL),
+    }
+
+
+@pytest.fixture(scope="module")
+def jobs(sources):
+    return {name: built(source, output=RANKS, validation=QUICK) for name, source in sources.items()}
+
+
+def test_a_rank_holds_its_experts_with_the_up_projection_on_top(sources, tmp_path):
+    folder = convert(sources["mixtral"], tmp_path, Layout(4, moe_expert=2))
+    source = {name: torch.from_numpy(each.astype("float32")) for name, each in read_weights(sources["mixtral"]).items()}
+    block = "model.layers.1.block_sparse_moe"
+    for rank, (first, rows) in enumerate([(0, slice(64)), (2, slice(64)), (0, slice(64, 128)), (2, slice(64, 128))]):
+        shard = load_file(folder / f"rank{rank}.safetensors")
+        assert shard[f"{MLP}.router.weight"].dtype == torch.float32
+        assert torch.equal(shard[f"{MLP}.router.weight"], source[f"{block}.gate.weight"])
+        for place in range(2):
+            gate, down, up = (source[f"{block}.experts.{first + place}.w{number}.weight"] for number in (1, 2, 3))
+            assert torch.equal(shard[f"{MLP}.fc.weight"][place].float(), torch.cat([up[rows], gate[rows]]))
+            assert torch.equal(shard[f"{MLP}.proj.weight"][place].float(), down[:, rows])
+    config = json.loads((folder / "config.json").read_text())
+    assert (config["mapping"]["moe_tp_size"], config["mapping"]["moe_ep_size"]) == (2, 2)
+    assert (config["moe"], config["hidden_act"]) == ({"num_experts": 4, "top_k": 2, "normalization_mode": 1}, "swiglu")
+
+
+@pytest.mark.parametrize("name", ["mixtral", "qwen3_moe", "renormalized"])
+def test_the_reference_runtime_answers_as_transformers_does(jobs, name):
+    found = checks(jobs[name])
+    assert not failures(found)
+    assert found["weights"].value == 0
+    assert found["logits-kl"].value < 1e-5
+
+
+def swap_experts(stack):
+    return stack[[1, 0, *range(2, len(stack))]]
+
+
+def swap_halves(stack):
+    return stack.roll(stack.shape[1] // 2, 1)
+
+
+DAMAGE = {
+    "swapped experts": (with_tensor(f"{MLP}.proj.weight", swap_experts), {"weights", "logits-kl"}),
+    "swapped halves": (with_tensor(f"{MLP}.fc.weight", swap_halves), {"weights", "logits-kl"}),
+    "router": (times(f"{MLP}.router.weight", 1.01), {"weights"}),
+    "narrow router": (with_tensor(f"{MLP}.router.weight", torch.Tensor.bfloat16), {"files"}),
+    "an expert short": (with_tensor(f"{MLP}.fc.weight", lambda stack: stack[1:]), {"files"}),
+    "normalization": (with_setting("config.json", "moe", "normalization_mode", value=1), {"config"}),
+    "top_k": (with_setting("config.json", "moe", "top_k", value=2), {"config"}),
+    "ungated": (with_setting("config.json", "hidden_act", value="silu"), {"config"}),
+    "mapping": (with_setting("config.json", "mapping", "moe_ep_size", value=2), {"config"}),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_damaged_experts_fail(jobs, name):
+    damage, failing = DAMAGE[name]
+    assert failures(checks(damaged(jobs["qwen3_moe"], damage))).keys() >= failing
+
+
+def swap_ranks(folder):
+    """Only their experts."""
+    paths = [folder / f"rank{rank}.safetensors" for rank in (1, 2)]
+    shards = [{name: each.clone() for name, each in load_file(path).items()} for path in paths]
+    for path, own, other in zip(paths, shards, reversed(shards), strict=True):
+        save_file(own | {name: each for name, each in other.items() if each.dim() == 3}, path)
+
+
+@pytest.mark.full
+def test_experts_run_on_every_kind_of_layout(sources, tmp_path):
+    layouts = {
+        "mixtral": [Layout(2, moe_expert=2), Layout(4, moe_expert=2), Layout(2, 1, 2)],
+        "qwen3_moe": [Layout(2, 2), Layout(4, moe_expert=4), Layout(1, 2, 2)],
+    }
+    cases = {
+        f"{name} {layout!r}": built(sources[name], output=RANKS, validation=QUICK, parallelism=vars(layout))
+        for name in layouts
+        for layout in layouts[name]
+    }
+    swapped = damaged(cases[f"mixtral {Layout(4, moe_expert=2)!r}"], swap_ranks)
+    results = {name: checks_of(each) for name, each in validate_all(cases | {"swapped": swapped}, tmp_path).items()}
+    assert "weights" in failures(results.pop("swapped"))
+    for name, found in results.items():
+        assert not failures(found), name
+        assert found["logits-kl"].value < 1e-5, name
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [({"mlp_only_layers": [0]}, "a layer without several experts"), ({"hidden_act": "gelu"}, "activation gelu")],
+)
+def test_what_tensorrt_llm_s_experts_lack_is_refused_in_preflight(tmp_path, config, said):
+    report, job = prepared(write_model(tmp_path / "model", "qwen3_moe", **SMALL, **config), output=RANKS)
+    assert not job
+    assert said in report.failure.text()
