@@ -29,6 +29,7 @@ CASES = {str(Layout(*sizes)): Case(Layout(*sizes), TIED, "float16") for sizes in
     "qwen2": Case(Layout(2, 2), {"family": "qwen2"}),
     "qwen2, tied, replicated KV heads": Case(Layout(4), {"family": "qwen2", "num_key_value_heads": 2, **TIED}),
     "qwen3": Case(Layout(2, 2), {"family": "qwen3"}),
+    "mixtral": Case(Layout(2, 2), {"family": "mixtral"}),
     "replicated KV heads": Case(Layout(8)),
     "one KV head": Case(Layout(2), {"num_key_value_heads": 1}),
     "ungrouped heads": Case(Layout(2), {"num_key_value_heads": 8}),
@@ -98,4 +99,8 @@ def test_config_means_the_same(checkpoints, name):
     # The exporter knows no context parallelism, which multiplies the ranks and leaves the shards alone.
     layout = CASES[name].layout
     context = {"cp_size": layout.context, "world_size": theirs["mapping"]["world_size"] * layout.context}
+    assert ours.get("moe") == theirs.get("moe")
+    if "moe" in ours:
+        # What TensorRT-LLM assumes where they are left out.
+        ours["mapping"] |= {"moe_tp_size": layout.tensor, "moe_ep_size": 1}
     assert ours["mapping"] == theirs["mapping"] | context | {"gpus_per_node": layout.world}

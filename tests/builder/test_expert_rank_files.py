@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from enginebuild_api.hardware.layout import Layout
+from tests.support.adapters import write_adapter
 from tests.support.convert import convert
 from tests.support.gate import QUICK, RANKS, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import read_weights, write_model
@@ -14,6 +15,7 @@ from tests.support.sources import built, prepared
 from tests.support.validation import checks_of, validate_all
 
 SMALL = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "intermediate_size": 128}
+ADAPTED = ("q_proj", "gate", "w1", "w2", "w3")
 MLP = "transformer.layers.1.mlp"
 
 
@@ -109,6 +111,14 @@ def test_experts_run_on_every_kind_of_layout(sources, tmp_path):
     for name, found in results.items():
         assert not failures(found), name
         assert found["logits-kl"].value < 1e-5, name
+
+
+def test_an_adapter_on_the_router_and_the_experts_is_applied(sources):
+    write_adapter(sources["mixtral"].parent / "adapter", sources["mixtral"], modules=ADAPTED, strength=1)
+    lora = {"adapters": [{"name": "adapter", "volume": {"claimName": "m", "path": "adapter"}}]}
+    found = checks(built(sources["mixtral"], output=RANKS, validation=QUICK, lora=lora))
+    print(found)
+    assert not failures(found)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def problems_of(job, config):
 @pytest.mark.parametrize("renormalizes", [True, False])
 def test_experts_weights_are_normalized_as_the_source_says(tmp_path, library, renormalizes):
     experts = {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": renormalizes}
-    job, config = converted(tmp_path, "Qwen2MoeForCausalLM", head_dim=32, **experts)
+    job, config = converted(tmp_path, "Qwen2MoeForCausalLM", family="qwen2", **experts)
     assert config["moe"]["normalization_mode"] == int(renormalizes)
     assert problems_of(job, config) == []
     config["moe"]["normalization_mode"] ^= 1

@@ -7,6 +7,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from tests.support.convert import shape_in
+from tests.support.models import mlp_shapes
 
 QKV = ("q_proj", "k_proj", "v_proj")
 ALL_LINEAR = (*QKV, "o_proj", "gate_proj", "up_proj", "down_proj")
@@ -17,16 +18,14 @@ def write_adapter(folder, model, *, modules=ALL_LINEAR, seed=0, strength=0.3, **
     folder, shape, random = Path(folder), shape_in(Path(model)), np.random.default_rng(seed)
     config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": 8, "lora_alpha": 16, "target_modules": list(modules)}
     config |= settings
-    hidden, inner = shape.hidden_size, shape.intermediate_size
-    query, key = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    sizes = [(query, hidden), (key, hidden), (key, hidden), (hidden, query), (inner, hidden), (inner, hidden)]
-    sizes, tensors = dict(zip(ALL_LINEAR, [*sizes, (hidden, inner)], strict=True)), {}
+    hidden, query, key = shape.hidden_size, shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    attention = zip(ALL_LINEAR, [(query, hidden), (key, hidden), (key, hidden), (hidden, query)], strict=False)
+    sizes, tensors = {f"self_attn.{module}": size for module, size in attention}, {}
+    sizes |= mlp_shapes(json.loads(Path(model, "config.json").read_text()))
     for layer in range(shape.layers):
-        for module in modules:
-            (rows, columns), rank = sizes[module], config.get("rank_pattern", {}).get(module, config["r"])
-            name = (
-                f"base_model.model.model.layers.{layer}.{'self_attn' if module in ALL_LINEAR[:4] else 'mlp'}.{module}"
-            )
+        for module, path in ((module, path) for module in modules for path in sizes if path.endswith(f".{module}")):
+            (rows, columns), rank = sizes[path], config.get("rank_pattern", {}).get(module, config["r"])
+            name = f"base_model.model.model.layers.{layer}.{path}"
             tensors[f"{name}.lora_A.weight"] = random.standard_normal((rank, columns)) / columns**0.5
             tensors[f"{name}.lora_B.weight"] = random.standard_normal((rows, rank)) * strength / (2 * rank**0.5)
     folder.mkdir(parents=True, exist_ok=True)
