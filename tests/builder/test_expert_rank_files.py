@@ -1,12 +1,20 @@
 """Rank files of mixtures of experts: their layouts, and what the gate makes of good and of damaged ones."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
+from mpi4py import MPI
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 from enginebuild_api.hardware.layout import Layout
+from enginebuild_builder.modeling.group import Group
+from enginebuild_builder.modeling.reference.config import read_config
+from enginebuild_builder.modeling.reference.model import ReferenceRunner
+from enginebuild_builder.modeling.reference.rank_files import read_shard
+from enginebuild_builder.modeling.runner import Request, Serving
 from tests.support.adapters import write_adapter
 from tests.support.convert import convert
 from tests.support.gate import QUICK, RANKS, checks, damaged, failures, times, with_setting, with_tensor
@@ -57,6 +65,16 @@ def test_the_reference_runtime_answers_as_transformers_does(jobs, name):
     assert not failures(found)
     assert found["weights"].value == 0
     assert found["logits-kl"].value < 1e-5
+
+
+def test_the_runtime_tells_which_experts_each_token_went_to(jobs):
+    job, prompts = jobs["qwen3_moe"], [list(range(20)), [7, 8, 9]]
+    config, source = read_config(Path(job.artifact_dir)), AutoModelForCausalLM.from_pretrained(job.source_dir).float()
+    shard, world = read_shard(Path(job.artifact_dir), config, 0), Group(MPI.COMM_SELF)
+    runner = ReferenceRunner(config, shard, world, torch.device("cpu"), None, Serving(chunk=8))
+    for prompt, generation in zip(prompts, runner.generate(Request(prompts, 2)), strict=True):
+        logits = source(torch.tensor([prompt]), output_router_logits=True).router_logits
+        assert generation.routing.tolist() == torch.stack(logits).topk(3).indices.tolist()
 
 
 def swap_experts(stack):
@@ -113,12 +131,21 @@ def test_experts_run_on_every_kind_of_layout(sources, tmp_path):
         assert found["logits-kl"].value < 1e-5, name
 
 
-def test_an_adapter_on_the_router_and_the_experts_is_applied(sources):
-    write_adapter(sources["mixtral"].parent / "adapter", sources["mixtral"], modules=ADAPTED, strength=1)
+def adapted(sources, **spec):
+    source = write_model(sources["mixtral"].parent / "wide", "mixtral", dtype="float32", **SMALL)
+    write_adapter(source.parent / "adapter", source, modules=ADAPTED, strength=1)
     lora = {"adapters": [{"name": "adapter", "volume": {"claimName": "m", "path": "adapter"}}]}
-    found = checks(built(sources["mixtral"], output=RANKS, validation=QUICK, lora=lora))
+    return built(source, output=RANKS, dtype="float32", validation=QUICK, lora=lora, **spec)
+
+
+def assert_adapter_applied(job):
+    found = checks(job)
     print(found)
     assert not failures(found)
+
+
+def test_an_adapter_on_the_router_and_the_experts_is_applied(sources):
+    assert_adapter_applied(adapted(sources))
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ class Generation:
     # None for beams, and from a runner that gives no logits.
     logits: Tensor | None = None
     other_beams: list[list[int]] = field(default_factory=list)
+    # For each layer with experts and each token of the prompt, the experts that it went to.
+    routing: Tensor | None = None
 
 
 @dataclass(frozen=True)

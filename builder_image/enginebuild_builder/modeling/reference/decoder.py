@@ -60,8 +60,8 @@ class Step:
     window: int | None
     # The rows of `mine` that each adapter applies to.
     adapters: list[tuple[slice, Adapter]]
-    # Each layer with experts leaves here those that it chose for `mine`.
-    routing: dict[int, Tensor] = field(default_factory=dict)
+    # Each layer with experts adds those that it chose for `mine`.
+    routing: list[Tensor] = field(default_factory=list)
 
 
 class DecoderLayer:
@@ -88,7 +88,8 @@ class DecoderLayer:
         hidden = hidden + self._adapted(self._dense, "attention.dense", attended, step)
         normed = rms_norm(hidden, self._post_norm, self._config)
         if self._experts:
-            output, step.routing[self._index] = self._experts(normed, step.adapters)
+            output, chosen = self._experts(normed, step.adapters)
+            step.routing.append(chosen)
             return hidden + output
         inner = self._activation(self._adapted(self._fc, "mlp.fc", normed, step))
         inner = inner * self._adapted(self._gate, "mlp.gate", normed, step)

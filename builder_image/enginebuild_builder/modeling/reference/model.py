@@ -1,7 +1,7 @@
 """Runs a checkpoint's rank files in PyTorch, with tensor, pipeline and context parallelism across the MPI ranks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import torch
@@ -32,6 +32,8 @@ class _NewTokens:
     adapter: int | None
     # How many of the last ones to return logits for. At least one.
     scored: int = 1
+    # Each step adds the experts that this stage chose, as [token, layer, choice].
+    routing: list[Tensor] = field(default_factory=list)
 
 
 class ReferenceRunner:
@@ -67,6 +69,7 @@ class ReferenceRunner:
     def generate(self, request: Request) -> list[Generation]:
         search, window = Search(request), request.window or self._window
         feeds, logits = self._read_prompts(request, window)
+        routing = self._routing(feeds)
         for remaining in reversed(range(request.new_tokens)):
             moves = self._world.broadcast(search.advance(logits) if self._world.rank == 0 else None)
             feeds = [
@@ -75,7 +78,9 @@ class ReferenceRunner:
             ]
             if remaining:
                 logits = self._forward(feeds, window)
-        return search.generations() if self._world.rank == 0 else []
+        if self._world.rank:
+            return []
+        return [replace(each, routing=chosen) for each, chosen in zip(search.generations(), routing, strict=True)]
 
     def close(self) -> None:
         del self._layers, self._weights, self._adapters, self._reusable
@@ -98,12 +103,21 @@ class ReferenceRunner:
             for feed in unread.values():
                 start, stop = feed.cache.length, min(feed.cache.length + chunk, len(feed.tokens))
                 scored = stop - max(start, len(feed.tokens) - feed.scored)
-                pieces.append(_NewTokens(feed.tokens[start:stop], feed.cache, feed.adapter, max(scored, 1)))
+                pieces.append(replace(feed, tokens=feed.tokens[start:stop], scored=max(scored, 1)))
             for index, logits in zip(unread, self._forward(pieces, window), strict=False):
                 rows[index].append(logits)
         if self._serving.reuse:
             self._reusable = {key: feed.cache for key, feed in zip(keys, prompts, strict=True)}
         return prompts, [torch.cat(parts)[-feed.scored :] for parts, feed in zip(rows, prompts, strict=True) if parts]
+
+    def _routing(self, prompts: Sequence[_NewTokens]) -> list[Tensor | None]:
+        """Of all stages. None for a dense model, and for a prompt whose start was reused."""
+        if self._config.dense:
+            return [None] * len(prompts)
+        speaks = self._place.tensor == self._place.context == 0
+        stages = filter(None, self._world.collect([torch.cat(feed.routing) for feed in prompts if speaks]))
+        joined = (torch.cat(parts, dim=1).transpose(0, 1) for parts in zip(*stages, strict=True))
+        return [each if each.shape[1] == len(feed.tokens) else None for each, feed in zip(joined, prompts, strict=True)]
 
     def _forward(self, feeds: Sequence[_NewTokens], window: int | None) -> list[Tensor]:
         """Appends tokens to each sequence. Rank 0 gets the logits of the scored ones; the others nothing."""
@@ -118,6 +132,10 @@ class ReferenceRunner:
             hidden = layer(hidden, step)
         for feed in feeds:
             feed.cache.length += len(feed.tokens)
+        if step.routing:
+            chosen = self._context.concatenate(torch.stack(step.routing, dim=1).float(), step.shares).int().cpu()
+            for feed, span in zip(feeds, step.spans, strict=True):
+                feed.routing.append(chosen[span.start : span.stop])
 
         wanted = [span[-feed.scored :] for span, feed in zip(step.spans, feeds, strict=True)]
         counts = [len(rows) for rows in wanted]
