@@ -47,6 +47,8 @@ def _check_native(
     # An embedding model is mostly saved as the decoder alone.
     if shape.task == "embed" and f"{EMBEDDING}.weight".removeprefix("model.") in stored:
         expected = {name.removeprefix("model."): size for name, size in expected.items()}
+    if any(name.endswith(".experts.down_proj") for name in stored):
+        expected = {name: size for name, size in expected.items() if ".experts." not in name}
     for name, size in expected.items():
         if (tensor := quantized.get(name) or stored.get(name)) is None:
             raise missing_tensor(name)
