@@ -16,7 +16,9 @@ from enginebuild_builder.modeling.reference.model import ReferenceRunner
 from enginebuild_builder.modeling.reference.rank_files import read_shard
 from enginebuild_builder.modeling.runner import Request, Serving
 from tests.support.adapters import write_adapter
+from tests.support.cli import ready
 from tests.support.convert import convert
+from tests.support.engines import build_engine
 from tests.support.gate import QUICK, RANKS, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import read_weights, write_model
 from tests.support.sources import built, prepared
@@ -123,6 +125,7 @@ def test_experts_run_on_every_kind_of_layout(sources, tmp_path):
         for name in layouts
         for layout in layouts[name]
     }
+    cases["adapted"] = adapted(sources, parallelism={"tensor": 4, "moeExpert": 2})
     swapped = damaged(cases[f"mixtral {Layout(4, moe_expert=2)!r}"], swap_ranks)
     results = {name: checks_of(each) for name, each in validate_all(cases | {"swapped": swapped}, tmp_path).items()}
     assert "weights" in failures(results.pop("swapped"))
@@ -132,20 +135,25 @@ def test_experts_run_on_every_kind_of_layout(sources, tmp_path):
 
 
 def adapted(sources, **spec):
+    """In float32: PEFT takes the type of stacked experts before they are widened."""
     source = write_model(sources["mixtral"].parent / "wide", "mixtral", dtype="float32", **SMALL)
     write_adapter(source.parent / "adapter", source, modules=ADAPTED, strength=1)
     lora = {"adapters": [{"name": "adapter", "volume": {"claimName": "m", "path": "adapter"}}]}
     return built(source, output=RANKS, dtype="float32", validation=QUICK, lora=lora, **spec)
 
 
-def assert_adapter_applied(job):
-    found = checks(job)
-    print(found)
-    assert not failures(found)
-
-
 def test_an_adapter_on_the_router_and_the_experts_is_applied(sources):
-    assert_adapter_applied(adapted(sources))
+    found = checks(adapted(sources))
+    assert not failures(found)
+    assert found["adapters-mixed"].value < 1e-5
+
+
+@pytest.mark.full
+def test_an_engine_with_expert_parallelism_is_validated_with_its_checkpoint(tmp_path):
+    write_model(tmp_path / "model", "qwen3_moe", **SMALL)
+    status = build_engine(tmp_path, parallelism={"tensor": 2, "moeExpert": 2}, validation=QUICK)
+    assert ready(status)["reason"] == "Built", ready(status)["message"]
+    assert {check["result"] for check in status["validation"]["checks"]} == {"Passed"}
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ def _experts(config: Mapping[str, Any], shape: "ModelShape") -> dict[str, Any]:
         "expert_input_size": count(config, "moe_latent_size"),
         "intermediate_size": size(config, "intermediate_size_mlp", shape.intermediate_size),
         "dense_layers": _dense_layers(config, shape.layers),
+        "renormalizes": bool(config.get("norm_topk_prob", True)),
     }
 
 

@@ -55,8 +55,6 @@ class ModelShape(Record):
     attention_weights: int = 0
     # The layers for multi-token prediction, which follow the decoder's.
     mtp_layers: int = 0
-    # Some other layers have one too, or it is only every nth that has experts.
-    mixed_mlps: bool = False
     # The weights of a token's experts are scaled to sum to 1.
     renormalizes: bool = True
     # A second MLP, as wide as the hidden size.
@@ -103,7 +101,7 @@ class ModelShape(Record):
             return f"a partial_rotary_factor ({self.rotary_share})"
         if self.attention_output_bias and all(each.bias != "attention_output_bias" for each in self.family.modules):
             return "a bias on the attention's output"
-        if self.family.may_have_experts and (not self.experts or self.mixed_mlps):
+        if self.family.may_have_experts and (not self.experts or self.dense_layers):
             return "a layer without several experts"
         if self.experts and self.activation != "silu":
             return f"experts with the activation {self.activation[:100]}, only silu"

@@ -26,7 +26,7 @@ def unused_tensors(names: Collection[str], shape: ModelShape) -> list[str]:
 def _named_tensors(shape: ModelShape) -> Iterator[tuple[str, tuple[int, ...]]]:
     yield f"{EMBEDDING}.weight", (shape.vocab_size, shape.hidden_size)
     modules = shape.family.modules
-    if shape.family.may_have_experts and (shape.mixed_mlps or not shape.experts):
+    if shape.family.may_have_experts and (shape.dense_layers or not shape.experts):
         # Such a model has no rank files, and only transformers knows its MLPs.
         modules = tuple(module for module in modules if not (module.stacked or module.router))
     for layer, module in product(range(shape.layers), modules):
