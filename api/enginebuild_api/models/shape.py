@@ -89,6 +89,11 @@ class ModelShape(Record):
         return self.layers - self.layers_without_mlp - self.dense_layers if self.experts else 0
 
     @property
+    def plain_mlp_size(self) -> int:
+        """Zero where every MLP is one of experts."""
+        return self.intermediate_size if self.dense_layers or not self.experts else 0
+
+    @property
     def attention_layers(self) -> int:
         return self.layers - self.layers_without_attention
 

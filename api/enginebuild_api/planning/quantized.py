@@ -29,7 +29,7 @@ def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     ranks = 1 if spec.output is Output.PYTORCH_CHECKPOINT else spec.parallelism.tensor
     if spec.has_rank_files and shape.experts:
         return [shape.hidden_size, shape.heads * shape.head_size // ranks, shape.expert_size // spec.parallelism.moe[0]]
-    split = (shape.heads * shape.head_size, shape.intermediate_size, shape.expert_size, shape.shared_expert_size)
+    split = (shape.heads * shape.head_size, shape.plain_mlp_size, shape.expert_size, shape.shared_expert_size)
     return [shape.hidden_size, *(width // ranks for width in split if width)]
 
 

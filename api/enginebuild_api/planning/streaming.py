@@ -98,9 +98,7 @@ class Streaming:
     @property
     def _width(self) -> int:
         """Of the widest MLP."""
-        shape = self.shape
-        plain = shape.intermediate_size if shape.dense_layers or not shape.experts else 0
-        return max(plain, shape.expert_size, shape.shared_expert_size)
+        return max(self.shape.plain_mlp_size, self.shape.expert_size, self.shape.shared_expert_size)
 
     @property
     def _matrix_copies(self) -> int:

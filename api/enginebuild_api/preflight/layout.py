@@ -66,7 +66,7 @@ def mlp_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[tuple[str, int,
     """The name and width of each kind of MLP, and the ranks that share it."""
     tensor = spec.parallelism.tensor
     widths = [
-        ("intermediate size", shape.intermediate_size * (not shape.experts or shape.dense_layers > 0), tensor),
+        ("intermediate size", shape.plain_mlp_size, tensor),
         ("expert width", shape.expert_size, spec.parallelism.moe[0]),
         ("shared expert's width", shape.shared_expert_size, tensor),
         ("residual MLP's width", shape.hidden_size * shape.residual_mlp, tensor),

@@ -104,7 +104,7 @@ def _check_tiles(spec: EngineBuildSpec, shape: ModelShape, *, experts: bool) -> 
         ("hidden size", shape.hidden_size, 1),
         ("attention width", shape.heads * shape.head_size, tensor),
         ("KV heads' width", shape.kv_heads * shape.head_size * (not shape.latent_kv_size), min(tensor, shape.kv_heads)),
-        ("intermediate size", shape.intermediate_size * (not shape.experts or shape.dense_layers > 0), tensor),
+        ("intermediate size", shape.plain_mlp_size, tensor),
         ("expert width", shape.expert_size * experts, spec.parallelism.moe[0]),
         ("shared expert's width", shape.shared_expert_size, tensor),
     ]
