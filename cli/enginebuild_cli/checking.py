@@ -25,7 +25,7 @@ class Verdict(Record):
 
     @field_serializer("estimates")
     def _peaks(self, estimates: MemoryEstimate | None) -> dict[str, int] | None:
-        return estimates and {"gpuBytes": estimates.gpu_bytes or 0, "hostBytes": estimates.host_bytes}
+        return {"gpuBytes": estimates.gpu_bytes or 0, "hostBytes": estimates.host_bytes} if estimates else None
 
 
 def check_build(

@@ -16,6 +16,7 @@ from enginebuild_api.preflight.fitting import fitted
 from enginebuild_api.preflight.suggest import patched
 from enginebuild_api.resources.spec import Output
 from tests.support.preflight import H100, PUBLISHED, checked, config_of, errors_in, facts_of, spec_of
+from tests.support.tiny_configs import CONFIGS
 
 H200, HF = "NVIDIA-H200", "PyTorchCheckpoint"
 BERT = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 2, "vocab_size": 100}
@@ -168,3 +169,9 @@ def test_a_damaged_config_gives_a_verdict_or_a_clear_error(model, data):
         return
     assert ModelShape.model_validate(facts.shape.dump()) == facts.shape
     run_rules(as_published(facts), facts)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_each_tiny_copy_is_accepted(name):
+    facts = facts_of(CONFIGS[name])
+    assert not errors_in(run_rules(as_published(facts), facts))

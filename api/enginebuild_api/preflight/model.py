@@ -106,7 +106,7 @@ def check_architecture(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]
         yield ARCHITECTURE.finding(message, _AS_CHECKPOINT, fixes=as_pytorch(shape))
     elif not converts:
         message = f"{name} is not supported as a {spec.output}: TensorRT-LLM 1.2.1 cannot load its weights."
-        yield ARCHITECTURE.finding(message, _OTHER_MODEL, fixes=as_pytorch(shape))
+        yield ARCHITECTURE.finding(message, _OTHER_MODEL if family.known else _AS_CHECKPOINT, fixes=as_pytorch(shape))
     elif family.native and (feature := shape.beyond_rank_files):
         message = f"A {spec.output} of {name} cannot have {feature}."
         yield ATTENTION_KIND.finding(message, "Use a model without it.", fixes=as_pytorch(shape))
