@@ -8,6 +8,7 @@ from typing import Any
 import modelopt.torch.quantization as mtq
 import torch
 from modelopt.torch.export import export_hf_checkpoint
+from transformers import AutoModelForCausalLM
 
 from enginebuild_api.planning.quantized import group_size
 from enginebuild_api.protocol.job import Job
@@ -55,8 +56,8 @@ def _set_groups(config: object, size: int | None) -> None:
 
 @torch.no_grad()
 def quantized_model(job: Job, device: str) -> Any:
-    source = Pretrained(Path(job.source_dir), trust_remote_code=False)
-    model = source.model(dtype=getattr(torch, job.dtype), device_map=device)
+    config = Pretrained(Path(job.source_dir), job.shape, trust_remote_code=False).config()
+    model = AutoModelForCausalLM.from_pretrained(job.source_dir, config=config, dtype=job.dtype, device_map=device)
     tokens = torch.cat(calibration_tokens(job, load_tokenizer(job))).to(device)
 
     def feed(_: object) -> None:

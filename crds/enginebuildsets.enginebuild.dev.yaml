@@ -845,6 +845,18 @@ spec:
                             maximum: 1000000000.0
                             minimum: 0
                             type: number
+                          maxScoreError:
+                            maximum: 1000000000.0
+                            minimum: 0
+                            type: number
+                          minCosineSimilarity:
+                            maximum: 1
+                            minimum: 0
+                            type: number
+                          minRankAgreement:
+                            maximum: 1
+                            minimum: 0
+                            type: number
                           maxScaleFactor:
                             maximum: 1000000000.0
                             minimum: 1
@@ -1870,6 +1882,18 @@ spec:
                                     type: number
                                   maxPerplexityRatio:
                                     maximum: 1000000000.0
+                                    minimum: 0
+                                    type: number
+                                  maxScoreError:
+                                    maximum: 1000000000.0
+                                    minimum: 0
+                                    type: number
+                                  minCosineSimilarity:
+                                    maximum: 1
+                                    minimum: 0
+                                    type: number
+                                  minRankAgreement:
+                                    maximum: 1
                                     minimum: 0
                                     type: number
                                   maxScaleFactor:
@@ -2912,6 +2936,18 @@ spec:
                               type: number
                             maxPerplexityRatio:
                               maximum: 1000000000.0
+                              minimum: 0
+                              type: number
+                            maxScoreError:
+                              maximum: 1000000000.0
+                              minimum: 0
+                              type: number
+                            minCosineSimilarity:
+                              maximum: 1
+                              minimum: 0
+                              type: number
+                            minRankAgreement:
+                              maximum: 1
                               minimum: 0
                               type: number
                             maxScaleFactor:

@@ -11,19 +11,20 @@ from hypothesis import strategies as st
 
 from benchmarks.gate_builds import write_tiny_model
 from enginebuild_builder.checkpoint.source import TensorSource
-from enginebuild_builder.modeling.pretrained import Pretrained
 from enginebuild_builder.modeling.reference.hf_files import read_quantization
+from enginebuild_builder.modeling.weights import Weights
 from enginebuild_builder.quantize.linear import exclusions
 from enginebuild_builder.validate.pairing import HuggingFacePairing
 from enginebuild_builder.validate.scales import Scale, judge_scales
+from enginebuild_builder.validate.source_model import load_source_model
 from enginebuild_builder.validate.weights import judge_weights, weight_errors
 from tests.support.gate import QUICK, RANKS, checks, damaged, failures
 from tests.support.models import write_model
-from tests.support.sources import built, change_json, change_tensors, tensors_in
+from tests.support.sources import built, change_json, change_tensors, prepared, tensors_in
 
 FP8 = {"quantization": {"format": "fp8"}}
 EXPERTS = {"head_dim": 32, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
-PATHS = {"copied": ("qwen2", {}, {}), "by layer": ("qwen2", {}, FP8), "whole": ("qwen3_moe", EXPERTS, FP8)}
+PATHS = {"copied": ("qwen2", {}, {}), "by layer": ("qwen2", {}, FP8), "experts": ("qwen3_moe", EXPERTS, FP8)}
 NORM, MTP, EXTRA = "model.layers.1.input_layernorm.weight", "mtp.fc.weight", "model.layers.2.mlp.up_proj.weight"
 
 
@@ -109,9 +110,8 @@ def test_it_passes_the_gate(job):
 def test_the_weights_check_covers_every_tensor(job, change, said):
     change(tensors := tensors_in(job.artifact_dir))
     quantization = read_quantization(Path(job.artifact_dir))
-    pairing = HuggingFacePairing(
-        tensors, TensorSource(Path(job.source_dir)), quantization, {}, slice(None), torch.float16
-    )
+    source = Weights.of(TensorSource(Path(job.source_dir)), torch.device("cpu"), torch.float16)
+    pairing = HuggingFacePairing(tensors, source, quantization, {}, slice(None))
     check = judge_weights(weight_errors(pairing, torch.device("cpu")), None)
     assert check.result == "Failed"
     assert said in check.message
@@ -164,10 +164,12 @@ def test_rank_files_have_the_stored_head_whatever_the_flag_says(tmp_path, family
 
 
 def test_a_head_is_its_own_only_if_it_differs_from_the_embedding(tmp_path):
-    source = write_model(tmp_path, num_hidden_layers=1, tie_word_embeddings=True)
+    source = write_model(tmp_path / "model", num_hidden_layers=1, tie_word_embeddings=True)
     assert not TensorSource(source).has_own_head()
     change_tensors(source, lambda tensors: tensors.update({"lm_head.weight": tensors["model.embed_tokens.weight"]}))
     assert not TensorSource(source).has_own_head()
     change_tensors(source, lambda tensors: tensors["lm_head.weight"][-1, -1].neg_())
     assert TensorSource(source).has_own_head()
-    assert torch.equal(Pretrained(source, False).model().lm_head.weight, tensors_in(source)["lm_head.weight"])
+    model = load_source_model(source, prepared(source)[1].shape, False, torch.device("cpu"), torch.bfloat16)
+    model.load_outside()
+    assert torch.equal(model.module.lm_head.weight, tensors_in(source)["lm_head.weight"])

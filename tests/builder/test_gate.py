@@ -170,13 +170,13 @@ def test_the_sources_results_are_computed_once_and_again_if_damaged(tmp_path, mo
     job, loads, load = build(write_model(tmp_path / "model", **SMALL), "fp8"), [], SourceResults.load
     monkeypatch.setattr(SourceResults, "load", lambda *args: loads.append(args) or load(*args))
     first, files = checks(job), sorted(Path(job.references_dir).iterdir())
-    # Ranges, and the logits of the evaluation rows, the general text and the generated text.
-    assert len(files) == len(loads) == 4
+    # Ranges in the build's type, and in float32 the logits of the scored rows and of the generated text.
+    assert (len(files), len(loads)) == (3, 2)
 
     for file in files:
         os.utime(file, (0, 0))
     assert checks(job) == first
-    assert len(loads) == 4
+    assert len(loads) == 2
     assert all(file.stat().st_mtime for file in files)
 
     contents = [file.read_bytes() for file in files]

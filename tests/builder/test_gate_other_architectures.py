@@ -57,6 +57,6 @@ def test_an_unquantized_checkpoint_gets_every_check(tmp_path):
 
     assert {check.result for check in checks(job).values()} == {"Passed"}
     assert failures(checks(damaged(job, times(name, 30)))).keys() >= {"weights", "logits-kl"}
-    assert f"lacks {name}" in failures(checks(damaged(job, drop_tensor)))["files"]
+    assert f"calls for the tensor {name}" in failures(checks(damaged(job, drop_tensor)))["files"]
     epsilon = with_setting("config.json", "layer_norm_epsilon", value=0.1)
     assert "layer_norm_epsilon is 0.1" in failures(checks(damaged(job, epsilon)))["config"]

@@ -65,8 +65,8 @@ def model(request, tmp_path_factory):
 
 
 def test_the_llama_that_validation_runs_computes_what_the_model_does(model):
-    llama = load_source_model(model, trust_remote_code=False).float()
-    found = llama(torch.tensor([PROMPT])).logits[0].detach().numpy()
+    llama = load_source_model(model, shape_in(model), False, torch.device("cpu"), torch.float32)
+    (found,) = llama.run([lambda: llama.module(torch.tensor([PROMPT])).logits[0].numpy()])
     np.testing.assert_allclose(found, own_logits(model, PROMPT), atol=1e-4)
 
 

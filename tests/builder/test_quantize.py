@@ -87,7 +87,7 @@ def test_rank_files_name_excluded_modules_as_tensorrt_llm_does(model, tmp_path):
 
 def test_a_large_checkpoint_is_several_files_with_an_index(model, tmp_path, monkeypatch):
     whole = by_name(build(model, tmp_path / "one", output=HF, quantization={"format": "fp8"}))
-    monkeypatch.setattr(hf_writer, "FILE_BYTES", 100_000)
+    monkeypatch.setattr(hf_writer, "FILE_VALUES", 100_000)
     folder = build(model, tmp_path / "several", output=HF, quantization={"format": "fp8"})
     index = json.loads((folder / "model.safetensors.index.json").read_text())
     assert index["weight_map"] == {name: tensor.path.name for name, tensor in stored_tensors(folder).items()}

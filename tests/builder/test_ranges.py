@@ -1,78 +1,86 @@
 """The source's ranges, measured a layer at a time."""
 
-import random
-
 import pytest
 import torch
+import transformers
 
 from benchmarks.gate_builds import write_tiny_model
-from enginebuild_builder.modeling.offload import offloaded
-from enginebuild_builder.validate import probes
+from enginebuild_builder.modeling.lockstep import Pass, advance, pooled
+from enginebuild_builder.validate.probes import measure_ranges
 from enginebuild_builder.validate.source_model import load_source_model
+from tests.support.convert import shape_in
 
 CPU = torch.device("cpu")
-SEQUENCES = [random.Random(length).choices(range(320), k=length) for length in range(3, 40, 3)]
+BATCHES = dict(enumerate(torch.arange(rows * size).view(rows, size) for rows, size in [(2, 19), (1, 40), (3, 5)]))
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 
 
-@pytest.fixture(autouse=True)
-def small_passes(monkeypatch):
-    """The sequences make five batches, some of them padded."""
-    monkeypatch.setitem(probes._TOKENS_IN_A_PASS, "cpu", 320)
+def load(folder):
+    return load_source_model(folder, shape_in(folder), False, CPU, torch.float32)
 
 
-def load(folder, family="llama", **config):
-    return offloaded(load_source_model(write_tiny_model(folder / "model", family, seed=0, **config), False), CPU)
+@torch.no_grad()
+def whole_ranges(folder):
+    model, seen = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), {}
+
+    def keep(name, values):
+        seen.setdefault(name, []).append(values)
+
+    def see_experts(layer, module, args):
+        keep(f"experts.{layer}.in", args[0].flatten())
+        gate, up = torch.einsum("ti,tkoi->tko", args[0], module.gate_up_proj[args[1]]).chunk(2, dim=-1)
+        keep(f"experts.{layer}.out", (module.act_fn(gate) * up).flatten())
+
+    for name, module in model.model.layers.named_modules(prefix="model.layers"):
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(lambda _, args, name=name: keep(name, args[0].flatten(0, -2)))
+        elif name.endswith(".experts"):
+            module.register_forward_pre_hook(lambda it, args, name=name: see_experts(name.split(".")[2], it, args))
+    for batch in BATCHES.values():
+        for layer, cached in enumerate(
+            model(batch, past_key_values=transformers.DynamicCache()).past_key_values.layers
+        ):
+            keep(f"keys.{layer}", cached.keys.flatten())
+            keep(f"values.{layer}", cached.values.flatten())
+    return {name: torch.cat(parts).abs().amax(0) for name, parts in seen.items()}
 
 
-def loaded_weights(layer):
-    """Grows by the memory that holds the layer's weight in each call."""
-    loaded = []
-    layer.register_forward_pre_hook(lambda *_: loaded.append(layer.weight.data))
-    return loaded
+@pytest.mark.parametrize(
+    ("family", "config"), [("qwen3", {}), ("mistral", {"sliding_window": 8}), ("gemma", {}), ("qwen3_moe", EXPERTS)]
+)
+def test_ranges_are_those_of_whole_passes_and_each_weight_is_read_once(tmp_path, family, config):
+    model, read = load(folder := write_tiny_model(tmp_path / "model", family, seed=0, **config)), []
+    model.weights.read = lambda names, *rest, own=model.weights.read: read.extend(names) or own(names, *rest)
+    torch.testing.assert_close(measure_ranges(model, BATCHES, None, cache=True), whole_ranges(folder))
+    last = [name for name in read if name.startswith("model.layers.1.")]
+    assert sorted(last) == sorted(name for name in model.weights if name.startswith("model.layers.1."))
 
 
-def copies(loaded):
-    return len({weight.data_ptr() for weight in loaded})
-
-
-@pytest.mark.parametrize("cache", [False, True])
-@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3"])
-def test_ranges_are_those_of_whole_passes_and_each_weight_is_loaded_once(tmp_path, monkeypatch, family, cache):
-    model = load(tmp_path, family)
-    loaded = loaded_weights(model.model.layers[1].mlp.down_proj)
-    found = probes.measure_ranges(model, SEQUENCES, CPU, cache)
-    assert (len(loaded), copies(loaded)) == (5, 1)
-    assert len(found) == 2 * (7 + 2 * cache)
-
-    monkeypatch.setattr(probes, "runs_by_layer", lambda *_: False)
-    torch.testing.assert_close(found, probes.measure_ranges(model, SEQUENCES, CPU, cache))
-
-
-def test_batches_that_do_not_fit_one_pass_take_more(tmp_path, monkeypatch):
-    model = load(tmp_path)
-    expected = probes.measure_ranges(model, SEQUENCES, CPU, cache=True)
-    monkeypatch.setattr(probes, "_MORE", 1)
-    loaded = loaded_weights(model.model.layers[1].mlp.down_proj)
-    torch.testing.assert_close(probes.measure_ranges(model, SEQUENCES, CPU, cache=True), expected)
-    assert (len(loaded), copies(loaded)) == (5, 2)
-
-
-@pytest.mark.parametrize(("family", "config"), [("mistral", {"sliding_window": 8}), ("gemma", {})])
-def test_a_filled_window_or_another_architecture_takes_whole_passes(tmp_path, family, config):
-    model = load(tmp_path, family, **config)
-    loaded = loaded_weights(model.model.layers[1].mlp.down_proj)
-    probes.measure_ranges(model, SEQUENCES, CPU, cache=True)
-    assert len(loaded) == copies(loaded) == 2
+def test_batches_that_do_not_fit_together_go_in_waves(tmp_path):
+    folder = write_tiny_model(tmp_path / "model", "qwen3_moe", seed=0, **EXPERTS)
+    torch.testing.assert_close(measure_ranges(load(folder), BATCHES, 1, cache=True), whole_ranges(folder))
 
 
 @pytest.mark.parametrize("failing", ["model.embed_tokens", "model.layers.1.mlp.down_proj"])
-def test_a_failure_leaves_no_weight_on_the_device_and_the_model_whole(tmp_path, failing):
+def test_a_failure_leaves_no_layer_on_the_device_and_the_model_whole(tmp_path, failing):
     def fail(*_):
         raise torch.OutOfMemoryError
 
-    model = load(tmp_path)
-    expected = probes.last_logits(model, SEQUENCES[:1], [1], CPU)
-    with model.get_submodule(failing).register_forward_hook(fail), pytest.raises(torch.OutOfMemoryError):
-        probes.measure_ranges(model, SEQUENCES, CPU, cache=True)
-    assert {parameter.dtype for parameter in model.parameters()} == {torch.bfloat16}
-    torch.testing.assert_close(probes.last_logits(model, SEQUENCES[:1], [1], CPU), expected)
+    model = load(write_tiny_model(tmp_path / "model", "llama", seed=0))
+    passes = [lambda batch=batch: model.module(batch).logits for batch in BATCHES.values()]
+    expected = model.run(passes)
+    with model.module.get_submodule(failing).register_forward_hook(fail), pytest.raises(torch.OutOfMemoryError):
+        model.run(passes)
+    assert all(parameter.isnan().all() for parameter in model.module.model.layers.parameters())
+    torch.testing.assert_close(model.run(passes), expected)
+
+
+def test_pooled_work_is_done_once_for_all_passes_that_ask_for_it():
+    done = []
+
+    def asks(*orders):
+        return [pooled((order,), lambda items: done.append(items) or items, order) for order in orders]
+
+    advance(passes := [Pass(lambda orders=orders: asks(*orders)) for orders in [(1, 3), (2, 3), (), (1, 2)]])
+    assert [each.result for each in passes] == [[1, 3], [2, 3], [], [1, 2]]
+    assert done == [[1, 1], [2, 2], [3, 3]]

@@ -16,12 +16,14 @@ from enginebuild_builder.checkpoint.expected import ArtifactError
 from enginebuild_builder.inputs.data.default_text import default_rows
 from enginebuild_builder.inputs.tokenizer import load_tokenizer
 from enginebuild_builder.modeling.codecs import round_integer, scale_for
-from enginebuild_builder.modeling.offload import offloaded
 from enginebuild_builder.modeling.reference.hf_files import read_quantization, require_scales
 from enginebuild_builder.quantize.shared_inputs import shared_inputs
 from enginebuild_builder.quantize.smoothing import fold
 from enginebuild_builder.validate.probes import trace_inputs
+from enginebuild_builder.validate.source_model import load_source_model
 from tests.support.adapters import write_adapter
+from tests.support.architectures import save_tiny
+from tests.support.convert import shape_in
 from tests.support.gate import QUICK, checks
 from tests.support.pytorch_backend import load_into
 from tests.support.sources import built, change_tensors, tensors_in
@@ -172,10 +174,8 @@ def test_a_norm_takes_smoothing_only_if_nothing_else_reads_it(reader):
     assert shared.only(["q_proj"]).norm is None
 
 
-def test_validation_too_lets_no_norm_that_a_router_reads_hold_smoothing():
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "vocab_size": 8, "num_experts": 4, "num_attention_heads": 2}
-    widths = dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), 32)
-    config = transformers.AutoConfig.for_model("qwen2_moe", num_key_value_heads=2, **sizes, **widths)
-    sites = trace_inputs(offloaded(transformers.AutoModelForCausalLM.from_config(config), CPU), CPU)
+def test_validation_too_lets_no_norm_that_a_router_reads_hold_smoothing(tmp_path):
+    source = save_tiny("qwen2_moe", tmp_path)
+    sites = trace_inputs(load_source_model(source, shape_in(source), False, CPU, torch.float32))
     assert sites["model.layers.0.self_attn.k_proj"].norm == "model.layers.0.input_layernorm"
     assert sites["model.layers.0.mlp.shared_expert.up_proj"].norm is None

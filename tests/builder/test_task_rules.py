@@ -13,6 +13,7 @@ from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.modeling.search import Search
 from enginebuild_builder.modeling.serving import Capacity
 from enginebuild_builder.validate.output import malformed
+from enginebuild_builder.validate.source_results import SourceResults
 from enginebuild_builder.validate.tasks.agreement import Judge
 from enginebuild_builder.validate.tasks.degenerate import loop_start
 from enginebuild_builder.validate.tasks.oracle import Oracle
@@ -106,7 +107,7 @@ def test_a_task_that_could_not_run_is_refused_in_prepare(tmp_path, validation, f
 def test_the_source_writes_what_transformers_generates(tmp_path, monkeypatch, beams, window):
     import transformers
 
-    monkeypatch.setattr("enginebuild_builder.validate.tasks.oracle._STEP_TOKENS", 16)
+    monkeypatch.setattr("enginebuild_builder.modeling.transformers_runner._STEP_TOKENS", 16)
     model = write_model(tmp_path, "mistral", hidden_size=64, num_hidden_layers=2, sliding_window=10, eos_token_id=None)
 
     def load(**config):
@@ -114,7 +115,7 @@ def test_the_source_writes_what_transformers_generates(tmp_path, monkeypatch, be
 
     prompts, own = [list(range(30, 60)), list(range(70, 83))], load(sliding_window=window or 10)
     expected = [own.generate(torch.tensor([prompt]), max_new_tokens=6, num_beams=beams)[0, -6:] for prompt in prompts]
-    oracle = Oracle(job_for(model, model / "artifact", Layout()), load, torch.device("cpu"))
+    oracle = Oracle(lambda: SourceResults(job_for(model, model / "artifact", Layout()), torch.device("cpu")).runner)
     assert oracle.generate(prompts, 6, beams, None, window) == [tokens.tolist() for tokens in expected]
 
 

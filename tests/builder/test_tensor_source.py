@@ -1,25 +1,43 @@
 """The names and values that the writers and the gate both take from TensorSource, against transformers'."""
 
+from unittest import mock
+
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from benchmarks.gate_builds import write_tiny_model
+from enginebuild_builder.checkpoint import mapped
 from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.modeling.weights import Views, Weights
 from tests.support.sources import tensors_in
 
 
-@pytest.mark.parametrize("prefix", ["", "model."])
-@pytest.mark.parametrize("stacked", [True, False])
-def test_tensors_take_the_names_and_values_that_transformers_saves(tmp_path, stacked, prefix):
+@pytest.mark.parametrize("form", ["apart", "stacked", "transposed"])
+def test_tensors_take_the_names_and_values_that_transformers_saves(tmp_path, form):
     experts = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 48}
     saved = tensors_in(folder := write_tiny_model(tmp_path / "saved", "qwen3_moe", seed=0, **experts))
     in_memory = transformers.AutoModelForCausalLM.from_pretrained(folder).state_dict()
     assert in_memory["model.layers.0.mlp.experts.gate_up_proj"].dim() == 3
-    stored = {name.removeprefix(prefix): each.contiguous() for name, each in (in_memory if stacked else saved).items()}
-    save_file(stored, tmp_path / "model.safetensors")
+    turned = {name: each.mT if each.dim() == 3 else each for name, each in in_memory.items()}
+    stored = {"apart": saved, "stacked": in_memory, "transposed": turned}[form]
+    save_file({name: each.contiguous() for name, each in stored.items()}, tmp_path / "model.safetensors")
 
-    source = TensorSource(tmp_path)
-    torch.testing.assert_close(source.tensors(spelled_as=saved), saved, rtol=0, atol=0)
-    assert source.tensors().keys() == source.tensors(spelled_as=stored).keys() == stored.keys()
+    weights = Weights.of(TensorSource(tmp_path), torch.device("cpu"), torch.bfloat16)
+    for found in (weights, Views(weights)):
+        torch.testing.assert_close(dict(found), saved, rtol=0, atol=0)
+    torch.testing.assert_close({name: weights[name] for name in stored}, dict(stored), rtol=0, atol=0)
+
+
+@given(st.integers(0, 39), st.integers(0, 29), st.booleans())
+def test_a_fetched_slice_has_the_values_of_the_mapped_one(tmp_path_factory, row, column, turned):
+    folder, whole = tmp_path_factory.mktemp("fetch"), torch.arange(2400.0).view(2, 40, 30)
+    save_file({"a": torch.ones(3), "b": whole}, folder / "model.safetensors")
+    views = [each[1, row:, column:] for each in (TensorSource(folder).mapped["b"], whole)]
+    with mock.patch.multiple(mapped, PIECE_BYTES=256, _LEAST_BYTES=1):
+        (found,) = mapped.fetch([views[0].T if turned else views[0]], torch.device("cpu"))
+    assert torch.equal(found.T if turned else found, views[1])
+    assert found.data_ptr() != views[0].data_ptr()

@@ -9,6 +9,9 @@ from enginebuild_api.resources.results import Check, ValidationResult
 CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY = "config", "files", "weights", "logits-kl", "logits-top1", "greedy-text"
 SCALES, PERPLEXITY, TOKENIZER, OVERFLOW = "scales", "perplexity", "tokenizer", "overflow"
 GENERAL_KL, GENERAL_PERPLEXITY = "general-kl", "general-perplexity"
+ROUTING, IMAGES = "routing", "image-kl"
+# For a model that gives scores or embeddings in place of text.
+SCORES, COSINE, RANKING = "scores", "cosine-similarity", "ranking"
 # For random weights, the form of the output is all that there is to check.
 SHAPE, FINITE = "output-shape", "logits-finite"
 DEGENERATE, REPEATED, LONG, ROUGE = "degenerate-text", "repeated-prompt", "long-prompts", "rouge1"
@@ -20,7 +23,7 @@ _ORDER = (
     *(KL, TOP1, PERPLEXITY, GENERAL_KL, GENERAL_PERPLEXITY, GREEDY),
 )
 _SEVERITY = ("Failed", "Passed", "NotRun")
-_OUTPUT_CHECKS = (KL, TOP1, GREEDY, SHAPE)
+_OUTPUT_CHECKS = (KL, TOP1, GREEDY, SHAPE, SCORES, COSINE)
 _DETAIL_LENGTH = 160
 
 

@@ -3,22 +3,23 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import safe_open
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import Dtype
 from enginebuild_builder.checkpoint.cast import cast
+from enginebuild_builder.checkpoint.experts import unstacked
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES, STORED_TYPES, StoredTensor, damaged
 from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.checkpoint.stored_forms import QuantizedWeight, quantized_weights
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,21 +28,13 @@ if TYPE_CHECKING:
 BLOCK_BYTES = 2 << 20
 _HEAD = re.compile(r"(.*\.)?(lm_head|embed_out|output_layer)\.weight|output\.weight")
 _EMBEDDING = re.compile(r"(.*\.)?(\w*embed\w*|wte)\.weight")
-# The tensors that hold all of a layer's experts, and what lies in each expert's rows.
-_STACKS = {"gate_up_proj": ("gate_proj", "up_proj"), "up_proj": ("up_proj",), "down_proj": ("down_proj",)}
-
-
-class Location(NamedTuple):
-    stored: str
-    # In a stack of experts: which one, and its rows.
-    expert: tuple[int, slice] | None = None
 
 
 class TensorSource:
     """Opening one reads only headers. `stored` has each tensor under the name that its file gives it."""
 
     def __init__(self, folder: Path) -> None:
-        self.stored = stored_tensors(folder)
+        self.folder, self.stored = folder, stored_tensors(folder)
 
     @cached_property
     def main_type(self) -> str:
@@ -75,54 +68,37 @@ class TensorSource:
     ) -> Iterator[NDArray[Any]]:
         """Part of a tensor that the family's layer names, a block of rows at a time."""
         for stored, span in model.locate(name, rows):
-            for block in _read_rows(self.stored[stored], span):
+            for block in _read_rows(self.stored.get(stored) or self._in_stacks[stored], span):
                 yield _cast(stored, block[:, columns.start : columns.stop] if columns else block, dtype)
 
-    def tensor(self, name: str) -> "Tensor":
-        """Mapped into memory, so that only the parts that are used are read."""
-        with safe_open(self.stored[name].path, "pt") as file:
-            tensor: Tensor = file.get_tensor(name)
-        return tensor
+    @cached_property
+    def quantized(self) -> dict[str, QuantizedWeight]:
+        """By the names of the float tensors that they stand for."""
+        return quantized_weights(self.folder, self.stored)
 
-    def tensors(self, spelled_as: Collection[str] = ()) -> dict[str, "Tensor"]:
-        """All of them, mapped, and named as by `locations`."""
-        from safetensors.torch import load_file
+    @cached_property
+    def mapped(self) -> dict[str, "Tensor"]:
+        """All of them as they are stored. Only the parts that are used are ever read."""
+        from enginebuild_builder.checkpoint.mapped import map_tensors
 
-        files = sorted({tensor.path for tensor in self.stored.values()})
-        mapped = {name: tensor for file in files for name, tensor in load_file(file).items()}
-        located = self.locations(spelled_as).items()
-        return {name: mapped[stored][expert] if expert else mapped[stored] for name, (stored, expert) in located}
+        return map_tensors(self.stored)
 
-    def locations(self, spelled_as: Collection[str]) -> dict[str, Location]:
-        """Each tensor, under its name in a checkpoint that has the names `spelled_as`.
-
-        That one may have the prefix of the base model where the source has none, and a tensor for each expert.
-        """
-        prefixed = {name.partition(".")[2]: name for name in spelled_as if name not in self.stored}
-        found: dict[str, Location] = {}
-        for stored, tensor in self.stored.items():
-            apart = _experts_apart(stored, tensor.shape)
-            if stored in spelled_as or not any(name in spelled_as or name in prefixed for name in apart):
-                apart = {stored: Location(stored)}
-            found |= {name if name in spelled_as else prefixed.get(name, name): at for name, at in apart.items()}
+    @cached_property
+    def _in_stacks(self) -> dict[str, StoredTensor]:
+        """The experts' matrices whose rows lie one after another there."""
+        found = {}
+        for name, shape, place in unstacked({name: tensor.shape for name, tensor in self.stored.items()}):
+            stack = self.stored[place.stack]
+            row = stack.size // math.prod(stack.shape[:2])
+            offset = stack.offset + row * (place.expert * stack.shape[1] + (place.rows.start or 0))
+            if not place.transposed:
+                found[name] = replace(stack, shape=shape, offset=offset, size=row * shape[0])
         return found
 
     def _same(self, *names: str) -> bool:
         kind, other = (self.stored[name].dtype for name in names)
         blocks = zip(*(self.values(name, STORED_TYPES[kind]) for name in names), strict=True)
         return kind == other and all(first.tobytes() == second.tobytes() for first, second in blocks)
-
-
-def _experts_apart(name: str, shape: tuple[int, ...]) -> dict[str, Location]:
-    experts, _, stack = name.rpartition(".")
-    if stack not in _STACKS or len(shape) != 3:
-        return {}
-    rows = shape[1] // len(_STACKS[stack])
-    return {
-        f"{experts}.{number}.{part}.weight": Location(name, (number, slice(place * rows, (place + 1) * rows)))
-        for number in range(shape[0])
-        for place, part in enumerate(_STACKS[stack])
-    }
 
 
 def _read_rows(tensor: StoredTensor, rows: range) -> Iterator[NDArray[Any]]:

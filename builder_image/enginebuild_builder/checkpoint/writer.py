@@ -85,14 +85,26 @@ def write_in_parallel(path: Path, tensors: Iterable[PendingTensor], threads: int
 class GrowingFile:
     """For tensors that are not known at the start. The header is written last, into room that was left for it."""
 
-    def __init__(self, path: Path, most_tensors: int) -> None:
+    def __init__(self, path: Path, most_tensors: int, state: Any = None) -> None:
+        """Goes on from an earlier `state`, if there is one."""
         self._room = most_tensors * _ENTRY_BYTES
-        self._file = path.open("wb")
-        self._file.seek(self._room)
+        end, entries, odd = state or (self._room, [], [])
+        self._file = path.open("r+b" if state else "wb")
+        self._file.truncate(self._file.seek(end))
         self._write_back = WriteBack(self._file.fileno())
-        self._entries: list[tuple[str, np.dtype[Any], tuple[int, ...]]] = []
+        self._entries = [(name, np.dtype(dtype), shape) for name, dtype, shape in entries]
         # Those that would leave later tensors misaligned.
-        self._odd: list[PendingTensor] = []
+        self._odd = [
+            PendingTensor(name, np.dtype(dtype), shape, [np.array(data, np.uint8)]) for name, dtype, shape, data in odd
+        ]
+
+    def state(self) -> object:
+        """In plain values, once all that was added is on disk."""
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        entries = [(name, dtype.name, shape) for name, dtype, shape in self._entries]
+        odd = [(each.name, each.dtype.name, each.shape, list(b"".join(each.data()))) for each in self._odd]
+        return self._file.tell(), entries, odd
 
     def add(self, tensors: Iterable[PendingTensor]) -> None:
         for tensor in tensors:

@@ -6,18 +6,19 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.resources.spec import Dtype
 
 
 def require_finite(tensors: Mapping[str, Tensor]) -> None:
-    for name, tensor in tensors.items():
-        if tensor.is_floating_point() and not torch.stack(tensor.aminmax()).isfinite().all():
-            raise not_finite(f"{name} has infinite or undefined values.")
+    """The device is waited for once."""
+    ranges = {name: torch.stack(each.aminmax()) for name, each in tensors.items() if each.is_floating_point()}
+    verdicts = torch.stack([each.isfinite().all() for each in ranges.values()]).tolist() if ranges else []
+    if not all(verdicts):
+        raise not_finite(f"{list(ranges)[verdicts.index(False)]} has infinite or undefined values.")
 
 
-def cast_finite(name: str, tensor: Tensor, dtype: Dtype) -> Tensor:
-    if tensor.is_floating_point() and tensor.dtype != getattr(torch, dtype):
-        require_finite({name: (tensor := tensor.to(getattr(torch, dtype)))})
+def cast_finite(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    if tensor.is_floating_point() and tensor.dtype != dtype:
+        require_finite({name: (tensor := tensor.to(dtype))})
     return tensor
 
 

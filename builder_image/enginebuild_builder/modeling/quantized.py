@@ -1,5 +1,6 @@
 """How ModelOpt stores a quantized linear layer, and what its tensors mean."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -8,8 +9,9 @@ import torch
 from pydantic import BaseModel, NonNegativeInt, ValidationInfo, field_validator
 from torch import Tensor
 
-from enginebuild_api.formats import BY_ALGORITHM, FP8, KV_CACHE_BY_ALGORITHM, NVFP4_BLOCK, Format, KvCacheFormat
+from enginebuild_api.formats import BY_ALGORITHM, FP8, KV_CACHE_BY_ALGORITHM, NVFP4_BLOCK, TILE, Format, KvCacheFormat
 from enginebuild_api.planning.quantized import is_excluded
+from enginebuild_builder.checkpoint.experts import EXPERT
 from enginebuild_builder.modeling.codecs import codec_of, scale_for
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -28,6 +30,13 @@ RANK_FILES = Spelling(
     "weights_scaling_factor", "weights_scaling_factor_2", "activation_scaling_factor", "prequant_scaling_factor"
 )
 HUGGING_FACE = Spelling("weight_scale", "weight_scale_2", "input_scale", "pre_quant_scale")
+
+_EXPERT_TILES = HUGGING_FACE._replace(scale="weight_scale_inv")
+
+
+def spelling_of(module: str, scheme: Format, names: Spelling) -> Spelling:
+    """TensorRT-LLM reads the tiles' scales of an expert under DeepSeek's name alone. They still multiply."""
+    return _EXPERT_TILES if scheme.scaling == "tile" and EXPERT.fullmatch(module) else names
 
 
 class TensorSpec(NamedTuple):
@@ -72,7 +81,8 @@ class StoredQuantization(BaseModel):
     def specs(self, module: str, shape: Sequence[int], names: Spelling) -> dict[str, TensorSpec]:
         """The tensors of a quantized layer, apart from its bias."""
         (rows, columns), scheme, one = shape, self.scheme, TensorSpec([])
-        codec = codec_of(scheme.weights)
+        codec, names = codec_of(scheme.weights), spelling_of(module, scheme, names)
+        down, across = (-(-size // TILE) for size in shape)
         specs = {
             "weight": TensorSpec([rows // codec.packing[0], columns // codec.packing[1]], codec.stored_types),
             names.scale: {
@@ -80,6 +90,7 @@ class StoredQuantization(BaseModel):
                 "row": TensorSpec([rows]),
                 "group": TensorSpec([rows, -(-columns // (self.group_size or columns))]),
                 "block": TensorSpec([rows, -(-columns // NVFP4_BLOCK)], codec_of(FP8).stored_types),
+                "tile": TensorSpec([down, across] if names is _EXPERT_TILES else [down, 1, across, 1]),
             }[str(scheme.scaling)],
         }
         if scheme.scaling == "block" or scheme.widened:
@@ -108,6 +119,8 @@ class Matrix:
     def values(self) -> Tensor:
         """The weight in float32."""
         scales = self.scale if self.scale.dim() == 2 else self.scale.reshape(-1, 1)
+        if self.scheme.scaling == "tile":
+            scales = tiles_by_row(self.scale, len(self.weight))
         if self.scheme.scaling == "block":
             assert self.scale_2 is not None
             scales = codec_of(FP8).unpack(scales) * self.scale_2
@@ -124,6 +137,10 @@ class Matrix:
         return inputs if self.smoothing is None else inputs * self.smoothing
 
     def rounded_inputs(self, inputs: Tensor) -> Tensor:
+        if (numbers := self.scheme.weights) and self.scheme.dynamic_inputs:
+            width = math.gcd(inputs.shape[-1], TILE) if self.scheme.scaling == "tile" else inputs.shape[-1]
+            groups = inputs.unflatten(-1, (-1, width))
+            return codec_of(numbers).round(groups, scale_for(groups, numbers.largest, -1)).flatten(-2)
         if self.input_scale is None:
             return self.smoothed(inputs)
         return codec_of(self.scheme.inputs).round(self.smoothed(inputs), self.input_scale)
@@ -135,6 +152,11 @@ class Matrix:
         groups = weight.unflatten(1, (self.scale.shape[1] if scaling == "group" else 1, -1))
         scale = scale_for(groups, numbers.largest, -1 if scaling in ("row", "group") else None)
         return codec_of(numbers).round(groups, scale).flatten(1)
+
+
+def tiles_by_row(scales: Tensor, rows: int) -> Tensor:
+    """With a row of scales for each row of the weight."""
+    return scales.flatten(1).repeat_interleave(rows // len(scales), dim=0)
 
 
 def read_matrix(
@@ -150,6 +172,6 @@ def read_matrix(
             return None
         return tensor.to(device, torch.float32 if tensor.dtype in FLOATS else tensor.dtype)
 
-    scale, scale_2, input_scale, smoothing = map(load, names)
+    scale, scale_2, input_scale, smoothing = map(load, spelling_of(module, scheme, names))
     assert scale is not None, "the files check requires it"
     return Matrix(scheme, weight.to(device), scale, scale_2, input_scale, smoothing)

@@ -46,7 +46,7 @@ class Search:
         found = []
         for prompt in range(len(self._request.prompts)):
             best, *others = (sequence for sequence in self._running if sequence.prompt == prompt)
-            logits = torch.cat(best.logits) if best.logits else None
+            logits = torch.cat(best.logits) if len(best.logits) > 1 else next(iter(best.logits), None)
             found.append(Generation(list(best.tokens), logits, [list(other.tokens) for other in others]))
         return found
 

@@ -1,56 +1,48 @@
-"""Runs a PyTorchCheckpoint of an architecture that the reference runtime lacks, on rank 0.
+"""Scores and generates with a streamed transformers model: the source, or a checkpoint that only transformers runs."""
 
-transformers would ignore ModelOpt's scales without a word, so it gets the weights that they stand for.
-"""
-
-import re
-from collections.abc import Mapping
-from contextlib import ExitStack
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
 from torch import Tensor
 
-from enginebuild_api.protocol.job import Job
-from enginebuild_builder.checkpoint.expected import ArtifactError
-from enginebuild_builder.modeling.codecs import codec_of
-from enginebuild_builder.modeling.offload import in_stored_types, last_logits, linear_layers, offloaded
+from enginebuild_api.models.shape import ModelShape
+from enginebuild_builder.modeling.experts import ROUTING
 from enginebuild_builder.modeling.per_request import with_adapter, with_window
-from enginebuild_builder.modeling.pretrained import Pretrained
-from enginebuild_builder.modeling.quantized import HUGGING_FACE, Matrix, StoredQuantization, read_matrix
-from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
 from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.modeling.search import Search
-from enginebuild_builder.modeling.serving import serving_of
+from enginebuild_builder.modeling.streamed import StreamedModel
+from enginebuild_builder.modeling.weights import in_groups
 
-_HOST = torch.device("cpu")
+T = TypeVar("T")
+Tokens = Sequence[int]
+
+# Bounds on memory: the tokens of a sequence in one step, and those of all sequences that share a read of the weights.
+_STEP_TOKENS = 2048
+_BATCH_TOKENS = 32768
 
 
 class TransformersRunner:
+    """Each prompt is a pass of its own, since architectures have little in common in how they treat padding.
+
+    `narrow` is the same model in float16, for a build of that type.
+    """
+
     def __init__(
-        self, job: Job, tensors: Mapping[str, Tensor], quantization: StoredQuantization, device: torch.device
+        self,
+        model: StreamedModel,
+        shape: ModelShape,
+        adapters: Sequence[Path],
+        narrow: "TransformersRunner | None" = None,
     ) -> None:
-        modules = (name.removesuffix(".weight") for name in tensors)
-        found = {name: read_matrix(tensors, name, quantization.scheme, HUGGING_FACE, _HOST) for name in modules}
-        matrices = {name: matrix for name, matrix in found.items() if matrix}
-        self._model, self._device = offloaded(_load(job, tensors, matrices), device), device
-        for name, layer in linear_layers(self._model).items():
-            if (matrix := matrices.get(name)) and matrix.input_scale is not None:
-                smoothing = None if matrix.smoothing is None else matrix.smoothing.to(device)
-                matrix = replace(matrix, input_scale=matrix.input_scale.to(device), smoothing=smoothing)
-                layer.register_forward_pre_hook(partial(_round_input, matrix))
-        self._adapters, self._can_overflow = serving_of(job).adapters, job.dtype == "float16"
-        self._own_window = None if job.shape.mixed_windows else job.shape.sliding_window
-        self._cache_numbers = quantization.kv_scheme.numbers
-        self._cache_scales: dict[int, Tensor] = {}
-        for name, scale in tensors.items():
-            if match := re.search(rf"\.(\d+)\..*\.({KEY_SCALE}|{VALUE_SCALE})$", name):
-                scale = scale.to(device, torch.float32)
-                self._cache_scales[int(match[1])] = scale.maximum(self._cache_scales.get(int(match[1]), scale))
+        self.model, self._adapters, self.narrow = model, adapters, narrow
+        self._own_window = None if shape.mixed_windows else shape.sliding_window
 
     def generate(self, request: Request) -> list[Generation]:
         """peft takes one adapter at a time."""
@@ -58,86 +50,106 @@ class TransformersRunner:
         places = range(len(request.prompts))
         for adapter in dict.fromkeys(map(request.adapter_of, places)):
             chosen = [index for index in places if request.adapter_of(index) == adapter]
-            part = replace(request, prompts=[request.prompts[index] for index in chosen], adapters=())
-            with self._set_up(adapter, request.window, torch.float32):
-                generations = self._search(part)
-            if self._can_overflow and request.beams == 1:
-                with self._set_up(adapter, request.window, torch.float16), in_stored_types(self._model):
-                    generations = self._with_overflows(part, generations)
+            prompts = [request.prompts[index] for index in chosen]
+            with self._set_up(adapter, request.window) as new_cache:
+                generations = self._each(partial(self._continue, request, new_cache), prompts, request.beams)
+            if self.narrow and request.beams == 1:
+                generations = self.narrow._with_overflows(prompts, generations, adapter, request.window)
             found |= zip(chosen, generations, strict=True)
         return [found[index] for index in places]
 
-    def _set_up(self, adapter: int | None, window: int | None, dtype: torch.dtype) -> ExitStack:
-        with ExitStack() as stack:
-            if adapter is not None:
-                stack.enter_context(with_adapter(self._model, self._adapters[adapter], self._device, dtype))
-            if window and window != self._own_window:
-                stack.enter_context(with_window(self._model, window, dtype))
-            return stack.pop_all()
+    def scored(
+        self,
+        sequences: Sequence[Tokens],
+        rows: Sequence[int],
+        adapter: int | None = None,
+        window: int | None = None,
+        keep: Callable[[Tensor], Tensor] = Tensor.cpu,
+    ) -> list[tuple[Tensor, Tensor | None]]:
+        """What `keep` makes of the logits of the last `rows[i]` positions of each sequence, and its routing."""
 
-    def _search(self, request: Request) -> list[Generation]:
-        """Each step reads the sequences whole: architectures have little in common in how they cache."""
-        search, sequences = Search(request), [list(prompt) for prompt in request.prompts]
-        rows = [min(request.scored_positions, len(tokens)) for tokens in sequences]
-        for _ in range(request.new_tokens):
-            moves = search.advance(self._logits(sequences, rows))
-            sequences, rows = [[*sequences[parent], token] for parent, token in moves], [1] * len(moves)
-        return search.generations()
+        def score(number: int) -> tuple[Tensor, Tensor | None]:
+            logits, routing, _ = self._read(sequences[number], rows[number], new_cache(), goes_on=False)
+            return keep(logits), routing
 
-    def _with_overflows(self, request: Request, generations: list[Generation]) -> list[Generation]:
-        """Reads the same tokens again, and spoils each position whose logits are not finite this time."""
-        wide = [each.logits for each in generations if each.logits is not None]
-        sequences = [[*prompt, *each.tokens[:-1]] for prompt, each in zip(request.prompts, generations, strict=True)]
-        narrow = self._logits(sequences, list(map(len, wide)))
-        return [
-            replace(generation, logits=logits.where(again.isfinite(), torch.nan))
-            for generation, logits, again in zip(generations, wide, narrow, strict=True)
-        ]
-
-    def _logits(self, sequences: list[list[int]], rows: list[int]) -> list[Tensor]:
-        on_cache = self._as_cached if self._cache_numbers else None
-        return last_logits(self._model, sequences, rows, self._device, on_cache)
+        with self._set_up(adapter, window) as new_cache:
+            groups = in_groups(range(len(rows)), lambda number: len(sequences[number]), _BATCH_TOKENS)
+            return [each for group in groups for each in self.model.run([partial(score, number) for number in group])]
 
     def close(self) -> None:
-        del self._model
+        del self.model, self.narrow
+        # A model's modules and hooks refer to each other.
+        gc.collect()
 
-    def _as_cached(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        rounded, scale = codec_of(self._cache_numbers).round, self._cache_scales.get(layer)
-        if scale is None:
-            return keys, values
-        return rounded(_widened(keys), scale).to(keys.dtype), rounded(_widened(values), scale).to(values.dtype)
+    def _each(self, work: Callable[[Tokens], T], prompts: Sequence[Tokens], copies: int) -> list[T]:
+        groups = in_groups(prompts, lambda prompt: copies * len(prompt), _BATCH_TOKENS)
+        return [each for group in groups for each in self.model.run([partial(work, prompt) for prompt in group])]
 
+    @contextmanager
+    def _set_up(self, adapter: int | None, window: int | None) -> Iterator[Callable[[], Any]]:
+        """Gives what makes an empty cache."""
+        model = self.model
+        with ExitStack() as undo:
+            if adapter is not None:
+                undo.enter_context(with_adapter(model.module, self._adapters[adapter], model.device, model.dtype))
+            if window and window != self._own_window:
+                undo.enter_context(with_window(model.module, window, model.dtype))
+                # The model's own cache would drop what is beyond its own window.
+                yield transformers.DynamicCache
+            else:
+                yield lambda: None
 
-def _round_input(matrix: Matrix, _: object, args: tuple[Tensor, ...]) -> Tensor:
-    """The smoothing is already in the weight."""
-    rounded = matrix.rounded_inputs(_widened(args[0]))
-    return (rounded if matrix.smoothing is None else rounded / matrix.smoothing).to(args[0].dtype)
+    def _continue(self, request: Request, new_cache: Callable[[], Any], prompt: Tokens) -> Generation:
+        """A model that hands back no cache reads its sequences whole at each step."""
+        search = Search(replace(request, prompts=[prompt]))
+        first, routing, cache = self._read(prompt, request.scored_positions, new_cache(), request.new_tokens > 1)
+        logits, ids = [first.cpu()], torch.tensor([prompt], device=self.model.device)
+        del first
+        for remaining in reversed(range(request.new_tokens)):
+            parents, tokens = torch.tensor(search.advance(logits), device=self.model.device).T
+            if remaining:
+                ids = torch.cat([ids[parents], tokens[:, None]], dim=1)
+                if cache is not None and request.beams > 1:
+                    cache.reorder_cache(parents)
+                output = self._call(ids, 0 if cache is None else ids.shape[1] - 1, cache, cache is not None)
+                logits, cache = list(output.logits[:, -1:].float().cpu()), getattr(output, "past_key_values", None)
+        return replace(search.generations()[0], routing=routing)
 
+    def _read(self, tokens: Tokens, rows: int, cache: Any, goes_on: bool) -> tuple[Tensor, Tensor | None, Any]:
+        """The logits of the last rows, the routing of all tokens, and the cache."""
+        ids, start = torch.tensor([tokens], device=self.model.device), 0
+        logits, routing = [], []
+        for stop in range(_STEP_TOKENS, len(tokens) + _STEP_TOKENS, _STEP_TOKENS):
+            ROUTING.set(chosen := list[Tensor]())
+            output = self._call(ids[:, :stop], start, cache, goes_on or len(tokens) > _STEP_TOKENS)
+            wanted = output.logits[0, max(len(tokens) - rows - start, 0) :]
+            earlier, cache = start > 0, getattr(output, "past_key_values", None)
+            logits = [*logits * earlier, wanted.to(torch.float32, copy=len(wanted) < output.logits.shape[1])]
+            routing = [*routing * earlier, torch.stack(chosen)] if chosen else []
+            start = 0 if cache is None else stop
+        ROUTING.set(None)
+        return torch.cat(logits), torch.cat(routing, dim=1).cpu() if routing else None, cache
 
-def _widened(values: Tensor) -> Tensor:
-    """Rounding would clip an infinity, and so hide the overflow."""
-    return values.float().nan_to_num(torch.nan, torch.nan, torch.nan)
-
-
-def _load(job: Job, tensors: Mapping[str, Tensor], matrices: Mapping[str, Matrix]) -> Any:
-    trusted, dtype = job.spec.model.trust_remote_code, getattr(torch, job.dtype)
-    scales = (*HUGGING_FACE, KEY_SCALE, VALUE_SCALE)
-    state = {name: tensor for name, tensor in tensors.items() if name.rpartition(".")[2] not in scales}
-    try:
-        config = Pretrained(Path(job.artifact_dir), trusted).config()
-        vars(config).pop("quantization_config", None)
-        with torch.device("meta"):
-            outline = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=trusted)
-        transposed = {name for name, layer in linear_layers(outline).items() if not isinstance(layer, torch.nn.Linear)}
-        for name, matrix in matrices.items():
-            weight = matrix.smoothed(matrix.values_in_use()).to(dtype)
-            state[f"{name}.weight"] = weight.T.contiguous() if name in transposed else weight
-        model, loading = type(outline).from_pretrained(
-            None, config=config, state_dict=state, dtype=dtype, output_loading_info=True
+    def _call(self, ids: Tensor, start: int, cache: Any, use_cache: bool) -> Any:
+        """The cache has the tokens before `start`."""
+        positions = {"position_ids": torch.arange(start, ids.shape[1], device=ids.device).expand(len(ids), -1)}
+        return self.model.module(
+            input_ids=ids[:, start:],
+            attention_mask=torch.ones_like(ids),
+            use_cache=use_cache,
+            **({} if cache is None else {"past_key_values": cache}),
+            # A wrapper would go by what it remembers of the last pass.
+            **(positions if start and hasattr(self.model.module.base_model, "rope_deltas") else {}),
         )
-    except (KeyError, OSError, RuntimeError, ValueError) as error:
-        raise ArtifactError(f"transformers cannot load the checkpoint: {error}") from None
-    # transformers would fill these with random numbers.
-    if loading["missing_keys"]:
-        raise ArtifactError(f"the checkpoint lacks {min(loading['missing_keys'])}")
-    return model
+
+    def _with_overflows(
+        self, prompts: Sequence[Tokens], generations: list[Generation], adapter: int | None, window: int | None
+    ) -> list[Generation]:
+        """Reads the same tokens again, and spoils each position whose logits are not finite this time."""
+        wide = [each.logits for each in generations if each.logits is not None]
+        sequences = [[*prompt, *each.tokens[:-1]] for prompt, each in zip(prompts, generations, strict=True)]
+        narrow = self.scored(sequences, list(map(len, wide)), adapter, window, lambda logits: logits.isfinite().cpu())
+        return [
+            replace(generation, logits=logits.where(finite, torch.nan))
+            for generation, logits, (finite, _) in zip(generations, wide, narrow, strict=True)
+        ]

@@ -1,73 +1,118 @@
 """Chooses the scales and codes of an observed layer, as each kind of checkpoint's loader needs them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from enginebuild_api.formats import Format, KvCacheFormat
-from enginebuild_builder.modeling.layers import Layer
-from enginebuild_builder.quantize import recipes
-from enginebuild_builder.quantize.linear import SMOOTHING, QuantizedLinear
+from enginebuild_api.formats import FP8, Format, KvCacheFormat
+from enginebuild_builder.modeling.experts import Experts, Stage
+from enginebuild_builder.modeling.finite import require_finite
+from enginebuild_builder.quantize.fp8 import quantize_fp8
+from enginebuild_builder.quantize.linear import QuantizedLinear, is_joined, plain_linear
 from enginebuild_builder.quantize.shared_inputs import SharedInput
-from enginebuild_builder.quantize.smoothing import move_smoothing
+
+Linears = dict[str, QuantizedLinear]
 
 
 @dataclass(frozen=True)
 class Chooser:
+    """Modules go by their names in the files."""
+
     scheme: Format
     group_size: int | None
     dtype: torch.dtype
     # By its name, a norm's tensor that smoothing may be folded into.
     norm_tensor: Callable[[str], Tensor | None]
 
-    def for_hugging_face(
-        self, layer: Layer, inputs: list[SharedInput], cache_scales: Tensor | None
-    ) -> dict[str, Tensor]:
-        """The tensors that differ from the source's."""
-        prefix, tensors = f"{layer.path}.", dict[str, Tensor]()
-        if inputs:
-            recipes.calibrate(inputs, self.scheme, self.group_size)
-        for shared in inputs:
-            # The runtime itself gives modules with one scale each the largest when it joins them.
-            if self.scheme.scaling != "tensor":
-                recipes.share_scales(shared)
-            norm = self.move_smoothing(shared, prefix)
-            tensors |= norm or {}
-            for name, linear in recipes.export(shared, self.group_size).items():
-                for kind, each in vars(linear).items():
-                    if each is not None and (kind != SMOOTHING or norm is None):
-                        tensors[f"{prefix}{name}.{kind}"] = each.squeeze() if each.ndim == 1 else each
-        if cache_scales is not None:
-            attention = next(name for name, each in layer.module.named_modules() if "Attention" in type(each).__name__)
-            keys, values = cache_scales
-            tensors |= {f"{prefix}{attention}.k_proj.k_scale": keys, f"{prefix}{attention}.v_proj.v_scale": values}
-        return tensors
+    def for_hugging_face(self, inputs: list[SharedInput]) -> tuple[Linears, dict[str, Tensor]]:
+        """Also the tensors of the norms that have taken smoothing."""
+        # The runtime itself gives modules with one scale each the largest when it joins them.
+        if self.scheme.weights is FP8 or not inputs:
+            return self._quantized(inputs, lambda _: False), {}
+        from enginebuild_builder.quantize import recipes
 
-    def for_rank_files(self, path: str, inputs: list[SharedInput]) -> dict[str, QuantizedLinear]:
-        """By the names of the source's weights."""
-        if not (inputs and self.scheme.weights):
-            return {}
         recipes.calibrate(inputs, self.scheme, self.group_size)
-        linears: dict[str, QuantizedLinear] = {}
+        linears, norms = Linears(), dict[str, Tensor]()
         for shared in inputs:
-            # Rank files join the attention's modules. trtllm-build joins the MLP's, unless each has its own smoothing.
-            if self.scheme.calibration == "max" or "self_attn.q_proj" in shared.linears:
-                recipes.share_scales(shared)
-            linears |= recipes.export(shared, self.group_size)
-        return {f"{path}.{name}.weight": linear for name, linear in linears.items()}
+            recipes.share_scales(shared)
+            norm = self._move_smoothing(shared)
+            norms |= norm or {}
+            for name, linear in recipes.export(shared, self.group_size).items():
+                linears[name] = linear if norm is None else replace(linear, pre_quant_scale=None)
+        # The loader requires smoothing of every module that it does not join.
+        return {
+            name: each if is_joined(name, linears) else self._smoothed(each) for name, each in linears.items()
+        }, norms
 
-    def move_smoothing(self, shared: SharedInput, prefix: str = "") -> dict[str, Tensor] | None:
+    def for_rank_files(self, inputs: list[SharedInput]) -> Linears:
+        """They join the attention's modules. trtllm-build joins the MLP's, unless each has its own smoothing."""
+        return self._quantized(
+            inputs,
+            lambda shared: self.scheme.calibration == "max" or any(name.endswith(".q_proj") for name in shared.linears),
+        )
+
+    def for_experts(
+        self, experts: Experts, numbers: Sequence[int], amax: Mapping[Stage, Tensor], stacked: bool = False
+    ) -> Iterator[Linears]:
+        """A group of them at a time. `stacked` ones share each weight scale that is one number.
+
+        Loaders have one smoothing for all of a layer's experts, which suits none of them, so they get none.
+        """
+        plain, largest = replace(self, scheme=replace(self.scheme, calibration="max")), dict[Stage, Tensor]()
+        for group in experts.read(numbers) if stacked else ():
+            for stage, matrices in _by_input(experts, group):
+                own = torch.stack([each.abs().amax() for each in matrices.values()]).amax()
+                largest[stage] = own.maximum(largest.get(stage, own))
+        for group in experts.read(numbers):
+            inputs, weights = [], dict[str, Tensor]()
+            for stage, matrices in _by_input(experts, group):
+                any_one = next(iter(matrices.values()))
+                row = amax[stage].to(any_one).expand(any_one.shape[1]) if amax else None
+                linears: dict[str, torch.nn.Module] = {name: plain_linear(each) for name, each in matrices.items()}
+                inputs.append(SharedInput(linears, amax=row, weight_amax=largest.get(stage)))
+                weights |= matrices
+            require_finite(weights)
+            yield {name: self._smoothed(each) for name, each in plain._quantized(inputs, lambda _: True).items()}
+
+    def _quantized(self, inputs: list[SharedInput], is_one: Callable[[SharedInput], bool]) -> Linears:
+        """`is_one` says whether the modules of an input share their scales."""
+        if self.scheme.weights is FP8 or not inputs:
+            return {name: it for each in inputs for name, it in quantize_fp8(each, self.scheme, is_one(each)).items()}
+        from enginebuild_builder.quantize import recipes
+
+        recipes.calibrate(inputs, self.scheme, self.group_size)
+        for shared in filter(is_one, inputs):
+            recipes.share_scales(shared)
+        return {name: linear for each in inputs for name, linear in recipes.export(each, self.group_size).items()}
+
+    def _smoothed(self, linear: QuantizedLinear) -> QuantizedLinear:
+        """By ones, in a format that has smoothing and a module that has none."""
+        if self.scheme.scaling != "group" or linear.pre_quant_scale is not None:
+            return linear
+        return replace(linear, pre_quant_scale=linear.weight.new_ones(linear.weight.shape[1], dtype=self.dtype))
+
+    def _move_smoothing(self, shared: SharedInput) -> dict[str, Tensor] | None:
         """The tensors of the norm that has taken it, if any has. None where the modules keep their own."""
         if not self.scheme.awq:
             return None
-        names = {kind: f"{prefix}{shared.norm_name}.{kind}" for kind in ("weight", "bias")}
+        from enginebuild_builder.quantize.smoothing import move_smoothing
+
+        names = {kind: f"{shared.norm_name}.{kind}" for kind in ("weight", "bias")}
         stored = {kind: tensor for kind, name in names.items() if (tensor := self.norm_tensor(name)) is not None}
         moved = move_smoothing(shared, self.scheme, stored, self.dtype)
         return moved and {names[kind]: tensor for kind, tensor in moved.items()}
 
 
-def kv_scales(amax: Tensor, cache: KvCacheFormat) -> Tensor | None:
+def kv_scales(amax: Tensor | None, cache: KvCacheFormat) -> Tensor | None:
     """Of the keys and the values."""
-    return (amax / cache.numbers.largest).clamp(min=cache.min_scale) if cache.numbers else None
+    return (amax / cache.numbers.largest).clamp(min=cache.min_scale) if cache.numbers and amax is not None else None
+
+
+def _by_input(experts: Experts, group: Mapping[int, list[Tensor]]) -> Iterator[tuple[Stage, dict[str, Tensor]]]:
+    for number, matrices in group.items():
+        modules = (name.removesuffix(".weight") for name in experts.stored.names(number))
+        *first, second = zip(modules, matrices, strict=True)
+        yield "in", dict(first)
+        yield "out", dict([second])

@@ -1,56 +1,78 @@
 """Takes each decoder layer through the three steps."""
 
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.planning.quantized import is_excluded
-from enginebuild_api.resources.spec.quantization import Quantization
-from enginebuild_builder.modeling.layers import Layers
-from enginebuild_builder.quantize.chooser import Chooser, kv_scales
-from enginebuild_builder.quantize.hf_writer import HuggingFaceWriter
-from enginebuild_builder.quantize.observer import Observer
-from enginebuild_builder.quantize.rank_writer import RankWriter
-from enginebuild_builder.quantize.shared_inputs import SharedInput, shared_inputs
+from enginebuild_api.formats import KvCacheFormat
+from enginebuild_builder.modeling.finite import require_finite
+from enginebuild_builder.modeling.kv_cache import attention_of
+from enginebuild_builder.modeling.lockstep import Position
+from enginebuild_builder.modeling.streamed import Layer, StreamedModel
+from enginebuild_builder.quantize.chooser import kv_scales
+from enginebuild_builder.quantize.linear import matrix_of, plain_linear
+from enginebuild_builder.quantize.observer import Observation, Observer
+from enginebuild_builder.quantize.outputs import HuggingFaceOutput, RankOutput
+from enginebuild_builder.quantize.selection import Selection
+from enginebuild_builder.quantize.shared_inputs import SharedInput
+from enginebuild_builder.quantize.snapshots import Snapshots
 from enginebuild_builder.system.progress import Reporter
+
+Output = HuggingFaceOutput | RankOutput
 
 
 def quantize_layers(
-    layers: Layers,
-    observer: Observer,
-    chooser: Chooser,
-    writer: HuggingFaceWriter | RankWriter | None,
-    settings: Quantization,
-    device: torch.device,
+    model: StreamedModel,
+    selections: Sequence[Selection],
+    new_observer: Callable[[dict[int, Position] | None], Observer] | None,
+    output: Output,
+    cache: KvCacheFormat,
+    snapshots: Snapshots,
     progress: Reporter,
 ) -> None:
-    """Every rank observes its share of the batches. A rank that writes nothing has no `writer`."""
-    probe = layers.probe().to(device)
-    if isinstance(writer, HuggingFaceWriter):
-        writer.copy_all_but(tuple(f"{layers.path}.{index}." for index in range(layers.count)))
-    for layer in layers.on(device):
-        progress("Quantizing", layer.index, layers.count, "layers")
-        found = shared_inputs(layer.module, partial(layer.run, probe))
-        inputs = [each.only(names) for each in found if (names := _to_quantize(settings, layer.path, each))]
-        scales = None
-        if settings.calibrated:
-            kv_amax = observer.observe(layer, inputs, kv_cache=settings.kv_scheme.numbers is not None)
-            scales = kv_scales(kv_amax, settings.kv_scheme)
-        if isinstance(writer, HuggingFaceWriter):
-            writer.add(layer.path, chooser.for_hugging_face(layer, inputs, scales))
-        elif writer and writer.holds(layer.index):
-            writer.add(layer.index, chooser.for_rank_files(layer.path, inputs), layer.tensors(), scales)
-    progress("Writing the last files", layers.count, layers.count, "layers")
+    """With an observer, every rank takes its batches through every layer. Without, it reads only what it writes."""
+    if cache.numbers and not any(map(attention_of, model.layers)):
+        message = "no layer of the model caches keys and values."
+        raise BuildError(Reason.UNSUPPORTED_MODEL, "spec.quantization.kvCache", message, "Set it to none.")
+    first, stored = snapshots.latest()
+    written, starts = stored or (None, None)
+    output.writer.start(written)
+    observer = new_observer(starts) if new_observer else None
+    for layer in observer.layers(first) if observer else _held_layers(model, output, first):
+        progress("Quantizing", layer.index, len(model.layers), "layers")
+        selection = selections[layer.index]
+        require_finite(dict(layer.module.named_parameters(layer.path)))
+        if observer:
+            seen = observer.observe(layer, selection, kv_cache=cache.numbers is not None)
+        else:
+            seen = Observation([SharedInput({name: layer.module.get_submodule(name)}) for name in selection.linears])
+        if output.holds(layer):
+            inputs = [_as_stored(model, layer, selection, each) for each in seen.inputs]
+            output.add(layer, selection, seen._replace(inputs=inputs), kv_scales(seen.cache, cache))
+        if layer is not model.layers[-1]:
+            snapshots.offer(layer.index + 1, partial(_state, output, observer))
+    progress("Writing the last files", len(model.layers), len(model.layers), "layers")
 
 
-def _to_quantize(settings: Quantization, path: str, shared: SharedInput) -> list[str]:
-    excluded = [name for name in shared.linears if is_excluded(f"{path}.{name}", settings.exclude_modules)]
-    # Where attention and the MLP read one input, the runtime still keeps them apart.
-    for parent in sorted({name.rpartition(".")[0] for name in excluded}):
-        joined = [name for name in shared.linears if name.rpartition(".")[0] == parent]
-        if not set(joined) <= set(excluded):
-            names = ", ".join(f"{path}.{name}" for name in joined)
-            message = f"the runtime joins {names} into one."
-            raise BuildError(Reason.INVALID_SPEC, "spec.quantization.excludeModules", message, "Exclude all or none.")
-    return [name for name in shared.linears if settings.scheme.weights and name not in excluded]
+def _held_layers(model: StreamedModel, output: Output, first: int) -> Iterator[Layer]:
+    held = list(filter(output.holds, model.layers[first:]))
+    for layer, following in zip(held, [*held[1:], *held[-1:]], strict=True):
+        with model.loaded(layer.index, following.index):
+            yield layer
+
+
+def _as_stored(model: StreamedModel, layer: Layer, selection: Selection, shared: SharedInput) -> SharedInput:
+    """Under the names that the files have."""
+    linears: dict[str, torch.nn.Module] = {
+        selection.linears[name]: plain_linear(matrix_of(each), getattr(each, "bias", None))
+        for name, each in shared.linears.items()
+    }
+    return replace(shared, linears=linears, norm_name=shared.norm_name and model.stored_module(layer, shared.norm_name))
+
+
+def _state(output: Output, observer: Observer | None) -> object:
+    positions = observer.positions() if observer else {}
+    return None if None in positions.values() else (output.writer.state(), positions)

@@ -1,12 +1,15 @@
 """Linear modules as a loader sees them: their tensors, which it joins, and which it leaves unquantized."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from torch import Tensor
+from torch import Tensor, nn
 
-SMOOTHING = "pre_quant_scale"
+from enginebuild_builder.checkpoint.header import FLOAT_TYPES, StoredTensor
+
+_BYTES = ("F8_E4M3", "U8", "I8")
 # The modules that the loader joins, and the sibling without which it does not.
 _JOINED = {
     **dict.fromkeys(("q_proj", "k_proj", "v_proj"), "k_proj"),
@@ -29,6 +32,39 @@ class QuantizedLinear:
 def is_joined(module: str, modules: Collection[str]) -> bool:
     name = module.rpartition(".")[2]
     return name in _JOINED and module.removesuffix(name) + _JOINED[name] in modules
+
+
+def joined_with(module: str, modules: Collection[str]) -> list[str]:
+    """Those that the loader makes one of, this one among them."""
+    name = module.rpartition(".")[2]
+    siblings = (module.removesuffix(name) + each for each in _JOINED if _JOINED[each] == _JOINED.get(name))
+    return [each for each in siblings if each in modules] if is_joined(module, modules) else [module]
+
+
+def matrix_of(module: nn.Module) -> Tensor:
+    """As [outputs, inputs], which GPT-2's kind of module is not."""
+    weight = module.get_parameter("weight")
+    return weight if isinstance(module, nn.Linear) else weight.T
+
+
+def plain_linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
+    """ModelOpt converts the modules that it is given, so it gets none of the model's own."""
+    linear = nn.Linear.__new__(nn.Linear)
+    nn.Module.__init__(linear)
+    linear.out_features, linear.in_features = weight.shape
+    linear.weight = nn.Parameter(weight.contiguous(), requires_grad=False)
+    linear.register_parameter("bias", None if bias is None else nn.Parameter(bias, requires_grad=False))
+    return linear
+
+
+def excluded_modules(tensors: Mapping[str, StoredTensor]) -> list[str]:
+    """The tensors themselves show what is unquantized, also in modules that transformers does not load."""
+    matrices = {
+        name.removesuffix(".weight"): each.dtype in FLOAT_TYPES
+        for name, each in tensors.items()
+        if len(each.shape) > 1 and not re.search(r"(_scale\w*|_bias)$", name) and each.dtype in (*FLOAT_TYPES, *_BYTES)
+    }
+    return exclusions([name for name in matrices if matrices[name]], [name for name in matrices if not matrices[name]])
 
 
 def exclusions(plain: Collection[str], quantized: Collection[str]) -> list[str]:

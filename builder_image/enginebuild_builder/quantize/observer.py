@@ -1,73 +1,101 @@
-"""Measures what reaches a layer's linear modules and its KV cache. Each rank runs its own share of the batches."""
+"""Measures what reaches a layer's linear modules, experts and KV cache. Each rank runs its own share of the batches."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from enginebuild_api.errors import BuildError, Reason
+from enginebuild_builder.modeling.calibration_run import BATCH, CalibrationRun, magnitudes
+from enginebuild_builder.modeling.experts import Stage
 from enginebuild_builder.modeling.finite import not_finite
 from enginebuild_builder.modeling.group import Group
-from enginebuild_builder.modeling.layers import Layer, Layers
-from enginebuild_builder.quantize.shared_inputs import SharedInput
+from enginebuild_builder.modeling.kv_cache import tap
+from enginebuild_builder.modeling.lockstep import Position
+from enginebuild_builder.modeling.streamed import Layer, StreamedModel
+from enginebuild_builder.quantize.linear import matrix_of
+from enginebuild_builder.quantize.selection import Selection
+from enginebuild_builder.quantize.shared_inputs import SharedInput, shared_inputs
 
 # AWQ tries eleven scalings of each linear module, on this many of the tokens.
 AWQ_TOKENS = 8192
-# The batches stay on the GPU between layers if they take at most this share of its memory.
-_BATCHES_SHARE = 0.25
+# The batch of two tokens that shows which modules share an input.
+_PROBE = -1
+
+
+class Observation(NamedTuple):
+    inputs: list[SharedInput]
+    # The amax over all experts. Loaders give them one scale, which so also serves an expert that no token reached.
+    experts: Mapping[Stage, Tensor] = {}
+    # The amax of the keys and of the values. None for a layer that caches none.
+    cache: Tensor | None = None
 
 
 class Observer:
     def __init__(
         self,
-        layers: Layers,
+        model: StreamedModel,
         tokens: list[Tensor],
-        token_bytes: int,
-        room: int,
+        room: int | None,
         seed: int | None,
         world: Group,
-        device: torch.device,
+        starts: Mapping[int, Position] | None,
     ) -> None:
         """`room` is the GPU's usable memory. With a `seed`, a sample of each input is kept for AWQ."""
-        mine = range(world.rank, len(tokens), world.size)
-        fits = sum(tokens[number].numel() for number in mine) * token_bytes <= _BATCHES_SHARE * room
-        self._batches = {each: layers.enter(tokens[each]).to(device if fits else torch.device("cpu")) for each in mine}
-        self._world, self._device = world, device
+        self._model, self._world, self._mine = model, world, range(world.rank, len(tokens), world.size)
+        batches = {_PROBE: torch.zeros(1, 2, dtype=torch.long)} | {number: tokens[number] for number in self._mine}
+        self._run = CalibrationRun(model, batches, room, starts)
         # For each batch, the positions of its tokens in the sample.
         self._samples = []
         if seed is not None:
             sizes = [batch.numel() for batch in tokens]
             chosen = torch.randperm(sum(sizes), generator=torch.Generator().manual_seed(seed)) < AWQ_TOKENS
-            self._samples = [part.nonzero()[:, 0].to(device) for part in chosen.split(sizes)]
+            self._samples = [part.nonzero()[:, 0].to(model.device) for part in chosen.split(sizes)]
 
-    def observe(self, layer: Layer, inputs: list[SharedInput], kv_cache: bool) -> Tensor:
-        """Advances the batches, fills in `inputs`, and returns the amax of the keys and of the values."""
+    def layers(self, first: int) -> Iterator[Layer]:
+        return self._run.layers(first)
+
+    def positions(self) -> dict[int, Position | None]:
+        return {number: each.position() for number, each in self._run.passes.items()}
+
+    def observe(self, layer: Layer, selection: Selection, kv_cache: bool) -> Observation:
+        """Takes the batches through the layer."""
+        found = shared_inputs(layer.module, partial(self._probe, layer))
+        inputs = [each.only(names) for each in found if (names := [n for n in each.linears if n in selection.linears])]
         first = [next(iter(each.linears.values())) for each in inputs]
-        amax = [linear.weight.new_zeros(linear.in_features) for linear in first]
+        amax = [matrix.new_zeros(matrix.shape[1]) for matrix in map(matrix_of, first)]
         sampled: list[dict[int, Tensor]] = [{} for _ in inputs]
-        cache = _AmaxCache(self._device)
+        ranges = {name: torch.zeros((), device=self._model.device) for name in ("in", "out", "keys", "values")}
 
-        def watch(position: int, number: int, _: nn.Module, args: tuple[Tensor, ...]) -> None:
-            values = args[0].flatten(end_dim=-2)
-            amax[position] = amax[position].maximum(_magnitudes(values))
+        def watch(position: int, _: nn.Module, args: tuple[Tensor, ...]) -> None:
+            amax[position] = amax[position].maximum(magnitudes(args[0]))
             if self._samples:
-                sampled[position][number] = values[self._samples[number]]
+                sampled[position][BATCH.get()] = args[0].flatten(end_dim=-2)[self._samples[BATCH.get()]]
 
-        for number, batch in self._batches.items():
-            with ExitStack() as hooks:
-                for position, linear in enumerate(first):
-                    hooks.enter_context(linear.register_forward_pre_hook(partial(watch, position, number)))
-                layer.run(batch, cache if kv_cache else None)
-        *amax, kv_amax = self._over_ranks([*amax, cache.amax], layer.index)
+        def see(name: str, values: Tensor) -> Tensor:
+            ranges[name] = ranges[name].maximum(values.abs().amax())
+            return values
+
+        with ExitStack() as hooks:
+            for position, linear in enumerate(first):
+                hooks.enter_context(linear.register_forward_pre_hook(partial(watch, position)))
+            if layer.experts:
+                layer.experts.on_input = see
+            if kv_cache and (hook := tap(self._model, layer, lambda k, v: (see("keys", k), see("values", v)))):
+                hooks.enter_context(hook)
+            self._run.through(layer, self._mine)
+        *amax, others = self._over_ranks([*amax, torch.stack(list(ranges.values()))], layer.index)
         for each, largest, parts in zip(inputs, amax, sampled, strict=True):
             each.amax = largest
             if self._samples:
                 each.sample = self._joined(parts)
-        if kv_cache and not kv_amax.all():
-            message = f"layer {layer.index} shows no keys or values."
-            raise BuildError(Reason.UNSUPPORTED_MODEL, "spec.quantization.kvCache", message, "Set it to none.")
-        return kv_amax
+        return Observation(inputs, {"in": others[0], "out": others[1]}, others[2:] if others[2:].any() else None)
+
+    def _probe(self, layer: Layer) -> object:
+        self._run.through(layer, [_PROBE])
+        return self._run.passes[_PROBE].output
 
     def _over_ranks(self, amax: list[Tensor], index: int) -> list[Tensor]:
         largest = torch.stack(self._world.collect(torch.cat(amax).float().cpu())).amax(0)
@@ -79,23 +107,4 @@ class Observer:
         if self._world.size > 1:
             shares = self._world.collect({number: part.cpu() for number, part in parts.items()})
             parts = {number: part for share in shares for number, part in share.items()}
-        return torch.cat([parts[number] for number in sorted(parts)]).to(self._device)
-
-
-def _magnitudes(values: Tensor) -> Tensor:
-    """The largest in each column. A GPU finds them in one pass, and a CPU is several times faster with two."""
-    if values.is_cuda:
-        largest: Tensor = torch.linalg.vector_norm(values, torch.inf, dim=0)
-        return largest
-    return values.amax(0).maximum(-values.amin(0))
-
-
-class _AmaxCache:
-    """Stands where transformers' KV cache would, and so sees the keys after rope. It keeps only their range."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.amax = torch.zeros(2, device=device)
-
-    def update(self, keys: Tensor, values: Tensor, *_: object, **__: object) -> tuple[Tensor, Tensor]:
-        self.amax = self.amax.maximum(torch.stack([keys.abs().amax(), values.abs().amax()]))
-        return keys, values
+        return torch.cat([parts[number] for number in sorted(parts)]).to(self._model.device)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,13 +13,13 @@ from enginebuild_api.formats import INT4, Format
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.quantized import is_excluded
-from enginebuild_api.resources.spec import Dtype
+from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_builder.checkpoint.rank_config import rotary_table
 from enginebuild_builder.checkpoint.rank_layout import Rows, TensorPlan, plan_weights, shard_name
-from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.writer import GrowingFile, from_torch
 from enginebuild_builder.modeling.copies import CopyStream, on_host
 from enginebuild_builder.modeling.finite import cast_finite
+from enginebuild_builder.modeling.weights import Weights
 from enginebuild_builder.quantize.linear import QuantizedLinear
 from enginebuild_builder.system.threads import Workers
 
@@ -46,30 +47,37 @@ class RankWriter:
     def __init__(
         self,
         folder: Path,
-        source: TensorSource,
+        weights: Weights,
         model: ModelShape,
-        dtype: Dtype,
         layout: Layout,
         shards: Sequence[int],
         scheme: Format,
-        device: torch.device,
     ) -> None:
-        self._source, self._scheme = source, scheme
-        self._fetcher, self._writer = CopyStream(device), Workers(backlog=2)
+        self._folder, self._weights, self._model, self._layout = folder, weights, model, layout
+        self._numbers, self._scheme = shards, scheme
+        self._fetcher, self._writer = CopyStream(weights.device), Workers(backlog=2)
         self._shards: list[_Shard] = []
-        for number in shards:
+
+    def start(self, state: Any = None) -> None:
+        """Goes on from an earlier `state`, if there is one."""
+        layout, model = self._layout, self._model
+        for number in self._numbers:
             layers, plans = layout.layers_of(number // layout.tensor, model.layers), plan_weights(model, layout, number)
-            shard = _Shard(layers, plans, GrowingFile(folder / shard_name(number), len(plans) * len(_NAMES)))
-            self._shards.append(shard)
-            self._writer.submit(self._add_the_rest, shard, model, dtype)
+            file = GrowingFile(self._folder / shard_name(number), len(plans) * len(_NAMES), state and state[number])
+            self._shards.append(shard := _Shard(layers, plans, file))
+            if not state:
+                self._writer.submit(self._add_the_rest, shard)
+
+    def state(self) -> object:
+        self._fetcher.wait()
+        self._writer.wait()
+        return {number: shard.file.state() for number, shard in zip(self._numbers, self._shards, strict=True)}
 
     def holds(self, layer: int) -> bool:
         return any(layer in shard.layers for shard in self._shards)
 
-    def add(
-        self, layer: int, linears: Mapping[str, QuantizedLinear], plain: Mapping[str, Tensor], kv_scales: Tensor | None
-    ) -> None:
-        """`linears` and `plain` go by the source's names."""
+    def add(self, layer: int, linears: Mapping[str, QuantizedLinear], kv_scales: Tensor | None) -> None:
+        """`linears` go by the source's names."""
         for shard in (shard for shard in self._shards if layer in shard.layers):
             prefix = f"{_LAYERS}{shard.layers.index(layer)}."
             tensors: dict[str, Tensor] = {}
@@ -77,7 +85,7 @@ class RankWriter:
                 if plan.parts[0].source in linears:
                     tensors.update(self._quantized(plan, linears))
                 else:
-                    tensor = self._joined(plan, plain)
+                    tensor = self._joined(plan, self._weights)
                     tensors[plan.name] = tensor.float() if plan.router else tensor
             if kv_scales is not None:
                 keys, values = kv_scales.split(1)
@@ -85,11 +93,13 @@ class RankWriter:
                 tensors |= {f"{prefix}attention.{kind}_cache_scaling_factor": each for kind, each in scales.items()}
             self._fetcher.start(partial(self._append, shard, tensors))
 
-    def finish(self) -> None:
+    def finish(self) -> list[FileEntry]:
+        """It has hashed none of its files."""
         self._fetcher.wait()
         self._writer.wait()
         for shard in self._shards:
             shard.file.close()
+        return []
 
     def excluded(self, patterns: Sequence[str]) -> list[str]:
         """Of the first shard. Every pipeline stage numbers its layers from 0, and preflight has made them agree."""
@@ -130,7 +140,7 @@ class RankWriter:
 
     def _cut(self, tensor: Tensor, part: Rows, columns: range | None) -> Tensor:
         """The part of a tensor that goes with these rows and columns of the weight, however densely it is packed."""
-        whole = self._source.stored[part.source].shape
+        whole = self._weights.shapes[part.source]
         for axis, span in enumerate((part.rows, columns)[: tensor.ndim]):
             assert span is not None
             packed = whole[axis] // tensor.shape[axis]
@@ -138,12 +148,13 @@ class RankWriter:
             tensor = tensor.narrow(axis, span.start // packed, len(span) // packed)
         return tensor
 
-    def _add_the_rest(self, shard: _Shard, model: ModelShape, dtype: Dtype) -> None:
+    def _add_the_rest(self, shard: _Shard) -> None:
         """The tensors outside the layers."""
-        shard.file.add([rotary_table(model)])
+        shard.file.add([rotary_table(self._model)])
         for plan in (plan for plan in shard.plans if not plan.name.startswith(_LAYERS)):
             (part,) = plan.parts
-            tensor = cast_finite(part.source, self._source.tensor(part.source)[part.rows.start : part.rows.stop], dtype)
+            rows = self._weights.view(part.source)[part.rows.start : part.rows.stop]
+            tensor = cast_finite(part.source, rows, self._weights.dtype).cpu()
             if plan.padding:
                 tensor = torch.nn.functional.pad(tensor, (0, 0, 0, plan.padding))
             shard.file.add(from_torch({plan.name: tensor}))

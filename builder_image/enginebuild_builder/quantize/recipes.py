@@ -56,10 +56,15 @@ def calibrate(inputs: list[SharedInput], scheme: Format, group_size: int | None)
         for each in inputs:
             rows = each.sample if scheme.awq else each.amax
             for linear in each.linears.values():
-                linear(linear.weight.new_ones(1, linear.in_features) if rows is None else torch.atleast_2d(rows))
+                weight = linear.get_parameter("weight")
+                linear(weight.new_ones(1, weight.shape[1]) if rows is None else torch.atleast_2d(rows))
 
     linears = nn.ModuleList(linear for each in inputs for linear in each.linears.values())
     mtq.quantize(linears, modelopt_config(scheme, group_size), feed)
+    for each in inputs:
+        for linear in each.linears.values() if each.weight_amax is not None else ():
+            quantizer: Any = linear.weight_quantizer
+            quantizer.amax = each.weight_amax
 
 
 def share_scales(shared: SharedInput) -> None:

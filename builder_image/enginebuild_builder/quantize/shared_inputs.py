@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from enginebuild_builder.modeling.streamed import LINEARS
+
 
 @dataclass
 class SharedInput:
     """One tensor inside a layer, and the linear modules that read it."""
 
-    # By their names in the layer.
-    linears: dict[str, nn.Linear] = field(default_factory=dict)
+    linears: dict[str, nn.Module] = field(default_factory=dict)
     # The norm whose output it is, if nothing else reads that.
     norm: nn.Module | None = None
     norm_name: str | None = None
@@ -24,6 +25,8 @@ class SharedInput:
     amax: Tensor | None = None
     # Its values for some of the tokens.
     sample: Tensor | None = None
+    # The largest magnitude of the weights, where these must share a scale with others.
+    weight_amax: Tensor | None = None
 
     def only(self, names: list[str]) -> "SharedInput":
         """For when the other modules stay unquantized."""
@@ -37,7 +40,7 @@ def shared_inputs(part: nn.Module, run: Callable[[], object]) -> list[SharedInpu
     outputs: dict[str, list[Tensor]] = {}
     others = _OtherReads()
 
-    def enters(name: str, linear: nn.Linear, args: tuple[Tensor, ...]) -> None:
+    def enters(name: str, linear: nn.Module, args: tuple[Tensor, ...]) -> None:
         inputs.setdefault(args[0], SharedInput()).linears[name] = linear
         others.expected = args[0]
 
@@ -52,7 +55,7 @@ def shared_inputs(part: nn.Module, run: Callable[[], object]) -> list[SharedInpu
 
     with ExitStack() as hooks, others:
         for name, module in part.named_modules():
-            if isinstance(module, nn.Linear):
+            if isinstance(module, LINEARS):
                 hooks.enter_context(module.register_forward_pre_hook(partial(enters, name)))
                 hooks.enter_context(module.register_forward_hook(leaves))
             elif type(module).__name__.endswith("Norm") and getattr(module, "weight", None) is not None:

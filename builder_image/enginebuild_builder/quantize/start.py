@@ -1,5 +1,7 @@
 """Starts quantizing. The GPU warms up during the seconds that the libraries take to import."""
 
+import errno
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,11 +30,18 @@ def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
     source = checked_source(Path(job.source_dir), job.shape)
     Path(job.checkpoint_dir).mkdir(parents=True, exist_ok=True)
     torch.manual_seed(job.spec.quantization.calibration.seed)
+    unfinished = Path(job.checkpoint_dir).with_name("unfinished")
+    unfinished.mkdir(exist_ok=True)
     try:
         device = rank_device(job.spec, world)
         with importing(device, getattr(torch, job.dtype)):
             from enginebuild_builder.quantize.model import quantize_model
-        return quantize_model(job, source, world, device, progress)
+        return quantize_model(job, source, unfinished, world, device, progress)
+    except OSError as error:
+        # After any other failure, the next attempt goes on from what is there.
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            shutil.rmtree(unfinished, ignore_errors=True)
+        raise
     except torch.OutOfMemoryError:
         remedy = "Raise gpu.memoryLimitGiB if it is set, lower quantization.calibration.maxLength, or use a larger GPU."
         raise BuildError(Reason.GPU_OUT_OF_MEMORY, "spec.gpu", "quantization ran out of GPU memory.", remedy) from None

@@ -17,18 +17,21 @@ from enginebuild_api.resources.results import Check, ValidationDetails
 from enginebuild_api.resources.spec import Output
 from enginebuild_builder.checkpoint.engine_config import compare_with_request
 from enginebuild_builder.checkpoint.expected import ArtifactError
-from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME, stored_tensors
+from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME, QUANT_CONFIG_NAME
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.quantized import StoredQuantization
 from enginebuild_builder.modeling.reference import hf_files
 from enginebuild_builder.modeling.reference.config import CheckpointConfig, read_config
 from enginebuild_builder.modeling.reference.decoder import activation_of
+from enginebuild_builder.modeling.reference.hf_experts import stacking_problems, with_experts_apart
+from enginebuild_builder.modeling.reference.linear import is_large
 from enginebuild_builder.modeling.reference.model import ReferenceRunner
 from enginebuild_builder.modeling.reference.rank_files import read_shard, shard_name
 from enginebuild_builder.modeling.runner import Generation, Request, Runner
 from enginebuild_builder.modeling.serving import serving_of
 from enginebuild_builder.modeling.tensorrt_llm_runner import TensorRTLLMRunner
+from enginebuild_builder.modeling.weights import Weights
 from enginebuild_builder.validate import hf_config
 from enginebuild_builder.validate.carried import carried_problems
 from enginebuild_builder.validate.config import (
@@ -41,14 +44,16 @@ from enginebuild_builder.validate.declared import exclusion_problems
 from enginebuild_builder.validate.details import layer_errors
 from enginebuild_builder.validate.hf_config import weight_file_names, weight_file_problems
 from enginebuild_builder.validate.library_config import library_config_problems
-from enginebuild_builder.validate.pairing import HuggingFacePairing, Pairing
+from enginebuild_builder.validate.pairing import CarriedPairing, HuggingFacePairing, Pairing
+from enginebuild_builder.validate.ranges import source_ranges
 from enginebuild_builder.validate.rank_pairing import RankFilePairing, native_inputs
 from enginebuild_builder.validate.rotary_table import table_problems
-from enginebuild_builder.validate.scales import judge_scales, read_scales
+from enginebuild_builder.validate.scales import implied_cache_scales, judge_scales, read_scales
 from enginebuild_builder.validate.source_model import map_source
 from enginebuild_builder.validate.weights import judge_weights, weight_errors
 
 if TYPE_CHECKING:
+    from enginebuild_builder.modeling.transformers_runner import TransformersRunner
     from enginebuild_builder.validate.source_results import SourceResults
 
 IN_CHECKPOINT = "in the engine's checkpoint"
@@ -67,12 +72,14 @@ class Inspection:
         self.native = not job.spec.is_engine
         # For an engine whose checkpoint the reference runtime can run.
         self.open_checkpoint: OpenRunner | None = None
+        # On rank 0, for a checkpoint that transformers runs.
+        self.emulated: TransformersRunner | None = None
         self._job, self._world, self._device, self._progress = job, world, device, progress
         self._folder = Path(job.artifact_dir)
 
     @cached_property
     def source(self) -> "SourceResults":
-        """For rank 0. The other ranks are spared the import of transformers."""
+        """A rank that does not use it is spared the import of transformers."""
         from enginebuild_builder.validate.source_results import SourceResults
 
         return SourceResults(self._job, self._device)
@@ -145,9 +152,12 @@ class Inspection:
 
     def _hugging_face(self) -> OpenRunner:
         job, world = self._job, self._world
-        self.native = hf_config.has_reference_runtime(job.shape)
+        is_carried = bool(job.shape.quantized_with) and not job.spec.quantization.enabled
+        self.native = hf_config.has_reference_runtime(job.shape) and not is_carried
         with self._step(CONFIG) as problems:
-            shape, quantization = hf_config.read_hf_shape(self._folder), hf_files.read_quantization(self._folder)
+            shape, quantization = hf_config.read_hf_shape(self._folder), StoredQuantization()
+            if not is_carried:
+                quantization = hf_files.read_quantization(self._folder)
             problems += quantization_problems(quantization, job) or hf_config.hf_config_problems(self._folder, job)
             config = None
             if self.native and hf_config.has_reference_runtime(shape):
@@ -155,38 +165,51 @@ class Inspection:
             if problems and (not config or structure_problems(config, job, world.size)):
                 raise ArtifactError(problems[0])
         with self._step(FILES) as problems:
-            tensors = hf_files.read_tensors(self._folder)
+            stored, mapped = hf_files.open_files(self._folder)
+            tensors = mapped if is_carried else with_experts_apart(mapped)
             problems += exclusion_problems(tensors, quantization.exclude_modules or (), job)
-            stored = stored_tensors(self._folder)
             problems += weight_file_problems(self._folder, stored)
+            if job.spec.quantization.enabled:
+                problems += stacking_problems(stored, job.shape.family.stacked_experts)
             if config is None:
-                hf_files.require_scales(tensors, quantization)
+                if not is_carried:
+                    hf_files.require_scales(tensors, quantization, bool(job.shape.latent_kv_size))
                 open_runner = self._transformers_runner(tensors, quantization)
             else:
                 hf_files.require_native_specs(tensors, config, job.shape.tied_embeddings)
                 shard = hf_files.slice_shard(tensors, config, world.rank, job.shape.tied_embeddings)
-                open_runner = self._reference_runner(config, shard, shape.sliding_window)
+                open_runner = self._reference_runner(config, shard, shape.sliding_window, streamed=is_large(shard))
         described = {CONFIG_NAME, QUANT_CONFIG_NAME} if job.spec.quantization.enabled else {CONFIG_NAME}
         self._check_carried(described | weight_file_names(self._folder, stored))
+        source, turn = TensorSource(Path(job.source_dir)), slice(world.rank, None, world.size)
+        if is_carried:
+            self._compare(CarriedPairing(tensors, source.mapped, turn))
+            return open_runner
         sites = native_inputs(job.shape.layers)
         if not self.native and quantization.quant_algo:
             sites = self._on_rank_0(lambda: self.source.sites())
-        source, turn, dtype = Path(job.source_dir), slice(world.rank, None, world.size), getattr(torch, job.dtype)
-        self._compare(
-            lambda: HuggingFacePairing(tensors, TensorSource(source), quantization, sites, turn, dtype), quantization
-        )
+        weights = Weights.of(source, self._device, getattr(torch, job.dtype))
+        self._compare(HuggingFacePairing(tensors, weights, quantization, sites, turn))
         return open_runner
 
-    def _reference_runner(self, config: CheckpointConfig, shard: dict[str, Tensor], window: int | None) -> OpenRunner:
-        return partial(ReferenceRunner, config, shard, self._world, self._device, window, serving_of(self._job))
+    def _reference_runner(
+        self, config: CheckpointConfig, shard: dict[str, Tensor], window: int | None, streamed: bool = False
+    ) -> OpenRunner:
+        return partial(
+            ReferenceRunner, config, shard, self._world, self._device, window, serving_of(self._job), streamed
+        )
 
     def _transformers_runner(self, tensors: dict[str, Tensor], quantization: StoredQuantization) -> OpenRunner:
-        """It loads at once, so that tensors which do not fit the model fail the files check."""
+        """The model is set up at once, so that tensors which do not fit it fail the files check."""
         if self._world.rank:
             return _IdleRunner
+        from enginebuild_builder.modeling.emulation import emulated
         from enginebuild_builder.modeling.transformers_runner import TransformersRunner
 
-        runner = TransformersRunner(self._job, tensors, quantization, self._device)
+        job, adapters = self._job, serving_of(self._job).adapters
+        model = partial(emulated, job, tensors, quantization, self._device)
+        narrow = TransformersRunner(model(torch.float16), job.shape, adapters) if job.dtype == "float16" else None
+        self.emulated = runner = TransformersRunner(model(torch.float32), job.shape, adapters, narrow)
         return lambda: runner
 
     def _rank_config(self, folder: Path, section: str | None) -> CheckpointConfig:
@@ -205,24 +228,23 @@ class Inspection:
         return config
 
     def _compare_shard(self, config: CheckpointConfig, shard: dict[str, Tensor]) -> None:
-        source, tied = Path(self._job.source_dir), self._job.shape.tied_embeddings
-        self._compare(
-            lambda: RankFilePairing(shard, map_source(source), config, self._world.rank, tied), config.quantization
-        )
+        source = map_source(Path(self._job.source_dir), self._device)
+        self._compare(RankFilePairing(shard, source, config, self._world.rank, self._job.shape.tied_embeddings))
 
-    def _compare(self, pair: Callable[[], Pairing], quantization: StoredQuantization) -> None:
-        """`pair` maps the source. Each check has its own mapping, so that none is left while transformers has one."""
-        settings = self._job.spec.validation
+    def _compare(self, pairing: Pairing) -> None:
+        job, quantization = self._job, pairing.quantization
         self._progress("Comparing weights with the source")
-        errors = self._from_all_ranks(list(weight_errors(pair(), self._device)))
-        self.checks.append(judge_weights(errors, settings.max_weight_error))
+        errors = self._from_all_ranks(list(weight_errors(pairing, self._device)))
+        self.checks.append(judge_weights(errors, job.spec.validation.max_weight_error))
         self.details = self.details.replace(layers=layer_errors(errors))
         has_scales = quantization.scheme.inputs or quantization.kv_cache_quant_algo
-        if has_scales and self._job.spec.quantization.calibrated:
+        if has_scales and job.spec.quantization.calibrated:
             self._progress("Measuring the source's ranges")
-            ranges = self._on_rank_0(lambda: self.source.ranges())
-            scales = self._from_all_ranks(list(read_scales(pair(), ranges, self._device)))
-            self.checks.append(judge_scales(scales, settings.max_scale_factor))
+            ranges = source_ranges(job, self._world, self._device, lambda: self.source)
+            scales = self._from_all_ranks(list(read_scales(pairing, ranges, self._device)))
+            if job.shape.latent_kv_size:
+                scales += implied_cache_scales(quantization.kv_scheme, ranges)
+            self.checks.append(judge_scales(scales, job.spec.validation.max_scale_factor))
 
     @contextmanager
     def _step(self, check: str) -> Iterator[list[str]]:

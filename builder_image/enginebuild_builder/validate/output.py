@@ -1,7 +1,7 @@
 """The checks of what a runner gave, against the source's logits for the same tokens."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +14,7 @@ from enginebuild_api.protocol.checks import (
     GREEDY,
     KL,
     PERPLEXITY,
+    ROUTING,
     SHAPE,
     TOP1,
     at_least,
@@ -56,7 +57,7 @@ def check_output(
     found = [generation.logits for generation in generations if generation.logits is not None]
     if not found:
         return [*(not_run(name, "the runtime gives no logits") for name in (KL, TOP1)), greedy]
-    logits = _Comparison(expected, found, tolerances)
+    logits = Comparison(expected, found, tolerances)
     return [logits.divergence(KL), logits.top1(), greedy]
 
 
@@ -66,22 +67,33 @@ def compact(logits: Tensor) -> Tensor:
 
 
 def check_rows(
-    rows: Sequence[Sequence[int]], found: Sequence[Tensor], source_logits: SourceLogits, tolerances: Tolerances
+    rows: Sequence[Sequence[int]], expected: Sequence[Tensor], found: Sequence[Tensor], tolerances: Tolerances
 ) -> list[Check]:
-    """`found` has the artifact's logits at every position of the rows."""
-    logits = _Comparison(source_logits(rows, [len(row) for row in rows]), found, tolerances)
+    """With the source's logits, and the artifact's, at every position of the rows."""
+    logits = Comparison(expected, found, tolerances)
     return [logits.divergence(KL), logits.top1(), logits.perplexity(PERPLEXITY, rows)]
 
 
 def check_general_text(
-    rows: Sequence[Sequence[int]], found: Sequence[Tensor], source_logits: SourceLogits, tolerances: Tolerances
+    rows: Sequence[Sequence[int]], expected: Sequence[Tensor], found: Sequence[Tensor], tolerances: Tolerances
 ) -> list[Check]:
-    logits = _Comparison(source_logits(rows, [len(row) for row in rows]), found, tolerances)
+    logits = Comparison(expected, found, tolerances)
     return [logits.divergence(GENERAL_KL), logits.perplexity(GENERAL_PERPLEXITY, rows)]
 
 
+def check_routing(expected: Sequence[Tensor], found: Sequence[Tensor | None], tolerances: Tolerances) -> Check:
+    """The share of the source's choices of an expert, for a token in a layer, that the artifact also makes."""
+    ours = [each for each in found if each is not None]
+    if not (expected and ours):
+        return not_run(ROUTING, "the runtime does not show it")
+    same = [
+        (theirs[..., None] == each[..., None, :]).any(-1).flatten() for theirs, each in zip(expected, ours, strict=True)
+    ]
+    return at_least(ROUTING, "agreement", float(torch.cat(same).float().mean()), tolerances.min_top1_agreement)
+
+
 @dataclass(frozen=True)
-class _Comparison:
+class Comparison:
     """The source's logits and the artifact's, for each sequence."""
 
     expected: Sequence[Tensor]
@@ -93,24 +105,28 @@ class _Comparison:
         return at_least(TOP1, "top-1 agreement", round(agreement, 9), self.tolerances.min_top1_agreement)
 
     def divergence(self, name: str) -> Check:
-        divergence = self._mean(lambda expected, found: mean_divergence(expected, found.float()))
+        divergence = self._mean(mean_divergence)
         cause = _why_not_finite(self.expected) if name == KL and not math.isfinite(divergence) else ""
         return at_most(name, "mean KL divergence", divergence, self.tolerances.max_kl_divergence, cause)
 
     def perplexity(self, name: str, rows: Sequence[Sequence[int]]) -> Check:
-        ratio = float((_mean_loss(rows, self.found) - _mean_loss(rows, self.expected)).exp())
+        found = (each.to(self.expected[0].device) for each in self.found)
+        ratio = float((_mean_loss(rows, found) - _mean_loss(rows, self.expected)).exp())
         return at_most(name, "ratio to the source's", ratio, self.tolerances.max_perplexity_ratio)
 
     def _mean(self, measure: Callable[[Tensor, Tensor], float]) -> float:
         """Over all positions. A sequence at a time, since all together may take a gigabyte."""
-        pairs = zip(self.expected, self.found, strict=True)
+        found = (each.to(self.expected[0].device).float() for each in self.found)
+        pairs = zip(map(Tensor.float, self.expected), found, strict=True)
         return sum(measure(expected, found) * len(found) for expected, found in pairs) / sum(map(len, self.expected))
 
 
-def _mean_loss(rows: Sequence[Sequence[int]], logits: Sequence[Tensor]) -> Tensor:
+def _mean_loss(rows: Sequence[Sequence[int]], logits: Iterable[Tensor]) -> Tensor:
     """The mean negative log-likelihood of each row's next tokens."""
     losses = [
-        torch.nn.functional.cross_entropy(each[:-1].float(), torch.tensor(row[1:]), reduction="none")
+        torch.nn.functional.cross_entropy(
+            each[:-1].float(), torch.tensor(row[1:], device=each.device), reduction="none"
+        )
         for row, each in zip(rows, logits, strict=True)
     ]
     return torch.cat(losses).mean()
@@ -123,7 +139,7 @@ def _agreement(expected: Tensor, tokens: Tensor, near_tie: float) -> float:
 
 def is_near(logits: Tensor, tokens: Tensor, target: Tensor, deviations: float) -> Tensor:
     """At each position, whether the token's logit is at most this many standard deviations below `target`."""
-    return target - logits.gather(-1, tokens[:, None])[:, 0] <= deviations * logits.std(-1)
+    return target - logits.gather(-1, tokens[:, None].to(logits.device))[:, 0] <= deviations * logits.std(-1)
 
 
 def mean_divergence(expected: Tensor, found: Tensor) -> float:

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from enginebuild_builder.checkpoint.header import FLOAT_TYPES
-from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.quantized import FLOATS, HUGGING_FACE, Spelling, StoredQuantization
 from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
 from enginebuild_builder.modeling.reference.rank_files import CACHE_SCALES
+from enginebuild_builder.modeling.weights import Weights
 
 _CACHED = dict(zip(CACHE_SCALES, (["keys"], ["values"], ["keys", "values"]), strict=True)) | {
     KEY_SCALE: ["keys"],
@@ -84,24 +83,58 @@ def cached_ranges(pairing: Pairing, name: str) -> list[str]:
 
 
 class HuggingFacePairing(Pairing):
-    """Tensors keep their names, in any architecture. The ranks take turns at them."""
+    """Tensors keep their names, in any architecture, but a stack of experts is taken apart if it is quantized.
+
+    The ranks take turns at them.
+    """
 
     names = HUGGING_FACE
 
     def __init__(
         self,
         tensors: Mapping[str, Tensor],
-        source: TensorSource,
+        source: Weights,
         quantization: StoredQuantization,
         sites: Mapping[str, InputSite],
         turn: slice,
-        dtype: torch.dtype,
     ) -> None:
+        """`source` has the build's type."""
         self.tensors, self.quantization, self.sites = tensors, quantization, sites
-        self._source, self._turn, self._dtype = source.tensors(spelled_as=tensors), turn, dtype
-        types = [each.dtype for each in source.stored.values() if each.dtype in FLOAT_TYPES and len(each.shape) > 1]
-        # In a model that is mostly of 16 bits, float32 is on purpose.
-        self._cast = FLOATS if 2 * types.count("F32") > len(types) else (torch.float16, torch.bfloat16)
+        self._source, self._turn = source, turn
+        types = [each.dtype for each in source.stored.values() if each.dtype in FLOATS and each.dim() > 1]
+        # In a model that is mostly of 16 bits, or fewer, float32 is on purpose.
+        is_wide = not source.packed and 2 * types.count(torch.float32) > len(types)
+        self._cast = FLOATS if is_wide else (torch.float16, torch.bfloat16)
+
+    def mine(self) -> list[str]:
+        return sorted(self.tensors)[self._turn]
+
+    def missing(self) -> list[str]:
+        places = self._source.places
+        absent = (name for name in self._source if name not in self.tensors)
+        return sorted(name for name in absent if name not in places or places[name].stack not in self.tensors)[
+            self._turn
+        ]
+
+    def dtype_of(self, name: str) -> torch.dtype:
+        stored = self._source.dtype if self._source.is_packed(name) else self._source.view(name).dtype
+        return self._source.dtype if stored in self._cast else stored
+
+    def expected(self, name: str) -> Tensor | None:
+        is_quantized = self.tensors[name].element_size() == 1
+        if name not in self._source or (name in self._source.places and not is_quantized):
+            return None
+        found, site = self._source.view(name), self.sites.get(name.removesuffix(".weight"))
+        return found.T if site and site.transposed and is_quantized else found
+
+
+class CarriedPairing(Pairing):
+    """A source that is quantized already keeps every tensor as it is stored."""
+
+    names, quantization = HUGGING_FACE, StoredQuantization()
+
+    def __init__(self, tensors: Mapping[str, Tensor], source: Mapping[str, Tensor], turn: slice) -> None:
+        self.tensors, self.sites, self._source, self._turn = tensors, {}, source, turn
 
     def mine(self) -> list[str]:
         return sorted(self.tensors)[self._turn]
@@ -110,12 +143,7 @@ class HuggingFacePairing(Pairing):
         return sorted(self._source.keys() - self.tensors.keys())[self._turn]
 
     def dtype_of(self, name: str) -> torch.dtype:
-        stored = self._source[name].dtype
-        return self._dtype if stored in self._cast else stored
+        return self._source[name].dtype
 
     def expected(self, name: str) -> Tensor | None:
-        found = self._source.get(name)
-        site = self.sites.get(name.removesuffix(".weight"))
-        if found is not None and site and site.transposed and self.tensors[name].element_size() == 1:
-            return found.T
-        return found
+        return self._source.get(name)

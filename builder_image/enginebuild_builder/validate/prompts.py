@@ -32,7 +32,6 @@ _RANDOM_LENGTHS = (128, 113, 98)
 # Logits take half a megabyte a position with a large vocabulary.
 _SCORED_POSITIONS = 128
 _EVALUATED_POSITIONS = 2048
-_ROWS_AT_ONCE = 4
 
 Rows = list[list[int]]
 
@@ -77,10 +76,9 @@ def general_rows(job: Job, tokenizer: Any) -> Rows:
     return [text_tokens(job, tokenizer, text, _row_length(job), BUILT_IN) for text in PASSAGES]
 
 
-def scoring_requests(rows: Rows) -> list[Request]:
+def scoring_request(rows: Rows) -> Request:
     """For the logits at every position."""
-    starts = range(0, len(rows), _ROWS_AT_ONCE)
-    return [Request(rows[start : start + _ROWS_AT_ONCE], 1, _SCORED_POSITIONS) for start in starts]
+    return Request(rows, 1, _SCORED_POSITIONS)
 
 
 def _evaluation_rows(job: Job, tokenizer: Any) -> Rows:

@@ -17,7 +17,7 @@ from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import MODEL
 
 # Raise this when a fix changes the results that the same inputs give.
-_REVISION = 2
+_REVISION = 3
 _DIGEST = "sha256"
 
 

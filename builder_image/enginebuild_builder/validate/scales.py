@@ -4,7 +4,6 @@ A wrong one hardly moves the logits of a few rows, and clips or flushes values o
 """
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,8 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from enginebuild_api.formats import KvCacheFormat
 from enginebuild_api.protocol.checks import SCALES, at_most
 from enginebuild_api.resources.results import Check
+from enginebuild_builder.checkpoint.experts import EXPERT, OUTPUT_MATRICES
 from enginebuild_builder.modeling.quantized import HUGGING_FACE, Matrix
 from enginebuild_builder.validate.pairing import InputSite, Pairing, cached_ranges
 from enginebuild_builder.validate.weights import matrix_of, smoothing_of
@@ -21,8 +22,6 @@ from enginebuild_builder.validate.weights import matrix_of, smoothing_of
 # ModelOpt's exporter averages the smoothing of W4A8 layers that share an input, and gives them the largest of the
 # scales that they had before.
 _RESMOOTHED_ROOM = 2.0
-# The layers of an expert that read the tokens which the router sends it.
-_EXPERT_INPUT = re.compile(r".*\.experts\.\d+\.(gate_proj|up_proj|w1|w3)")
 
 
 class Scale(NamedTuple):
@@ -56,12 +55,21 @@ def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.de
             yield from _layer_scales(pairing, module, matrix, ranges)
 
 
+def implied_cache_scales(cache: KvCacheFormat, ranges: Mapping[str, Tensor]) -> Iterator[Scale]:
+    """Latent attention stores none, and loaders take 1."""
+    for name, amax in ranges.items():
+        if cache.numbers and name.startswith(("keys.", "values.")):
+            label = f"the cache's scale for {name}"
+            yield Scale(label, 1.0, max(float(amax) / cache.numbers.largest, 1.0), label, label)
+
+
 def judge_scales(scales: Sequence[Scale], bound: float) -> Check:
     """An exporter applies its floor to all scales or to none, so both are tried and the better fit counts."""
     largest: dict[str, float] = defaultdict(float)
     for scale in scales:
         largest[scale.layer] = max(largest[scale.layer], scale.stored)
-    scales = [each._replace(stored=largest[each.layer]) if each.pooled and each.stored > 0 else each for each in scales]
+    used = {each.layer: each for each in scales if each.pooled and each.stored == largest[each.layer]}
+    scales = [each for each in scales if not (each.pooled and each.stored > 0)] + list(used.values())
     floored = [each if each.wanted is None else each._replace(wanted=max(each.wanted, each.floor)) for each in scales]
     factors = min(_factors(floored), _factors(scales), key=lambda found: sum(factor > bound for factor, _ in found))
     unknown = sum(scale.wanted is None for scale in scales)
@@ -106,14 +114,18 @@ def _layer_scales(pairing: Pairing, module: str, matrix: Matrix, ranges: Mapping
     assert numbers
     layer, names, widened = pairing.source_module(module), pairing.names, matrix.scheme.widened
     group, wanted = pairing.sites.get(layer, InputSite(layer)).group, None
-    if expert := matrix.smoothing is None and _EXPERT_INPUT.fullmatch(layer):
-        layer = group = f"experts.{pairing.layer_of(layer)}"
-    if layer in ranges:
+    pool = None
+    if expert := EXPERT.fullmatch(layer):
+        pool = f"experts.{pairing.layer_of(module)}.{'out' if expert[3] in OUTPUT_MATRICES else 'in'}"
+        group = layer.removesuffix(expert[3]) + pool
+        if pool in ranges and (matrix.smoothing is None or bool((matrix.smoothing == 1).all())):
+            wanted = float(ranges[pool]) / numbers.largest
+    elif layer in ranges:
         amax = pairing.input_part(module, ranges[layer]) * smoothing_of(pairing, module, matrix).cpu().nan_to_num()
         wanted = float(amax.abs().max()) / numbers.largest
     room = _RESMOOTHED_ROOM if widened and names is HUGGING_FACE else 1.0
     label = pairing.label(f"{module}.{names.input_scale}")
-    yield Scale(label, float(matrix.input_scale), wanted, layer, group, room, pooled=bool(expert))
+    yield Scale(label, float(matrix.input_scale), wanted, pool or layer, pool or group, room, pooled=bool(pool))
     if widened and matrix.scale_2 is not None:
         # The kernels widen the weight to FP8 with it. The weights check vouches for the values.
         wanted = float(matrix.values().abs().max()) / numbers.largest

@@ -8,12 +8,18 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from enginebuild_api.models.shape import ModelShape, read_shape
 from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.modeling.versions import without_weights
+from enginebuild_builder.modeling.weights import Views, Weights
+
+if TYPE_CHECKING:  # Only rank 0 always needs transformers.
+    from enginebuild_builder.modeling.streamed import StreamedModel
 
 _RENAMES = (
     (r"^output\.", "lm_head."),
@@ -27,18 +33,29 @@ _RENAMES = (
 )
 
 
-def map_source(folder: Path) -> dict[str, Tensor]:
-    tensors = TensorSource(folder).tensors()
-    return _llama_tensors(tensors, shape) if (shape := _internlm2_shape(folder)) else tensors
+def source_weights(folder: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> Weights:
+    weights = Weights.of(TensorSource(folder), device, dtype)
+    return (
+        Weights(_llama_tensors(Views(weights), shape), {}, device, dtype)
+        if (shape := _internlm2_shape(folder))
+        else weights
+    )
 
 
-def load_source_model(folder: Path, trust_remote_code: bool) -> Any:
-    """On the host, in its stored type."""
+def map_source(folder: Path, device: torch.device) -> Mapping[str, Tensor]:
+    """Only what has to be dequantized is on the device."""
+    return Views(source_weights(folder, device))
+
+
+def load_source_model(
+    folder: Path, shape: ModelShape, trust_remote_code: bool, device: torch.device, dtype: torch.dtype
+) -> "StreamedModel":
     from enginebuild_builder.modeling.pretrained import Pretrained
+    from enginebuild_builder.modeling.streamed import StreamedModel
 
-    if shape := _internlm2_shape(folder):
-        return _load_as_llama(map_source(folder), shape)
-    return Pretrained(folder, trust_remote_code).model()
+    is_llama = _internlm2_shape(folder)
+    outline = _llama(shape, dtype) if is_llama else Pretrained(folder, shape, trust_remote_code).outline(dtype)
+    return StreamedModel(outline, shape.layers, source_weights(folder, device, dtype))
 
 
 def _internlm2_shape(folder: Path) -> ModelShape | None:
@@ -60,7 +77,7 @@ def _llama_tensors(tensors: Mapping[str, Tensor], shape: ModelShape) -> dict[str
     return renamed
 
 
-def _load_as_llama(tensors: dict[str, Tensor], shape: ModelShape) -> Any:
+def _llama(shape: ModelShape, dtype: torch.dtype) -> Any:
     import transformers
 
     config = transformers.LlamaConfig(
@@ -76,7 +93,6 @@ def _load_as_llama(tensors: dict[str, Tensor], shape: ModelShape) -> Any:
         rope_theta=shape.rope_base,
         rope_scaling=shape.rope_scaling and dict(shape.rope_scaling),
         attention_bias=shape.qkv_bias,
-        tie_word_embeddings=shape.tied_embeddings and "lm_head.weight" not in tensors,
+        tie_word_embeddings=shape.tied_embeddings,
     )
-    dtype = max(tensors.values(), key=Tensor.numel).dtype
-    return transformers.LlamaForCausalLM.from_pretrained(None, config=config, state_dict=tensors, dtype=dtype)
+    return without_weights(lambda: transformers.AutoModelForCausalLM.from_config(config, dtype=dtype))

@@ -34,5 +34,22 @@ def tolerances_of(spec: EngineBuildSpec) -> Tolerances:
     )
 
 
-def _given_or(given: float | None, default: float) -> float:
-    return round(default, 2) if given is None else given
+class VectorTolerances(NamedTuple):
+    max_score_error: float
+    min_cosine_similarity: float
+    min_rank_agreement: float
+
+
+def vector_tolerances(spec: EngineBuildSpec) -> VectorTolerances:
+    """They follow the formats' losses on logits. A divergence, like 1 - cosine, grows with the error's square."""
+    weights, cache, given = spec.quantization.scheme.loss, spec.quantization.kv_scheme.loss, spec.validation
+    divergence = min(weights.kl_divergence + cache.kl_divergence, MAX_KL_DIVERGENCE)
+    return VectorTolerances(
+        _given_or(given.max_score_error, math.sqrt(divergence)),
+        _given_or(given.min_cosine_similarity, 1 - divergence / 10, digits=3),
+        _given_or(given.min_rank_agreement, 1 - (weights.changed + cache.changed) / 4),
+    )
+
+
+def _given_or(given: float | None, default: float, digits: int = 2) -> float:
+    return round(default, digits) if given is None else given

@@ -1,16 +1,19 @@
 """Compares each of an artifact's tensors with the source's."""
 
 import math
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from enginebuild_api.protocol.checks import WEIGHTS, at_most
 from enginebuild_api.resources.results import Check
+from enginebuild_builder.checkpoint.mapped import fetch
 from enginebuild_builder.modeling.codecs import relative_error
-from enginebuild_builder.modeling.quantized import Matrix, read_matrix
+from enginebuild_builder.modeling.quantized import Matrix, read_matrix, spelling_of
+from enginebuild_builder.modeling.weights import GROUP_VALUES, in_groups
 from enginebuild_builder.validate.pairing import InputSite, Pairing, cached_ranges
 
 # How much rounding costs depends on a tensor's outliers, so each one is compared with what plain rounding costs it.
@@ -32,19 +35,21 @@ def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightErro
     norms = _folded_norms(pairing)
     for name in pairing.missing():
         yield WeightError(math.inf, 0.0, f"{name} is missing")
-    for name in pairing.mine():
+    mine = [name for name in pairing.mine() if not _is_scale(pairing, name)]
+    rounded = {
+        name: None for name in mine if name.endswith(".weight") and _is_quantized(pairing, name[: -len(".weight")])
+    }
+    for names in in_groups(rounded, lambda name: pairing.tensors[name].numel(), GROUP_VALUES):
+        yield from _rounding_errors(pairing, names, device)
+    for name in (name for name in mine if name not in rounded):
         module, _, kind = name.rpartition(".")
         found, label = pairing.tensors[name], pairing.label(name)
-        if _is_scale(pairing, name):
-            continue
         if (source := pairing.expected(name)) is None:
             yield WeightError(math.inf, 0.0, f"{label} is not in the source")
-        elif kind == "weight" and (matrix := matrix_of(pairing, module, device)):
-            yield WeightError(*_rounding_error(matrix, source, smoothing_of(pairing, module, matrix)), label)
         elif (dtype := pairing.dtype_of(name)) and found.dtype != dtype:
             yield WeightError(math.inf, 0.0, f"{label} is {found.dtype}, not {dtype}".replace("torch.", ""))
         elif module not in norms:
-            yield WeightError(_plain_error(found, source), 0.0, label)
+            yield WeightError(_plain_error(found, source, device), 0.0, label)
         elif kind != "weight":
             factor = _norm_factor(pairing, norms[module]).nan_to_num(1.0)
             error = relative_error(found.float(), source * factor) if found.shape == source.shape else math.inf
@@ -78,12 +83,12 @@ def _is_scale(pairing: Pairing, name: str) -> bool:
     module, _, kind = name.rpartition(".")
     if cached_ranges(pairing, name):
         return bool(pairing.quantization.kv_cache_quant_algo)
-    return kind in pairing.names and _is_quantized(pairing, module)
+    return kind in spelling_of(module, pairing.quantization.scheme, pairing.names) and _is_quantized(pairing, module)
 
 
 def _is_quantized(pairing: Pairing, module: str) -> bool:
     weight = pairing.tensors.get(f"{module}.weight")
-    return weight is not None and weight.element_size() == 1
+    return bool(pairing.quantization.quant_algo) and weight is not None and weight.element_size() == 1
 
 
 def _may_be_folded(pairing: Pairing, module: str, site: InputSite) -> bool:
@@ -116,6 +121,26 @@ def _norm_factor(pairing: Pairing, site: InputSite) -> Tensor:
     return factor if f"{site.norm}.bias" in pairing.tensors else factor.masked_fill(dead, torch.nan)
 
 
+def _rounding_errors(pairing: Pairing, names: list[str], device: torch.device) -> Iterator[WeightError]:
+    """Their tensors are read together."""
+    sources = {name: pairing.expected(name) for name in names}
+    yield from (
+        WeightError(math.inf, 0.0, f"{pairing.label(name)} is not in the source")
+        for name in names
+        if sources[name] is None
+    )
+    pairs = {name: (pairing.tensors[name], source) for name, source in sources.items() if source is not None}
+    copies = iter(fetch([each for pair in pairs.values() for each in pair], device))
+    for name, weight, source in zip(pairs, copies, copies, strict=True):
+        module, tensors = (
+            name.removesuffix(".weight"),
+            ChainMap({name: weight}, cast(dict[str, Tensor], pairing.tensors)),
+        )
+        matrix = read_matrix(tensors, module, pairing.quantization.scheme, pairing.names, device)
+        assert matrix
+        yield WeightError(*_rounding_error(matrix, source, smoothing_of(pairing, module, matrix)), pairing.label(name))
+
+
 def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[float, float]:
     """Against the source divided by the input's smoothing, which is what was rounded. Also gives the default bound."""
     found = matrix.values()
@@ -128,13 +153,22 @@ def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[
     return error, float(f"{_ROUNDING_FACTOR * plain + _ROUNDING_SUM:.3g}") if math.isfinite(plain) else 0.0
 
 
-def _plain_error(found: Tensor, source: Tensor) -> float:
-    """Against the source cast to the same type, without vocabulary padding."""
-    if found.dim() == source.dim() == 2 and not found[len(source) :].any():
+def _plain_error(found: Tensor, source: Tensor, device: torch.device) -> float:
+    """Against the source cast to the same type, without vocabulary padding. A large tensor goes in pieces."""
+    if found.dim() == source.dim() == 2 and len(found) > len(source) and not found[len(source) :].float().any():
         found = found[: len(source)]
-    source = source.to(found.dtype)
     if found.shape != source.shape:
         return math.inf
-    if torch.equal(found, source):
-        return 0.0 if not found.numel() or all(map(math.isfinite, found.aminmax())) else math.inf
-    return relative_error(found.float(), source.float())
+    found, source = torch.atleast_1d(found, source)  # type: ignore[no-untyped-call]
+    rows, worst = max(GROUP_VALUES * len(found) // max(found.numel(), 1), 1), 0.0
+    for pair in zip(found.split(rows), source.split(rows), strict=True):
+        ours, theirs = fetch(pair, device)
+        theirs = theirs.to(ours.dtype)
+        if ours.element_size() == 1:
+            ours, theirs = ours.view(torch.uint8), theirs.view(torch.uint8)
+        if not torch.equal(ours, theirs):
+            # Packed numbers have no distance between them.
+            worst = max(worst, relative_error(ours.float(), theirs.float()) if ours.is_floating_point() else math.inf)
+        elif ours.numel() and not all(map(math.isfinite, ours.aminmax())):
+            return math.inf
+    return worst

@@ -1234,6 +1234,24 @@ spec:
                     type: number
                     description: Bound on the artifact's perplexity divided by the source's, on the evaluation rows and on
                       built-in general text. Unset, it is 1.25, or less for a format that loses less.
+                  maxScoreError:
+                    maximum: 1000000000.0
+                    minimum: 0
+                    type: number
+                    description: 'For a score head: the most error of its scores, relative to how much they differ between
+                      texts. Unset, it follows the format.'
+                  minCosineSimilarity:
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                    description: 'For an embedding model: the least mean cosine between its embeddings and the source''s.
+                      Unset, it follows the format.'
+                  minRankAgreement:
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                    description: 'For either: the least share of pairs of texts that it orders as the source does. Unset,
+                      it follows the format.'
                   maxScaleFactor:
                     default: 1.5
                     description: The most that an activation or KV cache scale may differ, either way, from the one that the

@@ -125,6 +125,27 @@ class Validation(Input):
         description="Bound on the artifact's perplexity divided by the source's, on the evaluation rows and on "
         "built-in general text. Unset, it is 1.25, or less for a format that loses less.",
     )
+    max_score_error: float | None = Field(
+        None,
+        ge=0,
+        le=1e9,
+        description="For a score head: the most error of its scores, relative to how much they differ between texts. "
+        "Unset, it follows the format.",
+    )
+    min_cosine_similarity: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="For an embedding model: the least mean cosine between its embeddings and the source's. "
+        "Unset, it follows the format.",
+    )
+    min_rank_agreement: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="For either: the least share of pairs of texts that it orders as the source does. "
+        "Unset, it follows the format.",
+    )
     max_scale_factor: float = Field(
         1.5,
         ge=1,

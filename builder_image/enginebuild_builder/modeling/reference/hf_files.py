@@ -5,15 +5,24 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from enginebuild_api.errors import BuildError
+from enginebuild_api.formats import TILE
 from enginebuild_builder.checkpoint.expected import ArtifactError
+from enginebuild_builder.checkpoint.experts import EXPERT, OUTPUT_MATRICES
+from enginebuild_builder.checkpoint.header import StoredTensor
 from enginebuild_builder.checkpoint.hf_folder import QUANT_CONFIG_NAME
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.codecs import codec_of
-from enginebuild_builder.modeling.quantized import FLOATS, HUGGING_FACE, RANK_FILES, StoredQuantization, TensorSpec
+from enginebuild_builder.modeling.quantized import (
+    FLOATS,
+    HUGGING_FACE,
+    RANK_FILES,
+    StoredQuantization,
+    TensorSpec,
+    tiles_by_row,
+)
 from enginebuild_builder.modeling.reference.config import (
     MODULES,
     SOURCE_EMBEDDING,
@@ -52,12 +61,14 @@ def read_quantization(folder: Path) -> StoredQuantization:
     return read_settings(StoredQuantization, path, "quantization") if path.exists() else StoredQuantization()
 
 
-def read_tensors(folder: Path) -> dict[str, Tensor]:
+def open_files(folder: Path) -> tuple[dict[str, StoredTensor], dict[str, Tensor]]:
+    """Where each tensor is, and its mapping."""
     try:
-        return TensorSource(folder).tensors()
+        source = TensorSource(folder)
+        return source.stored, source.mapped
     except BuildError as error:
         raise ArtifactError(error.message.removesuffix(".")) from None
-    except (OSError, SafetensorError) as error:
+    except (OSError, RuntimeError) as error:
         raise ArtifactError(f"the weights cannot be read: {error}") from None
 
 
@@ -84,12 +95,15 @@ def require_native_specs(tensors: Mapping[str, Tensor], config: CheckpointConfig
     require_loadable_smoothing(tensors, quantization)
 
 
-def require_scales(tensors: Mapping[str, Tensor], quantization: StoredQuantization) -> None:
-    """What holds for any architecture: each quantized layer has its format's scales, and no other layer has any."""
+def require_scales(tensors: Mapping[str, Tensor], quantization: StoredQuantization, latent: bool = False) -> None:
+    """What holds for any architecture: each quantized layer has its format's scales, and no other layer has any.
+
+    The cache of `latent` attention has no scales.
+    """
     specs = {
         name: TensorSpec([] if name.endswith((KEY_SCALE, VALUE_SCALE)) else list(tensor.shape), (tensor.dtype,))
         for name, tensor in tensors.items()
-        if name.rpartition(".")[2] not in HUGGING_FACE
+        if name.rpartition(".")[2] not in (*HUGGING_FACE, "weight_scale_inv")
     }
     for name, weight in tensors.items():
         module, _, part = name.rpartition(".")
@@ -99,10 +113,12 @@ def require_scales(tensors: Mapping[str, Tensor], quantization: StoredQuantizati
             raise ArtifactError(f"{name} is {weight.dtype}, for which {QUANT_CONFIG_NAME} has no format")
         rows, columns = codec_of(quantization.scheme.weights).packing
         specs |= quantization.specs(module, (len(weight) * rows, weight.shape[1] * columns), HUGGING_FACE)
+        if quantization.scheme.scaling == "tile" and any(size % TILE for size in weight.shape):
+            raise ArtifactError(f"{name} is not made of whole tiles")
     require_specs(_FILES, tensors, specs)
     require_loadable_smoothing(tensors, quantization)
     keys, values = (sum(name.endswith(f".{scale}") for name in tensors) for scale in (KEY_SCALE, VALUE_SCALE))
-    if keys != values or bool(keys) != bool(quantization.kv_cache_quant_algo):
+    if keys != values or bool(keys) != bool(quantization.kv_cache_quant_algo and not latent):
         raise ArtifactError(f"{keys} key and {values} value scales do not fit {QUANT_CONFIG_NAME}")
 
 
@@ -121,8 +137,10 @@ def slice_shard(tensors: Mapping[str, Tensor], config: CheckpointConfig, rank: i
                 pieces = min(config.num_key_value_heads, layout.tensor) if rows == "keys" else layout.tensor
                 for part, new_part in _PARTS.items():
                     if (name := f"{old}.{source}.{part}") in tensors:
-                        piece = place.tensor * pieces // layout.tensor
-                        shard[f"{target}.{new_part}"] = _piece(name, tensors[name], module.axis, piece, pieces)
+                        piece, tensor = place.tensor * pieces // layout.tensor, tensors[name]
+                        if tensor.dim() == 4:
+                            tensor = tiles_by_row(tensor, len(tensors[f"{old}.{source}.weight"]))
+                        shard[f"{target}.{new_part}"] = _piece(name, tensor, module.axis, piece, pieces)
         if config.quantization.kv_cache_quant_algo:
             shard |= {f"{new}.attention.{to}": tensors[f"{old}.{name}"] for name, to in _CACHE_SCALES.items()}
     if place.pipeline == layout.pipeline - 1:
@@ -157,7 +175,12 @@ def require_loadable_smoothing(tensors: Mapping[str, Tensor], quantization: Stor
     if not quantization.scheme.awq:
         return
     modules = {name.removesuffix(".weight") for name, tensor in tensors.items() if tensor.element_size() == 1}
-    # Experts have a loader of their own.
+    # The loader of experts has one for all of a layer's gate and up matrices, and one for the down matrices.
+    shared: dict[tuple[str, bool], Tensor] = {}
+    for match in filter(None, map(EXPERT.fullmatch, sorted(modules))):
+        own = tensors.get(name := f"{match[0]}.{HUGGING_FACE.smoothing}", torch.ones(()))
+        if not (own == shared.setdefault((match[1], match[3] in OUTPUT_MATRICES), own)).all():
+            raise ArtifactError(f"the server joins {match[0]} with the other experts, and would ignore {name}")
     for module in sorted(module for module in modules if ".experts." not in module):
         parent, name = module[: module.rfind(".") + 1], f"{module}.{HUGGING_FACE.smoothing}"
         sets = ([parent + part for part in parts] for parts in _SETS)

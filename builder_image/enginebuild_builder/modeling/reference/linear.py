@@ -13,6 +13,7 @@ from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.quantized import RANK_FILES, Matrix, read_matrix
 from enginebuild_builder.modeling.reference.config import CheckpointConfig
 from enginebuild_builder.modeling.reference.rank_files import CACHE_SCALES, EMBEDDING, HEAD
+from enginebuild_builder.modeling.reference.streaming import StreamedLayers
 
 # A larger shard stays in its own type, and each weight is widened only while it is used.
 _WIDEN_UP_TO_BYTES = 1 << 30
@@ -29,12 +30,12 @@ def has_fp8_products(device: torch.device) -> bool:
 
 
 class Weights:
-    """A shard on its device. A `streamed` one stays on the host, and each matrix goes there while it is used."""
+    """A shard on its device. Of a `streamed` one, only the head and the layer in use are there, and the next."""
 
     def __init__(
         self, tensors: Mapping[str, Tensor], config: CheckpointConfig, device: torch.device, streamed: bool = False
     ) -> None:
-        self._small = not streamed and sum(tensor.nbytes for tensor in tensors.values()) <= _WIDEN_UP_TO_BYTES
+        self._small = not streamed and not is_large(tensors)
         self._quantization, self._device, self._streamed = config.quantization, device, streamed
         self._stored_quantized = any(tensor.element_size() == 1 for tensor in tensors.values())
         self.dtype = config.torch_dtype
@@ -42,15 +43,16 @@ class Weights:
         for name, tensor in tensors.items():
             # Only a few rows of the embedding are ever read.
             widened = self._small and tensor.element_size() > 1 and name != EMBEDDING
-            stays = streamed and tensor.dim() > 1
+            stays = streamed and tensor.dim() > 1 and name != f"{HEAD}.weight"
             self.tensors[name] = tensor if stays else tensor.to(device, torch.float32 if widened else tensor.dtype)
+        self._on_device = StreamedLayers(self.tensors, device).with_module if streamed else lambda _: self.tensors
 
     def product(self, module: str) -> Product:
         """From inputs to outputs, without the bias."""
         return (lambda inputs: self._product(module)(inputs)) if self._streamed else self._product(module)
 
     def _product(self, module: str) -> Product:
-        matrix = read_matrix(self.tensors, module, self._quantization.scheme, RANK_FILES, self._device)
+        matrix = read_matrix(self._on_device(module), module, self._quantization.scheme, RANK_FILES, self._device)
         if matrix is None:
             return self._plain_product(module)
         tiled = all(size % _FP8_TILE == 0 for size in matrix.weight.shape)
@@ -68,7 +70,7 @@ class Weights:
         return lambda keys_values: codec_of(numbers).round(keys_values, scale)
 
     def _plain_product(self, module: str) -> Product:
-        weight = self.tensors[f"{module}.weight"].to(self._device)
+        weight = self._on_device(module)[f"{module}.weight"].to(self._device)
         settings = self._quantization
         numbers = settings.scheme.weights if settings.rounded_at_load and settings.quantizes(module) else None
         if numbers is None or module == HEAD or self._stored_quantized:
@@ -80,6 +82,10 @@ class Weights:
 
     def _kept_if_small(self, compute: Callable[[], Tensor]) -> Callable[[], Tensor]:
         return cache(compute) if self._small else compute
+
+
+def is_large(tensors: Mapping[str, Tensor]) -> bool:
+    return sum(tensor.nbytes for tensor in tensors.values()) > _WIDEN_UP_TO_BYTES
 
 
 class Linear:

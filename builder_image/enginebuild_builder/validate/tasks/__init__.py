@@ -56,11 +56,9 @@ class Tasks:
             progress(f"Generating for {name}")
             self._results[name] = [(request, runner.generate(request)) for request in requests]
 
-    def judge(
-        self, generations: Sequence[Generation], load_source: Callable[[], Any], device: torch.device
-    ) -> list[Check]:
+    def judge(self, generations: Sequence[Generation], oracle: Oracle) -> list[Check]:
         """`generations` answer the greedy request."""
-        judge = Judge(Oracle(self._job, load_source, device), tolerances_of(self._job.spec))
+        judge = Judge(oracle, tolerances_of(self._job.spec))
         if self._job.spec.model.config is None:
             checks = [_unless_too_large(DEGENERATE, lambda: self._degenerate(generations, judge))]
         else:

@@ -1,0 +1,145 @@
+"""Runs a layer's routed experts for all passes at once, with only a few experts' weights on the device."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import partial
+from itertools import chain
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from enginebuild_builder.checkpoint.experts import OUTPUT_MATRICES, StoredExperts
+from enginebuild_builder.modeling.lockstep import pooled
+from enginebuild_builder.modeling.weights import GROUP_VALUES, Weights, in_groups
+
+# What an expert reads from the router, and what its output matrix reads.
+Stage = Literal["in", "out"]
+# A pass that sets this gets each layer's choice of experts for its tokens.
+ROUTING: ContextVar[list[Tensor] | None] = ContextVar("routing", default=None)
+
+_TOKENS_AT_ONCE = 8192
+_Call = tuple[Tensor, Tensor, Tensor]
+
+
+def can_stream(module: nn.Module) -> bool:
+    """Whether it is one of the three kinds that `Experts` can stand in for."""
+    return isinstance(module, nn.ModuleList) or _is_fused(module) or _is_dense(module)
+
+
+class Experts:
+    """Takes the place of the module's weights. `on_input` sees, and may change, what each matrix reads."""
+
+    def __init__(self, module: Any, stored: StoredExperts, weights: Weights) -> None:
+        self.stored, self._module, self._weights = stored, module, weights
+        self.on_input: Callable[[Stage, Tensor], Tensor] = lambda _, inputs: inputs
+        # What the model expects of each expert's matrices.
+        self.shapes: list[tuple[int, ...]] = []
+        if isinstance(module, nn.ModuleList):
+            self.number = len(module)
+            self._replace_linears()
+            return
+        first, second = (module.get_parameter(name) for name in (_first_stack(module), "down_proj"))
+        self.number, inputs = len(first), len(stored.matrices) - 1
+        rows, columns = first.shape[:0:-1] if _is_dense(module) or module.is_transposed else first.shape[1:]
+        self.shapes = [*[(rows // inputs, columns)] * inputs, (columns, second[0].numel() // columns)]
+        delattr(module, _first_stack(module))
+        del module.down_proj
+        module.forward = self._routed if _is_fused(module) else self._dense
+
+    def groups(self, experts: Iterable[int]) -> list[list[int]]:
+        """Each has as many as are on the device together."""
+        return in_groups(experts, lambda each: self._weights.size(self.stored.names(each)), GROUP_VALUES)
+
+    def read(self, experts: Iterable[int]) -> Iterator[dict[int, list[Tensor]]]:
+        """Each one's matrices, a group at a time. A group is read while the one before it is in use."""
+        groups = self.groups(experts)
+        with ThreadPoolExecutor(1) as thread:
+            coming = [thread.submit(self._read_group, group) for group in groups[:1]]
+            for following in range(1, len(groups) + 1):
+                found = coming.pop().result()
+                coming += [thread.submit(self._read_group, group) for group in groups[following : following + 1]]
+                yield found
+
+    def _read_group(self, experts: Sequence[int]) -> dict[int, list[Tensor]]:
+        found = iter(self._weights.read([name for expert in experts for name in self.stored.names(expert)]))
+        return {expert: [next(found) for _ in self.stored.matrices] for expert in experts}
+
+    def _routed(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        if (routing := ROUTING.get()) is not None:
+            routing.append(top_k_index)
+        return pooled((), self._run, (hidden_states, top_k_index, top_k_weights))
+
+    def _dense(self, hidden_states: Tensor) -> Tensor:
+        """It gets every token once for each expert, as zeros where the router did not choose that one."""
+        chosen = hidden_states.view(self.number, -1, hidden_states.shape[-1]).any(-1)
+        if (routing := ROUTING.get()) is not None:
+            routing.append(chosen.T.byte().topk(max(int(chosen.sum(0).max()), 1)).indices)
+        expert, token = chosen.nonzero().T
+        rows = expert * chosen.shape[1] + token
+        outputs = pooled((), self._run, (hidden_states[rows], expert[:, None], hidden_states.new_ones(len(rows), 1)))
+        return torch.zeros_like(hidden_states).index_copy_(0, rows, outputs)
+
+    def _run(self, calls: list[_Call]) -> Sequence[Tensor]:
+        inputs, chosen, shares = map(torch.cat, zip(*calls, strict=True))
+        for part in inputs.split(_TOKENS_AT_ONCE):
+            part.copy_(self.on_input("in", part))
+        order, counts = chosen.flatten().argsort(stable=True), chosen.flatten().bincount().tolist()
+        tokens, weights = (order // chosen.shape[1]).split(counts), shares.flatten()[order, None].split(counts)
+        outputs = torch.zeros_like(inputs)
+        groups = self.read(expert for expert, count in enumerate(counts) if count)
+        for expert, matrices in chain.from_iterable(map(dict.items, groups)):
+            for rows, share in zip(*(each[expert].split(_TOKENS_AT_ONCE) for each in (tokens, weights)), strict=True):
+                outputs.index_add_(0, rows, (self._expert(expert, matrices, inputs[rows]) * share).to(outputs.dtype))
+        return outputs.split([len(call[0]) for call in calls])
+
+    def _expert(self, expert: int, matrices: list[Tensor], inputs: Tensor) -> Tensor:
+        module, (*first, second) = self._module, matrices
+        biases = [getattr(module, f"{name}_bias", None) for name in (_first_stack(module), "down_proj")]
+        before, after = (None if bias is None else bias[expert] for bias in biases)
+        inner = functional.linear(inputs, torch.cat(first), before)
+        if _is_dense(module):
+            gate, up = inner.chunk(2, dim=-1)
+            inner = up * module.act_fn(gate)
+        else:
+            inner = module._apply_gate(inner) if module.has_gate else module.act_fn(inner)
+        return functional.linear(self.on_input("out", inner), second, after)
+
+    def _replace_linears(self) -> None:
+        """The model's own code calls these, each with the tokens that it has."""
+        for expert, parent in enumerate(self._module):
+            self.shapes = []
+            for order, (matrix, name) in enumerate(zip(self.stored.matrices, self.stored.names(expert), strict=True)):
+                linear = parent.get_submodule(matrix)
+                self.shapes.append(tuple(linear.weight.shape))
+                product = partial(self._products, name, "out" if matrix in OUTPUT_MATRICES else "in")
+                setattr(parent, matrix, _Pooled((expert, order), product, linear.bias))
+
+    def _products(self, name: str, stage: Stage, inputs: list[Tensor]) -> list[Tensor]:
+        weight = self._weights[name]
+        return [functional.linear(self.on_input(stage, each) if each.numel() else each, weight) for each in inputs]
+
+
+class _Pooled(nn.Module):
+    def __init__(self, order: tuple[int, int], product: Callable[[list[Tensor]], list[Tensor]], bias: Any) -> None:
+        super().__init__()
+        self._order, self._product, self.bias = order, product, bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = pooled(self._order, self._product, inputs)
+        return outputs if self.bias is None else outputs + self.bias
+
+
+def _is_fused(module: nn.Module) -> bool:
+    """It has transformers 5's interface for experts."""
+    return hasattr(module, "has_gate")
+
+
+def _is_dense(module: nn.Module) -> bool:
+    return type(module).__name__ == "Llama4TextExperts"
+
+
+def _first_stack(module: Any) -> str:
+    return "gate_up_proj" if _is_dense(module) or module.has_gate else "up_proj"

@@ -1,0 +1,155 @@
+"""A model's weights as floats on a device, read when they are asked for, however they were stored."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from enginebuild_builder.checkpoint.experts import Place, StoredExperts, find_experts, unstacked
+from enginebuild_builder.checkpoint.mapped import fetch
+from enginebuild_builder.checkpoint.source import TensorSource
+from enginebuild_builder.modeling.dequantize import dequantize
+
+T = TypeVar("T")
+
+# How many values are read at once where tensors are many, as experts are.
+GROUP_VALUES = 1 << 27
+# They belong to the format that the source was quantized to.
+_CACHE_SCALES = (".k_scale", ".v_scale", ".q_scale", ".kv_scale")
+
+
+class Packed(NamedTuple):
+    """A weight that is stored quantized."""
+
+    shape: tuple[int, ...]
+    # The stored tensors' names, by their roles.
+    parts: Mapping[str, str]
+    decode: Callable[[Mapping[str, Tensor]], Tensor]
+    # In a stack, the roles that have an entry for each expert.
+    per_expert: Collection[str] = ()
+
+
+class Weights(Mapping[str, Tensor]):
+    """Each expert's matrix goes by a name of its own. A stack can also be asked for whole."""
+
+    def __init__(
+        self, stored: Mapping[str, Tensor], packed: Mapping[str, Packed], device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.stored, self.packed, self.device, self.dtype = stored, packed, device, dtype
+        parts = {name for each in packed.values() for name in each.parts.values()}
+        plain = (name for name in stored if name not in parts and not (packed and name.endswith(_CACHE_SCALES)))
+        # As an unquantized checkpoint of the same layout would store them.
+        self.whole = {name: tuple(stored[name].shape) for name in plain} | {name: packed[name].shape for name in packed}
+        self.shapes, self.places = dict(self.whole), dict[str, Place]()
+        for name, shape, place in unstacked(self.whole):
+            self.shapes[name], self.places[name] = shape, place
+            self.shapes.pop(place.stack, None)
+
+    @classmethod
+    def of(cls, source: TensorSource, device: torch.device, dtype: torch.dtype) -> "Weights":
+        packed = {
+            name: Packed(each.shape, each.parts, partial(dequantize, each), each.per_expert)
+            for name, each in source.quantized.items()
+        }
+        return cls(source.mapped, packed, device, dtype)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.shapes or name in self.whole
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.read([name])[0]
+
+    @cached_property
+    def experts(self) -> list[StoredExperts]:
+        return find_experts(self.shapes)
+
+    def size(self, names: Iterable[str]) -> int:
+        """In values."""
+        return sum(math.prod(self.shapes[name] if name in self.shapes else self.whole[name]) for name in names)
+
+    def is_packed(self, name: str) -> bool:
+        return (self.places[name].stack if name in self.places else name) in self.packed
+
+    def view(self, name: str) -> Tensor:
+        """In its stored type. It is left in its file, unless it has to be dequantized."""
+        if self.is_packed(name):
+            return self.read([name], [torch.float32])[0]
+        place = self.places.get(name)
+        return _cut(self.stored[place.stack][place.expert], place) if place else self.stored[name]
+
+    def read(self, names: Sequence[str], dtypes: Sequence[torch.dtype] | None = None) -> list[Tensor]:
+        """Floats take their entry of `dtypes`, or else this object's type."""
+        keys = [self.places[name][:2] if name in self.places else (name, None) for name in names]
+        views = {key: self._views(*key) for key in keys}
+        copies = iter(fetch([view for each in views.values() for view in each.values()], self.device))
+        parts = {key: {role: next(copies) for role in each} for key, each in views.items()}
+        del copies
+        found, last = [], None
+        for name, key, dtype in zip(names, keys, dtypes or [self.dtype] * len(names), strict=True):
+            if key != last:
+                last, tensor = key, self._decoded(*key, parts[key])
+            own = _cut(tensor, self.places[name]) if name in self.places else tensor
+            found.append((own.to(dtype) if own.is_floating_point() else own).contiguous())
+        return found
+
+    def _views(self, name: str, expert: int | None) -> dict[str, Tensor]:
+        packed = self.packed.get(name)
+        views = {role: self.stored[part] for role, part in packed.parts.items()} if packed else {"": self.stored[name]}
+        return views if expert is None else _of_expert(views, packed.per_expert if packed else [""], expert)
+
+    def _decoded(self, name: str, expert: int | None, parts: Mapping[str, Tensor]) -> Tensor:
+        if (packed := self.packed.get(name)) is None:
+            return parts[""]
+        if expert is not None or not packed.per_expert:
+            return packed.decode(parts)
+        experts = (_of_expert(parts, packed.per_expert, number) for number in range(packed.shape[0]))
+        return torch.stack(list(map(packed.decode, experts)))
+
+
+class Views(Mapping[str, Tensor]):
+    """The same tensors, each as `Weights.view` gives it."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights)
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._weights
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._weights.view(name)
+
+
+def in_groups(items: Iterable[T], size: Callable[[T], int], most: int) -> list[list[T]]:
+    """Runs of items whose sizes add up to at most `most`. A larger item is alone."""
+    groups: list[list[T]] = []
+    room = 0
+    for item in items:
+        if (own := size(item)) > room or not groups:
+            groups.append([])
+            room = most
+        groups[-1].append(item)
+        room -= own
+    return groups
+
+
+def _of_expert(parts: Mapping[str, Tensor], per_expert: Collection[str], expert: int) -> dict[str, Tensor]:
+    return {role: part[expert] if role in per_expert else part for role, part in parts.items()}
+
+
+def _cut(expert: Tensor, place: Place) -> Tensor:
+    return (expert.T if place.transposed else expert)[place.rows]

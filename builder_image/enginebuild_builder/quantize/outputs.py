@@ -1,0 +1,87 @@
+"""Chooses and writes an observed layer, for each kind of checkpoint."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from enginebuild_builder.modeling.kv_cache import attention_of
+from enginebuild_builder.modeling.streamed import Layer, StreamedModel
+from enginebuild_builder.quantize.chooser import Chooser
+from enginebuild_builder.quantize.hf_tensors import cache_scales, named, stacked
+from enginebuild_builder.quantize.hf_writer import HuggingFaceWriter
+from enginebuild_builder.quantize.observer import Observation
+from enginebuild_builder.quantize.rank_writer import RankWriter
+from enginebuild_builder.quantize.selection import Selection
+
+# A layer's unit of all but its experts. Each group of those goes by the number of its first.
+_DENSE = -1
+
+
+def hugging_face_units(model: StreamedModel, selections: Sequence[Selection], stack: bool) -> dict[Hashable, list[str]]:
+    units: dict[Hashable, list[str]] = {}
+    for layer, selection in zip(model.layers, selections, strict=True):
+        units[layer.index, _DENSE] = [name for each in layer.conversions for name in each.sources]
+        if not (layer.experts and selection.experts):
+            continue
+        for group in _groups(layer, stack):
+            names = [name for expert in group for name in layer.experts.stored.names(expert)]
+            stacks = {model.weights.places[name].stack: None for name in names if name in model.weights.places}
+            units[layer.index, group[0]] = list(stacks) if stack and stacks else names
+    return units
+
+
+@dataclass(frozen=True)
+class HuggingFaceOutput:
+    model: StreamedModel
+    chooser: Chooser
+    writer: HuggingFaceWriter
+    stack: bool
+
+    def holds(self, layer: Layer) -> bool:
+        parts = [_DENSE, *(group[0] for group in _groups(layer, self.stack))]
+        return any(self.writer.holds((layer.index, part)) for part in parts)
+
+    def add(self, layer: Layer, selection: Selection, seen: Observation, kv_scales: Tensor | None) -> None:
+        if self.writer.holds((layer.index, _DENSE)):
+            linears, tensors = self.chooser.for_hugging_face(seen.inputs)
+            if kv_scales is not None:
+                tensors |= cache_scales(self._stored_attention(layer), kv_scales)
+            self.writer.add((layer.index, _DENSE), tensors | named(linears))
+        if not (layer.experts and selection.experts):
+            return
+        groups = [group for group in _groups(layer, self.stack) if self.writer.holds((layer.index, group[0]))]
+        numbers = [expert for group in groups for expert in group]
+        chosen = self.chooser.for_experts(layer.experts, numbers, seen.experts, self.stack)
+        for group in groups:
+            tensors = stacked(layer.experts.stored, chosen) if self.stack else named(next(chosen))
+            self.writer.add((layer.index, group[0]), tensors)
+
+    def _stored_attention(self, layer: Layer) -> str:
+        inside = f"{attention_of(layer)}."
+        name = min((name for name in layer.linears() if name.startswith(inside)), key=lambda name: name.count("."))
+        return (self.model.stored_module(layer, name) or f"{layer.path}.{name}").rsplit(
+            ".", name[len(inside) :].count(".") + 1
+        )[0]
+
+
+@dataclass(frozen=True)
+class RankOutput:
+    chooser: Chooser
+    writer: RankWriter
+
+    def holds(self, layer: Layer) -> bool:
+        return self.writer.holds(layer.index)
+
+    def add(self, layer: Layer, selection: Selection, seen: Observation, kv_scales: Tensor | None) -> None:
+        linears = self.chooser.for_rank_files(seen.inputs)
+        if layer.experts and selection.experts:
+            for group in self.chooser.for_experts(layer.experts, range(layer.experts.number), seen.experts):
+                linears |= group
+        self.writer.add(layer.index, {f"{name}.weight": each for name, each in linears.items()}, kv_scales)
+
+
+def _groups(layer: Layer, stack: bool) -> list[list[int]]:
+    if not layer.experts:
+        return []
+    return [list(range(layer.experts.number))] if stack else layer.experts.groups(range(layer.experts.number))
