@@ -12,32 +12,11 @@ from enginebuild_builder.system.files import files_under
 from enginebuild_builder.validate.carried import carried_problems
 from enginebuild_builder.validate.hf_config import hf_config_problems
 from tests.support import quantized_sources as forms
-from tests.support.architectures import save_tiny
 from tests.support.models import write_model
+from tests.support.quantized_sources import SOURCES, packed, source_of
 from tests.support.sources import built, change_json, change_tensors, prepared, tensors_in
 
 MODULE = "model.layers.0.mlp.up_proj"
-packed = partial(forms.compressed, preset="W4A16_ASYM", form="pack-quantized")
-# By name: the architecture, and what quantizes it.
-SOURCES = {
-    "block FP8": ("llama", forms.block_fp8),
-    "block FP8 with experts and MTP": ("deepseek_v3", forms.block_fp8),
-    "FP4 experts": ("deepseek_v4", forms.deepseek_v4),
-    "MXFP4": ("gpt_oss", forms.mxfp4),
-    "packed integers": ("llama", packed),
-    "packed experts in a wrapper": ("kimi_k25", partial(packed, preset="W4A16", modules=forms.EXPERTS)),
-    "FP8 rows": ("llama", partial(forms.compressed, preset="FP8_DYNAMIC", form="float-quantized")),
-    "INT8 rows": ("llama", partial(forms.compressed, preset="W8A8", form="int-quantized")),
-    "NVFP4": ("llama", partial(forms.compressed, preset="NVFP4", form="nvfp4-pack-quantized")),
-    "ModelOpt's mixed precision": ("llama", forms.modelopt_mixed),
-}
-
-
-def source_of(name, folder):
-    architecture, quantize = SOURCES[name]
-    if architecture == "llama":
-        return quantize(write_model(folder / "model", num_hidden_layers=1))
-    return quantize(save_tiny(architecture, folder / "model"))
 
 
 def as_bytes(folder):

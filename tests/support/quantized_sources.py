@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import torch
 from compressed_tensors.compressors import BaseCompressor
@@ -9,6 +10,8 @@ from compressed_tensors.quantization import preset_name_to_scheme
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP4QTensor, NVFP4QTensor
 
+from tests.support.architectures import save_tiny
+from tests.support.models import write_model
 from tests.support.sources import change_tensors
 
 LINEAR = r".*layers\.\d+\.(self_attn|attn|mlp|ffn)\.(.*_proj|.*\.w[123]|w[qo]_b|wq_a|wkv)\.weight"
@@ -91,6 +94,29 @@ def modelopt_mixed(folder):
     )
     (folder / "quant_cfg.json").write_text(json.dumps(settings))
     return folder
+
+
+packed = partial(compressed, preset="W4A16_ASYM", form="pack-quantized")
+# By name: the architecture, and what quantizes it.
+SOURCES = {
+    "block FP8": ("llama", block_fp8),
+    "block FP8 with experts and MTP": ("deepseek_v3", block_fp8),
+    "FP4 experts": ("deepseek_v4", deepseek_v4),
+    "MXFP4": ("gpt_oss", mxfp4),
+    "packed integers": ("llama", packed),
+    "packed experts in a wrapper": ("kimi_k25", partial(packed, preset="W4A16", modules=EXPERTS)),
+    "FP8 rows": ("llama", partial(compressed, preset="FP8_DYNAMIC", form="float-quantized")),
+    "INT8 rows": ("llama", partial(compressed, preset="W8A8", form="int-quantized")),
+    "NVFP4": ("llama", partial(compressed, preset="NVFP4", form="nvfp4-pack-quantized")),
+    "ModelOpt's mixed precision": ("llama", modelopt_mixed),
+}
+
+
+def source_of(name, folder):
+    architecture, quantize = SOURCES[name]
+    if architecture == "llama":
+        return quantize(write_model(folder / "model", num_hidden_layers=1))
+    return quantize(save_tiny(architecture, folder / "model"))
 
 
 def _tiles(weight, powers=False):
