@@ -19,7 +19,8 @@ from enginebuild_builder.checkpoint.cast import cast
 from enginebuild_builder.checkpoint.experts import unstacked
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES, STORED_TYPES, StoredTensor, damaged
 from enginebuild_builder.checkpoint.hf_folder import stored_tensors
-from enginebuild_builder.checkpoint.stored_forms import QuantizedWeight, quantized_weights
+from enginebuild_builder.checkpoint.stored_description import StoredDescription
+from enginebuild_builder.checkpoint.stored_forms import QuantizedWeight, is_cache_scale, quantized_weights
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,8 +47,14 @@ class TensorSource:
     def written_type(self, name: str, dtype: Dtype) -> np.dtype[Any]:
         """In a Hugging Face checkpoint of `dtype`. What a 16-bit model holds in float32 is so on purpose, and stays."""
         stored = self.stored[name].dtype
-        is_cast = stored in FLOAT_TYPES and (stored != "F32" or self.main_type == "float32")
+        is_cast = stored in FLOAT_TYPES and (stored != "F32" or (self.main_type == "float32" and not self.quantized))
         return np.dtype(dtype) if is_cast else STORED_TYPES[stored]
+
+    @cached_property
+    def cache_scales(self) -> set[str]:
+        """Those of a model that says that it is quantized, if only in its KV cache."""
+        found = set(filter(is_cache_scale, self.stored))
+        return found if found and StoredDescription(self.folder).settings else set()
 
     def has_own_head(self) -> bool:
         """Fine-tuning often leaves config.json saying otherwise. A copy of the embedding does not count."""

@@ -17,8 +17,6 @@ T = TypeVar("T")
 
 # How many values are read at once where tensors are many, as experts are.
 GROUP_VALUES = 1 << 27
-# They belong to the format that the source was quantized to.
-_CACHE_SCALES = (".k_scale", ".v_scale", ".q_scale", ".kv_scale")
 
 
 class Packed(NamedTuple):
@@ -40,7 +38,7 @@ class Weights(Mapping[str, Tensor]):
     ) -> None:
         self.stored, self.packed, self.device, self.dtype = stored, packed, device, dtype
         parts = {name for each in packed.values() for name in each.parts.values()}
-        plain = (name for name in stored if name not in parts and not (packed and name.endswith(_CACHE_SCALES)))
+        plain = (name for name in stored if name not in parts)
         # As an unquantized checkpoint of the same layout would store them.
         self.whole = {name: tuple(stored[name].shape) for name in plain} | {name: packed[name].shape for name in packed}
         self.shapes, self.places = dict(self.whole), dict[str, Place]()
@@ -54,7 +52,9 @@ class Weights(Mapping[str, Tensor]):
             name: Packed(each.shape, each.parts, partial(dequantize, each), each.per_expert)
             for name, each in source.quantized.items()
         }
-        return cls(source.mapped, packed, device, dtype)
+        # The KV cache's scales belong to the format that the source was quantized to.
+        stored = {name: tensor for name, tensor in source.mapped.items() if name not in source.cache_scales}
+        return cls(stored, packed, device, dtype)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.shapes)
