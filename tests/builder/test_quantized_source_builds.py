@@ -62,3 +62,9 @@ def test_our_own_artifacts_are_sources_too(tmp_path, quantization):
     again = built(source, quantization={"format": "fp8_row"}, validation=QUICK)
     assert failures(checks(again)) == {}
     assert not [name for name in tensors_in(again.artifact_dir) if name.endswith(("input_scale", "k_scale"))]
+
+
+def test_a_source_whose_scale_is_not_finite_does_not_pass_for_being_copied_well(tmp_path):
+    source = source_of("block FP8", tmp_path)
+    change_tensors(source, lambda tensors: tensors["model.layers.0.mlp.up_proj.weight_scale_inv"][0].fill_(torch.nan))
+    assert failures(checks(built(source, validation=QUICK)))
