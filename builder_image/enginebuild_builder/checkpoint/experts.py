@@ -12,8 +12,10 @@ OUTPUT_MATRICES = ("down_proj", "w2")
 _STACKS = {
     ("experts.gate_up_proj", "experts.down_proj"): ("gate_proj", "up_proj", "down_proj"),
     ("experts.up_proj", "experts.down_proj"): ("up_proj", "down_proj"),
-    ("input_linear.weight", "output_linear.weight"): ("w1", "w3", "w2"),
+    ("input_linear.weight", "output_linear.weight"): ("gate_proj", "up_proj", "down_proj"),
 }
+# The same, for experts that are stored apart.
+_MATRICES = (*_STACKS.values(), ("w1", "w3", "w2"))
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -69,5 +71,5 @@ def find_experts(names: Shapes) -> list[StoredExperts]:
     return [
         StoredExperts(module, max(parts)[0] + 1, matrices)
         for module, parts in found.items()
-        if (matrices := next((each for each in _STACKS.values() if any(part == each[0] for _, part in parts)), None))
+        if (matrices := next((each for each in _MATRICES if any(part == each[0] for _, part in parts)), None))
     ]
