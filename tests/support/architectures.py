@@ -34,7 +34,7 @@ RENAMES = {
         r"hc_head\.hc_": "hc_head_",
         r"attn\.norm": "attn.kv_norm",
     },
-    "kimi_k25": {r"model\.blocks": "model.layers", r"encoder\.patch_embed": "patch_embed"},
+    "kimi_k25": {r"model\.blocks": "model.layers", r"encoder\.patch_embed": "patch_embed", r"^model\.": ""},
 }
 
 
