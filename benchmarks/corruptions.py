@@ -11,6 +11,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from benchmarks import expert_damage
+from benchmarks.expert_damage import in_one_layer
 from benchmarks.file_damage import any_file, any_key, chat_template
 
 WEIGHT_SCALES = (
@@ -119,4 +121,9 @@ CORRUPTIONS: dict[str, Corruption] = {
     "end token": any_key(lambda place: place.endswith(("eos_token", "eos_token_id"))),
     "chat template": chat_template,
     "any file": any_file,
+    "expert weight scale": in_one_layer(partial(expert_damage.rescale, WEIGHT_SCALES)),
+    "expert input scale": in_one_layer(partial(expert_damage.rescale, INPUT_SCALES)),
+    "swapped experts": in_one_layer(expert_damage.swap_experts),
+    "swapped gate and up": in_one_layer(expert_damage.swap_gate_and_up),
+    "router": in_one_layer(expert_damage.change_router),
 }

@@ -16,12 +16,33 @@ from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.validate.gate import validate
 
 # A model's family, its steps of training, and its calibration's rows and tokens.
-_MODELS = (("llama", 150, 16, 128), ("qwen2", 150, 64, 256), ("llama", 0, 32, 128))
+_MODELS = (("llama", 150, 16, 128), ("qwen2", 150, 64, 256), ("llama", 0, 32, 128), ("qwen3_moe", 150, 16, 128))
 _FORMATS = (
     *(("fp8", "fp8"), ("int8_sq", "int8"), ("int8_wo", "int8"), ("int4_wo", "none")),
     *(("int4_awq", "fp8"), ("w4a8_awq", "fp8"), ("nvfp4", "fp8")),
 )
-_LAYOUTS = {"PyTorchCheckpoint": ({}, {}, {"tensor": 2}), "TensorRTCheckpoint": ({"tensor": 2}, {"pipeline": 2}, {})}
+_LAYOUTS: dict[str, tuple[dict[str, int], ...]] = {
+    "PyTorchCheckpoint": ({}, {}, {"tensor": 2}),
+    "TensorRTCheckpoint": ({"tensor": 2}, {"pipeline": 2}, {}),
+}
+
+_EXPERTS: dict[str, Any] = {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 128,
+    "norm_topk_prob": True,
+}
+# A format, that of the KV cache, the output and the parallelism.
+_Build = tuple[str, str, str, dict[str, int]]
+_EXPERT_BUILDS: tuple[_Build, ...] = (
+    ("fp8", "fp8", "PyTorchCheckpoint", {}),
+    ("fp8_block", "none", "PyTorchCheckpoint", {}),
+    ("nvfp4", "none", "PyTorchCheckpoint", {"tensor": 2}),
+    ("w4a8_awq", "none", "PyTorchCheckpoint", {}),
+    ("fp8", "fp8", "TensorRTCheckpoint", {"tensor": 2, "moeExpert": 2}),
+    ("int4_awq", "none", "TensorRTCheckpoint", {}),
+    ("int8_wo", "none", "TensorRTCheckpoint", {"tensor": 2}),
+)
 
 # What is validated, and how it is described.
 Trial = tuple[Job, dict[str, Any]]
@@ -47,18 +68,21 @@ def _good_builds(folder: Path, seed: int) -> Iterator[Trial]:
     from benchmarks.gate_builds import build_here, write_tiny_model
 
     for number, (family, steps, samples, length) in enumerate(_MODELS):
-        source = write_tiny_model(folder / f"model{number}", family, seed + number, steps)
+        experts = _EXPERTS if family == "qwen3_moe" else {}
+        source = write_tiny_model(folder / f"model{number}", family, seed + number, steps, **experts)
         calibration = {"samples": samples, "maxLength": length, "seed": seed + number}
-        for (name, cache), (output, layouts) in product(_FORMATS, _LAYOUTS.items()):
-            # A PyTorchCheckpoint has no INT8 activations or KV cache.
-            if (name, output) == ("int8_sq", "PyTorchCheckpoint"):
-                continue
-            cache = "none" if (cache, output) == ("int8", "PyTorchCheckpoint") else cache
+        for name, cache, output, layout in _EXPERT_BUILDS if experts else _dense_builds(number):
             quantization = {"format": name, "kvCache": cache, "calibration": calibration}
-            spec = {"output": output, "parallelism": layouts[number], "quantization": quantization}
-            job = build_here(source, folder / "workspace", **spec)
+            job = build_here(source, folder / "workspace", output=output, parallelism=layout, quantization=quantization)
             model = f"{'trained' if steps else 'untrained'} {family}"
             yield job, {"build": f"{model}, {name}, KV {cache}, {output}, {job.spec.parallelism.layout}"}
+
+
+def _dense_builds(number: int) -> Iterator[_Build]:
+    for (name, cache), (output, layouts) in product(_FORMATS, _LAYOUTS.items()):
+        # A PyTorchCheckpoint has no INT8 activations or KV cache.
+        if (name, output) != ("int8_sq", "PyTorchCheckpoint"):
+            yield name, "none" if (cache, output) == ("int8", "PyTorchCheckpoint") else cache, output, layouts[number]
 
 
 def main(folder: Path, corruptions: int, seed: int, tiny: bool) -> None:
