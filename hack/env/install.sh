@@ -72,6 +72,17 @@ activate() {
   export VIRTUAL_ENV=$venv PATH=$venv/bin:$base/bin:$PATH
 }
 
+# vLLM on conda-forge's CPU PyTorch, without the project.
+activate_vllm() {
+  local base pins=$root/hack/env/vllm.txt alone=$root/hack/env/vllm-alone.txt
+  base=$(base_of vllm)
+  ensure_base vllm
+  step "the Python packages of hack/env/vllm.txt" "$base/.packages" "$(digest "$pins" "$alone")" \
+    install_packages "$base" "$pins" --requirements "$alone"
+  unset VIRTUAL_ENV
+  export PATH=$base/bin:$PATH
+}
+
 # A benchmark's peer. It runs on the main environment, with a folder of its own packages first on its path.
 ensure_llmcompressor() {
   local pins=$root/hack/env/llmcompressor.txt
@@ -92,4 +103,5 @@ lock() {
   "${compile[@]}" pyproject.toml hack/env/compat.in --extra builder --extra diffusion --output-file hack/env/compat.txt
   "${compile[@]}" pyproject.toml --extra operator --constraints hack/env/main.txt --output-file hack/env/operator.txt
   "${compile[@]}" pyproject.toml --extra builder --constraints hack/env/main.txt --output-file hack/env/builder.txt
+  "${compile[@]}" hack/env/vllm.in --output-file hack/env/vllm.txt
 }
