@@ -26,6 +26,8 @@ FAMILIES = (
             "use_sliding_window": False,
         },
         head_norms=True,
+        # Adapters name an expert's modules as those of a plain MLP, which an engine of this model lacks.
+        adaptable=(*(f"self_attn.{part}_proj" for part in "qkvo"), "mlp.gate"),
         context_parallel=True,
     ),
 )
