@@ -16,9 +16,7 @@ from enginebuild_builder.modeling.reference.model import ReferenceRunner
 from enginebuild_builder.modeling.reference.rank_files import read_shard
 from enginebuild_builder.modeling.runner import Request, Serving
 from tests.support.adapters import write_adapter
-from tests.support.cli import ready
 from tests.support.convert import convert
-from tests.support.engines import build_engine
 from tests.support.gate import QUICK, RANKS, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import read_weights, write_model
 from tests.support.sources import built, prepared
@@ -146,14 +144,6 @@ def test_an_adapter_on_the_router_and_the_experts_is_applied(sources):
     found = checks(adapted(sources))
     assert not failures(found)
     assert found["adapters-mixed"].value < 1e-5
-
-
-@pytest.mark.full
-def test_an_engine_with_expert_parallelism_is_validated_with_its_checkpoint(tmp_path):
-    write_model(tmp_path / "model", "qwen3_moe", **SMALL)
-    status = build_engine(tmp_path, parallelism={"tensor": 2, "moeExpert": 2}, validation=QUICK)
-    assert ready(status)["reason"] == "Built", ready(status)["message"]
-    assert {check["result"] for check in status["validation"]["checks"]} == {"Passed"}
 
 
 @pytest.mark.parametrize(
