@@ -19,7 +19,7 @@ from tests.support.adapters import write_adapter
 from tests.support.convert import convert
 from tests.support.gate import QUICK, RANKS, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import read_weights, write_model
-from tests.support.sources import built, prepared
+from tests.support.sources import built, change_tensors, prepared
 from tests.support.validation import checks_of, validate_all
 
 SMALL = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "intermediate_size": 128}
@@ -64,6 +64,7 @@ def test_the_reference_runtime_answers_as_transformers_does(jobs, name):
     found = checks(jobs[name])
     assert not failures(found)
     assert found["weights"].value == 0
+    assert found["routing"].value > 0.999
     assert found["logits-kl"].value < 1e-5
 
 
@@ -130,20 +131,48 @@ def test_experts_run_on_every_kind_of_layout(sources, tmp_path):
     for name, found in results.items():
         assert not failures(found), name
         assert found["logits-kl"].value < 1e-5, name
+        assert found["routing"].value > 0.999, name
 
 
-def adapted(sources, **spec):
-    """In float32: PEFT takes the type of stacked experts before they are widened."""
-    source = write_model(sources["mixtral"].parent / "wide", "mixtral", dtype="float32", **SMALL)
-    write_adapter(source.parent / "adapter", source, modules=ADAPTED, strength=1)
+def adapted(sources, modules=ADAPTED, **spec):
+    source = sources["mixtral"]
+    write_adapter(source.parent / "adapter", source, modules=modules, strength=1)
     lora = {"adapters": [{"name": "adapter", "volume": {"claimName": "m", "path": "adapter"}}]}
-    return built(source, output=RANKS, dtype="float32", validation=QUICK, lora=lora, **spec)
+    return built(source, output=RANKS, validation=QUICK, lora=lora, **spec)
 
 
-def test_an_adapter_on_the_router_and_the_experts_is_applied(sources):
-    found = checks(adapted(sources))
+@pytest.mark.parametrize("modules", [ADAPTED, ["w2"], ["q_proj"]])
+def test_an_adapter_on_the_router_and_the_experts_is_applied(sources, modules):
+    found = checks(adapted(sources, modules))
     assert not failures(found)
     assert found["adapters-mixed"].value < 1e-5
+
+
+def stack_experts(tensors, block, gate, up, down):
+    """As transformers 5 holds them."""
+    for layer in (f"model.layers.{index}" for index in range(2)):
+        tensors[f"{layer}.mlp.gate.weight"] = router = tensors.pop(f"{layer}.{block}.gate.weight")
+        gates, ups, downs = (
+            torch.stack([tensors.pop(f"{layer}.{block}.experts.{n}.{part}.weight") for n in range(len(router))])
+            for part in (gate, up, down)
+        )
+        tensors |= {f"{layer}.mlp.experts.gate_up_proj": torch.cat([gates, ups], 1)}
+        tensors |= {f"{layer}.mlp.experts.down_proj": downs}
+
+
+def test_a_stacked_source_gives_the_same_files(jobs, tmp_path):
+    source = write_model(tmp_path / "model", "qwen3_moe", **SMALL)
+    change_tensors(source, lambda tensors: stack_experts(tensors, "mlp", "gate_proj", "up_proj", "down_proj"))
+    job = built(source, output=RANKS, validation=QUICK)
+    assert len({Path(each.artifact_dir, "rank0.safetensors").read_bytes() for each in (job, jobs["qwen3_moe"])}) == 1
+    assert not failures(checks(job))
+
+
+def test_stacks_under_other_names_are_only_for_a_pytorch_checkpoint(tmp_path):
+    source = write_model(tmp_path / "model", "mixtral", **SMALL)
+    change_tensors(source, lambda tensors: stack_experts(tensors, "block_sparse_moe", "w1", "w3", "w2"))
+    assert prepared(source)[1]
+    assert "block_sparse_moe.gate.weight" in prepared(source, output=RANKS)[0].failure.text()
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ CURRENT = {
 OLD = {
     "INT8 KV cache": case(RANKS, "int8_sq", kvCache="int8"),
     "FP8 KV cache": case(RANKS, "fp8", kvCache="fp8"),
+    "experts": case(RANKS, "fp8", {"family": "mixtral"}),
     "int4_awq rank files": case(RANKS, "int4_awq"),
     "w4a8_awq": case(HF, "w4a8_awq"),
     "int8_sq, rope as transformers 5 spells it": case(

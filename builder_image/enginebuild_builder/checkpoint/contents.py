@@ -1,5 +1,6 @@
 """Whether a model's tensors are those that its config.json describes."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.family import EMBEDDING, HEAD
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import MODEL
+from enginebuild_builder.checkpoint.experts import unstacked
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES, StoredTensor
 from enginebuild_builder.checkpoint.native_tensors import expected_tensors
 from enginebuild_builder.checkpoint.source import TensorSource
@@ -16,7 +18,7 @@ from enginebuild_builder.checkpoint.stored_forms import QuantizedWeight, quantiz
 _OTHER_CONFIG = "Use the config.json that was saved with these weights."
 
 
-def checked_source(folder: Path, shape: ModelShape) -> TensorSource:
+def checked_source(folder: Path, shape: ModelShape, rank_files: bool = False) -> TensorSource:
     """Raises a BuildError unless the folder has every tensor that config.json calls for, stored as it says."""
     stored = (source := TensorSource(folder)).stored
     quantized = quantized_weights(folder, stored)
@@ -29,7 +31,7 @@ def checked_source(folder: Path, shape: ModelShape) -> TensorSource:
             raise BuildError(Reason.UNSUPPORTED_MODEL, MODEL, message, "Save it as float16, bfloat16 or float32.")
     # The names of another family's tensors are known only to the library that loads it.
     if shape.family.native:
-        _check_native(shape, stored, quantized)
+        _check_native(shape, stored, quantized, rank_files)
     return source
 
 
@@ -39,7 +41,7 @@ def missing_tensor(name: str) -> BuildError:
 
 
 def _check_native(
-    shape: ModelShape, stored: Mapping[str, StoredTensor], quantized: Mapping[str, QuantizedWeight]
+    shape: ModelShape, stored: Mapping[str, StoredTensor], quantized: Mapping[str, QuantizedWeight], rank_files: bool
 ) -> None:
     expected = expected_tensors(shape)
     if shape.task != "generate":
@@ -47,8 +49,15 @@ def _check_native(
     # An embedding model is mostly saved as the decoder alone.
     if shape.task == "embed" and f"{EMBEDDING}.weight".removeprefix("model.") in stored:
         expected = {name.removeprefix("model."): size for name, size in expected.items()}
-    if any(name.endswith(".experts.down_proj") for name in stored):
-        expected = {name: size for name, size in expected.items() if ".experts." not in name}
+    shapes = {name: tensor.shape for name, tensor in {**stored, **quantized}.items()}
+    if in_stacks := {name: size for name, size, _ in unstacked(shapes)}:
+        # transformers also loads stacks, and their router, under names that our converter lacks.
+        mlp = re.compile(r"\.experts\.|\.gate\.")
+        expected = {
+            name: size
+            for name, size in expected.items()
+            if in_stacks.get(name) != size and (rank_files or not mlp.search(name))
+        }
     for name, size in expected.items():
         if (tensor := quantized.get(name) or stored.get(name)) is None:
             raise missing_tensor(name)

@@ -31,7 +31,7 @@ def write_rank_files(job: Job, shards: Sequence[int], progress: Reporter) -> Sta
     folder, layout, files, warnings = Path(job.checkpoint_dir), job.spec.parallelism.layout, [], []
     if shards and not job.spec.weightless:
         # A volume can change after prepare has checked it.
-        source = checked_source(Path(job.source_dir), job.shape)
+        source = checked_source(Path(job.source_dir), job.shape, rank_files=True)
         for shard in shards:
             weights = (
                 read_planned(plan, source, job.shape, job.dtype) for plan in plan_weights(job.shape, layout, shard)

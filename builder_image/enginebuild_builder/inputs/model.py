@@ -53,7 +53,7 @@ def _open_model(sources: Sources) -> tuple[ModelShape, Input]:
     check_model_code(spec, config, shape)
     shape = with_other_files(shape, source)
     choose = cache(partial(_needed_files, spec, config, shape))
-    return shape, SourceFiles(source, choose, partial(checked_source, shape=shape))
+    return shape, SourceFiles(source, choose, partial(checked_source, shape=shape, rank_files=spec.has_rank_files))
 
 
 def with_other_files(shape: ModelShape, source: OpenSource) -> ModelShape:

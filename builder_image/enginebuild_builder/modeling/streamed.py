@@ -1,7 +1,7 @@
 """A transformers model of any size on one device. A decoder layer has its weights only while passes go through it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -96,6 +96,15 @@ class StreamedModel:
             finally:
                 for each in passes:
                     each.end()
+
+    @contextmanager
+    def updated(self, updates: Mapping[str, tuple[Tensor, Tensor]]) -> Iterator[None]:
+        """Meanwhile the product of each pair is added to that weight of a layer. What was read ahead is dropped."""
+        self.weights.updates, self._coming = updates, {}
+        try:
+            yield
+        finally:
+            self.weights.updates, self._coming = {}, {}
 
     def load_outside(self, decoder_only: bool = False) -> None:
         """The tensors outside the layers stay on the device. A head and towers are not the decoder's."""

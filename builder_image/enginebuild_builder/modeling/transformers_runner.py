@@ -91,7 +91,7 @@ class TransformersRunner:
         model = self.model
         with ExitStack() as undo:
             if adapter is not None:
-                undo.enter_context(with_adapter(model.module, self._adapters[adapter], model.device, model.dtype))
+                undo.enter_context(with_adapter(model, self._adapters[adapter]))
             if window and window != self._own_window:
                 undo.enter_context(with_window(model.module, window, model.dtype))
                 # The model's own cache would drop what is beyond its own window.

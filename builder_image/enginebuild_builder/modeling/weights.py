@@ -44,6 +44,8 @@ class Weights(Mapping[str, Tensor]):
         # As an unquantized checkpoint of the same layout would store them.
         self.whole = {name: tuple(stored[name].shape) for name in plain} | {name: packed[name].shape for name in packed}
         self.shapes, self.places = dict(self.whole), dict[str, Place]()
+        # Pairs of matrices, whose product is added to a weight as it is read.
+        self.updates: Mapping[str, tuple[Tensor, Tensor]] = {}
         for name, shape, place in unstacked(self.whole):
             self.shapes[name], self.places[name] = shape, place
             self.shapes.pop(place.stack, None)
@@ -98,6 +100,8 @@ class Weights(Mapping[str, Tensor]):
             if key != last:
                 last, tensor = key, self._decoded(*key, parts[key])
             own = _cut(tensor, self.places[name]) if name in self.places else tensor
+            if name in self.updates:
+                own = torch.addmm(own.float(), *(each.to(self.device).float() for each in self.updates[name]))
             found.append((own.to(dtype) if own.is_floating_point() else own).contiguous())
         return found
 

@@ -81,8 +81,6 @@ class RankFilePairing(Pairing):
         return f"{layer}.{next(iter(self._entry(module).sources))}"
 
     def input_part(self, module: str, whole: Tensor) -> Tensor:
-        if expert := _EXPERT.search(module):
-            return self._config.expert_part(whole, self._part) if expert[2] == "down" else whole
         return whole.chunk(self._parts)[self._part] if self._entry(module).axis == 1 else whole
 
     def layer_of(self, name: str) -> int:

@@ -125,7 +125,9 @@ def _layer_scales(pairing: Pairing, module: str, matrix: Matrix, ranges: Mapping
         wanted = float(amax.abs().max()) / numbers.largest
     room = _RESMOOTHED_ROOM if widened and names is HUGGING_FACE else 1.0
     label = pairing.label(f"{module}.{names.input_scale}")
-    yield Scale(label, float(matrix.input_scale), wanted, pool or layer, pool or group, room, pooled=bool(pool))
+    # Each rank file's is used as it is.
+    pooled = bool(pool) and names is HUGGING_FACE
+    yield Scale(label, float(matrix.input_scale), wanted, pool or layer, pool or group, room, pooled=pooled)
     if widened and matrix.scale_2 is not None:
         # The kernels widen the weight to FP8 with it. The weights check vouches for the values.
         wanted = float(matrix.values().abs().max()) / numbers.largest
