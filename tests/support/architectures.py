@@ -164,11 +164,7 @@ def _unstacked(tensors):
 
 
 def _add_idefics3_processor(files):
-    """SmolVLM's files. Without torchvision, `AutoProcessor` of transformers 5.17 refuses them, as it does SmolVLM's.
-
-    `Idefics3ImageProcessorPil` works there all the same if it is imported from its own module,
-    `transformers.models.idefics3.image_processing_pil_idefics3`.
-    """
+    """SmolVLM's files."""
     tokenizer = files["tokenizer.json"]
     for number, token in enumerate(IDEFICS3_TOKENS, start=IMAGE_ID):
         tokenizer["model"]["vocab"][token] = tokenizer["model"]["vocab"].pop(f"<{number}>")

@@ -49,7 +49,7 @@ def _check_native(
     # An embedding model is mostly saved as the decoder alone.
     if shape.task == "embed" and f"{EMBEDDING}.weight".removeprefix("model.") in stored:
         expected = {name.removeprefix("model."): size for name, size in expected.items()}
-    shapes = {name: tensor.shape for name, tensor in {**stored, **quantized}.items()}
+    shapes = {name: stored[name].shape for name in stored} | {name: quantized[name].shape for name in quantized}
     if in_stacks := {name: size for name, size, _ in unstacked(shapes)}:
         # transformers also loads stacks, and their router, under names that our converter lacks.
         mlp = re.compile(r"\.experts\.|\.gate\.")

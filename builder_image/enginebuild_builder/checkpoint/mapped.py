@@ -81,7 +81,7 @@ def _read(device: torch.device, piece: tuple[Any, int, Tensor]) -> None:
 
 @cache
 def _stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 @cache

@@ -43,7 +43,7 @@ def _codes(weight: QuantizedWeight, stored: Tensor) -> Tensor:
         case "e5m2":
             return unpack_fp8(stored, torch.float8_e5m2)
         case "e2m1" if weight.packed_rows:
-            return unpack_fp4(stored).unflatten(1, (-1, 2)).transpose(1, 2).flatten(0, 1)
+            return torch.unflatten(unpack_fp4(stored), 1, (-1, 2)).transpose(1, 2).flatten(0, 1)
         case "e2m1":
             return unpack_fp4(stored)
         case "int8":

@@ -93,7 +93,7 @@ class Experts:
         for expert, matrices in chain.from_iterable(map(dict.items, groups)):
             for rows, share in zip(*(each[expert].split(_TOKENS_AT_ONCE) for each in (tokens, weights)), strict=True):
                 outputs.index_add_(0, rows, (self._expert(expert, matrices, inputs[rows]) * share).to(outputs.dtype))
-        return outputs.split([len(call[0]) for call in calls])
+        return tuple(outputs.split([len(call[0]) for call in calls]))
 
     def _expert(self, expert: int, matrices: list[Tensor], inputs: Tensor) -> Tensor:
         module, (*first, second) = self._module, matrices
@@ -128,7 +128,7 @@ class _Pooled(nn.Module):
         self._order, self._product, self.bias = order, product, bias
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = pooled(self._order, self._product, inputs)
+        outputs: Tensor = pooled(self._order, self._product, inputs)
         return outputs if self.bias is None else outputs + self.bias
 
 

@@ -13,7 +13,8 @@ from greenlet import getcurrent, greenlet
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _HOST = torch.device("cpu")
 # A smaller tensor may be the model's own, and is not worth moving.
@@ -27,7 +28,7 @@ class Position(NamedTuple):
     # Of the layer before.
     output: Any
     # The arguments that layers fill in for later ones, such as keys that they share.
-    shared: dict[str, dict[Any, Any]]
+    shared: Mapping[str, Mapping[Any, Any]]
 
 
 class _Request(NamedTuple):
@@ -36,7 +37,7 @@ class _Request(NamedTuple):
     item: object
 
 
-class Pass(greenlet):
+class Pass(greenlet):  # type: ignore[misc]
     """`function` may call the model any number of times. With `start`, the layers before it are skipped."""
 
     def __init__(self, function: Callable[[], object], start: Position | None = None) -> None:
@@ -52,7 +53,7 @@ class Pass(greenlet):
         self._handed_on = (0, 0)
         self._given: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
-    def run(self) -> None:  # type: ignore[override]
+    def run(self) -> None:
         try:
             self.result = self._function()
         finally:

@@ -146,11 +146,19 @@ class Matrix:
         return codec_of(self.scheme.inputs).round(self.smoothed(inputs), self.input_scale)
 
     def nearest(self, weight: Tensor) -> Tensor:
-        """What plain rounding to this format makes of a weight. It uses none of the stored scales."""
+        """What plain rounding to this format makes of a weight. A wrong stored scale does not spoil it."""
         numbers, scaling = self.scheme.weights, self.scheme.scaling
         assert numbers
+        if scaling == "tile":
+            tiles = weight.unflatten(1, (-1, TILE)).unflatten(0, (-1, TILE))
+            scales = scale_for(tiles.abs().amax(3, keepdim=True), numbers.largest, 1)
+            return codec_of(numbers).round(tiles, scales).reshape(weight.shape)
         groups = weight.unflatten(1, (self.scale.shape[1] if scaling == "group" else 1, -1))
         scale = scale_for(groups, numbers.largest, -1 if scaling in ("row", "group") else None)
+        if scaling in ("tensor", "block"):
+            # Joined modules share a scale. It matters to a source that was rounded before, up to a power of two.
+            stored = self.scale if self.scale_2 is None else self.scale_2
+            scale = scale * (stored.max() / scale).log2().remainder(1).exp2().nan_to_num(1.0)
         return codec_of(numbers).round(groups, scale).flatten(1)
 
 

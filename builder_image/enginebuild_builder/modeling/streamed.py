@@ -219,7 +219,8 @@ def _layers_path(model: Any, count: int) -> str:
         size = sum(each.numel() for each in layers.parameters())
         return any(each is embedding for each in parent.modules()), len(layers) == count, size
 
-    lists = [name for name, each in model.named_modules() if isinstance(each, nn.ModuleList) and not _LAYER.match(name)]
+    modules: dict[str, nn.Module] = dict(model.named_modules())
+    lists = [name for name, each in modules.items() if isinstance(each, nn.ModuleList) and not _LAYER.match(name)]
     if not lists:
         message = f"{type(model).__name__} has no list of decoder layers."
         raise BuildError(Reason.UNSUPPORTED_MODEL, MODEL, message, "Use a model that docs/models.md describes.")

@@ -118,7 +118,7 @@ class TransformersRunner:
     def _read(self, tokens: Tokens, rows: int, cache: Any, goes_on: bool) -> tuple[Tensor, Tensor | None, Any]:
         """The logits of the last rows, the routing of all tokens, and the cache."""
         ids, start = torch.tensor([tokens], device=self.model.device), 0
-        logits, routing = [], []
+        logits, routing = list[Tensor](), list[Tensor]()
         for stop in range(_STEP_TOKENS, len(tokens) + _STEP_TOKENS, _STEP_TOKENS):
             ROUTING.set(chosen := list[Tensor]())
             output = self._call(ids[:, :stop], start, cache, goes_on or len(tokens) > _STEP_TOKENS)

@@ -98,7 +98,7 @@ class Weights(Mapping[str, Tensor]):
         found, last = [], None
         for name, key, dtype in zip(names, keys, dtypes or [self.dtype] * len(names), strict=True):
             if key != last:
-                last, tensor = key, self._decoded(*key, parts[key])
+                last, tensor = key, self._decoded(key[0], key[1], parts[key])
             own = _cut(tensor, self.places[name]) if name in self.places else tensor
             if name in self.updates:
                 own = torch.addmm(own.float(), *(each.to(self.device).float() for each in self.updates[name]))

@@ -159,7 +159,7 @@ def _plain_error(found: Tensor, source: Tensor, device: torch.device) -> float:
         found = found[: len(source)]
     if found.shape != source.shape:
         return math.inf
-    found, source = torch.atleast_1d(found, source)  # type: ignore[no-untyped-call]
+    found, source = torch.atleast_1d(found, source)
     rows, worst = max(GROUP_VALUES * len(found) // max(found.numel(), 1), 1), 0.0
     for pair in zip(found.split(rows), source.split(rows), strict=True):
         ours, theirs = fetch(pair, device)
