@@ -76,7 +76,9 @@ def watch(
             with suppress(psutil.Error, OSError):
                 family = [process, *process.children(recursive=True)]
                 words = (word for member in family for word in member.cmdline())
-                stage = next((word.removeprefix(_STAGE_PREFIX) for word in words if word.startswith(_STAGE_PREFIX)), "")
+                stages = (word.removeprefix(_STAGE_PREFIX) for word in words if word.startswith(_STAGE_PREFIX))
+                # Validation's ranks may already wait while convert runs.
+                stage = min(stages, default="")
                 peaks = watched.peaks.setdefault(stage, Peaks())
                 peaks.host = max(peaks.host, sum(_own_bytes(member.pid) for member in family))
                 peaks.resident = max(peaks.resident, sum(member.memory_info().rss for member in family))

@@ -1,8 +1,8 @@
 import pytest
 
 from enginebuild_api.hardware.gpus import GIB
-from enginebuild_api.planning.memory import estimate_memory, expert_bytes
-from tests.support.preflight import H100, config_of, facts_of, spec_of
+from enginebuild_api.planning.memory import estimate_memory
+from tests.support.preflight import config_of, facts_of, spec_of
 
 FP8 = {"output": "PyTorchCheckpoint", "quantization": {"format": "fp8"}}
 
@@ -31,13 +31,6 @@ def test_calibration_tokens_beyond_a_quarter_of_the_gpu_wait_on_the_host():
     )
     assert usual.gpu_bytes < more.gpu_bytes == most.gpu_bytes
     assert most.host_bytes - more.host_bytes == 4096 * 512 * 3 * 4096 * 2
-
-
-@pytest.mark.parametrize(
-    ("gpu", "size"), [(H100, 4), ({}, 1), ({"product": H100, "memoryLimitGiB": 8}, 2), ({"memoryLimitGiB": 64}, 1)]
-)
-def test_the_room_for_experts(gpu, size):
-    assert expert_bytes(spec_of(gpu, **FP8)) == size * GIB
 
 
 @pytest.mark.parametrize(("name", "measured"), [("fp8", 10.2), ("int4_awq", 7.4)])

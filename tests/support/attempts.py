@@ -35,9 +35,9 @@ def attempt(request, around=None):
     around = around or {}
 
     class Surrounded(Launcher):
-        def run(self, stage, log, show):
+        def run(self, stage, log, show, held=None):
             with around.get(stage.name, nullcontext)():
-                return super().run(stage, log, show)
+                return super().run(stage, log, show, held)
 
     report, job = prepare(request, lambda _: None)
     if job:

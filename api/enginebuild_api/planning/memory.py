@@ -8,6 +8,7 @@ from enginebuild_api.models.rotary import table_rows
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.dit import vae_bytes, working_bytes
 from enginebuild_api.planning.quantized import group_size, is_carried, rounded_at_build
+from enginebuild_api.planning.stages import validation_starts_early
 from enginebuild_api.planning.streaming import SCORED_POSITIONS, Streaming
 from enginebuild_api.resources.results import MemoryEstimate
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
@@ -34,8 +35,6 @@ _WIDENED_UP_TO = GIB
 _PINNED_BUFFERS = 256 * MIB
 # Five files of 512 MiB that wait to be written.
 _FILES_IN_FLIGHT = 5 * 512 * MIB
-_EXPERTS_ON_GPU = 4 * GIB
-_EXPERTS_ON_CPU = GIB
 
 
 def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
@@ -70,13 +69,7 @@ def streaming(spec: EngineBuildSpec, shape: ModelShape) -> Streaming | None:
     """None where no stage goes through a text model's layers."""
     if spec.diffusion or spec.weightless or (spec.validation.skip and not spec.quantization.enabled):
         return None
-    return Streaming(spec, shape, _dtype_bytes(spec), expert_bytes(spec))
-
-
-def expert_bytes(spec: EngineBuildSpec) -> int:
-    """The most that a rank's device holds of a layer's experts at once."""
-    most, limit = _EXPERTS_ON_GPU if spec.gpus else _EXPERTS_ON_CPU, spec.gpu.memory_limit_gib
-    return min(most, limit * GIB // 4) if limit else most
+    return Streaming(spec, shape, _dtype_bytes(spec))
 
 
 def estimate_text(estimate: MemoryEstimate) -> str:
@@ -179,7 +172,8 @@ def _host_bytes(spec: EngineBuildSpec, shape: ModelShape, weights: int) -> int:
         streams = _PINNED_BUFFERS + streamed.waiting_on_host if spec.gpus else streamed.peak
     stages = [ranks * _STREAMING_RANK]
     if streamed and spec.quantization.enabled:
-        stages.append(ranks * (base + streams + _unwritten_bytes(spec, shape)))
+        waiting = (_TORCH_RANK + _TRANSFORMERS) * validation_starts_early(spec)
+        stages.append(ranks * (base + streams + _unwritten_bytes(spec, shape) + waiting))
     elif spec.output is Output.PYTORCH_CHECKPOINT:
         stages.append(ranks * base)
     elif not shape.family.native:

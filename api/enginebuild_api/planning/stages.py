@@ -47,6 +47,11 @@ def converter_for(job: Job) -> Literal["dit", "quantize", "copy", "native", "lib
     return "native" if family.native or (job.spec.weightless and not family.library_reads_config) else "library"
 
 
+def validation_starts_early(spec: EngineBuildSpec) -> bool:
+    """Whether its ranks load their libraries while the model is quantized, so that the GPUs need not wait for that."""
+    return spec.quantization.enabled and not (spec.is_engine or spec.diffusion or spec.validation.skip)
+
+
 def own_stage(name: str, job: Job, writes: str) -> Stage:
     argv = ["python3", "-m", f"enginebuild_builder.pipeline.stages.{name.replace('-', '_')}", job.path]
     return Stage(name=name, ranks=job.spec.ranks, argv=argv, writes=writes)

@@ -11,6 +11,10 @@ from enginebuild_api.resources.spec import EngineBuildSpec
 FLOAT32 = 4
 # The next one is prefetched.
 LAYERS_HELD = 2
+# How many values are read at once where tensors are many, as experts are.
+GROUP_VALUES = 1 << 27
+# Of such a group in float32: the one in use, the next, and what is made of them.
+GROUP_COPIES = 6
 BATCH_TOKENS = 8192
 SCORED_POSITIONS = 3500
 # Validation cuts its rows, and most prompts are shorter.
@@ -41,7 +45,6 @@ class Streaming:
     shape: ModelShape
     # The bytes of a value in the build's dtype.
     value_bytes: int
-    expert_room: int
 
     @property
     def peak(self) -> int:
@@ -81,8 +84,8 @@ class Streaming:
         return self._weights(FLOAT32) + batch + max(self._matrix_copies, self._logits)
 
     def _weights(self, size: int) -> int:
-        expert = size * expert_weights(self.shape)
-        experts = min(LAYERS_HELD * self.shape.experts * expert, max(self.expert_room, expert))
+        expert = expert_weights(self.shape)
+        experts = GROUP_COPIES * FLOAT32 * min(self.shape.experts * expert, max(GROUP_VALUES, expert))
         return size * (self._count.outside_layers + LAYERS_HELD * self._count.layer) + experts
 
     def _activations(self, tokens: int, length: int, size: int) -> int:

@@ -4,20 +4,36 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cache
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from enginebuild_builder.checkpoint.header import STORED_TYPES, StoredTensor, damaged
+from enginebuild_builder.system.groups import in_groups
 
 # Pinned memory is slow to get, so tensors pass through pieces of this size, which PyTorch reuses.
 PIECE_BYTES = 16 << 20
 _THREADS = 8
 # A smaller tensor is quicker to take from the mapping.
 _LEAST_BYTES = 64 << 10
+# Kernels want their operands aligned.
+_ALIGNMENT = 256
+
+
+class _Span(NamedTuple):
+    """Bytes of a file."""
+
+    path: Path
+    offset: int
+    size: int
+
+    @property
+    def room(self) -> int:
+        return -(-self.size // _ALIGNMENT) * _ALIGNMENT
 
 
 def map_tensors(stored: Mapping[str, StoredTensor]) -> dict[str, Tensor]:
@@ -49,33 +65,55 @@ def _map_file(path: Path) -> Tensor:
 
 
 def _fetch(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-    copies, pieces = [], []
-    with ExitStack() as files:
-        opened = cache(lambda path: files.enter_context(path.open("rb", buffering=0)))
-        for tensor in tensors:
-            path = getattr(tensor.untyped_storage(), "path", None)
-            if path is None or tensor.nbytes < _LEAST_BYTES:
-                copies.append(tensor.to(device, copy=tensor.is_cpu))
-                continue
-            # From its first value to its last, with whatever a slice leaves between them.
-            length = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-            span = torch.empty(length, dtype=tensor.dtype, device=device)
-            copies.append(span.as_strided(tensor.shape, tensor.stride()))
-            start = tensor.storage_offset() * tensor.itemsize
-            for number, piece in enumerate(span.view(torch.uint8).split(PIECE_BYTES)):
-                pieces.append((opened(path), start + number * PIECE_BYTES, piece))
-        list((_pool().map if device.type == "cuda" else map)(partial(_read, device), pieces))
-    return copies
+    """Experts are thousands of small tensors, so they share allocations and copies."""
+    copies, alike, in_files = dict[int, Tensor](), dict[object, list[int]](), list[int]()
+    for number, tensor in enumerate(tensors):
+        if not hasattr(tensor.untyped_storage(), "path"):
+            copies[number] = tensor.to(device, copy=tensor.is_cpu)
+        elif tensor.nbytes < _LEAST_BYTES:
+            alike.setdefault((tensor.dtype, tensor.shape), []).append(number)
+        else:
+            in_files.append(number)
+    for numbers in alike.values():
+        copies.update(zip(numbers, torch.stack([tensors[number] for number in numbers]).to(device), strict=True))
+    spans = {number: _span(tensors[number]) for number in in_files}
+    pieces: list[tuple[Tensor, list[_Span]]] = []
+    for numbers in in_groups(spans, lambda number: spans[number].room, PIECE_BYTES):
+        *starts, size = accumulate((spans[number].room for number in numbers), initial=0)
+        memory = torch.empty(size, dtype=torch.uint8, device=device)
+        typed = {dtype: memory.view(dtype) for dtype in {tensors[number].dtype for number in numbers}}
+        for number, start in zip(numbers, starts, strict=True):
+            tensor = tensors[number]
+            copies[number] = typed[tensor.dtype].as_strided(tensor.shape, tensor.stride(), start // tensor.itemsize)
+        if len(numbers) > 1:
+            pieces.append((memory, [spans[number] for number in numbers]))
+            continue
+        path, offset, size = spans[numbers[0]]
+        for index, part in enumerate(memory[:size].split(PIECE_BYTES)):
+            pieces.append((part, [_Span(path, offset + index * PIECE_BYTES, len(part))]))
+    with ExitStack() as stack:
+        files = {path: stack.enter_context(path.open("rb")).fileno() for path in {each.path for each in spans.values()}}
+        list((_pool().map if device.type == "cuda" else map)(lambda piece: _read(files, *piece), pieces))
+    return [copies[number] for number in range(len(tensors))]
+
+
+def _span(tensor: Tensor) -> _Span:
+    """From its first value to its last, with whatever a slice leaves between them."""
+    length = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    storage: Any = tensor.untyped_storage()
+    return _Span(storage.path, tensor.storage_offset() * tensor.itemsize, length * tensor.itemsize)
 
 
 @torch.inference_mode()
-def _read(device: torch.device, piece: tuple[Any, int, Tensor]) -> None:
-    file, offset, target = piece
+def _read(files: Mapping[Path, int], target: Tensor, spans: Sequence[_Span]) -> None:
     buffer = torch.empty(PIECE_BYTES, dtype=torch.uint8, pin_memory=True)[: len(target)] if target.is_cuda else target
-    if os.preadv(file.fileno(), [buffer.numpy().data], offset) != len(target):
-        raise damaged(Path(file.name), "was truncated while it was being read")
+    unread = buffer.numpy().data
+    for span in spans:
+        if os.preadv(files[span.path], [unread[: span.size]], span.offset) != span.size:
+            raise damaged(span.path, "was truncated while it was being read")
+        unread = unread[span.room :]
     if target.is_cuda:
-        with torch.cuda.stream(_stream(device)):
+        with torch.cuda.stream(_stream(target.device)):
             target.copy_(buffer)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from enginebuild_builder.modeling.lockstep import Pass, Position, advance_in_waves
 from enginebuild_builder.modeling.streamed import Layer, StreamedModel
-from enginebuild_builder.modeling.weights import in_groups
+from enginebuild_builder.system.groups import in_groups
 
 # The number of the batch that is running.
 BATCH: ContextVar[int] = ContextVar("batch")

@@ -48,4 +48,13 @@ def moved(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def on_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: moved(tensor, torch.device("cpu")) for name, tensor in tensors.items()}
+    """Views of one allocation, as a group of experts are, are moved together."""
+    found, wholes = dict(tensors), dict[object, Tensor]()
+    for name, tensor in tensors.items():
+        if not tensor.is_cpu:
+            storage = tensor.untyped_storage()
+            if (key := (storage.data_ptr(), tensor.dtype)) not in wholes:
+                whole = tensor.as_strided([storage.nbytes() // tensor.itemsize], [1], 0)
+                wholes[key] = moved(whole, torch.device("cpu"))
+            found[name] = wholes[key].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return found

@@ -1,26 +1,28 @@
 """Runs a layer's routed experts for all passes at once, with only a few experts' weights on the device."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
-from itertools import chain
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from enginebuild_api.planning.streaming import GROUP_VALUES
 from enginebuild_builder.checkpoint.experts import OUTPUT_MATRICES, StoredExperts
 from enginebuild_builder.modeling.lockstep import pooled
-from enginebuild_builder.modeling.weights import GROUP_VALUES, Weights, in_groups
+from enginebuild_builder.modeling.weights import Weights
+from enginebuild_builder.system.groups import in_groups
 
 # What an expert reads from the router, and what its output matrix reads.
 Stage = Literal["in", "out"]
 # A pass that sets this gets each layer's choice of experts for its tokens.
 ROUTING: ContextVar[list[Tensor] | None] = ContextVar("routing", default=None)
 
-_TOKENS_AT_ONCE = 8192
+# Of the widest tensor that a batch of tokens makes.
+_VALUES_AT_ONCE = 1 << 26
 _Call = tuple[Tensor, Tensor, Tensor]
 
 
@@ -84,28 +86,41 @@ class Experts:
 
     def _run(self, calls: list[_Call]) -> Sequence[Tensor]:
         inputs, chosen, shares = map(torch.cat, zip(*calls, strict=True))
-        for part in inputs.split(_TOKENS_AT_ONCE):
+        most = max(_VALUES_AT_ONCE // max(inputs.shape[1], sum(rows for rows, _ in self.shapes[:-1])), 1)
+        for part in inputs.split(most):
             part.copy_(self.on_input("in", part))
         order, counts = chosen.flatten().argsort(stable=True), chosen.flatten().bincount().tolist()
-        tokens, weights = (order // chosen.shape[1]).split(counts), shares.flatten()[order, None].split(counts)
-        outputs = torch.zeros_like(inputs)
-        groups = self.read(expert for expert, count in enumerate(counts) if count)
-        for expert, matrices in chain.from_iterable(map(dict.items, groups)):
-            for rows, share in zip(*(each[expert].split(_TOKENS_AT_ONCE) for each in (tokens, weights)), strict=True):
-                outputs.index_add_(0, rows, (self._expert(expert, matrices, inputs[rows]) * share).to(outputs.dtype))
+        tokens, shares = order // chosen.shape[1], shares.flatten()[order, None]
+        outputs, done = torch.zeros_like(inputs), 0
+        for group in self.read(expert for expert, count in enumerate(counts) if count):
+            pieces = [(each, min(left, most)) for each in group for left in range(counts[each], 0, -most)]
+            for batch in in_groups(pieces, lambda piece: piece[1], most):
+                experts, sizes = zip(*batch, strict=True)
+                rows = slice(done, done := done + sum(sizes))
+                answers = self._batch(experts, group, inputs[tokens[rows]].split(sizes)).mul_(shares[rows])
+                # An expert at a time, since a GPU adds to a repeated row in no fixed order.
+                for own, answer in zip(tokens[rows].split(sizes), answers.split(sizes), strict=True):
+                    outputs.index_add_(0, own, answer)
         return tuple(outputs.split([len(call[0]) for call in calls]))
 
-    def _expert(self, expert: int, matrices: list[Tensor], inputs: Tensor) -> Tensor:
-        module, (*first, second) = self._module, matrices
-        biases = [getattr(module, f"{name}_bias", None) for name in (_first_stack(module), "down_proj")]
-        before, after = (None if bias is None else bias[expert] for bias in biases)
-        inner = functional.linear(inputs, torch.cat(first), before)
+    def _batch(self, experts: Sequence[int], matrices: Mapping[int, list[Tensor]], inputs: Sequence[Tensor]) -> Tensor:
+        """Only the products are taken for each expert apart."""
+        module = self._module
+
+        def products(stack: str, chosen: slice, parts: Sequence[Tensor]) -> Tensor:
+            bias = getattr(module, f"{stack}_bias", None)
+            return _joined(
+                functional.linear(part, _joined(matrices[expert][chosen]), None if bias is None else bias[expert])
+                for expert, part in zip(experts, parts, strict=True)
+            )
+
+        inner = products(_first_stack(module), slice(-1), inputs)
         if _is_dense(module):
             gate, up = inner.chunk(2, dim=-1)
             inner = up * module.act_fn(gate)
         else:
             inner = module._apply_gate(inner) if module.has_gate else module.act_fn(inner)
-        return functional.linear(self.on_input("out", inner), second, after)
+        return products("down_proj", slice(-1, None), self.on_input("out", inner).split(list(map(len, inputs))))
 
     def _replace_linears(self) -> None:
         """The model's own code calls these, each with the tokens that it has."""
@@ -130,6 +145,11 @@ class _Pooled(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = pooled(self._order, self._product, inputs)
         return outputs if self.bias is None else outputs + self.bias
+
+
+def _joined(tensors: Iterable[Tensor]) -> Tensor:
+    first, *others = tensors
+    return torch.cat([first, *others]) if others else first
 
 
 def _is_fused(module: nn.Module) -> bool:

@@ -118,6 +118,8 @@ class Matrix:
 
     def values(self) -> Tensor:
         """The weight in float32."""
+        if self.scheme.scaling == "tensor":
+            return codec_of(self.scheme.weights).unpack(self.weight).mul_(self.scale)
         scales = self.scale if self.scale.dim() == 2 else self.scale.reshape(-1, 1)
         if self.scheme.scaling == "tile":
             scales = tiles_by_row(self.scale, len(self.weight))
@@ -176,8 +178,9 @@ def read_matrix(
         return None
 
     def load(name: str) -> Tensor | None:
-        if (tensor := tensors.get(f"{module}.{name}")) is None:
-            return None
+        tensor = tensors.get(f"{module}.{name}")
+        if tensor is None or (tensor.device, tensor.dtype) == (device, torch.float32):
+            return tensor
         return tensor.to(device, torch.float32 if tensor.dtype in FLOATS else tensor.dtype)
 
     scale, scale_2, input_scale, smoothing = map(load, spelling_of(module, scheme, names))

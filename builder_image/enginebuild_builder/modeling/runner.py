@@ -1,6 +1,6 @@
 """The one interface that the checks see, whatever runs the artifact."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -23,6 +23,8 @@ class Request:
     adapters: Sequence[int | None] = ()
     # How many tokens each one attends to, in place of the model's own window.
     window: int | None = None
+    # What is kept of the logits, which come in float32 on the runner's device.
+    keep: Callable[[Tensor], Tensor] = Tensor.cpu
 
     def adapter_of(self, prompt: int) -> int | None:
         return self.adapters[prompt] if self.adapters else None
@@ -32,7 +34,7 @@ class Request:
 class Generation:
     # Of beams, the best.
     tokens: list[int]
-    # Float32 on the CPU. A row for each scored prompt position, then one for each new token but the last.
+    # A row for each scored prompt position, then one for each new token but the last.
     # A row is not finite where the artifact would overflow its own type.
     # None for beams, and from a runner that gives no logits.
     logits: Tensor | None = None

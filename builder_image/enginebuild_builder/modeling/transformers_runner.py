@@ -18,7 +18,7 @@ from enginebuild_builder.modeling.per_request import with_adapter, with_window
 from enginebuild_builder.modeling.runner import Generation, Request
 from enginebuild_builder.modeling.search import Search
 from enginebuild_builder.modeling.streamed import StreamedModel
-from enginebuild_builder.modeling.weights import in_groups
+from enginebuild_builder.system.groups import in_groups
 
 T = TypeVar("T")
 Tokens = Sequence[int]
@@ -103,7 +103,7 @@ class TransformersRunner:
         """A model that hands back no cache reads its sequences whole at each step."""
         search = Search(replace(request, prompts=[prompt]))
         first, routing, cache = self._read(prompt, request.scored_positions, new_cache(), request.new_tokens > 1)
-        logits, ids = [first.cpu()], torch.tensor([prompt], device=self.model.device)
+        logits, ids = [request.keep(first)], torch.tensor([prompt], device=self.model.device)
         del first
         for remaining in reversed(range(request.new_tokens)):
             parents, tokens = torch.tensor(search.advance(logits), device=self.model.device).T
@@ -112,7 +112,8 @@ class TransformersRunner:
                 if cache is not None and request.beams > 1:
                     cache.reorder_cache(parents)
                 output = self._call(ids, 0 if cache is None else ids.shape[1] - 1, cache, cache is not None)
-                logits, cache = list(output.logits[:, -1:].float().cpu()), getattr(output, "past_key_values", None)
+                logits = list(request.keep(output.logits[:, -1:].float()))
+                cache = getattr(output, "past_key_values", None)
         return replace(search.generations()[0], routing=routing)
 
     def _read(self, tokens: Tokens, rows: int, cache: Any, goes_on: bool) -> tuple[Tensor, Tensor | None, Any]:
@@ -148,8 +149,8 @@ class TransformersRunner:
         """Reads the same tokens again, and spoils each position whose logits are not finite this time."""
         wide = [each.logits for each in generations if each.logits is not None]
         sequences = [[*prompt, *each.tokens[:-1]] for prompt, each in zip(prompts, generations, strict=True)]
-        narrow = self.scored(sequences, list(map(len, wide)), adapter, window, lambda logits: logits.isfinite().cpu())
+        narrow = self.scored(sequences, list(map(len, wide)), adapter, window, lambda logits: logits.isfinite())
         return [
-            replace(generation, logits=logits.where(finite, torch.nan))
+            replace(generation, logits=logits.where(finite.to(logits.device), torch.nan))
             for generation, logits, (finite, _) in zip(generations, wide, narrow, strict=True)
         ]

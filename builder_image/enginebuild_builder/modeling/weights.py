@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,11 +12,6 @@ from enginebuild_builder.checkpoint.experts import Place, StoredExperts, find_ex
 from enginebuild_builder.checkpoint.mapped import fetch
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.dequantize import dequantize
-
-T = TypeVar("T")
-
-# How many values are read at once where tensors are many, as experts are.
-GROUP_VALUES = 1 << 27
 
 
 class Packed(NamedTuple):
@@ -102,7 +97,7 @@ class Weights(Mapping[str, Tensor]):
             own = _cut(tensor, self.places[name]) if name in self.places else tensor
             if name in self.updates:
                 own = torch.addmm(own.float(), *(each.to(self.device).float() for each in self.updates[name]))
-            found.append((own.to(dtype) if own.is_floating_point() else own).contiguous())
+            found.append((own.to(dtype) if own.dtype != dtype and own.is_floating_point() else own).contiguous())
         return found
 
     def _views(self, name: str, expert: int | None) -> dict[str, Tensor]:
@@ -136,19 +131,6 @@ class Views(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         return self._weights.view(name)
-
-
-def in_groups(items: Iterable[T], size: Callable[[T], int], most: int) -> list[list[T]]:
-    """Runs of items whose sizes add up to at most `most`. A larger item is alone."""
-    groups: list[list[T]] = []
-    room = 0
-    for item in items:
-        if (own := size(item)) > room or not groups:
-            groups.append([])
-            room = most
-        groups[-1].append(item)
-        room -= own
-    return groups
 
 
 def _of_expert(parts: Mapping[str, Tensor], per_expert: Collection[str], expert: int) -> dict[str, Tensor]:

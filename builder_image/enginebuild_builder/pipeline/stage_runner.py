@@ -1,13 +1,13 @@
 """Runs a job's stages, skipping those that an earlier attempt or another build has finished."""
 
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from enginebuild_api.diagnosis.checks import remedy_for
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hashing import key_of
-from enginebuild_api.planning.stages import Stage, plan_stages
+from enginebuild_api.planning.stages import Stage, plan_stages, validation_starts_early
 from enginebuild_api.protocol.job import Fetched, Job, StageResult
 from enginebuild_api.protocol.keys import validation_key
 from enginebuild_api.protocol.manifest import FileEntry, digest_of
@@ -18,7 +18,7 @@ from enginebuild_api.resources.spec.quantization import Quantization
 from enginebuild_builder.convert.companions import add_companions
 from enginebuild_builder.engine.build import adapters_copied, finish_engine
 from enginebuild_builder.pipeline.failures import StageError, failure_from_log
-from enginebuild_builder.system.mpirun import Launcher
+from enginebuild_builder.system.mpirun import Launcher, Process
 from enginebuild_builder.system.oom import watch_memory
 from enginebuild_builder.system.progress import Show
 from enginebuild_builder.workspace.digests import Digests
@@ -43,10 +43,21 @@ class StageRunner:
         self.files: list[FileEntry] = []
         # The files of an engine's checkpoint.
         self._checkpoint: list[FileEntry] = []
+        self._held: dict[str, Process] = {}
 
     def run(self) -> None:
         self._folder.write_job(self._job)
-        for stage in plan_stages(self._job):
+        stages = plan_stages(self._job)
+        with ExitStack() as stack:
+            if validation_starts_early(self._job.spec) and not self._job.validate_only:
+                self._held[stages[-1].name] = stack.enter_context(
+                    self._launcher.held(stages[-1], self._job.request.run_dir)
+                )
+            self._run(stages)
+        self.step = "commit"
+
+    def _run(self, stages: list[Stage]) -> None:
+        for stage in stages:
             self.step = stage.name
             if self._job.validate_only and stage.name == "validate":
                 self._add_result(self._execute(stage))
@@ -56,7 +67,6 @@ class StageRunner:
                 key = Path(stage.writes).parent.name
                 with holding_key(self._job.request, key, "checkpoint", stage.name, self._show):
                     self._add_result(self._finished_or_run(stage))
-        self.step = "commit"
 
     def _add_result(self, result: StageResult) -> None:
         self.warnings += [warning for warning in result.warnings if warning not in self.warnings]
@@ -110,7 +120,7 @@ class StageRunner:
         started, log = time.monotonic(), self._folder.log(stage.name)
         memory_kill = watch_memory(self._launcher, self._folder.log("oom"))
         with adapters_copied(self._job) if stage.name == "build" else nullcontext():
-            status = self._launcher.run(stage, log, self._show)
+            status = self._launcher.run(stage, log, self._show, self._held.get(stage.name))
         self.seconds[stage.name] = round(time.monotonic() - started, 2)
         failure = self._folder.first_failure(stage.name)
         # A rank that lost a peer cannot know why. The log may.

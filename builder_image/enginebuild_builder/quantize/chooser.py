@@ -9,7 +9,7 @@ from torch import Tensor
 from enginebuild_api.formats import FP8, Format, KvCacheFormat
 from enginebuild_builder.modeling.experts import Experts, Stage
 from enginebuild_builder.modeling.finite import require_finite
-from enginebuild_builder.quantize.fp8 import quantize_fp8
+from enginebuild_builder.quantize.fp8 import quantize_fp8, quantize_fp8_stack
 from enginebuild_builder.quantize.linear import QuantizedLinear, is_joined, plain_linear
 from enginebuild_builder.quantize.shared_inputs import SharedInput
 
@@ -66,6 +66,9 @@ class Chooser:
                 own = torch.stack([each.abs().amax() for each in matrices.values()]).amax()
                 largest[stage] = own.maximum(largest.get(stage, own))
         for group in experts.read(numbers):
+            if self.scheme.weights is FP8 and self.scheme.scaling == "tensor":
+                yield _fp8_experts(experts, group, amax, largest)
+                continue
             inputs, weights = [], dict[str, Tensor]()
             for stage, matrices in _by_input(experts, group):
                 any_one = next(iter(matrices.values()))
@@ -108,6 +111,22 @@ class Chooser:
 def kv_scales(amax: Tensor | None, cache: KvCacheFormat) -> Tensor | None:
     """Of the keys and the values."""
     return (amax / cache.numbers.largest).clamp(min=cache.min_scale) if cache.numbers and amax is not None else None
+
+
+def _fp8_experts(
+    experts: Experts, group: Mapping[int, list[Tensor]], amax: Mapping[Stage, Tensor], largest: Mapping[Stage, Tensor]
+) -> Linears:
+    """All at once: one by one, small experts would keep a GPU waiting."""
+    linears, found = Linears(), list(_by_input(experts, group))
+    for stage in amax:
+        matrices = {name: each for own, named in found if own == stage for name, each in named.items()}
+        stack = torch.stack(list(matrices.values())).unflatten(0, (len(group), -1))
+        own_amax = stack.abs().flatten(1).amax(1)
+        if not own_amax.isfinite().all():
+            require_finite(matrices)
+        weight_amax = own_amax.maximum(largest[stage]) if largest else own_amax
+        linears.update(zip(matrices, quantize_fp8_stack(stack, weight_amax, amax[stage].to(stack)), strict=True))
+    return linears
 
 
 def _by_input(experts: Experts, group: Mapping[int, list[Tensor]]) -> Iterator[tuple[Stage, dict[str, Tensor]]]:

@@ -15,15 +15,22 @@ def quantize_fp8(shared: SharedInput, scheme: Format, joined: bool) -> dict[str,
     if scheme.scaling != "tensor":
         return {name: _by_tile(each) if scheme.scaling == "tile" else _by_row(each) for name, each in weights.items()}
     assert shared.amax is not None
-    input_scale, amax = _scale(shared.amax), shared.weight_amax
-    if joined and amax is None:
-        amax = torch.stack([each.abs().amax() for each in weights.values()])
-    common = None if amax is None else _scale(amax)
+    input_scale = _scale(shared.amax)
+    common = _scale(torch.stack([each.abs().amax() for each in weights.values()])) if joined else None
     scales = {name: _scale(each.abs().amax()) if common is None else common for name, each in weights.items()}
     return {
         name: QuantizedLinear(as_fp8(weights[name], scale), scale, None, input_scale, None)
         for name, scale in scales.items()
     }
+
+
+def quantize_fp8_stack(stack: Tensor, weight_amax: Tensor, input_amax: Tensor) -> list[QuantizedLinear]:
+    """[experts, matrices, outputs, inputs], with an amax for each expert. Its matrices share a scale."""
+    scales, input_scale = scale_for(weight_amax.float().view(-1, 1, 1, 1), FP8.largest, 1), _scale(input_amax)
+    each_matrix = zip(
+        as_fp8(stack, scales).flatten(0, 1), scales.repeat_interleave(stack.shape[1])[:, None], strict=True
+    )
+    return [QuantizedLinear(weight, scale, None, input_scale, None) for weight, scale in each_matrix]
 
 
 def _scale(amax: Tensor) -> Tensor:

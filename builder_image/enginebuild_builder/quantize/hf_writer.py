@@ -16,7 +16,8 @@ from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.checkpoint.writer import PendingTensor, from_torch, write_tensors
 from enginebuild_builder.modeling.copies import CopyStream, on_host
 from enginebuild_builder.modeling.finite import cast_finite
-from enginebuild_builder.modeling.weights import Weights, in_groups
+from enginebuild_builder.modeling.weights import Weights
+from enginebuild_builder.system.groups import in_groups
 from enginebuild_builder.system.threads import Workers
 
 # A file is gathered in memory, and several are hashed and written at once. A quantized value takes a byte at most.

@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,9 @@ from enginebuild_api.protocol.request import REQUEST_ENV
 from enginebuild_builder.system.machine import find_program, search_path
 from enginebuild_builder.system.progress import Show
 
+Process = subprocess.Popen[bytes]
+
+HELD_ENV = "ENGINEBUILD_HELD"
 SSH_PORT = 2222
 PEER_TIMEOUT_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
@@ -75,37 +80,49 @@ class Launcher:
         except FileNotFoundError:  # The kubelet is replacing the folder's contents.
             return []
 
-    def run(self, stage: Stage, log: Path, show: Show) -> int:
+    @contextmanager
+    def held(self, stage: Stage, folder: Path) -> Iterator[Process]:
+        """Starts ranks that load their libraries, and then wait in `wait_for_release` until `run` is given them."""
+        with self._started(stage, folder, {HELD_ENV: "1"}) as process:
+            yield process
+
+    def run(self, stage: Stage, log: Path, show: Show, held: Process | None = None) -> int:
         """Returns mpirun's exit status. The log's folder is the working directory."""
-        environment = self._environment(stage)
-        with (
-            log.open("wb") as log_file,
-            subprocess.Popen(
-                self._command(stage, environment),
-                env=environment,
-                cwd=log.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                preexec_fn=_end_with_parent if sys.platform == "linux" else None,
-            ) as process,
-        ):
+        with log.open("wb") as log_file, nullcontext(held) if held else self._started(stage, log.parent, {}) as process:
             assert process.stdout
+            if process.stdin:
+                with suppress(BrokenPipeError), process.stdin:
+                    process.stdin.write(b"\n")
+            while data := process.stdout.readline(_MAX_LINE):
+                line = data.decode(errors="replace")
+                if PROGRESS_PREFIX in line and (progress := last_progress(RANK_TAG.sub("", line))):
+                    show(progress)
+                    continue
+                log_file.write(data)
+                log_file.flush()
+                if self.echo:
+                    print(line, end="", flush=True)
+            return process.wait()
+
+    @contextmanager
+    def _started(self, stage: Stage, folder: Path, settings: dict[str, str]) -> Iterator[Process]:
+        """Ranks that still run at the block's end are stopped."""
+        environment = self._environment(stage) | settings
+        with subprocess.Popen(
+            self._command(stage, environment),
+            env=environment,
+            cwd=folder,
+            stdin=subprocess.PIPE if HELD_ENV in settings else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            preexec_fn=_end_with_parent if sys.platform == "linux" else None,
+        ) as process:
             try:
-                while data := process.stdout.readline(_MAX_LINE):
-                    line = data.decode(errors="replace")
-                    if PROGRESS_PREFIX in line and (progress := last_progress(RANK_TAG.sub("", line))):
-                        show(progress)
-                        continue
-                    log_file.write(data)
-                    log_file.flush()
-                    if self.echo:
-                        print(line, end="", flush=True)
-            except BaseException:
-                process.terminate()
-                process.communicate()
-                raise
-        return process.returncode
+                yield process
+            finally:
+                if process.poll() is None and process.stdout:
+                    process.terminate()
+                    process.stdout.read()
 
     def _command(self, stage: Stage, environment: dict[str, str]) -> list[str]:
         mpirun = find_program("mpirun")
@@ -140,6 +157,12 @@ class Launcher:
         if not os.access(Path.home(), os.W_OK):
             fixed["HOME"] = tempfile.gettempdir()  # Libraries keep their caches there.
         return defaults | inherited | fixed
+
+
+def wait_for_release() -> None:
+    """For rank 0, to which mpirun hands its standard input."""
+    if HELD_ENV in os.environ and not sys.stdin.readline():
+        raise BuildError(Reason.BUILD_FAILED, "", "The driver has ended.")
 
 
 def _unreachable(host: str) -> str | None:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import NamedTuple
 
-from torch import Tensor
+import torch
 
 from enginebuild_api.protocol.checks import (
     COSINE,
@@ -27,13 +26,13 @@ from enginebuild_api.resources.results import Check
 from enginebuild_builder.modeling.device import device_of
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.reference.linear import has_fp8_products
-from enginebuild_builder.modeling.runner import Runner
+from enginebuild_builder.modeling.runner import Generation, Runner
 from enginebuild_builder.validate.artifact import IN_CHECKPOINT, Inspection, OpenRunner
 from enginebuild_builder.validate.details import sample_outputs
 from enginebuild_builder.validate.images import answer_logits, check_images, image_prompts
-from enginebuild_builder.validate.output import check_general_text, check_output, check_routing, check_rows, compact
+from enginebuild_builder.validate.output import check_general_text, check_output, check_routing, check_rows
 from enginebuild_builder.validate.overflow import OverflowWatch
-from enginebuild_builder.validate.prompts import Rows, Texts, make_texts, scoring_request
+from enginebuild_builder.validate.prompts import Texts, make_texts, scoring_request
 from enginebuild_builder.validate.tasks import Tasks
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, tolerances_of
@@ -42,17 +41,11 @@ from enginebuild_builder.validate.vectors import check_vectors, texts_of, vector
 Progress = Callable[[str], None]
 
 
-class _Scored(NamedTuple):
-    """For each row."""
-
-    logits: list[Tensor]
-    routing: list[Tensor | None]
-
-
 def validate(job: Job, world: Group, progress: Progress) -> StageResult:
     device = device_of(job, world)
     inspection = Inspection(job, world, device, progress)
     open_runner, checks = inspection.run(), inspection.checks
+    torch.cuda.empty_cache()
     if open_runner and job.shape.task == "generate":
         checks = checks + _check_output(job, world, inspection, open_runner, progress)
     elif open_runner and world.rank == 0:
@@ -79,13 +72,13 @@ def _check_output(
     if inspection.open_checkpoint:
         progress("Scoring the engine's checkpoint")
         with closing(watch.around(inspection.open_checkpoint())) as runner:
-            scored = _score(runner, texts.evaluation), _score(runner, texts.general)
+            scored = _score(runner, texts)
     progress("Generating with the artifact")
     with closing(watch.around(open_runner())) as runner:
         generations = runner.generate(texts.greedy)
         if not job.spec.is_engine:
             progress("Scoring the artifact")
-            scored = _score(runner, texts.evaluation), _score(runner, texts.general)
+            scored = _score(runner, texts)
         tasks.run(runner, world, progress)
         if inspection.emulated and images and isinstance(images, list):
             progress("Showing images to the artifact")
@@ -101,7 +94,7 @@ def _check_output(
         # Their layers amplify any rounding, so no bound on the logits tells a good build from a bad one.
         return [*(not_run(name, "the weights are random") for name in (KL, TOP1, GREEDY)), *task_checks]
     unscored = [not_run(name, "only TensorRT-LLM can run its checkpoint") for name in (GENERAL_KL, GENERAL_PERPLEXITY)]
-    checks = _check_scores(job, inspection, texts, *scored) if scored else unscored
+    checks = _check_scores(job, inspection, texts, scored) if scored else unscored
     # Where rows give the figures, the prompts' few tokens only must not be far off.
     if has_rows := bool(scored and texts.evaluation):
         tolerances = tolerances._replace(max_kl_divergence=FEW_TOKENS_ALLOWANCE * tolerances.max_kl_divergence)
@@ -114,19 +107,19 @@ def _check_output(
     return checks + [watch.check()] * (job.dtype == "float16") + task_checks
 
 
-def _score(runner: Runner, rows: Rows) -> _Scored:
-    generations = runner.generate(scoring_request(rows)) if rows else []
-    logits = [compact(each.logits) for each in generations if each.logits is not None]
-    return _Scored(logits, [each.routing for each in generations])
+def _score(runner: Runner, texts: Texts) -> list[Generation]:
+    rows = texts.evaluation + texts.general
+    return runner.generate(scoring_request(rows)) if rows else []
 
 
-def _check_scores(job: Job, inspection: Inspection, texts: Texts, evaluation: _Scored, general: _Scored) -> list[Check]:
+def _check_scores(job: Job, inspection: Inspection, texts: Texts, scored: list[Generation]) -> list[Check]:
     rows, first, tolerances = texts.evaluation + texts.general, len(texts.evaluation), tolerances_of(job.spec)
-    logits, routing = inspection.source.scored(rows, list(map(len, rows)))
-    checks = check_rows(texts.evaluation, logits[:first], evaluation.logits, tolerances) if first else []
-    checks += check_general_text(texts.general, logits[first:], general.logits, tolerances)
+    expected, routing = inspection.source.scored(rows, list(map(len, rows)))
+    found = [each.logits for each in scored if each.logits is not None]
+    checks = check_rows(texts.evaluation, expected[:first], found[:first], tolerances) if first else []
+    checks += check_general_text(texts.general, expected[first:], found[first:], tolerances)
     if job.shape.experts:
-        checks.append(check_routing(routing, evaluation.routing + general.routing, tolerances))
+        checks.append(check_routing(routing, [each.routing for each in scored], tolerances))
     return noted(checks, IN_CHECKPOINT) if inspection.open_checkpoint else checks
 
 

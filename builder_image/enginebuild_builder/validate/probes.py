@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from enginebuild_builder.modeling.calibration_run import CalibrationRun, magnitudes
 from enginebuild_builder.modeling.kv_cache import tap
@@ -39,8 +40,17 @@ def measure_ranges(
     def see_cache(layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         return see(f"keys.{layer}", keys), see(f"values.{layer}", values)
 
+    measured = WeakTensorKeyDictionary()
+
+    def see_input(name: str, inputs: Tensor, _: Tensor) -> None:
+        # Several modules read one input.
+        version, amax = measured.get(inputs, (None, None))
+        if version != inputs._version:
+            measured[inputs] = inputs._version, (amax := magnitudes(inputs))
+        keep(name, amax)
+
     run = CalibrationRun(model, batches, room)
-    with _watching(model.linears(), lambda name, inputs, _: keep(name, magnitudes(inputs))):
+    with _watching(model.linears(), see_input):
         for layer in run.layers():
             if layer.experts:
                 layer.experts.on_input = partial(see_experts, layer.index)

@@ -10,6 +10,7 @@ from enginebuild_api.resources.spec import EVALUATION_DATA, MODEL
 from enginebuild_builder.inputs.data.tokens import BUILT_IN, dataset_field, random_rows, row_tokens, text_tokens
 from enginebuild_builder.modeling.runner import Request
 from enginebuild_builder.validate.general_text import PASSAGES
+from enginebuild_builder.validate.output import compact
 
 # About a hundred tokens each: an error in the rotary embedding grows with the distance between tokens.
 DEFAULT_PROMPTS = (
@@ -78,7 +79,7 @@ def general_rows(job: Job, tokenizer: Any) -> Rows:
 
 def scoring_request(rows: Rows) -> Request:
     """For the logits at every position."""
-    return Request(rows, 1, _SCORED_POSITIONS)
+    return Request(rows, 1, _SCORED_POSITIONS, keep=compact)
 
 
 def _evaluation_rows(job: Job, tokenizer: Any) -> Rows:

@@ -8,12 +8,13 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
+from enginebuild_api.planning.streaming import GROUP_VALUES
 from enginebuild_api.protocol.checks import WEIGHTS, at_most
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.checkpoint.mapped import fetch
 from enginebuild_builder.modeling.codecs import relative_error
 from enginebuild_builder.modeling.quantized import Matrix, read_matrix, spelling_of
-from enginebuild_builder.modeling.weights import GROUP_VALUES, in_groups
+from enginebuild_builder.system.groups import in_groups
 from enginebuild_builder.validate.pairing import InputSite, Pairing, cached_ranges
 
 # How much rounding costs depends on a tensor's outliers, so each one is compared with what plain rounding costs it.

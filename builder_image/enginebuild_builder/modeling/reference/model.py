@@ -77,7 +77,7 @@ class ReferenceRunner:
                 for parent, token in moves
             ]
             if remaining:
-                logits = self._forward(feeds, window)
+                logits = list(map(request.keep, self._forward(feeds, window)))
         if self._world.rank:
             return []
         return [replace(each, routing=chosen) for each, chosen in zip(search.generations(), routing, strict=True)]
@@ -105,7 +105,7 @@ class ReferenceRunner:
                 scored = stop - max(start, len(feed.tokens) - feed.scored)
                 pieces.append(replace(feed, tokens=feed.tokens[start:stop], scored=max(scored, 1)))
             for index, logits in zip(unread, self._forward(pieces, window), strict=False):
-                rows[index].append(logits)
+                rows[index].append(request.keep(logits))
         if self._serving.reuse:
             self._reusable = {key: feed.cache for key, feed in zip(keys, prompts, strict=True)}
         return prompts, [torch.cat(parts)[-feed.scored :] for parts, feed in zip(rows, prompts, strict=True) if parts]
@@ -149,7 +149,7 @@ class ReferenceRunner:
         if self._place.context == 0:
             logits = self._logits(hidden[[row for rows in wanted for row in rows]])
             if self._world.rank == 0:
-                return list(logits.cpu().split(counts))
+                return list(logits.split(counts))
             if self._world.rank == speaker:
                 self._world.send(logits, 0)
         return []

@@ -7,6 +7,7 @@ from enginebuild_api.protocol.job import StageResult
 from enginebuild_builder.diffusion.gate import validate as validate_dit
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.pipeline.stages.rank import Rank, run_stage
+from enginebuild_builder.system.mpirun import wait_for_release
 from enginebuild_builder.system.process import lasting_imports
 from enginebuild_builder.validate.gate import validate
 
@@ -17,6 +18,9 @@ def work(rank: Rank) -> StageResult:
     if world.rank == 0 and not (rank.job.spec.diffusion or rank.job.spec.weightless):
         with lasting_imports():
             from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
+    if world.rank == 0:
+        wait_for_release()
+    world.collect(None)
     try:
         result = (validate_dit if rank.job.spec.diffusion else validate)(rank.job, world, rank.progress)
     except torch.OutOfMemoryError:
