@@ -21,6 +21,8 @@ from enginebuild_builder.system.files import fsync
 _BATCH_ROWS = 128
 _PRESETS = {
     "fp8": "FP8_DEFAULT_CFG",
+    "fp8_row": "FP8_PER_CHANNEL_PER_TOKEN_CFG",
+    "fp8_block": "FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG",
     "int8_sq": "INT8_SMOOTHQUANT_CFG",
     "int8_wo": "INT8_WEIGHT_ONLY_CFG",
     "int4_wo": "INT4_BLOCKWISE_WEIGHT_ONLY_CFG",

@@ -21,6 +21,8 @@ def case(output, name, model=None, parallelism=TP2_PP2, **quantization):
 
 CURRENT = {
     **{f"{name} {HF}": case(HF, name) for name in ("fp8", "int8_wo", "int4_wo", "int4_awq", "nvfp4")},
+    "fp8_row": case(HF, "fp8_row"),
+    "fp8_block": case(HF, "fp8_block", {"hidden_size": 256, "head_dim": 64, "intermediate_size": 256}, {}),
     **{f"{name} {RANKS}": case(RANKS, name) for name in ("int8_sq", "int4_awq", "nvfp4")},
     **{f"w4a8_awq {output}": case(output, "w4a8_awq") for output in (HF, RANKS)},
     "FP8 KV cache": case(RANKS, "fp8", kvCache="fp8"),

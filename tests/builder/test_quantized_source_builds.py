@@ -68,3 +68,12 @@ def test_a_source_whose_scale_is_not_finite_does_not_pass_for_being_copied_well(
     source = source_of("block FP8", tmp_path)
     change_tensors(source, lambda tensors: tensors["model.layers.0.mlp.up_proj.weight_scale_inv"][0].fill_(torch.nan))
     assert failures(checks(built(source, validation=QUICK)))
+
+
+@pytest.mark.parametrize(("first", "then"), [("fp8", "fp8"), ("fp8", "fp8_block"), ("fp8_block", "fp8")])
+def test_a_source_that_some_scale_would_round_without_loss_still_passes(tmp_path, first, then):
+    """Rank files give joined modules one scale, where the source had one for each."""
+    job = built(write_model(tmp_path / "model", num_hidden_layers=1), quantization={"format": first})
+    source = Path(job.artifact_dir).rename(tmp_path / "published")
+    output = "TensorRTCheckpoint" if then == "fp8" else "PyTorchCheckpoint"
+    assert failures(checks(built(source, quantization={"format": then}, output=output, validation=QUICK))) == {}

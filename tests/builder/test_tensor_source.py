@@ -41,3 +41,12 @@ def test_a_fetched_slice_has_the_values_of_the_mapped_one(tmp_path_factory, row,
         (found,) = mapped.fetch([views[0].T if turned else views[0]], torch.device("cpu"))
     assert torch.equal(found.T if turned else found, views[1])
     assert found.data_ptr() != views[0].data_ptr()
+
+
+@given(st.lists(st.tuples(st.integers(0, 200), st.sampled_from([torch.uint8, torch.bfloat16, torch.float32]))))
+def test_tensors_of_any_size_are_fetched_together(tmp_path_factory, kinds):
+    tensors = {str(number): (torch.arange(size) + number).to(dtype) for number, (size, dtype) in enumerate(kinds)}
+    save_file(tensors | {"other": torch.ones(1)}, (folder := tmp_path_factory.mktemp("fetch")) / "model.safetensors")
+    with mock.patch.multiple(mapped, PIECE_BYTES=768, _LEAST_BYTES=16):
+        found = mapped.fetch(list(map(TensorSource(folder).mapped.get, tensors)), torch.device("cpu"))
+    torch.testing.assert_close(found, list(tensors.values()), rtol=0, atol=0)

@@ -90,6 +90,10 @@ def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
     if facts.shape.task != "generate":
         of_text = ("rouge", "beams", "sampling", "longPrompts", "newTokens", "runtime")
         found |= dict.fromkeys((*of_output, *of_text), no_text(facts.shape))
+    vectors = {"maxScoreError": ["score"], "minCosineSimilarity": ["embed"], "minRankAgreement": ["score", "embed"]}
+    for name, tasks in vectors.items():
+        if facts.shape.task not in tasks:
+            found[name] = f"it is for models that {' or '.join(tasks)} text, which {facts.shape.architecture} does not"
     if spec.diffusion:
         found |= dict.fromkeys((*of_output, "maxScaleFactor", "rouge"), "it bounds a check of text models")
     return found

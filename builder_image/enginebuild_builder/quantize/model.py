@@ -109,7 +109,7 @@ def _complete(job: Job, unfinished: Path, writer: HuggingFaceWriter | RankWriter
     folder = Path(job.checkpoint_dir)
     for path in unfinished.glob("*.safetensors"):
         path.rename(folder / path.name)
-    shutil.rmtree(unfinished)
+    shutil.rmtree(unfinished.parent)
     if isinstance(writer, HuggingFaceWriter):
         tensors = {name: each for file in writer.names for name, each in read_header(folder / file).items()}
         write_json(folder / QUANT_CONFIG_NAME, description := _description(job, excluded_modules(tensors)))

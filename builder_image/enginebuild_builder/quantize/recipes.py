@@ -1,6 +1,5 @@
 """Has ModelOpt quantize a layer's linear modules, with the settings of its own presets."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import modelopt.torch.quantization as mtq
@@ -18,10 +17,7 @@ from enginebuild_builder.quantize.shared_inputs import SharedInput
 get_cuda_ext.extension = None
 
 
-def modelopt_config(
-    scheme: Format, group_size: int | None, kv_cache: Numbers | None = None, excluded: Sequence[str] = ()
-) -> dict[str, Any]:
-    """`excluded` has patterns for the names of quantizers."""
+def _modelopt_config(scheme: Format, group_size: int | None) -> dict[str, Any]:
     granularity: dict[str | None, dict[str, Any]] = {
         None: {},
         "tensor": {"axis": None},
@@ -39,8 +35,6 @@ def modelopt_config(
         "*": None,
         "*weight_quantizer": [weights, inputs] if scheme.widened else weights,
         "*input_quantizer": inputs,
-        **({"*[kv]_bmm_quantizer": quantizer(kv_cache)} if kv_cache else {}),
-        **dict.fromkeys(excluded),
     }
     return {"quant_cfg": quant_cfg(quantizers), "algorithm": scheme.calibration}
 
@@ -60,7 +54,7 @@ def calibrate(inputs: list[SharedInput], scheme: Format, group_size: int | None)
                 linear(weight.new_ones(1, weight.shape[1]) if rows is None else torch.atleast_2d(rows))
 
     linears = nn.ModuleList(linear for each in inputs for linear in each.linears.values())
-    mtq.quantize(linears, modelopt_config(scheme, group_size), feed)
+    mtq.quantize(linears, _modelopt_config(scheme, group_size), feed)
     for each in inputs:
         for linear in each.linears.values() if each.weight_amax is not None else ():
             quantizer: Any = linear.weight_quantizer

@@ -11,10 +11,12 @@ import torch
 from torch.nn import functional
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.hashing import key_of
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.protocol.job import Job, StageResult
+from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.contents import checked_source
 from enginebuild_builder.modeling.device import rank_device
 from enginebuild_builder.modeling.group import Group
@@ -30,8 +32,8 @@ def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
     source = checked_source(Path(job.source_dir), job.shape)
     Path(job.checkpoint_dir).mkdir(parents=True, exist_ok=True)
     torch.manual_seed(job.spec.quantization.calibration.seed)
-    unfinished = Path(job.checkpoint_dir).with_name("unfinished")
-    unfinished.mkdir(exist_ok=True)
+    unfinished = world.broadcast(_unfinished_folder(job, world.size) if world.rank == 0 else None)
+    unfinished.mkdir(parents=True, exist_ok=True)
     try:
         device = rank_device(job.spec, world)
         with importing(device, getattr(torch, job.dtype)):
@@ -40,11 +42,21 @@ def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
     except OSError as error:
         # After any other failure, the next attempt goes on from what is there.
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            shutil.rmtree(unfinished, ignore_errors=True)
+            shutil.rmtree(unfinished.parent, ignore_errors=True)
         raise
     except torch.OutOfMemoryError:
         remedy = "Raise gpu.memoryLimitGiB if it is set, lower quantization.calibration.maxLength, or use a larger GPU."
         raise BuildError(Reason.GPU_OUT_OF_MEMORY, "spec.gpu", "quantization ran out of GPU memory.", remedy) from None
+
+
+def _unfinished_folder(job: Job, ranks: int) -> Path:
+    """An attempt goes on from another only with as many ranks, and if the source is untouched since that began."""
+    files = (Path(job.source_dir, name).stat() for name in job.inputs[MODEL].files)
+    stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in files]
+    folder = Path(job.checkpoint_dir).with_name("unfinished") / key_of([ranks, stamps])
+    for other in set(folder.parent.glob("*")) - {folder}:
+        shutil.rmtree(other)
+    return folder
 
 
 @contextmanager
