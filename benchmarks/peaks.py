@@ -83,7 +83,11 @@ def watch(
                 peaks.host = max(peaks.host, sum(_own_bytes(member.pid) for member in family))
                 peaks.resident = max(peaks.resident, sum(member.memory_info().rss for member in family))
                 if gpu:
-                    peaks.gpu = max(peaks.gpu, pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2).used)
+                    used = {each.pid: each.usedGpuMemory for each in pynvml.nvmlDeviceGetComputeRunningProcesses(card)}
+                    # In a container, the driver numbers processes as the host does.
+                    visible = all(map(psutil.pid_exists, used))
+                    own = [member.pid for member in family] if visible else used
+                    peaks.gpu = max(peaks.gpu, sum(used.get(pid) or 0 for pid in own))
             time.sleep(max(_INTERVAL_SECONDS, (time.perf_counter() - now) / _SAMPLING_SHARE))
         watched.seconds, watched.status = time.perf_counter() - started, process.returncode
         reader.join(_GRACE_SECONDS)
