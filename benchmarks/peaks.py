@@ -42,6 +42,7 @@ class Peaks:
 class Watched:
     seconds: float = 0.0
     status: int = 0
+    stopped: bool = False
     printed: str = ""
     # Standard error, each line after its seconds since the start.
     log: list[str] = field(default_factory=list)
@@ -72,7 +73,7 @@ def watch(
             now = time.perf_counter()
             if signals and now > deadline:
                 process.send_signal(signals.pop())
-                deadline += _GRACE_SECONDS
+                deadline, watched.stopped = deadline + _GRACE_SECONDS, True
             with suppress(psutil.Error, OSError):
                 family = [process, *process.children(recursive=True)]
                 words = (word for member in family for word in member.cmdline())

@@ -18,6 +18,8 @@ class Run(Figures):
     seconds: float = 0
     # The figures of a run that failed count for no target.
     error: str | None = None
+    # It was still at work when its time was up. For a peer, its time is then a lower bound.
+    stopped: bool = False
     fp8_weights: int = 0
     stage_seconds: dict[str, float] = Field(default_factory=dict)
     peak_bytes: dict[str, Peaks] = Field(default_factory=dict)
@@ -54,15 +56,17 @@ def rows_of(report: Report) -> Iterator[list[str]]:
                 times = (run.seconds, *map(run.stage_seconds.get, ("convert", "validate")))
                 sizes = [size for each in _MEMORIES for size in (run.peak(each), run.estimates.get(f"{each}Bytes"))]
                 figures = (*times, *(size and size / 2**30 for size in sizes))
-                yield [name + " (failed)" * bool(run.error), *(f"{each:.1f}" if each else "" for each in figures)]
+                end = " (stopped unfinished)" if run.stopped else " (failed)" * bool(run.error)
+                yield [name + end, *(f"{each:.1f}" if each else "" for each in figures)]
 
 
 def _targets(cases: Mapping[Case, Measured]) -> Iterator[Target]:
     ours = {case: measured.ours for case, measured in cases.items() if not measured.ours.error}
     for case, limit in TIME_LIMITS.items():
         if case in ours:
-            if (peer := cases[case].peer) and not peer.error:
-                yield _ratio(f"{case.label}, beside llm-compressor", ours[case].seconds / peer.seconds, limit)
+            if (peer := cases[case].peer) and (peer.stopped or not peer.error):
+                name = f"{case.label}, beside llm-compressor" + " (an upper bound)" * peer.stopped
+                yield _ratio(name, ours[case].seconds / peer.seconds, limit)
             host = Spread.of([ours[case].peak("host") / 2**20])
             yield Target(name=f"{case.label}, host memory", measured=host, limit=_HOST_LIMIT_MIB, unit="MiB")
     for memory, word in _MEMORIES.items():

@@ -104,7 +104,9 @@ def _peer_environment() -> dict[str, str]:
 
 def _measured(watched: Watched) -> Run:
     error = "\n".join([f"It ended with status {watched.status}.", *watched.log[-_LAST_LINES:]])
-    return Run(seconds=round(watched.seconds, 1), peak_bytes=watched.peaks, error=error if watched.status else None)
+    run = Run(seconds=round(watched.seconds, 1), peak_bytes=watched.peaks, error=error if watched.status else None)
+    run.stopped = watched.stopped
+    return run
 
 
 def _fp8_weights(folder: Path) -> int:

@@ -59,6 +59,7 @@ def test_a_run_that_hangs_is_stopped_and_keeps_its_lines():
     program = "import sys, time; print('started', file=sys.stderr); time.sleep(600)"
     watched = watch([sys.executable, "-c", program], gpu=False, timeout=2)
     assert watched.status != 0
+    assert watched.stopped
     assert [line.split()[1] for line in watched.log] == ["started"]
 
 

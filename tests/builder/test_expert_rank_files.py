@@ -16,7 +16,7 @@ from enginebuild_builder.modeling.reference.model import ReferenceRunner
 from enginebuild_builder.modeling.reference.rank_files import read_shard
 from enginebuild_builder.modeling.runner import Request, Serving
 from tests.support.adapters import write_adapter
-from tests.support.convert import convert
+from tests.support.convert import convert, parallelism_of
 from tests.support.gate import QUICK, RANKS, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import read_weights, write_model
 from tests.support.sources import built, change_tensors, prepared
@@ -120,7 +120,7 @@ def test_experts_run_on_every_kind_of_layout(sources, tmp_path):
         "qwen3_moe": [Layout(2, 2), Layout(4, moe_expert=4), Layout(1, 2, 2)],
     }
     cases = {
-        f"{name} {layout!r}": built(sources[name], output=RANKS, validation=QUICK, parallelism=vars(layout))
+        f"{name} {layout!r}": built(sources[name], output=RANKS, validation=QUICK, parallelism=parallelism_of(layout))
         for name in layouts
         for layout in layouts[name]
     }

@@ -46,7 +46,7 @@ def built(tmp_path_factory):
         adapters = {"adapters": [{"name": "faint", "volume": {"claimName": "all", "path": "adapter"}}]}
         more = {"lora": adapters} if name == "fp8" else {}
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(hf_writer, "FILE_BYTES", 1 << 17)
+            patch.setattr(hf_writer, "FILE_VALUES", 1 << 17)
             job = build(source, name, kv_cache, output, quantization=EXCLUDED if name != "none" else {}, **more)
         assert not failures(checks(job))
         return job

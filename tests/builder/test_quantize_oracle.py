@@ -59,6 +59,9 @@ def assert_same(folder, spec):
         ):
             # ModelOpt keeps the range from before it averaged the joined modules' smoothing, which can only be wider.
             assert 0.5 < tensor / theirs[key] < 1.02, key
+        elif key[1].endswith("mlp.proj.activation_scaling_factor") and any("router" in name for _, name in ours):
+            # ModelOpt also sends each expert the tokens that the router does not.
+            assert 0.5 < tensor / theirs[key] <= 1, key
         else:
             assert torch.equal(tensor.float(), theirs[key].float()), key
     name = "hf_quant_config.json" if spec["output"] == HF else "config.json"

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from enginebuild_api.hardware.layout import Layout
 from tests.support.adapters import QKV, lora_spec, write_adapter
+from tests.support.convert import parallelism_of
 from tests.support.models import model_config, write_model
 from tests.support.tasks import checkpoint_job
 from tests.support.validation import checks_of, validate_all
@@ -75,7 +76,7 @@ def results(tmp_path_factory):
     write_adapter(root / "faint", model, strength=0.01)
     whole = {"validation": EVERYTHING, "lora": lora_spec("real", "rslora"), "limits": {"maxNumTokens": 128}}
     for layout in LAYOUTS:
-        add(str(layout), parallelism=vars(layout), **whole)
+        add(str(layout), parallelism=parallelism_of(layout), **whole)
     add("broken", damage=reverse_embeddings, **whole)
     add("default")
     add("broken far out", damage=stretch_rope_beyond_100_tokens, validation=SHORT | {"longPrompts": {}})
@@ -105,7 +106,7 @@ def results(tmp_path_factory):
 
     write_model(root / "internlm2", "internlm2", bias=True, **SMALL)
     for layout in INTERNLM2_LAYOUTS:
-        add(f"InternLM2 {layout}", "internlm2", parallelism=vars(layout))
+        add(f"InternLM2 {layout}", "internlm2", parallelism=parallelism_of(layout))
     return validate_all(jobs, root)
 
 

@@ -8,6 +8,7 @@ import pytest
 from enginebuild_api.hardware.layout import Layout
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import artifact_folder, ready, run_arguments, run_build
+from tests.support.convert import parallelism_of
 from tests.support.models import LLAMA3_ROPE, write_model
 from tests.support.validation import ROOT
 
@@ -18,7 +19,7 @@ DEFAULT_LAYOUTS = [(2, 2, 1), (2, 1, 2)]
 
 
 def build(folder, layout, env=None, **spec):
-    return run_build(folder, env, **{"parallelism": vars(layout), "validation": {}, **spec})
+    return run_build(folder, env, **{"parallelism": parallelism_of(layout), "validation": {}, **spec})
 
 
 def results_of(status):
@@ -66,7 +67,7 @@ def test_qwen2_with_the_versions_of_the_tensorrt_llm_image(tmp_path):
     model = write_model(tmp_path / "model", "qwen2", rope_parameters={"rope_type": "default", "rope_theta": 1e6})
     (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "TokenizersBackend"}))
     layout = Layout(2)
-    arguments = run_arguments(tmp_path, parallelism=vars(layout), validation={})
+    arguments = run_arguments(tmp_path, parallelism=parallelism_of(layout), validation={})
     command = [ROOT / "dev", "exec-compat", "python", "-m", "enginebuild_cli", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr

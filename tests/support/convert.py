@@ -23,3 +23,9 @@ def convert(model, target, layout, dtype="bfloat16"):
         write_tensors(target / shard_name(shard), [rotary_table(shape), *weights])
     (target / CONFIG_NAME).write_text(json.dumps(checkpoint_config(shape, layout, dtype, layout.world)))
     return target
+
+
+def parallelism_of(layout):
+    """As a manifest spells it."""
+    sizes = {"tensor": layout.tensor, "pipeline": layout.pipeline, "context": layout.context}
+    return sizes | ({"moeExpert": layout.moe_expert} if layout.moe_expert > 1 else {})

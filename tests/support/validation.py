@@ -11,7 +11,7 @@ from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
 from enginebuild_builder.system.files import files_under
 from enginebuild_builder.system.mpirun import Launcher
-from tests.support.convert import shape_in
+from tests.support.convert import parallelism_of, shape_in
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,7 +21,7 @@ def job_for(model, artifact, layout, dtype="bfloat16", **spec):
         {
             "model": {"volume": {"claimName": "models"}},
             "output": "TensorRTCheckpoint",
-            "parallelism": vars(layout),
+            "parallelism": parallelism_of(layout),
             **spec,
         }
     )

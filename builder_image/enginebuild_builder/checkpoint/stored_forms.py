@@ -42,8 +42,8 @@ _OTHER_FORMS = {
     "_data": "Quanto",
     "_weight_qdata": "torchao",
     "codebooks": "AQLM",
-    "q_weight": "ExLlama",
-    "trellis": "ExLlama",
+    "q_weight": "EXL2",
+    "trellis": "EXL3",
     "bitmask": "sparse compressed-tensors",
     "svdquant_lora_a": "SVDQuant",
 }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
+from inspect import signature
 from typing import Any, Literal
 
 import torch
@@ -43,11 +44,13 @@ class Experts:
             self.number = len(module)
             self._replace_linears()
             return
-        first, second = (module.get_parameter(name) for name in (_first_stack(module), "down_proj"))
+        self._is_dense = _is_dense(module)
+        self._first_stack = "gate_up_proj" if self._is_dense or module.has_gate else "up_proj"
+        first, second = (module.get_parameter(name) for name in (self._first_stack, "down_proj"))
         self.number, inputs = len(first), len(stored.matrices) - 1
-        rows, columns = first.shape[:0:-1] if _is_dense(module) or module.is_transposed else first.shape[1:]
+        rows, columns = first.shape[:0:-1] if self._is_dense or module.is_transposed else first.shape[1:]
         self.shapes = [*[(rows // inputs, columns)] * inputs, (columns, second[0].numel() // columns)]
-        delattr(module, _first_stack(module))
+        delattr(module, self._first_stack)
         del module.down_proj
         module.forward = self._routed if _is_fused(module) else self._dense
 
@@ -114,8 +117,8 @@ class Experts:
                 for expert, part in zip(experts, parts, strict=True)
             )
 
-        inner = products(_first_stack(module), slice(-1), inputs)
-        if _is_dense(module):
+        inner = products(self._first_stack, slice(-1), inputs)
+        if self._is_dense:
             gate, up = inner.chunk(2, dim=-1)
             inner = up * module.act_fn(gate)
         else:
@@ -158,8 +161,5 @@ def _is_fused(module: nn.Module) -> bool:
 
 
 def _is_dense(module: nn.Module) -> bool:
-    return type(module).__name__ == "Llama4TextExperts"
-
-
-def _first_stack(module: Any) -> str:
-    return "gate_up_proj" if _is_dense(module) or module.has_gate else "up_proj"
+    """It holds stacks, and is not told what the router chose."""
+    return hasattr(module, "gate_up_proj") and len(signature(type(module).forward).parameters) == 2

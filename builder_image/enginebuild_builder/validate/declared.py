@@ -17,7 +17,7 @@ _EMBEDDING = re.compile(r"embed|\.(wte|wpe)$")
 # A layer of the decoder itself: those of towers and of MTP have other names before theirs.
 _LAYER = r"(?:(?:model|language_model|text_model|backbone|transformer)\.)*layers\.(?P<layer>\d+)\."
 _DENSE = re.compile(_LAYER + r"\w+\.\w+_proj")
-# Granite's experts are two stacks, each with a module's name.
+# Some models' experts are two stacks, each with a module's name.
 _ROUTED = re.compile(rf"(?P<block>{_LAYER}(\w+\.)?)(experts(\..+)?|(?<=moe\.)(in|out)put_linear)")
 
 
