@@ -73,6 +73,20 @@ def test_every_format_of_smollm2_as_a_pytorch_checkpoint(folder, name):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(
+    ("repo", "check"),
+    [("ibm-granite/granite-3.1-1b-a400m-instruct", "routing"), ("HuggingFaceTB/SmolVLM-256M-Instruct", "image-kl")],
+)
+def test_a_real_mixture_of_experts_and_a_real_wrapper_are_ready_as_fp8_under_the_default_bounds(tmp_path, repo, check):
+    quantization = {"format": "fp8", "calibration": {"samples": 4, "maxLength": 128}}
+    status = run_build(
+        tmp_path, model={"huggingFace": {"repo": repo}}, output=HF, quantization=quantization, validation={}
+    )
+    assert_validated(status)
+    assert (check, "Passed") in [(each["name"], each["result"]) for each in status["validation"]["checks"]]
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_as_rank_files_at_tp2_and_pp2(folder, name):
     cache = {"fp8": "fp8", "int8_sq": "int8"}.get(name, "none")
