@@ -175,3 +175,10 @@ def test_a_damaged_config_gives_a_verdict_or_a_clear_error(model, data):
 def test_each_tiny_copy_is_accepted(name):
     facts = facts_of(CONFIGS[name])
     assert not errors_in(run_rules(as_published(facts), facts))
+
+
+@pytest.mark.parametrize("architecture", ["DbrxForCausalLM", "JetMoeForCausalLM", "Step3p7ForConditionalGeneration"])
+def test_experts_that_cannot_be_streamed_are_refused_only_a_format(architecture):
+    facts = facts_of(CONFIGS["qwen3_vl_moe"] | {"architectures": [architecture]})
+    assert [each.rule for each in errors_in(run_rules(as_published(facts), facts))] == ["expert-form"]
+    assert not errors_in(run_rules(spec_of(H200, output=HF), facts))

@@ -70,6 +70,10 @@ def assert_same(folder, spec):
     # The exporter shortens its list with wildcards, and the tensors have shown which modules are plain.
     assert "lm_head" in ours["quantization"].pop("exclude_modules")
     theirs["quantization"].pop("exclude_modules")
+    if spec["quantization"]["format"] == "fp8_block":
+        # Some releases of TensorRT-LLM take only the lower case. The format's name already gives its block.
+        assert theirs["quantization"].pop("group_size") == 128
+        theirs["quantization"]["quant_algo"] = theirs["quantization"]["quant_algo"].lower()
     assert ours["quantization"] == theirs["quantization"]
 
 

@@ -107,6 +107,8 @@ class Family:
     stacked_experts: bool = False
     # transformers 4.57 lacks it, or holds its experts in a form that cannot be streamed.
     needs_transformers_5: bool = False
+    # No transformers holds its experts in a form that can be streamed, so they cannot be quantized.
+    opaque_experts: bool = False
 
     # What its config class assumes, and which keys it reads.
     defaults: Mapping[str, Any] = field(default_factory=dict)

@@ -36,6 +36,14 @@ EXPERTS = Rule(
     f"Where the loader takes them stacked, only {' and '.join(_FOR_STACKS)}.",
     waivable=False,
 )
+OPAQUE = Rule(
+    "expert-form",
+    _FORMAT,
+    "certain",
+    "A model whose experts transformers holds in a form of their own, such as DBRX, has no format.",
+    Reason.UNSUPPORTED_MODEL,
+    waivable=False,
+)
 KERNELS = Rule(
     "gpu-kernels",
     "spec.gpu.product",
@@ -56,6 +64,10 @@ def check_pytorch_backend(spec: EngineBuildSpec, facts: Facts) -> Iterator[Findi
         if not scheme.rank_files:
             message = f"{scheme.name} is written only as a PyTorchCheckpoint, not as a {spec.output}."
             yield OUTPUT.finding(message, fixes=chain(as_pytorch(shape), nearest_formats(spec)))
+        return
+    if shape.experts and scheme.weights and shape.family.opaque_experts:
+        message = f"The experts of {shape.architecture} are in a form of their own, which cannot be quantized."
+        yield OPAQUE.finding(message, fixes=[setting("quantization", None)])
         return
     experts = bool(shape.experts and scheme.weights and scheme.pytorch_backend) and not _excludes_experts(spec, shape)
     if experts:

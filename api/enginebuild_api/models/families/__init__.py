@@ -14,7 +14,7 @@ OTHER_HEAD = re.compile(r"(?P<score>ForSequenceClassification|(For)?(Process)?Re
 _OF_THE_DECODER = (
     *("stacked_experts", "needs_transformers_5", "defaults", "attention_bias_key", "mlp_bias_key", "always_qkv_bias"),
     *("joint_intermediate_size", "windows", "window_period", "gated_mlp", "norms", "head_norms", "eager_attention"),
-    *("key_outliers", "overflows_float16"),
+    *("key_outliers", "overflows_float16", "opaque_experts"),
 )
 
 

@@ -11,7 +11,9 @@ FAMILIES = (
         Family(name, library_class=name)
         for name in ("CohereForCausalLM", "DeepseekForCausalLM", "DeepseekV2ForCausalLM")
     ),
-    Family("DbrxForCausalLM", script_only=True, needs_transformers_5=True),
+    Family("DbrxForCausalLM", script_only=True, opaque_experts=True),
+    Family("Step3p7ForConditionalGeneration", pytorch_backend=True, needs_transformers_5=True, opaque_experts=True),
+    Family("Aria* Doge* JetMoe* LongcatFlash*", opaque_experts=True),
     Family(
         """Cohere2ForCausalLM DeciLMForCausalLM DeepseekV3ForCausalLM Exaone4ForCausalLM Glm4MoeForCausalLM
         HCXVisionForCausalLM Mistral3ForConditionalGeneration MllamaForConditionalGeneration Phi4MMForCausalLM""",
@@ -21,14 +23,14 @@ FAMILIES = (
         """AfmoeForCausalLM Cosmos3EdgeForConditionalGeneration DeepseekV32ForCausalLM
         Exaone4_5_ForConditionalGeneration ExaoneMoEForCausalLM ExaoneMoeForCausalLM Glm5NextForConditionalGeneration
         GlmMoeDsaForCausalLM KimiK25ForConditionalGeneration KimiLinearForCausalLM LagunaForCausalLM
-        MiniCPMV4_6ForConditionalGeneration MiniMaxM3SparseForConditionalGeneration Step3p7ForConditionalGeneration""",
+        MiniCPMV4_6ForConditionalGeneration MiniMaxM3SparseForConditionalGeneration""",
         pytorch_backend=True,
         needs_transformers_5=True,
     ),
     Family("DeepseekV4ForCausalLM", pytorch_backend=True, needs_transformers_5=True, eager_attention=True),
     Family("MiMoV2FlashForCausalLM", needs_transformers_5=True, eager_attention=True),
     Family(
-        """Cohere2Moe* Glm46V* Glm4MoeLite* GraniteMoe* JetMoe* Kimi_K25* Lfm2Moe* MiniMaxM2* Ministral3* Mistral4*
+        """Cohere2Moe* Glm46V* Glm4MoeLite* GraniteMoe* Kimi_K25* Lfm2Moe* MiniMaxM2* Ministral3* Mistral4*
         OlmoHybrid* SolarOpen*""",
         needs_transformers_5=True,
     ),
