@@ -101,7 +101,7 @@ def _span(tensor: Tensor) -> _Span:
     """From its first value to its last, with whatever a slice leaves between them."""
     length = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     storage: Any = tensor.untyped_storage()
-    return _Span(storage.path, tensor.storage_offset() * tensor.itemsize, length * tensor.itemsize)
+    return _Span(storage.path, int(tensor.storage_offset()) * tensor.itemsize, length * tensor.itemsize)
 
 
 @torch.inference_mode()

@@ -50,9 +50,7 @@ class StageRunner:
         stages = plan_stages(self._job)
         with ExitStack() as stack:
             if validation_starts_early(self._job.spec) and not self._job.validate_only:
-                self._held[stages[-1].name] = stack.enter_context(
-                    self._launcher.held(stages[-1], self._job.request.run_dir)
-                )
+                self._held[stages[-1].name] = stack.enter_context(self._launcher.held(stages[-1], self._folder.path))
             self._run(stages)
         self.step = "commit"
 
