@@ -80,7 +80,11 @@ def test_every_format_of_smollm2_as_a_pytorch_checkpoint(folder, name):
 def test_a_real_mixture_of_experts_and_a_real_wrapper_are_ready_as_fp8_under_the_default_bounds(tmp_path, repo, check):
     quantization = {"format": "fp8", "calibration": {"samples": 4, "maxLength": 128}}
     status = run_build(
-        tmp_path, model={"huggingFace": {"repo": repo}}, output=HF, quantization=quantization, validation={}
+        tmp_path,
+        model={"huggingFace": {"repo": repo}},
+        output=HF,
+        quantization=quantization,
+        validation={"newTokens": 4},
     )
     assert_validated(status)
     assert (check, "Passed") in [(each["name"], each["result"]) for each in status["validation"]["checks"]]
