@@ -29,6 +29,7 @@ MODULE_NAMES = {
 }
 _EXPERTS = ("block_sparse_moe.gate", *(f"block_sparse_moe.experts.0.w{number}" for number in (1, 2, 3)))
 _TENSOR_NAME = re.compile(r"base_model\.model\.(?:\w+\.)+?(\d{1,6})\.(?:\w+\.)+(\w+)\.lora_([AB])\.weight")
+_BESIDE_DECODER = re.compile(r"vision|visual|audio|\.mtp\.")
 
 # Settings that TensorRT-LLM would ignore, or apply to every request, and what each does.
 _UNSUPPORTED = {
@@ -89,6 +90,8 @@ def check_matrices(adapter: AdapterShape, shapes: Mapping[str, Sequence[int]], m
         found = parse_tensor_name(name)
         if not found or found.module not in MODULE_NAMES or len(shape) != 2:
             raise mismatch(field, f"TensorRT-LLM has no place for the tensor {name}", _MERGE)
+        if _BESIDE_DECODER.search(name):
+            raise mismatch(field, f"{name} is outside the decoder, where TensorRT-LLM applies no adapter", _MERGE)
         if MODULE_NAMES[found.module] not in adapter.modules:
             raise mismatch(field, f"{name} is not among the model's target_modules", other_model)
         if found.layer >= model.layers:

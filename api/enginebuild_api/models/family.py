@@ -128,6 +128,8 @@ class Family:
     head_norms: bool = False
     # transformers holds all of its attention's scores at once.
     eager_attention: bool = False
+    # Its cache holds compressed keys, which transformers cannot reorder or window.
+    compressed_cache: bool = False
 
     # The paths, within a layer, of the modules that TensorRT-LLM takes adapters for. None for the usual ones.
     adaptable: tuple[str, ...] | None = None

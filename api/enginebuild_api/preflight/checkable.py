@@ -67,6 +67,7 @@ def check_model_runs(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def check_bounds(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     given = {} if spec.validation.skip else spec.validation.model_dump(exclude_defaults=True, by_alias=True)
+    given |= {f"runtime.{name}": value for name, value in given.get("runtime", {}).items()}
     for name, why in _unenforceable(spec, facts).items():
         if name in given:
             yield BOUNDS.finding_at(f"validation.{name}", f"It cannot be enforced: {why}.")
@@ -90,6 +91,10 @@ def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
     if facts.shape.task != "generate":
         of_text = ("rouge", "beams", "sampling", "longPrompts", "newTokens", "runtime")
         found |= dict.fromkeys((*of_output, *of_text), no_text(facts.shape))
+    if facts.shape.recurrent_layers or facts.shape.family.compressed_cache:
+        found["runtime.attentionWindow"] = "this model keeps a state that no window limits"
+    if facts.shape.family.compressed_cache:
+        found["beams"] = "transformers cannot search with beams in this model's compressed cache"
     vectors = {"maxScoreError": ["score"], "minCosineSimilarity": ["embed"], "minRankAgreement": ["score", "embed"]}
     for name, tasks in vectors.items():
         if facts.shape.task not in tasks:

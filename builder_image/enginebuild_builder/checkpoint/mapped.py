@@ -50,6 +50,8 @@ def fetch(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     """Copies on the device. Views of a file are read from it by several threads, while the device computes."""
     if device.type != "cuda":
         return _fetch(tensors, device)
+    # A new thread would open the first GPU too.
+    torch.cuda.set_device(device)
     with torch.cuda.stream(_stream(device)):
         copies = _fetch(tensors, device)
     for copy in copies:
@@ -93,7 +95,7 @@ def _fetch(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
             pieces.append((part, [_Span(path, offset + index * PIECE_BYTES, len(part))]))
     with ExitStack() as stack:
         files = {path: stack.enter_context(path.open("rb")).fileno() for path in {each.path for each in spans.values()}}
-        list((_pool().map if device.type == "cuda" else map)(lambda piece: _read(files, *piece), pieces))
+        list((_pool(device).map if device.type == "cuda" else map)(lambda piece: _read(files, *piece), pieces))
     return [copies[number] for number in range(len(tensors))]
 
 
@@ -123,5 +125,5 @@ def _stream(device: torch.device) -> torch.cuda.Stream:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_THREADS)
+def _pool(device: torch.device) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_THREADS, initializer=torch.cuda.set_device, initargs=(device,))

@@ -3,7 +3,6 @@
 transformers would ignore ModelOpt's scales without a word, so it gets the weights that they stand for.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -20,7 +19,7 @@ from enginebuild_builder.checkpoint.expected import ArtifactError
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.codecs import codec_of
 from enginebuild_builder.modeling.experts import Experts, Stage
-from enginebuild_builder.modeling.kv_cache import tap
+from enginebuild_builder.modeling.kv_cache import attention_of, tap
 from enginebuild_builder.modeling.pretrained import Pretrained
 from enginebuild_builder.modeling.quantized import HUGGING_FACE, Matrix, StoredQuantization, read_matrix, spelling_of
 from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
@@ -52,7 +51,7 @@ def emulated(
         for experts in (layer.experts for layer in model.layers if layer.experts):
             _round_for_experts(experts, tensors, scheme, device)
     if numbers := quantization.kv_scheme.numbers:
-        scales = _cache_scales(tensors)
+        scales = _cache_scales(model, tensors)
         for layer in model.layers:
             # Latent attention stores no scale, and loaders take 1.
             tap(model, layer, partial(_as_cached, numbers, scales.get(layer.index, torch.ones(())).to(device)))
@@ -119,13 +118,18 @@ def _rounded(matrix: Matrix, inputs: Tensor) -> Tensor:
     return (rounded if matrix.smoothing is None else rounded / matrix.smoothing).to(inputs.dtype)
 
 
-def _cache_scales(tensors: Mapping[str, Tensor]) -> dict[int, Tensor]:
-    """By layer. TensorRT-LLM uses the larger for both keys and values."""
-    scales: dict[int, Tensor] = {}
-    for name in tensors:
-        if match := re.search(rf"\.(\d+)\..*\.({KEY_SCALE}|{VALUE_SCALE})$", name):
-            scale = tensors[name].float()
-            scales[int(match[1])] = scale.maximum(scales.get(int(match[1]), scale))
+def _cache_scales(model: StreamedModel, tensors: Mapping[str, Tensor]) -> dict[int, Tensor]:
+    """By layer. TensorRT-LLM finds them in the layer's attention, and uses the larger for both keys and values."""
+    unread, scales = {name for name in tensors if name.endswith((KEY_SCALE, VALUE_SCALE))}, {}
+    for layer in model.layers:
+        inside = (name for name in layer.linears() if name.startswith(f"{attention_of(layer)}."))
+        stored = (model.stored_module(layer, name) or f"{layer.path}.{name}" for name in inside)
+        for parent in {name.rpartition(".")[0] for name in stored}:
+            if unread.issuperset(names := (f"{parent}.k_proj.{KEY_SCALE}", f"{parent}.v_proj.{VALUE_SCALE}")):
+                unread.difference_update(names)
+                scales[layer.index] = torch.stack([tensors[name].float().reshape(()) for name in names]).max()
+    if unread:
+        raise ArtifactError(f"{min(unread)} is not where a loader looks for it")
     return scales
 
 

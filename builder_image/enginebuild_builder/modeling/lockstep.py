@@ -69,13 +69,14 @@ class Pass(greenlet):  # type: ignore[misc]
                 each.update(self._start.shared[name])  # type: ignore[attr-defined]
             return self._start.output
         self._start, given = None, _tensors((args, kwargs))
-        self._given.update((id(each), each) for each in given if each.is_cuda and each.numel() >= _LEAST_PARKED)
+        self._note(given)
         # Where the model computes between its layers, their outputs alone do not say where a pass is.
         if self._position and (id(given[0]), given[0]._version) != self._handed_on:
             self._position = None
         self.wait(layer)
         self.output = output = forward(*args, **kwargs)
         hidden = _tensors(output)[0]
+        self._note(_tensors([output, *map(dict, shared.values())]))
         self._position, self._handed_on = Position(layer + 1, output, shared), (id(hidden), hidden._version)
         return output
 
@@ -94,9 +95,12 @@ class Pass(greenlet):  # type: ignore[misc]
         return self._position._replace(shared={name: dict(each) for name, each in self._position.shared.items()})
 
     def move(self, device: torch.device) -> None:
-        """Moves what the model has handed to its layers, while the pass waits."""
+        """Moves what the layers were handed and have made, while the pass waits."""
         for tensor in self._given.values():
             tensor.data = tensor.data.to(device)
+
+    def _note(self, tensors: Iterable[Tensor]) -> None:
+        self._given.update((id(each), each) for each in tensors if each.is_cuda and each.numel() >= _LEAST_PARKED)
 
     def end(self) -> None:
         if self:

@@ -46,6 +46,9 @@ class Pretrained:
         """The model without its weights."""
         config = self.config()
         loader = self._auto_class(config)
+        # transformers 4 builds each part of a wrapper in the type that the part's own config names.
+        for part in filter(None, (getattr(config, name, None) for name in config.sub_configs)):
+            part.dtype = dtype
         return without_weights(lambda: loader.from_config(config, dtype=dtype, trust_remote_code=self._own_code))
 
     def _auto_class(self, config: Any) -> Any:

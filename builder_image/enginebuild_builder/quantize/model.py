@@ -88,6 +88,8 @@ def quantize_model(
 
     files = output.writer.finish()
     world.collect(None)
+    snapshots.forget()
+    world.collect(None)
     if world.rank == 0:
         _complete(job, unfinished, output.writer)
     return StageResult(files=files)

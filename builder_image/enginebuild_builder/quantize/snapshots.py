@@ -33,6 +33,11 @@ class Snapshots:
         with safe_globals([Position]):
             return layer, torch.load(self._folder / f"{layer}-{self._name}", map_location="cpu", weights_only=True)
 
+    def forget(self) -> None:
+        """Before the files that they tell of are moved."""
+        for path in self._folder.glob(f"*-{self._name}"):
+            path.unlink()
+
     def offer(self, layer: int, state: Callable[[], object]) -> None:
         """Stores `state` if it is time to, unless it gives None on any rank."""
         started = time.monotonic()

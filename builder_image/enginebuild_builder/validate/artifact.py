@@ -48,7 +48,7 @@ from enginebuild_builder.validate.pairing import CarriedPairing, HuggingFacePair
 from enginebuild_builder.validate.ranges import source_ranges
 from enginebuild_builder.validate.rank_pairing import RankFilePairing, native_inputs
 from enginebuild_builder.validate.rotary_table import table_problems
-from enginebuild_builder.validate.scales import implied_cache_scales, judge_scales, read_scales
+from enginebuild_builder.validate.scales import judge_scales, read_scales, unstored_cache_scales
 from enginebuild_builder.validate.source_model import map_source
 from enginebuild_builder.validate.weights import judge_weights, weight_errors
 
@@ -242,8 +242,7 @@ class Inspection:
             self._progress("Measuring the source's ranges")
             ranges = source_ranges(job, self._world, self._device, lambda: self.source)
             scales = self._from_all_ranks(list(read_scales(pairing, ranges, self._device)))
-            if job.shape.latent_kv_size:
-                scales += implied_cache_scales(quantization.kv_scheme, ranges)
+            scales += unstored_cache_scales(pairing, ranges, latent=bool(job.shape.latent_kv_size))
             self.checks.append(judge_scales(scales, job.spec.validation.max_scale_factor))
 
     @contextmanager

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import translate
+from itertools import product
 from typing import Any
 
 from torch import Tensor
@@ -88,8 +89,12 @@ def _asked_for(modules: Collection[str], job: Job) -> set[str]:
         elif job.shape.family.native and _DENSE.fullmatch(module) and not is_excluded(module, patterns):
             needed.add(module)
     # A loader gives all of a layer's experts one format.
-    for experts in blocks.values():
-        if not any(is_excluded(module, patterns) for module in experts):
+    for block, experts in blocks.items():
+        # transformers' names for them count too.
+        number, _, inner = block.rpartition("layers.")[2].partition(".")
+        paths = product(("model.layers", "model.language_model.layers"), (inner, "mlp."))
+        spellings = [f"{block}experts", *(f"{path}.{number}.{each}experts" for path, each in paths)]
+        if not any(is_excluded(module, patterns) for module in experts + spellings):
             needed.update(experts)
     return needed
 

@@ -29,7 +29,7 @@ from enginebuild_builder.modeling.reference.linear import has_fp8_products
 from enginebuild_builder.modeling.runner import Generation, Runner
 from enginebuild_builder.validate.artifact import IN_CHECKPOINT, Inspection, OpenRunner
 from enginebuild_builder.validate.details import sample_outputs
-from enginebuild_builder.validate.images import answer_logits, check_images, image_prompts
+from enginebuild_builder.validate.images import Answers, answer_logits, check_images, image_prompts
 from enginebuild_builder.validate.output import check_general_text, check_output, check_routing, check_rows
 from enginebuild_builder.validate.overflow import OverflowWatch
 from enginebuild_builder.validate.prompts import Texts, make_texts, scoring_request
@@ -68,7 +68,8 @@ def _check_output(
     tokenizer = inspection.source.tokenizer if world.rank == 0 else None
     texts = world.broadcast(make_texts(job, tokenizer) if world.rank == 0 else None)
     tasks, watch, scored = Tasks(job, texts.greedy, tokenizer), OverflowWatch(), None
-    images, answers = image_prompts(job) if world.rank == 0 else [], []
+    images = image_prompts(job) if world.rank == 0 else []
+    answers: Answers = []
     if inspection.open_checkpoint:
         progress("Scoring the engine's checkpoint")
         with closing(watch.around(inspection.open_checkpoint())) as runner:

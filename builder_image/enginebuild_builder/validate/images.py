@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from enginebuild_api.protocol.checks import IMAGES, not_run
+from enginebuild_api.protocol.checks import IMAGES, not_run, without_problems
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.validate.output import Comparison
@@ -24,6 +24,9 @@ _QUESTION = "Describe the shapes and their colours."
 _SCENES = (("white", "red", "blue"), ("black", "yellow", "green"), ("gray", "purple", "orange"))
 # They would cut one small image into thousands of tokens.
 _TILING = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
+
+
+Answers = list[Tensor] | Exception
 
 
 class ImagePrompt(NamedTuple):
@@ -45,28 +48,43 @@ def image_prompts(job: Job) -> list[ImagePrompt] | Check:
         processor = transformers.AutoProcessor.from_pretrained(folder, local_files_only=True, trust_remote_code=trusted)
         return list(_prompts(processor))
     except Exception as error:  # Processors raise anything.
-        cause = " ".join(str(error).split())[:60]
-        return not_run(IMAGES, f"judged on text alone: the source's processor makes no image prompt ({cause})")
+        return _on_text_alone(error)
 
 
-def answer_logits(model: "StreamedModel", prompts: list[ImagePrompt]) -> list[Tensor]:
-    """At each token of each answer."""
+def answer_logits(model: "StreamedModel", prompts: list[ImagePrompt]) -> Answers:
+    """At each token of each answer, or why the model rejects the prompts."""
 
     def read(prompt: ImagePrompt) -> Tensor:
         logits: Tensor = model.module(**prompt.inputs.to(model.device, model.dtype), use_cache=False).logits
         return logits[0, -prompt.answer_tokens - 1 : -1].float().cpu()
 
-    logits = model.run([partial(read, prompt) for prompt in prompts])
-    # Some wrappers keep an image's offset of positions for the next call.
-    if hasattr(model.module.base_model, "rope_deltas"):
-        model.module.base_model.rope_deltas = None
-    return logits
+    try:
+        return model.run([partial(read, prompt) for prompt in prompts])
+    except torch.OutOfMemoryError:
+        raise
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:
+        return error
+    finally:
+        # Some wrappers keep an image's offset of positions for the next call.
+        if hasattr(model.module.base_model, "rope_deltas"):
+            model.module.base_model.rope_deltas = None
 
 
-def check_images(job: Job, expected: list[Tensor], found: list[Tensor]) -> Check:
+def check_images(job: Job, expected: Answers, found: Answers) -> Check:
+    if isinstance(expected, Exception):
+        return _on_text_alone(expected)
+    if isinstance(found, Exception):
+        return without_problems(IMAGES, [f"it rejects an image that the source reads: {found}"])
     tolerances = tolerances_of(job.spec)
     most = FEW_TOKENS_ALLOWANCE * tolerances.max_kl_divergence
     return Comparison(expected, found, tolerances._replace(max_kl_divergence=most)).divergence(IMAGES)
+
+
+def _on_text_alone(error: Exception) -> Check:
+    cause = " ".join(str(error).split())[:60]
+    return not_run(
+        IMAGES, f"judged on text alone: the source's processor makes no image prompt that it reads ({cause})"
+    )
 
 
 def _prompts(processor: Any) -> Iterator[ImagePrompt]:

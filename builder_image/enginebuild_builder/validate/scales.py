@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from enginebuild_api.formats import KvCacheFormat
 from enginebuild_api.protocol.checks import SCALES, at_most
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.checkpoint.experts import EXPERT, OUTPUT_MATRICES
@@ -55,12 +54,14 @@ def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.de
             yield from _layer_scales(pairing, module, matrix, ranges)
 
 
-def implied_cache_scales(cache: KvCacheFormat, ranges: Mapping[str, Tensor]) -> Iterator[Scale]:
-    """Latent attention stores none, and loaders take 1."""
+def unstored_cache_scales(pairing: Pairing, ranges: Mapping[str, Tensor], latent: bool) -> Iterator[Scale]:
+    """Of a PyTorchCheckpoint. Latent attention has none, and loaders take 1. Any other that is missing fails."""
+    numbers = pairing.quantization.kv_scheme.numbers
+    covered = {cached for name in pairing.tensors for cached in cached_ranges(pairing, name)}
     for name, amax in ranges.items():
-        if cache.numbers and name.startswith(("keys.", "values.")):
-            label = f"the cache's scale for {name}"
-            yield Scale(label, 1.0, max(float(amax) / cache.numbers.largest, 1.0), label, label)
+        if numbers and pairing.names is HUGGING_FACE and name.startswith(("keys.", "values.")) and name not in covered:
+            label = f"the cache's scale for {name}, which is not stored,"
+            yield Scale(label, float(latent), max(float(amax) / numbers.largest, 1.0), label, label)
 
 
 def judge_scales(scales: Sequence[Scale], bound: float) -> Check:

@@ -27,7 +27,13 @@ FAMILIES = (
         pytorch_backend=True,
         needs_transformers_5=True,
     ),
-    Family("DeepseekV4ForCausalLM", pytorch_backend=True, needs_transformers_5=True, eager_attention=True),
+    Family(
+        "DeepseekV4ForCausalLM",
+        pytorch_backend=True,
+        needs_transformers_5=True,
+        eager_attention=True,
+        compressed_cache=True,
+    ),
     Family("MiMoV2FlashForCausalLM", needs_transformers_5=True, eager_attention=True),
     Family(
         """Cohere2Moe* Glm46V* Glm4MoeLite* GraniteMoe* Kimi_K25* Lfm2Moe* MiniMaxM2* Ministral3* Mistral4*
