@@ -55,8 +55,10 @@ def agrees(expected: Tensor, tokens: Tensor, near_tie: float) -> Tensor:
 def main(source: str, artifact: str, task_file: str, result_file: str) -> None:
     task = json.loads(Path(task_file).read_text())
     tokenizer, new_tokens = AutoTokenizer.from_pretrained(source), task["newTokens"]
-    prompts = [tokenizer.encode(text)[: task["promptTokens"]] for text in task["prompts"]]
-    rows = [torch.tensor(tokenizer.encode(text)[: task["passageTokens"]]) for text in task["passages"]]
+    prompts = [(task["opening"] + tokenizer.encode(text))[: task["promptTokens"]] for text in task["prompts"]]
+    rows = [
+        torch.tensor(task["opening"] + tokenizer.encode(text))[: task["passageTokens"]] for text in task["passages"]
+    ]
     model = load(artifact)
     (tokens, artifact_logits), artifact_scores = generate(model, prompts, new_tokens), score(model, rows)
     del model

@@ -87,12 +87,15 @@ def _ours(job: Job) -> Sample:
 
 def _peer(job: Job, task_file: Path, result_file: Path) -> Trial:
     # These import PyTorch, which the list of benchmarks should not wait for.
+    from enginebuild_builder.inputs.data.tokens import opening_tokens
+    from enginebuild_builder.inputs.tokenizer import load_tokenizer
     from enginebuild_builder.validate.general_text import PASSAGES
     from enginebuild_builder.validate.prompts import DEFAULT_PROMPTS, make_request
     from enginebuild_builder.validate.tolerances import NEAR_TIE
 
     request = make_request(job, None)
     task = {
+        "opening": opening_tokens(load_tokenizer(job), job.shape.vocab_size),
         "prompts": DEFAULT_PROMPTS,
         "passages": PASSAGES,
         "passageTokens": min(request.scored_positions, job.shape.max_positions - 1),

@@ -22,6 +22,9 @@ from enginebuild_builder.inputs.data.tokens import BUILT_IN, first_tokens, row_t
 from enginebuild_builder.inputs.tokenizer import load_tokenizer, read_tokenizer
 from enginebuild_builder.system.files import files_under
 from tests.support.data import calibrated_on, prepared, write_chat_model
+from tests.support.models import write_model
+from tests.support.sources import change_json
+from tests.support.sources import prepared as prepared_source
 from tests.support.tokenizers import PADDED, STRICT, write_tokenizer
 
 DATASET = Dataset(volume={"claimName": "data"})
@@ -252,3 +255,16 @@ def test_a_shortened_conversation_starts_with_the_same_tokens(rearranging, syste
     row = row_of({"messages": messages}, DATASET, "")
     short, whole = (render(rearranging, each) for each in (shortened(row, count), row))
     assert short[: 32 * count] == whole[: 32 * count]
+
+
+@pytest.mark.parametrize(("template", "opening"), [("{{ bos_token }}{{ messages[0].content }}", [256]), ("User:", [])])
+def test_built_in_text_starts_as_the_chat_template_does(tmp_path, template, opening):
+    source = write_model(tmp_path / "model", num_hidden_layers=1)
+    change_json(source / "tokenizer_config.json", bos_token="<|endoftext|>", chat_template=template)
+    _, job = prepared_source(source, quantization={"format": "fp8"})
+    tokenizer = load_tokenizer(job)
+    assert text_tokens(job, tokenizer, "abc", 3, BUILT_IN) == (opening + tokenizer.encode("abc"))[:3]
+    assert text_tokens(job, tokenizer, "abc", 3, "spec.validation.prompts[0]") == tokenizer.encode("abc")
+    assert {(row[0] == 256, len(row)) for row in row_tokens(job, CALIBRATION_DATA, tokenizer, 8)} == {
+        (bool(opening), 8)
+    }

@@ -26,10 +26,26 @@ def row_tokens(job: Job, field: str, tokenizer: Any, max_length: int) -> list[li
         if rows and origin:
             raise no_tokenizer(origin)
         return []
-    return [
+    opening = [] if origin else opening_tokens(tokenizer, job.shape.vocab_size)
+    found = (
         encode_text(text, where, tokenizer, max_length, job.shape.vocab_size, add_special_tokens=not is_chat)
         for where, text, is_chat in row_texts(rows, origin, tokenizer)
-    ]
+    )
+    return [(opening + tokens)[:max_length] for tokens in found]
+
+
+def opening_tokens(tokenizer: Any, vocabulary: int) -> list[int]:
+    """What the built-in text starts with: a first token that the chat template writes, and the tokenizer does not add.
+
+    Such a model was tuned with that token as its attention sink. Without it, the source itself can be chaotic.
+    """
+    start = tokenizer.bos_token_id
+    if start is None or start >= vocabulary or not tokenizer.chat_template or tokenizer.encode("a")[:1] == [start]:
+        return []
+    try:
+        return [start] * render(tokenizer, _PLAIN_CHAT).startswith(tokenizer.bos_token)
+    except Exception:  # A template is a program, and can raise anything.
+        return []
 
 
 def random_rows(job: Job, seed: int, lengths: list[int]) -> list[list[int]]:
@@ -41,7 +57,8 @@ def text_tokens(job: Job, tokenizer: Any, text: str, max_length: int, where: str
     """The start of one text, never empty. `where` is its field, such as spec.validation.prompts[0], or BUILT_IN."""
     if tokenizer is None:
         raise no_tokenizer(where)
-    return encode_text(text, where, tokenizer, max_length, job.shape.vocab_size)
+    opening = opening_tokens(tokenizer, job.shape.vocab_size) if where == BUILT_IN else []
+    return (opening + encode_text(text, where, tokenizer, max_length, job.shape.vocab_size))[:max_length]
 
 
 def first_tokens(tokenizer: Any, text: str, count: int, add_special_tokens: bool = True) -> list[int]:
