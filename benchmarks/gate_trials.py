@@ -27,6 +27,7 @@ _LAYOUTS: dict[str, tuple[dict[str, int], ...]] = {
 }
 
 _EXPERTS: dict[str, Any] = {
+    "head_dim": 64,
     "num_experts": 4,
     "num_experts_per_tok": 2,
     "moe_intermediate_size": 128,
