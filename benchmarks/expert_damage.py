@@ -14,7 +14,8 @@ Tensors = dict[str, Tensor]
 _Change = Callable[[Tensors, Random], str | None]
 
 # A Hugging Face checkpoint has tensors for each expert, and rank files have stacks whose first axis is the expert.
-_ROUTER = re.compile(r"(.*\.mlp\.)(gate|router)\.weight")
+# There, mlp.gate is a dense model's up projection.
+_ROUTER = re.compile(r"(model\..*\.mlp\.)gate\.weight|(.*\.mlp\.)router\.weight")
 _STACKS = ("fc.", "proj.")
 _FACTORS = (3, 4, 8, 16)
 
@@ -22,7 +23,12 @@ _FACTORS = (3, 4, 8, 16)
 def in_one_layer(change: _Change) -> Callable[[Path, Random], str | None]:
     def damage(folder: Path, random: Random) -> str | None:
         files = {file: load_file(file) for file in sorted(folder.glob("*.safetensors"))}
-        layers = [(file, found[1]) for file in files for found in map(_ROUTER.fullmatch, sorted(files[file])) if found]
+        layers = [
+            (file, found[1] or found[2])
+            for file in files
+            for found in map(_ROUTER.fullmatch, sorted(files[file]))
+            if found
+        ]
         if not layers:
             return None
         file, prefix = random.choice(layers)

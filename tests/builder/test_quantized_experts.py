@@ -9,7 +9,7 @@ from enginebuild_api.protocol.job import Job
 from enginebuild_builder.modeling import experts
 from tests.support.architectures import save_tiny
 from tests.support.cli import artifact_folder, run_build
-from tests.support.gate import HF, QUICK, checks, damaged, failures
+from tests.support.gate import HF, QUICK, RANKS, checks, damaged, failures, with_tensor
 from tests.support.models import write_model
 from tests.support.quantize import quantize_here, read_tensors
 from tests.support.sources import built, change_tensors, tensors_in
@@ -75,6 +75,7 @@ def test_an_expert_that_no_token_reaches_has_the_scales_of_the_others(tmp_path):
         ("*.experts.*.input_scale", 1e-6, "scales"),
         (f"{EXPERTS}.*.down_proj.input_scale", 0.25, "scales"),
         (f"{EXPERTS}.5.up_proj.input_scale", 8, "scales"),
+        (f"{EXPERTS}.5.up_proj.input_scale", 0.25, "scales"),
         (f"{EXPERTS}.5.up_proj.input_scale", 0, "scales"),
         (f"{EXPERTS}.5.up_proj.weight_scale", 1.1, "weights"),
         ("*.mlp.gate.weight", -1, "routing"),
@@ -86,6 +87,14 @@ def test_damage_fails(job, pattern, factor, check):
 
 def test_the_rounding_of_the_experts_inputs_is_emulated(job):
     assert "logits-kl" in failures(checks(damaged(job, scaled("*.experts.*.input_scale", 1e-6))))
+
+
+def test_one_channel_with_too_much_smoothing_fails(source, tmp_path):
+    job = built(source, workspace=tmp_path, output=RANKS, quantization={"format": "int4_awq"}, validation=FOUR_BITS)
+    assert not failures(checks(job))
+    name = "transformer.layers.1.mlp.proj.prequant_scaling_factor"
+    damage = with_tensor(name, lambda ones: ones.index_fill(0, torch.tensor(7), 16))
+    assert "weights" in failures(checks(damaged(job, damage)))
 
 
 def test_routing_is_reported(job):

@@ -36,8 +36,6 @@ class Scale(NamedTuple):
     room: float = 1.0
     # What the exporter may have raised it to.
     floor: float = 0.0
-    # The loader gives all of a layer's experts the largest of their scales.
-    pooled: bool = False
 
 
 def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.device) -> Iterator[Scale]:
@@ -66,11 +64,6 @@ def unstored_cache_scales(pairing: Pairing, ranges: Mapping[str, Tensor], latent
 
 def judge_scales(scales: Sequence[Scale], bound: float) -> Check:
     """An exporter applies its floor to all scales or to none, so both are tried and the better fit counts."""
-    largest: dict[str, float] = defaultdict(float)
-    for scale in scales:
-        largest[scale.layer] = max(largest[scale.layer], scale.stored)
-    used = {each.layer: each for each in scales if each.pooled and each.stored == largest[each.layer]}
-    scales = [each for each in scales if not (each.pooled and each.stored > 0)] + list(used.values())
     floored = [each if each.wanted is None else each._replace(wanted=max(each.wanted, each.floor)) for each in scales]
     factors = min(_factors(floored), _factors(scales), key=lambda found: sum(factor > bound for factor, _ in found))
     unknown = sum(scale.wanted is None for scale in scales)
@@ -80,10 +73,11 @@ def judge_scales(scales: Sequence[Scale], bound: float) -> Check:
 
 
 def _factors(scales: Sequence[Scale]) -> list[tuple[float, str]]:
-    groups: dict[str, list[Scale]] = defaultdict(list)
+    """A layer's experts are one group, of hundreds. So those that are alike are judged once."""
+    groups: dict[str, dict[object, Scale]] = defaultdict(dict)
     for scale in scales:
-        groups[scale.group].append(scale)
-    return [_factor(scale, groups[scale.group]) for scale in scales]
+        groups[scale.group].setdefault(scale._replace(tensor=""), scale)
+    return [_factor(scale, list(group.values())) for group in groups.values() for scale in group.values()]
 
 
 def _factor(scale: Scale, group: list[Scale]) -> tuple[float, str]:
@@ -126,9 +120,7 @@ def _layer_scales(pairing: Pairing, module: str, matrix: Matrix, ranges: Mapping
         wanted = float(amax.abs().max()) / numbers.largest
     room = _RESMOOTHED_ROOM if widened and names is HUGGING_FACE else 1.0
     label = pairing.label(f"{module}.{names.input_scale}")
-    # Each rank file's is used as it is.
-    pooled = bool(pool) and names is HUGGING_FACE
-    yield Scale(label, float(matrix.input_scale), wanted, pool or layer, pool or group, room, pooled=pooled)
+    yield Scale(label, float(matrix.input_scale), wanted, pool or layer, pool or group, room)
     if widened and matrix.scale_2 is not None:
         # The kernels widen the weight to FP8 with it. The weights check vouches for the values.
         wanted = float(matrix.values().abs().max()) / numbers.largest

@@ -148,9 +148,18 @@ def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[
     if found.shape != source.shape:
         return math.inf, 0.0
     expected = torch.where(smoothing.isnan(), found, source.to(found.device).float().div(smoothing))
-    error = relative_error(found, expected)
-    del found
-    plain = relative_error(matrix.nearest(expected), expected)
+    nearest = matrix.nearest(expected)
+    error, bound = _beside_plain_rounding(found, nearest, expected)
+    if smoothing.dim() and error <= bound:
+        # One channel whose smoothing is too large shows only in what the layer computes.
+        weight = smoothing.nan_to_num(0.0)
+        applied = _beside_plain_rounding(found.mul_(weight), nearest.mul_(weight), expected.mul_(weight))
+        return applied if applied[0] > applied[1] else (error, bound)
+    return error, bound
+
+
+def _beside_plain_rounding(found: Tensor, nearest: Tensor, expected: Tensor) -> tuple[float, float]:
+    error, plain = relative_error(found, expected), relative_error(nearest, expected)
     return error, float(f"{_ROUNDING_FACTOR * plain + _ROUNDING_SUM:.3g}") if math.isfinite(plain) else 0.0
 
 
