@@ -150,7 +150,8 @@ def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[
     expected = torch.where(smoothing.isnan(), found, source.to(found.device).float().div(smoothing))
     nearest = matrix.nearest(expected)
     error, bound = _beside_plain_rounding(found, nearest, expected)
-    if smoothing.dim() and error <= bound:
+    # A row's scale may suit the whole row where this is a rank's part of it. A group lies in one rank.
+    if matrix.scheme.scaling == "group" and smoothing.dim() and error <= bound:
         # One channel whose smoothing is too large shows only in what the layer computes.
         weight = smoothing.nan_to_num(0.0)
         applied = _beside_plain_rounding(found.mul_(weight), nearest.mul_(weight), expected.mul_(weight))
