@@ -15,8 +15,7 @@ from enginebuild_api.hardware.layout import Layout
 from enginebuild_builder.checkpoint.hf_folder import stored_tensors
 from enginebuild_builder.checkpoint.writer import GrowingFile, PendingTensor, from_torch
 from enginebuild_builder.inputs.calibration import batched, calibration_tokens
-from enginebuild_builder.modeling import copies
-from enginebuild_builder.quantize import hf_writer, observer
+from enginebuild_builder.quantize import hf_writer, observer, rank_writer
 from tests.support.convert import convert
 from tests.support.models import write_model
 from tests.support.quantize import quantization_job, quantize_here, read_tensors
@@ -184,15 +183,17 @@ def test_what_outgrows_float16_is_refused(tmp_path, tensor, factor, said):
 def test_a_failure_to_fetch_or_write_the_last_layer_fails_the_stage(model, tmp_path, monkeypatch, output, step):
     whole = by_name(build(model, tmp_path / "whole", output=HF, quantization={"format": "fp8"}))
     last = whole["model.layers.2.mlp.down_proj.weight"].view(torch.uint8)
-    owner, name = (copies, "moved") if step == "fetch" else (PendingTensor, "data")
+    writer = hf_writer if output == HF else rank_writer
+    owner, name = (writer, "on_host") if step == "fetch" else (PendingTensor, "data")
     works = getattr(owner, name)
 
-    def fails_at_the_end(tensor, *args):
-        if str(tensor.dtype).endswith("e4m3fn"):
-            data = tensor.view(torch.uint8).numpy() if step == "fetch" else tensor.blocks[0]
-            if data.tobytes() == last.numpy().tobytes():
-                raise OSError(errno.EIO, "broken")
-        return works(tensor, *args)
+    def fails_at_the_end(given):
+        for tensor in given.values() if step == "fetch" else [given]:
+            if str(tensor.dtype).endswith("e4m3fn"):
+                data = tensor.view(torch.uint8).numpy() if step == "fetch" else tensor.blocks[0]
+                if data.tobytes() == last.numpy().tobytes():
+                    raise OSError(errno.EIO, "broken")
+        return works(given)
 
     monkeypatch.setattr(owner, name, fails_at_the_end)
     with pytest.raises(OSError, match="broken"):
