@@ -104,9 +104,12 @@ def _peer_environment() -> dict[str, str]:
 
 def _measured(watched: Watched) -> Run:
     error = "\n".join([f"It ended with status {watched.status}.", *watched.log[-_LAST_LINES:]])
-    run = Run(seconds=round(watched.seconds, 1), peak_bytes=watched.peaks, error=error if watched.status else None)
-    run.stopped = watched.stopped
-    return run
+    return Run(
+        seconds=round(watched.seconds, 1),
+        peak_bytes=watched.peaks,
+        error=error if watched.status else None,
+        stopped=watched.stopped,
+    )
 
 
 def _fp8_weights(folder: Path) -> int:

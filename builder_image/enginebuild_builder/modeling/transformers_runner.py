@@ -149,7 +149,7 @@ class TransformersRunner:
         """Reads the same tokens again, and spoils each position whose logits are not finite this time."""
         wide = [each.logits for each in generations if each.logits is not None]
         sequences = [[*prompt, *each.tokens[:-1]] for prompt, each in zip(prompts, generations, strict=True)]
-        narrow = self.scored(sequences, list(map(len, wide)), adapter, window, lambda logits: logits.isfinite())
+        narrow = self.scored(sequences, list(map(len, wide)), adapter, window, Tensor.isfinite)
         return [
             replace(generation, logits=logits.where(finite.to(logits.device), torch.nan))
             for generation, logits, (finite, _) in zip(generations, wide, narrow, strict=True)
