@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from enginebuild_api.advice import ADVICE
 from enginebuild_api.errors import Reason
-from enginebuild_api.resources.spec.quantization import Quantization
+from enginebuild_api.resources.spec import EngineBuildSpec
 
 _REBUILD = "Set spec.cache.rebuild to a new value to build it afresh, and report a failure that recurs."
 _BOUNDS = "To accept more loss, raise spec.validation.maxKlDivergence or maxPerplexityRatio."
@@ -13,27 +13,27 @@ _AGREEMENT = "To accept more loss, lower spec.validation.minTop1Agreement."
 _DTYPE = "Nothing is quantized, so set spec.dtype to the source's type. If it is that already, report the failure."
 
 
-def remedy_for(failed: Iterable[str], quantization: Quantization | None = None) -> str:
-    """For the names of the failed checks. A log does not tell the quantization."""
+def remedy_for(failed: Iterable[str], spec: EngineBuildSpec | None = None) -> str:
+    """For the names of the failed checks. A log does not tell the spec."""
     names = list(failed)
     fitting = (
         remedy
-        for patterns, remedy in _remedies(quantization)
+        for patterns, remedy in _remedies(spec)
         if any(fnmatchcase(name, pattern) for name in names for pattern in patterns.split())
     )
     return next(fitting, ADVICE[Reason.VALIDATION_FAILED].remedy)
 
 
-def _remedies(quantization: Quantization | None) -> list[tuple[str, str]]:
+def _remedies(spec: EngineBuildSpec | None) -> list[tuple[str, str]]:
     """Causes come before their effects: a wrong weight also fails every check of the output."""
     wider, broader = "Use a wider spec.quantization.format.", None
-    if quantization and not quantization.enabled:
+    if spec and not spec.quantization.enabled:
         wider = _DTYPE
-    elif quantization and quantization.format == "none":
+    elif spec and not spec.quantization.has_weights:
         wider = "Set spec.quantization.kvCache to none."
-    elif not quantization or quantization.calibrated:
+    elif not spec or spec.calibrated:
         wider = "Use a wider spec.quantization.format, or more calibration data nearer to your use."
-    if not quantization or quantization.calibrated:
+    if not spec or spec.calibrated:
         broader = "It is worse on general text than on your rows, as after narrow calibration data. Add varied text."
     return [
         ("config", f"A config key differs from the source or the spec. Undo any edit of it. {_REBUILD}"),

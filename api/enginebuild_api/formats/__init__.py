@@ -22,6 +22,8 @@ NVFP4 = Numbers("NVFP4", 4, 6 * FP8.largest, (2, 1))
 NVFP4_BLOCK = 16
 # The side of the squares of fp8_block.
 TILE = 128
+# The `quant_algo` of a checkpoint that names a format for each module.
+MIXED = "MIXED_PRECISION"
 
 
 class Loss(NamedTuple):
@@ -63,6 +65,8 @@ class Format:
     rank_files: bool = True
     # Kernels round the inputs to the weights' type under scales that they find as they run, so none are stored.
     dynamic_inputs: bool = False
+    # The PyTorch backend takes it as an entry of a MIXED_PRECISION checkpoint.
+    mixable: bool = False
 
     def __post_init__(self) -> None:
         if len({self.weights is None, self.scaling is None, self.quant_algo is None}) > 1:
@@ -75,6 +79,11 @@ class Format:
     @property
     def calibrated(self) -> bool:
         return self.inputs is not None or self.calibration != "max"
+
+    @property
+    def has_gptq(self) -> bool:
+        """Wider formats lose too little for it to be worth its time."""
+        return bool(self.weights and self.weights.bits == 4)
 
     @property
     def widened(self) -> bool:
@@ -97,7 +106,7 @@ class KvCacheFormat:
 
 # From the most precise to the smallest.
 _FORMATS = (
-    Format("none", Loss(0.01, 0.05, 0.1), engine_adapters="yes"),
+    Format("none", Loss(0.01, 0.05, 0.1), engine_adapters="yes", mixable=True),
     # TensorRT's own FP8 GEMMs are quicker than the plugin's beyond tiny batches.
     Format(
         "fp8",
@@ -110,6 +119,7 @@ _FORMATS = (
         gemm_plugin="disable",
         stacked_experts=True,
         engine_adapters="yes",
+        mixable=True,
     ),
     Format(
         "fp8_row",
@@ -148,7 +158,14 @@ _FORMATS = (
         pytorch_experts=False,
     ),
     Format(
-        "int8_wo", Loss(0.03, 0.15, 0.2), INT8, "row", quant_algo="W8A16", build_time_algo="W8A16", kernel_multiple=64
+        "int8_wo",
+        Loss(0.03, 0.15, 0.2),
+        INT8,
+        "row",
+        quant_algo="W8A16",
+        build_time_algo="W8A16",
+        kernel_multiple=64,
+        mixable=True,
     ),
     Format(
         "nvfp4",
@@ -161,9 +178,19 @@ _FORMATS = (
         gemm_plugin="nvfp4",
         stacked_experts=True,
         engine_adapters="no",
+        mixable=True,
     ),
     Format(
-        "w4a8_awq", Loss(0.25, 0.6, 1.0), INT4, "group", FP8, "awq_lite", "W4A8_AWQ", min_sm=89, kernel_multiple=128
+        "w4a8_awq",
+        Loss(0.25, 0.6, 1.0),
+        INT4,
+        "group",
+        FP8,
+        "awq_lite",
+        "W4A8_AWQ",
+        min_sm=89,
+        kernel_multiple=128,
+        mixable=True,
     ),
     # The PyTorch backend reads any INT4 experts as w4a8_awq, whose input scales these two lack.
     Format(
@@ -176,6 +203,7 @@ _FORMATS = (
         "W4A16_AWQ",
         kernel_multiple=64,
         pytorch_experts=False,
+        mixable=True,
     ),
     # In a PyTorchCheckpoint it has AWQ's layout, with nothing smoothed.
     Format(

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from enginebuild_api.formats import NVFP4_BLOCK
+from enginebuild_api.formats import FORMATS, NVFP4_BLOCK, Format
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec.quantization import Quantization
 
 
 def is_carried(spec: EngineBuildSpec, shape: ModelShape) -> bool:
     """A quantized source with no format asked for keeps its tensors as they are."""
-    return bool(shape.quantized_with) and spec.quantization.format == "none"
+    return bool(shape.quantized_with) and not spec.quantization.has_weights
 
 
 def rounded_at_build(spec: EngineBuildSpec) -> bool:
@@ -33,13 +34,21 @@ def input_widths(spec: EngineBuildSpec, shape: ModelShape) -> list[int]:
     return [shape.hidden_size, *(width // ranks for width in split if width)]
 
 
-def group_size(spec: EngineBuildSpec, shape: ModelShape) -> int | None:
-    """Weights per scale, in the formats that have groups."""
-    quantization = spec.quantization
-    if quantization.scheme.scaling != "group" or rounded_at_build(spec):
-        return NVFP4_BLOCK if quantization.scheme.scaling == "block" else None
+def group_size(spec: EngineBuildSpec, shape: ModelShape, scheme: Format | None = None) -> int | None:
+    """Weights per scale, in the formats that have groups. `scheme` is by default the spec's own."""
+    quantization, scheme = spec.quantization, scheme or spec.quantization.scheme
+    if scheme.scaling != "group" or rounded_at_build(spec):
+        return NVFP4_BLOCK if scheme.scaling == "block" else None
     # TensorRT-LLM has kernels for these two sizes.
     return quantization.group_size or (64 if any(width % 128 for width in input_widths(spec, shape)) else 128)
+
+
+def set_format(quantization: Quantization, *names: str) -> Format | None:
+    """What exclusions or overrides give a module, by any of its names. None where they leave it to `format`."""
+    if any(is_excluded(name, quantization.exclude_modules) for name in names):
+        return FORMATS["none"]
+    matching = (it for it in reversed(quantization.overrides) if any(is_excluded(name, it.modules) for name in names))
+    return next((FORMATS[each.format] for each in matching), None)
 
 
 def is_excluded(module: str, patterns: Iterable[str]) -> bool:

@@ -55,7 +55,7 @@ class Streaming:
     def least(self) -> int:
         """What no setting makes smaller: the tensors outside the layers, and one layer."""
         weights = self._count.outside_layers - self._count.towers + self._count.layer
-        calibrating = self.value_bytes * self.spec.quantization.calibrated
+        calibrating = self.value_bytes * self.spec.calibrated
         return weights * (calibrating if self.spec.validation.skip else FLOAT32)
 
     @property
@@ -118,7 +118,7 @@ class Streaming:
         """This rank's share of the calibration tokens."""
         asked = self.spec.quantization
         rows = -(-asked.calibration.samples // self.spec.ranks)
-        return rows * min(asked.calibration.max_length, self.shape.max_positions) * asked.calibrated
+        return rows * min(asked.calibration.max_length, self.shape.max_positions) * self.spec.calibrated
 
     @property
     def _states(self) -> int:

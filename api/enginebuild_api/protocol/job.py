@@ -7,6 +7,7 @@ from pydantic import Field
 from enginebuild_api.models.adapters import AdapterShape
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.protocol import workspace
+from enginebuild_api.protocol.choices import Choices
 from enginebuild_api.protocol.keys import timing_cache_key
 from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_api.protocol.request import BuildRequest
@@ -43,6 +44,8 @@ class Job(Record):
     artifact_dir: str
     # Set by the driver: where validation leaves new references until it has seen that the source did not change.
     new_references_dir: str | None = None
+    # Set by the driver for `format: auto`: the most KL divergence that the mixture may be estimated to have.
+    loss_target: float | None = None
     # CONVERTER_REVISION in the release that prepared the job and made its keys.
     converter_revision: int = 1
     # The artifact is already stored, and only its validation is missing.
@@ -99,4 +102,5 @@ class StageResult(Record):
     # Files that the rank wrote and hashed, relative to the stage's output. The driver hashes any others.
     files: list[FileEntry] = Field(default_factory=list)
     validation: ValidationResult | None = None
+    quantization: Choices | None = None
     warnings: list[str] = Field(default_factory=list)

@@ -43,8 +43,11 @@ def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mappin
         "dtype": resolved.dtype,
         "parallelism": spec.has_rank_files and _settings(spec.parallelism),
         "gpusPerNode": spec.has_rank_files and spec.gpus_per_node,
-        "quantization": quantized and _settings(spec.quantization, "calibration"),
-        "calibration": spec.quantization.calibrated
+        "quantization": quantized and _settings(spec.quantization, "calibration", "algorithm"),
+        "gptq": spec.uses_gptq,
+        # The checks decide which formats are chosen.
+        "budget": spec.quantization.is_auto and _validation_inputs(spec, digests),
+        "calibration": spec.calibrated
         and [digests.get(CALIBRATION_DATA), _settings(spec.quantization.calibration, "dataset", "samples")],
         # Our own converter gives the same bytes anywhere. A library's arithmetic depends on its version and the GPU.
         "convertedBy": (quantized or not family_of(resolved.architecture or "").native) and _toolchain(resolved),
@@ -84,11 +87,14 @@ def timing_cache_key(resolved: Resolved) -> str:
 
 def validation_key(spec: EngineBuildSpec, digests: Mapping[str, str]) -> str:
     """Changes when a stored artifact must be validated again."""
+    return key_of(_validation_inputs(spec, digests) | {"gate": GATE_REVISION})
+
+
+def _validation_inputs(spec: EngineBuildSpec, digests: Mapping[str, str]) -> dict[str, Any]:
     settings = _settings(spec.validation, "dataset")
-    settings["gate"] = GATE_REVISION
     settings["data"] = digests.get(EVALUATION_DATA)
     settings["fp32Accumulation"] = spec.build.context_fmha.fp32_accumulation
-    return key_of(settings)
+    return settings
 
 
 def _toolchain(resolved: Resolved) -> dict[str, str | None]:

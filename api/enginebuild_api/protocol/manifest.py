@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from enginebuild_api.hashing import files_digest
+from enginebuild_api.protocol.choices import Choices
 from enginebuild_api.protocol.keys import GATE_REVISION
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import EngineLimits, Metrics, Resolved, ValidationResult
@@ -44,6 +45,7 @@ class Manifest(Record):
     limits: EngineLimits | None = None
     # For each layer, as a pattern that repeats. An engine has to be told them when it is loaded.
     attention_windows: list[int] | None = None
+    quantization: Choices | None = None
     files: list[FileEntry]
     # `digest` when the manifest was written. Those of the first release have none.
     files_digest: str | None = None

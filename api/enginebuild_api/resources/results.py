@@ -125,4 +125,7 @@ class Artifact(Record):
     output: Output = Field(description="The kind of artifact.")
     limits: EngineLimits | None = Field(None, description="What an engine really takes, read from its config.json.")
     size_bytes: int = Field(description="Size of its files.")
+    bits_per_weight: float | None = Field(
+        None, description="Of a quantized build: the mean over its decoder layers' matrices, with their scales."
+    )
     validated: bool = Field(description="Whether its output was checked.")

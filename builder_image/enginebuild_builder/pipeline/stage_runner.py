@@ -14,7 +14,7 @@ from enginebuild_api.protocol.manifest import FileEntry, digest_of
 from enginebuild_api.protocol.report import Failure
 from enginebuild_api.protocol.workspace import REFERENCES
 from enginebuild_api.resources.results import Progress, ValidationResult
-from enginebuild_api.resources.spec.quantization import Quantization
+from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.convert.companions import add_companions
 from enginebuild_builder.engine.build import adapters_copied, finish_engine
 from enginebuild_builder.pipeline.failures import StageError, failure_from_log
@@ -100,7 +100,7 @@ class StageRunner:
         if stage.name == "validate":
             keep_references(self._job)
             self._add_result(result)
-            _require_passed(result.validation, self._job.spec.quantization)
+            _require_passed(result.validation, self._job.spec)
         return result
 
     def _reads(self) -> dict[str, Fetched]:
@@ -138,10 +138,10 @@ class StageRunner:
         )
 
 
-def _require_passed(validation: ValidationResult | None, quantization: Quantization) -> None:
+def _require_passed(validation: ValidationResult | None, spec: EngineBuildSpec) -> None:
     checks = validation.checks if validation else []
     failed = [f"{check.name}: {check.message}" for check in checks if check.result == "Failed"]
     if not validation or validation.result != "Passed" or failed or all(check.result != "Passed" for check in checks):
         message = " ".join(failed) or "No check of the model's output could run."
-        remedy = remedy_for([check.name for check in checks if check.result == "Failed"], quantization)
+        remedy = remedy_for([check.name for check in checks if check.result == "Failed"], spec)
         raise StageError(Failure(reason=Reason.VALIDATION_FAILED, message=message, stage="validate", remedy=remedy))

@@ -238,7 +238,7 @@ class Inspection:
         self.checks.append(judge_weights(errors, job.spec.validation.max_weight_error))
         self.details = self.details.replace(layers=layer_errors(errors))
         has_scales = quantization.scheme.inputs or quantization.kv_cache_quant_algo
-        if has_scales and job.spec.quantization.calibrated:
+        if has_scales and job.spec.calibrated:
             self._progress("Measuring the source's ranges")
             ranges = source_ranges(job, self._world, self._device, lambda: self.source)
             scales = self._from_all_ranks(list(read_scales(pairing, ranges, self._device)))

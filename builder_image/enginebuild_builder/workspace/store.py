@@ -70,6 +70,7 @@ class ArtifactEntry:
             output=manifest.output,
             limits=manifest.limits,
             size_bytes=sum(file.size for file in manifest.files),
+            bits_per_weight=manifest.quantization and manifest.quantization.bits_per_weight,
             validated=manifest.validated,
         )
 

@@ -96,6 +96,18 @@ class EngineBuildSpec(Input):
         return self.output is not Output.PYTORCH_CHECKPOINT
 
     @property
+    def uses_gptq(self) -> bool:
+        """For its four-bit weights. trtllm-build rounds those of int4_wo itself."""
+        asked = self.quantization
+        ours = (each for each in asked.schemes if not (each.build_time_algo and self.has_rank_files))
+        return asked.algorithm != "max" and (asked.is_auto or any(each.has_gptq for each in ours))
+
+    @property
+    def calibrated(self) -> bool:
+        asked = self.quantization
+        return asked.is_auto or self.uses_gptq or asked.kv_cache != "none" or any(it.calibrated for it in asked.schemes)
+
+    @property
     def ranks(self) -> int:
         """How many MPI ranks the build runs."""
         world = self.parallelism.layout.world
@@ -127,7 +139,7 @@ class EngineBuildSpec(Input):
     def sources(self) -> dict[str, Source]:
         """Every input that the build reads, by the path of its field."""
         found: dict[str, Source] = {MODEL: self.model, **self.adapters()}
-        if self.quantization.calibrated and self.quantization.calibration.dataset:
+        if self.calibrated and self.quantization.calibration.dataset:
             found[CALIBRATION_DATA] = self.quantization.calibration.dataset
         if self.validation.dataset and not self.validation.skip:
             found[EVALUATION_DATA] = self.validation.dataset

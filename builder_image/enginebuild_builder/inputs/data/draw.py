@@ -34,13 +34,13 @@ def draw_rows(sources: Sources) -> tuple[dict[str, Fetched], list[str]]:
     rows: dict[str, list[Row]] = {}
     used: dict[bytes, Row] = {}
     held_out: list[Row] = []
-    if spec.quantization.calibrated:
+    if spec.calibrated:
         used, held_out = _calibration_rows(sources, warnings)
         rows[CALIBRATION_DATA] = list(used.values())
     if not spec.validation.skip and spec.validation.dataset:
         rows[EVALUATION_DATA] = _evaluation_rows(sources, used)
     elif not spec.validation.skip and spec.quantization.enabled:
-        rows[EVALUATION_DATA] = held_out if spec.quantization.calibrated else _divide(default_rows(), spec)[1]
+        rows[EVALUATION_DATA] = held_out if spec.calibrated else _divide(default_rows(), spec)[1]
         if not rows[EVALUATION_DATA]:
             message = "its one row leaves none to evaluate on."
             raise BuildError(Reason.INVALID_SPEC, CALIBRATION_DATA, message, f"Add rows, or set {EVALUATION_DATA}.")
@@ -66,7 +66,7 @@ def _check_tokenizer(sources: Sources) -> list[str]:
             raise no_tokenizer(origin)
         if not spec.validation.skip and (spec.validation.dataset or spec.validation.prompts):
             raise no_tokenizer(EVALUATION_DATA if spec.validation.dataset else "spec.validation.prompts")
-    if not spec.quantization.calibrated or spec.quantization.calibration.dataset:
+    if not spec.calibrated or spec.quantization.calibration.dataset:
         return []
     if not has_tokenizer:
         return [f"{MODEL}: it has no tokenizer, so random tokens calibrate it. Add the tokenizer for better scales."]

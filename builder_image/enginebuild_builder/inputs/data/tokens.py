@@ -79,7 +79,7 @@ def dataset_field(spec: EngineBuildSpec, field: str) -> str | None:
     """The field that names the data set from which these rows were drawn. None for the built-in text."""
     if field == EVALUATION_DATA and spec.validation.dataset:
         return field
-    return CALIBRATION_DATA if spec.quantization.calibrated and spec.quantization.calibration.dataset else None
+    return CALIBRATION_DATA if spec.calibrated and spec.quantization.calibration.dataset else None
 
 
 def no_tokenizer(field: str) -> BuildError:
