@@ -20,6 +20,7 @@ BENCHMARKS = (
     "memory",
     "quantize",
     "streaming",
+    "accuracy",
     "failover",
     "soak",
 )

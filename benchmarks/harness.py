@@ -1,6 +1,7 @@
 """Times our work and its peers in turn, several times over."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,12 @@ Trial = Callable[[], Sample]
 def scratch(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="enginebuild-bench-", dir=folder.resolve()) as temporary:
         yield Path(temporary)
+
+
+def llmcompressor_environment() -> dict[str, str]:
+    """It needs another compressed-tensors than the tests do, so its packages are in a folder of their own."""
+    folders = filter(None, map(os.environ.get, ("LLMCOMPRESSOR_PATH", "PYTHONPATH")))
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(folders), "HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 
 
 def compare(trials: Mapping[str, Trial], repeats: int, check: Callable[[], None]) -> list[Result]:

@@ -1,7 +1,6 @@
 """One case of the streaming benchmark: its model is written, then quantized by us and by llm-compressor."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.harness import ROOT
+from benchmarks.harness import ROOT, llmcompressor_environment
 from benchmarks.llama_8b import VOLUME, run_command, write_rows
 from benchmarks.peaks import Watched, watch
 from benchmarks.streaming_cases import Case
@@ -38,7 +37,7 @@ class Runs:
     def warming_up(self, peer: bool) -> Iterator[None]:
         """Meanwhile reads and compiles both sides' libraries, so that neither pays for being the first."""
         ours = "modelopt.torch.export, transformers.models.qwen3.modeling_qwen3"
-        imports = [(ours, None), *[(_PEER, _peer_environment())] * peer]
+        imports = [(ours, None), *[(_PEER, llmcompressor_environment())] * peer]
         started = [
             subprocess.Popen([sys.executable, "-c", f"import {modules}"], cwd=ROOT, env=env, stdout=sys.stderr)
             for modules, env in imports
@@ -90,16 +89,10 @@ class Runs:
         target = work / "compressed"
         arguments = (work / "model", work / "rows.jsonl", str(self.samples), str(self.peer_batch), target)
         command = [sys.executable, "-m", _PEER, *map(str, arguments)]
-        run = _measured(watch(command, bool(self.gpu), _peer_environment(), self.timeout, echo=False))
+        run = _measured(watch(command, bool(self.gpu), llmcompressor_environment(), self.timeout, echo=False))
         if not run.error:
             run.fp8_weights = _fp8_weights(target)
         return run
-
-
-def _peer_environment() -> dict[str, str]:
-    """It needs another compressed-tensors than the tests do, so its packages are in a folder of their own."""
-    folders = filter(None, map(os.environ.get, ("LLMCOMPRESSOR_PATH", "PYTHONPATH")))
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(folders), "HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 
 
 def _measured(watched: Watched) -> Run:
