@@ -16,6 +16,7 @@ GROUP_VALUES = 1 << 27
 # Of such a group in float32: the one in use, the next, and what is made of them.
 GROUP_COPIES = 6
 BATCH_TOKENS = 8192
+GPTQ_TOKENS = 32768
 SCORED_POSITIONS = 3500
 # Validation cuts its rows, and most prompts are shorter.
 SCORED_LENGTH = 1024

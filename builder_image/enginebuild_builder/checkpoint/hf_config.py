@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from enginebuild_api.formats import BY_ALGORITHM, FP8, TILE, Format
+from enginebuild_api.formats import BY_ALGORITHM, FP8, TILE
 from enginebuild_api.models.shape import read_shape
 from enginebuild_api.planning.quantized import is_carried
 from enginebuild_api.protocol.job import Job
@@ -52,18 +52,26 @@ def without_quantization(config: Mapping[str, Any]) -> dict[str, Any]:
 def quantization_config(file: Mapping[str, Any]) -> dict[str, Any]:
     """config.json's, from hf_quant_config.json, as ModelOpt words it for loaders that know compressed-tensors."""
     settings, config = file["quantization"], dict[str, Any]()
-    scheme = BY_ALGORITHM[settings.get("quant_algo")]
-    if scheme.weights and scheme.weights.float_bits:
-        config["config_groups"] = {"group_0": _config_group(scheme, scheme.weights.bits, settings.get("group_size"))}
+    if layers := settings.get("quantized_layers"):
+        algorithms = {each["quant_algo"]: each for each in layers.values()}
+        kinds = [(each, [name for name in layers if layers[name] == each]) for each in algorithms.values()]
+    else:
+        kinds = [(settings, ["Linear"])]
+    groups = [group | {"targets": targets} for each, targets in kinds if (group := _config_group(each))]
+    if groups:
+        config["config_groups"] = {f"group_{number}": group for number, group in enumerate(groups)}
     config["ignore"] = settings.get("exclude_modules") or []
-    config |= {key: settings[key] for key in ("quant_algo", "group_size") if settings.get(key)}
+    config |= {key: settings[key] for key in ("quant_algo", "group_size", "quantized_layers") if settings.get(key)}
     if cached := settings.get("kv_cache_quant_algo"):
         config["kv_cache_scheme"] = _static_floats(FP8.bits) if cached == FP8.name else cached
     return config | {"producer": file["producer"], "quant_method": "modelopt"}
 
 
-def _config_group(scheme: Format, bits: int, group_size: int | None) -> dict[str, Any]:
-    numbers = _static_floats(bits)
+def _config_group(settings: Mapping[str, Any]) -> dict[str, Any] | None:
+    scheme, group_size = BY_ALGORITHM[settings.get("quant_algo")], settings.get("group_size")
+    if not (scheme.weights and scheme.weights.float_bits):
+        return None
+    numbers = _static_floats(scheme.weights.bits)
     # What the inputs, and what the weights, have beside that.
     extras: dict[str | None, tuple[dict[str, Any] | None, dict[str, Any]]] = {
         "tensor": ({}, {}),
@@ -73,7 +81,7 @@ def _config_group(scheme: Format, bits: int, group_size: int | None) -> dict[str
     }
     inputs, weights = extras[scheme.scaling]
     group = {} if inputs is None else {"input_activations": numbers | inputs}
-    return group | {"weights": numbers | weights, "targets": ["Linear"]}
+    return group | {"weights": numbers | weights}
 
 
 def _static_floats(bits: int) -> dict[str, Any]:

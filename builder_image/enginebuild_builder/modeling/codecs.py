@@ -12,6 +12,7 @@ from enginebuild_api.formats import FP8, INT4, INT8, NVFP4, NVFP4_BLOCK, Numbers
 
 _BYTES = (torch.uint8, torch.int8)
 _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+_EXPONENT_BITS = 0x7F800000
 
 
 class Codec(NamedTuple):
@@ -52,12 +53,16 @@ def round_nvfp4(values: Tensor, scale: Tensor) -> Tensor:
     """Each block of the last axis gets an FP8 scale of its own, in units of `scale`."""
     blocks = values.unflatten(-1, (-1, NVFP4_BLOCK))
     scales = _nonzero(round_fp8(blocks.abs().amax(-1, keepdim=True) / _E2M1[-1], scale))
-    scaled = (blocks / scales).clamp_(-_E2M1[-1], _E2M1[-1])
-    # E2M1 counts in halves up to 2, in ones up to 4, and then has only 6.
-    size = scaled.abs()
-    step = torch.where(size < 2, 0.5, torch.where(size < 4, 1.0, 2.0))
-    rounded: Tensor = scaled.div_(step).round_().mul_(step).mul_(scales)
-    return rounded.flatten(-2)
+    return nearest_e2m1(blocks / scales).mul_(scales).flatten(-2)
+
+
+def nearest_e2m1(values: Tensor) -> Tensor:
+    """In place, in float32. E2M1 counts in halves up to 2, in ones up to 4, and then has only 6."""
+    values.clamp_(-_E2M1[-1], _E2M1[-1])
+    power = (values.view(torch.int32) & _EXPONENT_BITS).view(torch.float32).clamp_(min=1)
+    # Beside this multiple of it, float32 itself counts in halves of the power.
+    large = power.mul_(1.5 * 2**22)
+    return values.add_(large).sub_(large)
 
 
 def scale_for(values: Tensor, largest: float, axis: int | None = None) -> Tensor:

@@ -1,6 +1,6 @@
 """Moves tensors between the host and a GPU while that GPU computes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -35,6 +35,12 @@ class CopyStream:
         work()
         if self._stream:
             self._stream.synchronize()
+
+
+def joined(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
+    """As `torch.cat`, which would copy a single one."""
+    first, *others = tensors
+    return torch.cat([first, *others], axis) if others else first
 
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:

@@ -1,5 +1,8 @@
 """The GPU that a rank computes on, and how much of its memory the rank may use."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from enginebuild_api.errors import BuildError, Reason
@@ -32,6 +35,16 @@ def limit_memory(spec: EngineBuildSpec, device: torch.device) -> None:
 def usable_memory(spec: EngineBuildSpec, device: torch.device) -> int:
     free = torch.cuda.mem_get_info(device)[0]
     return min(free, spec.gpu.memory_limit_gib << 30) if spec.gpu.memory_limit_gib else free
+
+
+@contextmanager
+def quick_products() -> Iterator[None]:
+    """Meanwhile a GPU multiplies float32 matrices as TF32, several times faster."""
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
 
 
 def device_of(job: Job, world: Group) -> torch.device:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial
 from inspect import signature
-from typing import Any, Literal
+from itertools import count
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,7 @@ from torch.nn import functional
 
 from enginebuild_api.planning.streaming import GROUP_VALUES
 from enginebuild_builder.checkpoint.experts import OUTPUT_MATRICES, StoredExperts
+from enginebuild_builder.modeling.copies import joined
 from enginebuild_builder.modeling.lockstep import pooled
 from enginebuild_builder.modeling.weights import Weights
 from enginebuild_builder.system.groups import in_groups
@@ -24,7 +27,16 @@ ROUTING: ContextVar[list[Tensor] | None] = ContextVar("routing", default=None)
 
 # Of the widest tensor that a batch of tokens makes.
 _VALUES_AT_ONCE = 1 << 26
-_Call = tuple[Tensor, Tensor, Tensor]
+# Passes that run through several models must not pool the work of different experts.
+_SERIALS = count()
+
+
+class Routed(NamedTuple):
+    """Tokens, the experts that each goes to, and the weights of their answers."""
+
+    inputs: Tensor
+    chosen: Tensor
+    shares: Tensor
 
 
 def can_stream(module: nn.Module) -> bool:
@@ -33,11 +45,16 @@ def can_stream(module: nn.Module) -> bool:
 
 
 class Experts:
-    """Takes the place of the module's weights. `on_input` sees, and may change, what each matrix reads."""
+    """Takes the place of the module's weights.
+
+    `on_input` sees, and may change, what each matrix reads. `on_routed` is called within each pass, before that.
+    """
 
     def __init__(self, module: Any, stored: StoredExperts, weights: Weights) -> None:
         self.stored, self._module, self._weights = stored, module, weights
         self.on_input: Callable[[Stage, Tensor], Tensor] = lambda _, inputs: inputs
+        self.on_routed: Callable[[Routed], None] = lambda _: None
+        self._serial = next(_SERIALS)
         # What the model expects of each expert's matrices.
         self.shapes: list[tuple[int, ...]] = []
         if isinstance(module, nn.ModuleList):
@@ -68,6 +85,12 @@ class Experts:
                 coming += [thread.submit(self._read_group, group) for group in groups[following : following + 1]]
                 yield found
 
+    def inner(self, group: Mapping[int, list[Tensor]], inputs: Tensor) -> Tensor:
+        """What the output matrices would read. Both have an entry for each expert of the group."""
+        if isinstance(self._module, nn.ModuleList):
+            return torch.stack([self._own_inner(*each, own) for each, own in zip(group.items(), inputs, strict=True)])
+        return self._inner(list(group), group, inputs.unbind()).unflatten(0, inputs.shape[:2])
+
     def _read_group(self, experts: Sequence[int]) -> dict[int, list[Tensor]]:
         found = iter(self._weights.read([name for expert in experts for name in self.stored.names(expert)]))
         return {expert: [next(found) for _ in self.stored.matrices] for expert in experts}
@@ -75,7 +98,7 @@ class Experts:
     def _routed(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         if (routing := ROUTING.get()) is not None:
             routing.append(top_k_index)
-        return pooled((), self._run, (hidden_states, top_k_index, top_k_weights))
+        return self._pooled(Routed(hidden_states, top_k_index, top_k_weights))
 
     def _dense(self, hidden_states: Tensor) -> Tensor:
         """It gets every token once for each expert, as zeros where the router did not choose that one."""
@@ -84,10 +107,14 @@ class Experts:
             routing.append(chosen.T.byte().topk(max(int(chosen.sum(0).max()), 1)).indices)
         expert, token = chosen.nonzero().T
         rows = expert * chosen.shape[1] + token
-        outputs = pooled((), self._run, (hidden_states[rows], expert[:, None], hidden_states.new_ones(len(rows), 1)))
+        outputs = self._pooled(Routed(hidden_states[rows], expert[:, None], hidden_states.new_ones(len(rows), 1)))
         return torch.zeros_like(hidden_states).index_copy_(0, rows, outputs)
 
-    def _run(self, calls: list[_Call]) -> Sequence[Tensor]:
+    def _pooled(self, routed: Routed) -> Tensor:
+        self.on_routed(routed)
+        return pooled((self._serial,), self._run, routed)
+
+    def _run(self, calls: list[Routed]) -> Sequence[Tensor]:
         inputs, chosen, shares = map(torch.cat, zip(*calls, strict=True))
         most = max(_VALUES_AT_ONCE // max(inputs.shape[1], sum(rows for rows, _ in self.shapes[:-1])), 1)
         for part in inputs.split(most):
@@ -95,7 +122,7 @@ class Experts:
         order, counts = chosen.flatten().argsort(stable=True), chosen.flatten().bincount().tolist()
         tokens, shares = order // chosen.shape[1], shares.flatten()[order, None]
         outputs, done = torch.zeros_like(inputs), 0
-        for group in self.read(expert for expert, count in enumerate(counts) if count):
+        for group in self.read(expert for expert, own in enumerate(counts) if own):
             pieces = [(each, min(left, most)) for each in group for left in range(counts[each], 0, -most)]
             for batch in in_groups(pieces, lambda piece: piece[1], most):
                 experts, sizes = zip(*batch, strict=True)
@@ -104,55 +131,72 @@ class Experts:
                 # An expert at a time, since a GPU adds to a repeated row in no fixed order.
                 for own, answer in zip(tokens[rows].split(sizes), answers.split(sizes), strict=True):
                     outputs.index_add_(0, own, answer)
-        return tuple(outputs.split([len(call[0]) for call in calls]))
+        return tuple(outputs.split([len(call.inputs) for call in calls]))
 
     def _batch(self, experts: Sequence[int], matrices: Mapping[int, list[Tensor]], inputs: Sequence[Tensor]) -> Tensor:
-        """Only the products are taken for each expert apart."""
+        inner = self.on_input("out", self._inner(experts, matrices, inputs)).split(list(map(len, inputs)))
+        return self._products("down_proj", experts, [matrices[each][-1:] for each in experts], inner)
+
+    def _inner(self, experts: Sequence[int], matrices: Mapping[int, list[Tensor]], inputs: Sequence[Tensor]) -> Tensor:
         module = self._module
-
-        def products(stack: str, chosen: slice, parts: Sequence[Tensor]) -> Tensor:
-            bias = getattr(module, f"{stack}_bias", None)
-            return _joined(
-                functional.linear(part, _joined(matrices[expert][chosen]), None if bias is None else bias[expert])
-                for expert, part in zip(experts, parts, strict=True)
-            )
-
-        inner = products(self._first_stack, slice(-1), inputs)
+        inner = self._products(self._first_stack, experts, [matrices[each][:-1] for each in experts], inputs)
         if self._is_dense:
             gate, up = inner.chunk(2, dim=-1)
             inner = up * module.act_fn(gate)
         else:
             inner = module._apply_gate(inner) if module.has_gate else module.act_fn(inner)
-        return products("down_proj", slice(-1, None), self.on_input("out", inner).split(list(map(len, inputs))))
+        return inner
+
+    def _products(
+        self, stack: str, experts: Sequence[int], matrices: Sequence[list[Tensor]], inputs: Sequence[Tensor]
+    ) -> Tensor:
+        """Only these are taken for each expert apart."""
+        bias = getattr(self._module, f"{stack}_bias", None)
+        return joined(
+            functional.linear(part, joined(own), None if bias is None else bias[expert])
+            for expert, own, part in zip(experts, matrices, inputs, strict=True)
+        )
 
     def _replace_linears(self) -> None:
         """The model's own code calls these, each with the tokens that it has."""
         for expert, parent in enumerate(self._module):
             self.shapes = []
-            for order, (matrix, name) in enumerate(zip(self.stored.matrices, self.stored.names(expert), strict=True)):
+            for order, matrix in enumerate(self.stored.matrices):
                 linear = parent.get_submodule(matrix)
                 self.shapes.append(tuple(linear.weight.shape))
-                product = partial(self._products, name, "out" if matrix in OUTPUT_MATRICES else "in")
-                setattr(parent, matrix, _Pooled((expert, order), product, linear.bias))
+                setattr(parent, matrix, _Matrix(partial(self._pooled_product, expert, order), linear.bias))
 
-    def _products(self, name: str, stage: Stage, inputs: list[Tensor]) -> list[Tensor]:
-        weight = self._weights[name]
-        return [functional.linear(self.on_input(stage, each) if each.numel() else each, weight) for each in inputs]
+    def _pooled_product(self, expert: int, order: int, inputs: Tensor) -> Tensor:
+        def work(calls: list[Tensor]) -> list[Tensor]:
+            weight = self._weights[self.stored.names(expert)[order]]
+            stage: Stage = "out" if self.stored.matrices[order] in OUTPUT_MATRICES else "in"
+            return [functional.linear(self.on_input(stage, each) if each.numel() else each, weight) for each in calls]
+
+        if order == 0:
+            ones = (rows := inputs.flatten(end_dim=-2)).new_ones(len(rows), 1)
+            self.on_routed(Routed(rows, ones.long() * expert, ones))
+        return pooled((self._serial, expert, order), work, inputs)
+
+    def _own_inner(self, expert: int, matrices: list[Tensor], inputs: Tensor) -> Tensor:
+        """Only the expert's own code knows what it does between its matrices."""
+        seen, modules = list[Tensor](), [self._module[expert].get_submodule(each) for each in self.stored.matrices]
+        with ExitStack() as stack:
+            for module, weight in zip(modules, matrices, strict=True):
+                stack.callback(setattr, module, "product", module.product)
+                module.product = partial(functional.linear, weight=weight)
+            stack.enter_context(modules[-1].register_forward_pre_hook(lambda _, args: seen.append(args[0])))
+            self._module[expert](inputs)
+        return seen[0]
 
 
-class _Pooled(nn.Module):
-    def __init__(self, order: tuple[int, int], product: Callable[[list[Tensor]], list[Tensor]], bias: Any) -> None:
+class _Matrix(nn.Module):
+    def __init__(self, product: Callable[[Tensor], Tensor], bias: Any) -> None:
         super().__init__()
-        self._order, self._product, self.bias = order, product, bias
+        self.product, self.bias = product, bias
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = pooled(self._order, self._product, inputs)
+        outputs = self.product(inputs)
         return outputs if self.bias is None else outputs + self.bias
-
-
-def _joined(tensors: Iterable[Tensor]) -> Tensor:
-    first, *others = tensors
-    return torch.cat([first, *others]) if others else first
 
 
 def _is_fused(module: nn.Module) -> bool:

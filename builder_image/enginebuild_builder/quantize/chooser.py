@@ -7,13 +7,18 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.formats import FP8, Format, KvCacheFormat
-from enginebuild_builder.modeling.experts import Experts, Stage
+from enginebuild_builder.modeling.experts import Experts, Routed, Stage
 from enginebuild_builder.modeling.finite import require_finite
+from enginebuild_builder.quantize.four_bits import FourBits
 from enginebuild_builder.quantize.fp8 import quantize_fp8, quantize_fp8_stack
-from enginebuild_builder.quantize.linear import QuantizedLinear, is_joined, plain_linear
+from enginebuild_builder.quantize.linear import QuantizedLinear, is_joined, matrix_of, plain_linear
+from enginebuild_builder.quantize.samples import ExpertTokens, tokens_of
 from enginebuild_builder.quantize.shared_inputs import SharedInput
+from enginebuild_builder.quantize.smoothing import place
 
 Linears = dict[str, QuantizedLinear]
+# With the new tensors of the norm before them. None where they keep any smoothing themselves.
+_Chosen = tuple[SharedInput, Linears, dict[str, Tensor] | None]
 
 
 @dataclass(frozen=True)
@@ -25,22 +30,18 @@ class Chooser:
     dtype: torch.dtype
     # By its name, a norm's tensor that smoothing may be folded into.
     norm_tensor: Callable[[str], Tensor | None]
+    # Otherwise the bits are those of ModelOpt's presets.
+    gptq: bool = False
 
     def for_hugging_face(self, inputs: list[SharedInput]) -> tuple[Linears, dict[str, Tensor]]:
         """Also the tensors of the norms that have taken smoothing."""
         # The runtime itself gives modules with one scale each the largest when it joins them.
         if self.scheme.weights is FP8 or not inputs:
             return self._quantized(inputs, lambda _: False), {}
-        from enginebuild_builder.quantize import recipes
-
-        recipes.calibrate(inputs, self.scheme, self.group_size)
         linears, norms = Linears(), dict[str, Tensor]()
-        for shared in inputs:
-            recipes.share_scales(shared)
-            norm = self._move_smoothing(shared)
-            norms |= norm or {}
-            for name, linear in recipes.export(shared, self.group_size).items():
-                linears[name] = linear if norm is None else replace(linear, pre_quant_scale=None)
+        for shared, found, norm in (self._by_gptq if self.gptq else self._by_presets)(inputs):
+            norms |= {f"{shared.norm_name}.{kind}": tensor for kind, tensor in (norm or {}).items()}
+            linears |= {name: it if norm is None else replace(it, pre_quant_scale=None) for name, it in found.items()}
         # The loader requires smoothing of every module that it does not join.
         return {
             name: each if is_joined(name, linears) else self._smoothed(each) for name, each in linears.items()
@@ -48,13 +49,21 @@ class Chooser:
 
     def for_rank_files(self, inputs: list[SharedInput]) -> Linears:
         """They join the attention's modules. trtllm-build joins the MLP's, unless each has its own smoothing."""
+        if self.gptq:
+            smoothed = ((each, self._best_smoothing(each) if self.scheme.awq else None) for each in inputs)
+            return {name: it for each, scale in smoothed for name, it in self._rounded(each, scale).items()}
         return self._quantized(
             inputs,
             lambda shared: self.scheme.calibration == "max" or any(name.endswith(".q_proj") for name in shared.linears),
         )
 
     def for_experts(
-        self, experts: Experts, numbers: Sequence[int], amax: Mapping[Stage, Tensor], stacked: bool = False
+        self,
+        experts: Experts,
+        numbers: Sequence[int],
+        amax: Mapping[Stage, Tensor],
+        sample: Routed | None,
+        stacked: bool = False,
     ) -> Iterator[Linears]:
         """A group of them at a time. `stacked` ones share each weight scale that is one number.
 
@@ -69,6 +78,9 @@ class Chooser:
             if self.scheme.weights is FP8 and self.scheme.scaling == "tensor":
                 yield _fp8_experts(experts, group, amax, largest)
                 continue
+            if self.gptq and sample:
+                yield self._experts_by_gptq(experts, group, ExpertTokens(experts, sample), amax, largest)
+                continue
             inputs, weights = [], dict[str, Tensor]()
             for stage, matrices in _by_input(experts, group):
                 any_one = next(iter(matrices.values()))
@@ -78,6 +90,69 @@ class Chooser:
                 weights |= matrices
             require_finite(weights)
             yield {name: self._smoothed(each) for name, each in plain._quantized(inputs, lambda _: True).items()}
+
+    def _by_presets(self, inputs: list[SharedInput]) -> Iterator[_Chosen]:
+        from enginebuild_builder.quantize import recipes
+
+        recipes.calibrate(inputs, self.scheme, self.group_size)
+        for shared in inputs:
+            recipes.share_scales(shared)
+            norm = None
+            if self.scheme.awq:
+                scale = recipes.smoothing_of(shared)
+                kept, norm = place(shared, scale, self.scheme, self._norm_tensors(shared), self.dtype)
+                for linear in () if torch.equal(kept, scale) else shared.linears.values():
+                    recipes.smooth_again(linear, scale / kept)
+            yield shared, recipes.export(shared, self.group_size), norm
+
+    def _by_gptq(self, inputs: list[SharedInput]) -> Iterator[_Chosen]:
+        for shared in inputs:
+            scale, norm, stored = None, None, self._norm_tensors(shared)
+            if self.scheme.awq or (self.scheme.inputs and stored):
+                scale, norm = place(shared, self._best_smoothing(shared), self.scheme, stored, self.dtype)
+            yield shared, self._rounded(shared, scale), norm
+
+    def _norm_tensors(self, shared: SharedInput) -> dict[str, Tensor]:
+        found = {kind: self.norm_tensor(f"{shared.norm_name}.{kind}") for kind in ("weight", "bias")}
+        return {kind: tensor for kind, tensor in found.items() if tensor is not None}
+
+    @property
+    def _four_bits(self) -> FourBits:
+        assert self.group_size
+        return FourBits(self.scheme, self.group_size)
+
+    def _best_smoothing(self, shared: SharedInput) -> Tensor:
+        """As the build's type holds it."""
+        assert shared.sample is not None
+        assert shared.amax is not None
+        matrices = list(map(matrix_of, shared.linears.values()))
+        return self._four_bits.smoothing(matrices, tokens_of(shared.sample), shared.amax).to(self.dtype)
+
+    def _rounded(self, shared: SharedInput, smoothing: Tensor | None) -> Linears:
+        assert shared.sample is not None
+        assert shared.amax is not None
+        matrices, tokens = list(map(matrix_of, shared.linears.values())), tokens_of(shared.sample)
+        factors = None if smoothing is None else smoothing.to(shared.amax.device)
+        found = self._four_bits.quantize([matrices], tokens, shared.amax, factors)
+        own = None if factors is None else factors.to(self.dtype)
+        return {name: replace(each, pre_quant_scale=own) for name, each in zip(shared.linears, found, strict=True)}
+
+    def _experts_by_gptq(
+        self,
+        experts: Experts,
+        group: Mapping[int, list[Tensor]],
+        sample: ExpertTokens,
+        amax: Mapping[Stage, Tensor],
+        largest: Mapping[Stage, Tensor],
+    ) -> Linears:
+        linears, found = Linears(), list(_by_input(experts, group))
+        require_finite({name: each for _, matrices in found for name, each in matrices.items()})
+        for stage, tokens in sample.of(group).items():
+            stack = [matrices for own, matrices in found if own == stage]
+            weights = [list(each.values()) for each in stack]
+            rounded = self._four_bits.quantize(weights, tokens, amax[stage], weight_amax=largest.get(stage))
+            linears.update(zip((name for each in stack for name in each), map(self._smoothed, rounded), strict=True))
+        return linears
 
     def _quantized(self, inputs: list[SharedInput], is_one: Callable[[SharedInput], bool]) -> Linears:
         """`is_one` says whether the modules of an input share their scales."""
@@ -95,17 +170,6 @@ class Chooser:
         if self.scheme.scaling != "group" or linear.pre_quant_scale is not None:
             return linear
         return replace(linear, pre_quant_scale=linear.weight.new_ones(linear.weight.shape[1], dtype=self.dtype))
-
-    def _move_smoothing(self, shared: SharedInput) -> dict[str, Tensor] | None:
-        """The tensors of the norm that has taken it, if any has. None where the modules keep their own."""
-        if not self.scheme.awq:
-            return None
-        from enginebuild_builder.quantize.smoothing import move_smoothing
-
-        names = {kind: f"{shared.norm_name}.{kind}" for kind in ("weight", "bias")}
-        stored = {kind: tensor for kind, name in names.items() if (tensor := self.norm_tensor(name)) is not None}
-        moved = move_smoothing(shared, self.scheme, stored, self.dtype)
-        return moved and {names[kind]: tensor for kind, tensor in moved.items()}
 
 
 def kv_scales(amax: Tensor | None, cache: KvCacheFormat) -> Tensor | None:

@@ -1,18 +1,21 @@
 """Chooses and writes an observed layer, for each kind of checkpoint."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from enginebuild_api.formats import Format
 from enginebuild_builder.modeling.kv_cache import attention_of
 from enginebuild_builder.modeling.streamed import Layer, StreamedModel
-from enginebuild_builder.quantize.chooser import Chooser
+from enginebuild_builder.quantize.chooser import Chooser, Linears
 from enginebuild_builder.quantize.hf_tensors import cache_scales, named, stacked
 from enginebuild_builder.quantize.hf_writer import HuggingFaceWriter
+from enginebuild_builder.quantize.linear import matrix_of, plain_linear
 from enginebuild_builder.quantize.observer import Observation
 from enginebuild_builder.quantize.rank_writer import RankWriter
 from enginebuild_builder.quantize.selection import Selection
+from enginebuild_builder.quantize.shared_inputs import SharedInput
 
 # A layer's unit of all but its experts. Each group of those goes by the number of its first.
 _DENSE = -1
@@ -34,7 +37,8 @@ def hugging_face_units(model: StreamedModel, selections: Sequence[Selection], st
 @dataclass(frozen=True)
 class HuggingFaceOutput:
     model: StreamedModel
-    chooser: Chooser
+    selections: Sequence[Selection]
+    chooser: Callable[[Format], Chooser]
     writer: HuggingFaceWriter
     stack: bool
 
@@ -42,17 +46,23 @@ class HuggingFaceOutput:
         parts = [_DENSE, *(group[0] for group in _groups(layer, self.stack))]
         return any(self.writer.holds((layer.index, part)) for part in parts)
 
-    def add(self, layer: Layer, selection: Selection, seen: Observation, kv_scales: Tensor | None) -> None:
+    def add(self, layer: Layer, seen: Observation, kv_scales: Tensor | None) -> None:
+        selection = self.selections[layer.index]
         if self.writer.holds((layer.index, _DENSE)):
-            linears, tensors = self.chooser.for_hugging_face(seen.inputs)
+            tensors: dict[str, Tensor] = {}
+            for scheme, inputs in _by_format(self.model, layer, selection, seen):
+                linears, norms = self.chooser(scheme).for_hugging_face(inputs)
+                tensors |= norms | named(linears)
             if kv_scales is not None:
                 tensors |= cache_scales(self._stored_attention(layer), kv_scales)
-            self.writer.add((layer.index, _DENSE), tensors | named(linears))
+            self.writer.add((layer.index, _DENSE), tensors)
         if not (layer.experts and selection.experts):
             return
         groups = [group for group in _groups(layer, self.stack) if self.writer.holds((layer.index, group[0]))]
         numbers = [expert for group in groups for expert in group]
-        chosen = self.chooser.for_experts(layer.experts, numbers, seen.experts, self.stack)
+        chosen = self.chooser(selection.experts).for_experts(
+            layer.experts, numbers, seen.experts, seen.routed, self.stack
+        )
         for group in groups:
             tensors = stacked(layer.experts.stored, chosen) if self.stack else named(next(chosen))
             self.writer.add((layer.index, group[0]), tensors)
@@ -67,18 +77,41 @@ class HuggingFaceOutput:
 
 @dataclass(frozen=True)
 class RankOutput:
-    chooser: Chooser
+    model: StreamedModel
+    selections: Sequence[Selection]
+    chooser: Callable[[Format], Chooser]
     writer: RankWriter
 
     def holds(self, layer: Layer) -> bool:
         return self.writer.holds(layer.index)
 
-    def add(self, layer: Layer, selection: Selection, seen: Observation, kv_scales: Tensor | None) -> None:
-        linears = self.chooser.for_rank_files(seen.inputs)
+    def add(self, layer: Layer, seen: Observation, kv_scales: Tensor | None) -> None:
+        selection, linears = self.selections[layer.index], Linears()
+        for scheme, inputs in _by_format(self.model, layer, selection, seen):
+            linears |= self.chooser(scheme).for_rank_files(inputs)
         if layer.experts and selection.experts:
-            for group in self.chooser.for_experts(layer.experts, range(layer.experts.number), seen.experts):
+            chooser, numbers = self.chooser(selection.experts), range(layer.experts.number)
+            for group in chooser.for_experts(layer.experts, numbers, seen.experts, seen.routed):
                 linears |= group
         self.writer.add(layer.index, {f"{name}.weight": each for name, each in linears.items()}, kv_scales)
+
+
+def _by_format(
+    model: StreamedModel, layer: Layer, selection: Selection, seen: Observation
+) -> Iterator[tuple[Format, list[SharedInput]]]:
+    """Under the names that the files have."""
+    for scheme in dict.fromkeys(selection.formats[name] for name in selection.linears):
+        inputs = []
+        for whole in seen.inputs:
+            if names := [name for name in whole.linears if selection.formats.get(name) == scheme]:
+                shared = whole.only(names)
+                linears: dict[str, nn.Module] = {
+                    selection.stored[name]: plain_linear(matrix_of(each), getattr(each, "bias", None))
+                    for name, each in shared.linears.items()
+                }
+                norm_name = shared.norm_name and model.stored_module(layer, shared.norm_name)
+                inputs.append(replace(shared, linears=linears, norm_name=norm_name))
+        yield scheme, inputs
 
 
 def _groups(layer: Layer, stack: bool) -> list[list[int]]:

@@ -6,7 +6,8 @@ import modelopt.torch.quantization as mtq
 import torch
 from modelopt.torch.export import quant_utils
 from modelopt.torch.quantization.extensions import get_cuda_ext
-from torch import nn
+from modelopt.torch.quantization.model_calib import max_calibrate
+from torch import Tensor, nn
 
 from enginebuild_api.formats import FP8, Format, Numbers
 from enginebuild_builder.modeling.versions import quant_cfg
@@ -65,6 +66,20 @@ def share_scales(shared: SharedInput) -> None:
     """For linear modules that the runtime joins into one."""
     if len(shared.linears) > 1:
         quant_utils.preprocess_linear_fusion(list(shared.linears.values()))
+
+
+def smoothing_of(shared: SharedInput) -> Tensor:
+    """What AWQ chose."""
+    first: Any = next(iter(shared.linears.values()))
+    scale: Tensor = first.input_quantizer.pre_quant_scale
+    return scale.float().cpu()
+
+
+def smooth_again(linear: Any, factor: Tensor) -> None:
+    weight = linear.weight
+    linear.weight = nn.Parameter((weight.float() * factor.to(weight.device)).to(weight.dtype))
+    linear.weight_quantizer.reset_amax()
+    max_calibrate(linear.weight_quantizer, lambda quantizer: quantizer(linear.weight), distributed_sync=False)
 
 
 def export(shared: SharedInput, group_size: int | None) -> dict[str, QuantizedLinear]:

@@ -1,17 +1,22 @@
-"""Which modules of a layer are quantized. What a loader might not take quantized stays as it is, and is excluded."""
+"""The format of each module of a layer. What a loader might not take quantized stays as it is, and is excluded."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.formats import TILE, Format
-from enginebuild_api.planning.quantized import is_excluded
+from enginebuild_api.planning.auto import suits_experts
+from enginebuild_api.planning.quantized import group_size, is_excluded, set_format
+from enginebuild_api.protocol.job import Job
 from enginebuild_builder.modeling.codecs import codec_of
 from enginebuild_builder.modeling.streamed import Layer, StreamedModel
 from enginebuild_builder.quantize.linear import joined_with, matrix_of
 
-_FIELD = "spec.quantization.excludeModules"
+# Among a layer's modules, all its routed experts.
+EXPERTS = "experts"
+_EXCLUDED, _OVERRIDES = "spec.quantization.excludeModules", "spec.quantization.overrides"
 # By any part of their names in transformers.
 _KEPT = re.compile(
     # Routers, and the gate of a shared expert.
@@ -24,50 +29,104 @@ _KEPT = re.compile(
 
 
 class Selection(NamedTuple):
-    # From their names in the layer to their names in the files.
-    linears: dict[str, str]
-    experts: bool = False
+    # Of the modules that are quantized, by their names in the layer.
+    formats: Mapping[str, Format]
+    # Their names in the files.
+    stored: Mapping[str, str]
+    # Those whose format is not set by an override.
+    free: Collection[str] = ()
+
+    @property
+    def linears(self) -> list[str]:
+        return [name for name in self.formats if name != EXPERTS]
+
+    @property
+    def experts(self) -> Format | None:
+        return self.formats.get(EXPERTS)
 
 
-def select(
-    model: StreamedModel, layer: Layer, scheme: Format, group_size: int | None, patterns: Sequence[str]
-) -> Selection:
+@dataclass(frozen=True)
+class Selector:
     """A pattern may go by the files' names or by transformers'."""
-    if not scheme.weights:
-        return Selection({})
-    rows, columns = (TILE, TILE) if scheme.scaling == "tile" else (codec_of(scheme.weights).packing[0], group_size or 1)
 
-    def fits(shape: Sequence[int]) -> bool:
-        return shape[0] % rows == 0 == shape[1] % columns
+    job: Job
+    model: StreamedModel
 
-    linears = layer.linears()
-    stored = {name: found for name in linears if (found := model.stored_module(layer, name))}
-    excluded = {
-        name for name in stored if any(is_excluded(each, patterns) for each in (stored[name], f"{layer.path}.{name}"))
-    }
-    chosen = {}
-    for name in (name for name in stored if not any(map(_KEPT.fullmatch, name.split(".")))):
-        joined = joined_with(name, stored)
-        if not _is_excluded([stored[each] for each in joined], [each in excluded for each in joined]) and all(
-            fits(matrix_of(linears[each]).shape) for each in joined
-        ):
-            chosen[name] = stored[name]
-    if not (experts := layer.experts):
-        return Selection(chosen)
-    names = [name.removesuffix(".weight") for each in range(experts.number) for name in experts.stored.names(each)]
-    in_model = next(f"{layer.path}.{name}" for name, _ in layer.module.named_modules() if name.endswith("experts"))
-    if is_excluded(in_model, patterns) or _is_excluded(
-        [f"the matrices of {experts.stored.module}"], [is_excluded(name, patterns) for name in names]
-    ):
-        return Selection(chosen)
-    if not all(map(fits, experts.shapes)):
-        message = f"{scheme.name} needs widths that are multiples of {columns}, which {experts.stored.module} lacks."
-        raise BuildError(Reason.INVALID_SPEC, "spec.quantization.format", message, f"Use fp8, or add them to {_FIELD}.")
-    return Selection(chosen, experts=True)
+    def select(self, layer: Layer, schemes: Sequence[Format]) -> Selection:
+        """A module that nothing sets a format for gets the first of `schemes` that it can take."""
+        linears, stored = layer.linears(), self._stored(layer)
+        given = {name: self._given(stored[name], f"{layer.path}.{name}") for name in stored}
+        formats, free = dict[str, Format](), list[str]()
 
+        def choose(name: str, asked: Format | None, fits: Callable[[Format], bool]) -> None:
+            found = next((each for each in ([asked] if asked else schemes) if each.weights and fits(each)), None)
+            if found:
+                formats[name] = found
+                free.extend([name] * (asked is None))
 
-def _is_excluded(joined: Sequence[str], verdicts: Sequence[bool]) -> bool:
-    if len(set(verdicts)) > 1:
-        message = f"the runtime joins {', '.join(joined)} into one."
-        raise BuildError(Reason.INVALID_SPEC, _FIELD, message, "Exclude all or none.")
-    return verdicts[0]
+        for name in (name for name in stored if not any(map(_KEPT.fullmatch, name.split(".")))):
+            joined = joined_with(name, stored)
+            shapes = [matrix_of(linears[each]).shape for each in joined]
+            asked = self._one_format([stored[each] for each in joined], [given[each] for each in joined])
+            choose(name, asked, lambda scheme, shapes=shapes: self._fits(scheme, shapes))  # type: ignore[misc]
+        if experts := layer.experts:
+            stored[EXPERTS], whole = experts.stored.module, self._experts_path(layer)
+            matrices = [self._given(name, whole) for name in self._matrices(layer)]
+            asked = self._one_format([f"the matrices of {experts.stored.module}"], matrices)
+            choose(EXPERTS, asked, lambda scheme: self._fits_experts(scheme, layer, is_asked=asked is not None))
+        return Selection(formats, stored, free)
+
+    def require_matches(self) -> None:
+        """An override that is misspelt would leave its modules in another format without a word."""
+        names: list[str] = []
+        for layer in self.model.layers if self.job.spec.quantization.overrides else ():
+            names += [each for name, stored in self._stored(layer).items() for each in (stored, f"{layer.path}.{name}")]
+            names += [self._experts_path(layer), self._matrices(layer)[0]] if layer.experts else []
+        for index, override in enumerate(self.job.spec.quantization.overrides):
+            if not any(is_excluded(name, override.modules) for name in names):
+                message = f"it matches no linear module of {self.job.shape.architecture}'s decoder layers."
+                raise BuildError(
+                    Reason.INVALID_SPEC, f"{_OVERRIDES}[{index}]", message, f"Use names such as {names[0]}."
+                )
+
+    def _stored(self, layer: Layer) -> dict[str, str]:
+        return {name: found for name in layer.linears() if (found := self.model.stored_module(layer, name))}
+
+    def _experts_path(self, layer: Layer) -> str:
+        return next(f"{layer.path}.{name}" for name, _ in layer.module.named_modules() if name.endswith("experts"))
+
+    def _matrices(self, layer: Layer) -> list[str]:
+        assert layer.experts
+        stored = layer.experts.stored
+        return [name.removesuffix(".weight") for each in range(layer.experts.number) for name in stored.names(each)]
+
+    def _given(self, *names: str) -> Format | None:
+        return set_format(self.job.spec.quantization, *names)
+
+    def _one_format(self, joined: Sequence[str], given: Sequence[Format | None]) -> Format | None:
+        asked = self.job.spec.quantization
+        if len({each or (None if asked.is_auto else asked.scheme) for each in given}) > 1:
+            message = f"the runtime joins {', '.join(joined)} into one."
+            if asked.overrides:
+                raise BuildError(Reason.INVALID_SPEC, _OVERRIDES, message, "Give them all one format.")
+            raise BuildError(Reason.INVALID_SPEC, _EXCLUDED, message, "Exclude all or none.")
+        return given[0]
+
+    def _fits(self, scheme: Format, shapes: Sequence[Sequence[int]]) -> bool:
+        rows, columns = codec_of(scheme.weights).packing[0], group_size(self.job.spec, self.job.shape, scheme) or 1
+        rows, columns = (TILE, TILE) if scheme.scaling == "tile" else (rows, columns)
+        return all(shape[0] % rows == 0 == shape[1] % columns for shape in shapes)
+
+    def _fits_experts(self, scheme: Format, layer: Layer, is_asked: bool) -> bool:
+        assert layer.experts
+        spec, fits = self.job.spec, self._fits(scheme, layer.experts.shapes)
+        if spec.quantization.is_auto and not is_asked:
+            return fits and suits_experts(spec, self.job.shape, scheme)
+        if not fits:
+            module = layer.experts.stored.module
+            multiple = TILE if scheme.scaling == "tile" else group_size(spec, self.job.shape, scheme)
+            message = f"{scheme.name} needs widths that are multiples of {multiple}, which {module} lacks."
+            raise BuildError(
+                Reason.INVALID_SPEC, "spec.quantization.format", message, f"Use fp8, or add them to {_EXCLUDED}."
+            )
+        return True

@@ -29,8 +29,10 @@ class SharedInput:
     weight_amax: Tensor | None = None
 
     def only(self, names: list[str]) -> "SharedInput":
-        """For when the other modules stay unquantized."""
-        return self if names == list(self.linears) else SharedInput({name: self.linears[name] for name in names})
+        """For when the other modules have another format, or none."""
+        if names == list(self.linears):
+            return self
+        return SharedInput({name: self.linears[name] for name in names}, amax=self.amax, sample=self.sample)
 
 
 def shared_inputs(part: nn.Module, run: Callable[[], object]) -> list[SharedInput]:

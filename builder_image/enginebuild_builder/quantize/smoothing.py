@@ -1,14 +1,13 @@
-"""Puts AWQ's smoothing where TensorRT-LLM's PyTorch backend finds it.
+"""Puts smoothing where TensorRT-LLM's PyTorch backend finds it.
 
 For W4A16 that backend reads no pre_quant_scale of the modules that it joins, and for W4A8 only the first one's.
-It requires one of every other module.
+It requires one of every other module. NVFP4 has none, so only a norm can take its smoothing.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
 import torch
-from modelopt.torch.quantization.model_calib import max_calibrate
 from torch import Tensor, nn
 
 from enginebuild_api.formats import Format
@@ -16,26 +15,30 @@ from enginebuild_builder.quantize.linear import is_joined
 from enginebuild_builder.quantize.shared_inputs import SharedInput
 
 
-def move_smoothing(
-    shared: SharedInput, scheme: Format, stored: Mapping[str, Tensor], dtype: torch.dtype
-) -> dict[str, Tensor] | None:
+class Placed(NamedTuple):
+    # What the modules' input is multiplied by, in float32 on the host.
+    scale: Tensor
+    # New tensors for the norm, by `weight` and `bias`. None where the modules hold the scale, as pre_quant_scale.
+    norm: dict[str, Tensor] | None
+
+
+def place(
+    shared: SharedInput, scale: Tensor, scheme: Format, stored: Mapping[str, Tensor], dtype: torch.dtype
+) -> Placed:
     """Takes the smoothing off modules that the loader may join: into their norm, as far as that is exact.
 
-    `stored` has the norm's unchanged tensors, by `weight` and `bias`, and the result has their replacements.
-    None means that the modules keep their pre_quant_scale.
+    `stored` has the norm's unchanged tensors.
     """
-    first: Any
-    module, first = next(iter(shared.linears.items()))
-    if len(shared.linears) == 1 and not (is_joined(module, [module]) or module.endswith(".q_proj")):
-        return None
-    scale = first.input_quantizer.pre_quant_scale.float().cpu()
-    tensors, kept = fold(shared.norm, stored, scale, dtype) if shared.norm and stored else ({}, torch.ones_like(scale))
-    if not torch.equal(kept, scale):
-        if scheme.widened:
-            return None
-        for linear in shared.linears.values():
-            _smooth_again(linear, scale / kept)
-    return tensors
+    module, scale = next(iter(shared.linears)), scale.float().cpu()
+    if scheme.awq and len(shared.linears) == 1 and not (is_joined(module, [module]) or module.endswith(".q_proj")):
+        return Placed(scale, None)
+    if not (shared.norm and stored):
+        return Placed(scale, None) if scheme.widened else Placed(torch.ones_like(scale), {})
+    tensors, kept = fold(shared.norm, stored, scale, dtype)
+    if not (scheme.awq or torch.equal(kept, scale)):
+        # Powers of two stay powers of two.
+        tensors, kept = fold(shared.norm, stored, scale.where(kept == scale, 1), dtype)
+    return Placed(scale, None) if scheme.widened and not torch.equal(kept, scale) else Placed(kept, tensors)
 
 
 def fold(
@@ -82,10 +85,3 @@ def _offset(norm: nn.Module, width: int) -> float | None:
         return found / factor
 
     return next((each for each in (0.0, 1.0) if torch.allclose(output(scale, each), output(1, each), atol=1e-4)), None)
-
-
-def _smooth_again(linear: Any, factor: Tensor) -> None:
-    weight = linear.weight
-    linear.weight = nn.Parameter((weight.float() * factor.to(weight.device)).to(weight.dtype))
-    linear.weight_quantizer.reset_amax()
-    max_calibrate(linear.weight_quantizer, lambda quantizer: quantizer(linear.weight), distributed_sync=False)

@@ -24,6 +24,9 @@ from enginebuild_builder.system.machine import library_version
 from enginebuild_builder.system.process import lasting_imports
 from enginebuild_builder.system.progress import Reporter
 
+# Raise this when what is left in the unfinished folder changes its form.
+_SNAPSHOT_FORM = 2
+
 
 @torch.no_grad()
 def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
@@ -37,8 +40,13 @@ def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
     try:
         device = rank_device(job.spec, world)
         with importing(device, getattr(torch, job.dtype)):
-            from enginebuild_builder.quantize.model import quantize_model
-        return quantize_model(job, source, unfinished, world, device, progress)
+            from enginebuild_builder.quantize.model import Quantizer
+        quantizer = Quantizer(job, source, unfinished, world, device, progress)
+        if job.spec.quantization.is_auto:
+            from enginebuild_builder.quantize.auto import quantize_to_budget
+
+            return quantize_to_budget(quantizer)
+        return quantizer.quantize()
     except OSError as error:
         # After any other failure, the next attempt goes on from what is there.
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -53,7 +61,7 @@ def _unfinished_folder(job: Job, ranks: int) -> Path:
     """An attempt goes on from another only with as many ranks, and if the source is untouched since that began."""
     files = (Path(job.source_dir, name).stat() for name in job.inputs[MODEL].files)
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in files]
-    folder = Path(job.checkpoint_dir).with_name("unfinished") / key_of([ranks, stamps])
+    folder = Path(job.checkpoint_dir).with_name("unfinished") / key_of([_SNAPSHOT_FORM, ranks, stamps])
     for other in set(folder.parent.glob("*")) - {folder}:
         shutil.rmtree(other)
     return folder

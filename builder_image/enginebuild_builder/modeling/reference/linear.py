@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from enginebuild_api.formats import FORMATS
 from enginebuild_builder.modeling.codecs import as_fp8, codec_of, scale_for, within_range
+from enginebuild_builder.modeling.copies import joined
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.quantized import RANK_FILES, Matrix, read_matrix
 from enginebuild_builder.modeling.reference.config import CheckpointConfig
@@ -102,7 +103,7 @@ class Linear:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         inputs = within_range(inputs, self._dtype)
-        outputs = _joined([product(inputs) for product in self._products])
+        outputs = joined((product(inputs) for product in self._products), -1)
         if self._summed_over:
             outputs = self._summed_over.sum(within_range(outputs, self._dtype))
         if self._bias is not None:
@@ -126,8 +127,4 @@ def fp8_product(matrix: Matrix, inputs: Tensor) -> Tensor:
 
 def _widened_product(weight: Tensor, inputs: Tensor) -> Tensor:
     pieces = weight.split(_WIDEN_AT_ONCE // weight.shape[1])
-    return _joined([functional.linear(inputs, rows.float()) for rows in pieces])
-
-
-def _joined(outputs: list[Tensor]) -> Tensor:
-    return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=-1)
+    return joined((functional.linear(inputs, rows.float()) for rows in pieces), -1)
