@@ -6,6 +6,9 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 EMBEDDING, LAYERS, FINAL_NORM, HEAD = "model.embed_tokens", "model.layers", "model.norm", "lm_head"
+# Values of `mixed_fault` that several families have.
+PREFIX_FAULT = "its decoder's modules lack the prefix that they have in the files, so none would find its format"
+AMBIGUOUS_FAULT = "its class asserts that a checkpoint has one format"
 
 
 class Axis(Enum):
@@ -105,6 +108,12 @@ class Family:
     pytorch_backend: bool = False
     # That backend reads all of a layer's quantized experts from one tensor, as the source has them.
     stacked_experts: bool = False
+    # That backend's modules go by the names that a MIXED_PRECISION checkpoint has for them. docs/models.md has sources.
+    loads_mixed: bool = False
+    # Its class also hands the experts their entry itself. Without that, some releases leave them unquantized.
+    mixed_experts: bool = False
+    # Why it loads no such checkpoint, where that is known.
+    mixed_fault: str | None = None
     # transformers 4.57 lacks it, or holds its experts in a form that cannot be streamed.
     needs_transformers_5: bool = False
     # No transformers holds its experts in a form that can be streamed, so they cannot be quantized.

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from enginebuild_api.models.family import Family
+from enginebuild_api.models.family import PREFIX_FAULT, Family
 
 _gemma = partial(Family, window_period=2, overflows_float16=True)
 _gemma3 = partial(_gemma, window_period=6, norms=4, head_norms=True, two_rope_bases=True)
@@ -27,7 +27,7 @@ FAMILIES = (
         engine_options=("reduce_fusion",),
     ),
     _gemma3("Gemma3ForCausalLM", library_class=_CLASS, pytorch_backend=True, defaults=_HEADS | {"vocab_size": 262208}),
-    _gemma3("Gemma3ForConditionalGeneration", pytorch_backend=True, defaults=_WRAPPED),
+    _gemma3("Gemma3ForConditionalGeneration", pytorch_backend=True, mixed_fault=PREFIX_FAULT, defaults=_WRAPPED),
     _gemma4(
         "Gemma4AssistantForCausalLM Gemma4ForConditionalGeneration Gemma4UnifiedForConditionalGeneration",
         pytorch_backend=True,

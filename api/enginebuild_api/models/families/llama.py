@@ -4,7 +4,7 @@ from functools import partial
 
 from enginebuild_api.models.family import STANDARD_LAYER, Family
 
-_native = partial(Family, layer=STANDARD_LAYER, pytorch_backend=True, context_parallel=True)
+_native = partial(Family, layer=STANDARD_LAYER, pytorch_backend=True, loads_mixed=True, context_parallel=True)
 _converted = partial(Family, library_class="LLaMAForCausalLM")
 
 FAMILIES = (

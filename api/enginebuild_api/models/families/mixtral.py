@@ -8,6 +8,7 @@ FAMILIES = (
         layer=with_experts(STANDARD_LAYER, "block_sparse_moe", gate="w1", up="w3", down="w2"),
         model_type="mixtral",
         pytorch_backend=True,
+        loads_mixed=True,
         defaults={
             "max_position_embeddings": 131072,
             "num_key_value_heads": 8,

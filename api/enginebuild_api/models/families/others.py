@@ -1,6 +1,10 @@
 """Architectures of which we know only what loads them, and the default for all the rest."""
 
-from enginebuild_api.models.family import Family
+from functools import partial
+
+from enginebuild_api.models.family import AMBIGUOUS_FAULT, Family
+
+_deepseek = partial(Family, pytorch_backend=True, mixed_fault=f"in all but recent releases {AMBIGUOUS_FAULT}")
 
 FAMILIES = (
     Family("BaichuanForCausalLM BaiChuanForCausalLM", library_class="BaichuanForCausalLM"),
@@ -15,14 +19,17 @@ FAMILIES = (
     Family("Step3p7ForConditionalGeneration", pytorch_backend=True, needs_transformers_5=True, opaque_experts=True),
     Family("Aria* Doge* JetMoe* LongcatFlash*", opaque_experts=True),
     Family(
-        """Cohere2ForCausalLM DeciLMForCausalLM DeepseekV3ForCausalLM Exaone4ForCausalLM Glm4MoeForCausalLM
+        """Cohere2ForCausalLM DeciLMForCausalLM Exaone4ForCausalLM
         HCXVisionForCausalLM Mistral3ForConditionalGeneration MllamaForConditionalGeneration Phi4MMForCausalLM""",
         pytorch_backend=True,
     ),
+    Family("Glm4MoeForCausalLM", pytorch_backend=True, mixed_fault=AMBIGUOUS_FAULT),
+    _deepseek("DeepseekV3ForCausalLM"),
+    _deepseek("DeepseekV32ForCausalLM GlmMoeDsaForCausalLM", needs_transformers_5=True),
     Family(
-        """AfmoeForCausalLM Cosmos3EdgeForConditionalGeneration DeepseekV32ForCausalLM
+        """AfmoeForCausalLM Cosmos3EdgeForConditionalGeneration
         Exaone4_5_ForConditionalGeneration ExaoneMoEForCausalLM ExaoneMoeForCausalLM Glm5NextForConditionalGeneration
-        GlmMoeDsaForCausalLM KimiK25ForConditionalGeneration KimiLinearForCausalLM LagunaForCausalLM
+        KimiK25ForConditionalGeneration KimiLinearForCausalLM LagunaForCausalLM
         MiniCPMV4_6ForConditionalGeneration MiniMaxM3SparseForConditionalGeneration""",
         pytorch_backend=True,
         needs_transformers_5=True,
@@ -33,6 +40,7 @@ FAMILIES = (
         needs_transformers_5=True,
         eager_attention=True,
         compressed_cache=True,
+        mixed_fault=AMBIGUOUS_FAULT,
     ),
     Family("MiMoV2FlashForCausalLM", needs_transformers_5=True, eager_attention=True),
     Family(

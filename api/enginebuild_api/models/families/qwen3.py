@@ -16,6 +16,7 @@ FAMILIES = (
         model_type="qwen3",
         rank_keys=lambda shape: {"qwen_type": "qwen3", "seq_length": shape.max_positions},
         pytorch_backend=True,
+        loads_mixed=True,
         defaults={"head_dim": 128, "max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096},
         windows="upper",
         head_norms=True,

@@ -14,6 +14,7 @@ FAMILIES = (
             "moe_intermediate_size": shape.expert_size,
         },
         pytorch_backend=True,
+        loads_mixed=True,
         defaults={
             "intermediate_size": 6144,
             "max_position_embeddings": 32768,
