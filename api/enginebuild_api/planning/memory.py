@@ -2,11 +2,14 @@
 
 import math
 
-from enginebuild_api.hardware.gpus import GIB
+from enginebuild_api.formats import FORMATS, Format
+from enginebuild_api.hardware.gpus import GIB, GpuModel, look_up
 from enginebuild_api.models.parameters import count_parameters, expert_weights
 from enginebuild_api.models.rotary import table_rows
 from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.auto import auto_formats
 from enginebuild_api.planning.dit import vae_bytes, working_bytes
+from enginebuild_api.planning.mixture import chosen, placed
 from enginebuild_api.planning.quantized import group_size, is_carried, rounded_at_build
 from enginebuild_api.planning.stages import validation_starts_early
 from enginebuild_api.planning.streaming import SCORED_POSITIONS, Streaming
@@ -61,7 +64,8 @@ def estimate_memory(spec: EngineBuildSpec, shape: ModelShape) -> MemoryEstimate:
         host_bytes=host + shared,
         shared_memory_bytes=shared,
         disk_bytes=source_bytes(shape) * (spec.model.volume is None and not spec.weightless)
-        + sum(written_bytes(spec, shape)),
+        + sum(written_bytes(spec, shape))
+        + candidate_bytes(spec, shape),
     )
 
 
@@ -121,15 +125,40 @@ def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     return checkpoint, engines if spec.is_engine else 0
 
 
-def _whole_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+def candidate_bytes(spec: EngineBuildSpec, shape: ModelShape) -> int:
+    """What format auto writes beside the artifact: a whole checkpoint in each format that it chooses among."""
+    formats = auto_formats(spec, shape, look_up(spec.gpu.product)) if spec.quantization.is_auto else []
+    return sum(_whole_bytes(spec, shape, each) for each in formats)
+
+
+def least_server_bytes(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> int:
+    """One rank's share of a PyTorchCheckpoint, if format auto chooses the smallest formats."""
+    formats = auto_formats(spec, shape, gpu) if spec.quantization.is_auto else []
+    return _whole_bytes(spec, shape, *formats) // spec.parallelism.layout.shards
+
+
+def _whole_bytes(spec: EngineBuildSpec, shape: ModelShape, *choices: Format) -> int:
     if is_carried(spec, shape):
         return source_bytes(shape)
     count = count_parameters(shape)
-    return int(count.linear * _linear_bytes(spec, shape) + (count.total - count.linear) * _dtype_bytes(spec))
+    return int(count.linear * _linear_bytes(spec, shape, *choices) + (count.total - count.linear) * _dtype_bytes(spec))
 
 
-def _linear_bytes(spec: EngineBuildSpec, shape: ModelShape) -> float:
-    scheme, group = spec.quantization.scheme, group_size(spec, shape)
+def _linear_bytes(spec: EngineBuildSpec, shape: ModelShape, *choices: Format) -> float:
+    """The mean for a weight. Modules that are left to auto take the smallest of `choices`, or else no format."""
+    asked = spec.quantization
+    if spec.has_rank_files or not asked.is_mixed:
+        return _weight_bytes(spec, shape, asked.scheme)
+    sizes = {each: _weight_bytes(spec, shape, each) for each in FORMATS.values()}
+    total = 0.0
+    for part, weights, formats in placed(asked, shape):
+        unnamed = min(sizes[chosen(spec, shape, part, each)] for each in choices or [asked.scheme])
+        total += weights * max(sizes[each] if each else unnamed for each in formats)
+    return total / max(count_parameters(shape).linear, 1)
+
+
+def _weight_bytes(spec: EngineBuildSpec, shape: ModelShape, scheme: Format) -> float:
+    group = group_size(spec, shape, scheme)
     size = scheme.weights.bits / 8 if scheme.weights else _dtype_bytes(spec)
     return size + (1 if scheme.scaling == "block" else 2) / group if group else size
 

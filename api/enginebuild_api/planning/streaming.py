@@ -31,6 +31,14 @@ INNER_COPIES = 4
 SCORE_COPIES = 3
 # Of the largest matrix in float32, while it is rounded or compared.
 MATRIX_COPIES = 6
+# The most tokens of each of a layer's inputs that a rank keeps for GPTQ.
+GPTQ_TOKENS = 32768
+# Of the largest joined matrix, or of a group of experts, in float32, while GPTQ rounds it.
+GPTQ_COPIES = 8
+# While format auto measures: the tokens whose hidden states it holds, and those whose logits it compares at once.
+MEASURED_TOKENS = 32768
+COMPARED_TOKENS = 2048
+COMPARED_COPIES = 3
 # Of the logits in float32.
 LOGIT_COPIES = 2
 # What the allocator keeps beyond the live tensors.
@@ -48,7 +56,7 @@ class Streaming:
 
     @property
     def peak(self) -> int:
-        quantizing = self._quantizing if self.spec.quantization.enabled else 0
+        quantizing = max(self._quantizing, self._measuring) if self.spec.quantization.enabled else 0
         return int(SLACK * max(quantizing, 0 if self.spec.validation.skip else self._scoring))
 
     @property
@@ -76,7 +84,34 @@ class Streaming:
     def _quantizing(self) -> int:
         length = self.spec.quantization.calibration.max_length
         batch = self._activations(min(self._tokens, max(BATCH_TOKENS, length)), length, self.value_bytes)
-        return self._weights(self.value_bytes) + self._states_on_device + batch + self._matrix_copies
+        rounding = self._gptq if self.spec.uses_gptq else self._matrix_copies
+        return self._weights(self.value_bytes) + self._states_on_device + batch + rounding
+
+    @property
+    def _gptq(self) -> int:
+        """A sample of each of the layer's inputs, and the copies that rounding makes."""
+        shape, asked = self.shape, self.spec.quantization.calibration
+        tokens = min(asked.samples * min(asked.max_length, shape.max_positions), GPTQ_TOKENS)
+        dense = max(shape.plain_mlp_size, shape.shared_expert_size)
+        inputs = 3 * shape.hidden_size + max(dense, shape.hidden_size if shape.experts else 0)
+        joined = max((1 + shape.family.gated_mlp) * dense, (shape.heads + 2 * shape.kv_heads) * shape.head_size)
+        largest = max(shape.hidden_size * joined, shape.recurrent_weights, self._expert_group)
+        return tokens * inputs * self.value_bytes + GPTQ_COPIES * FLOAT32 * largest
+
+    @property
+    def _measuring(self) -> int:
+        """For format auto, which holds a candidate's layers beside the source's."""
+        if not self.spec.quantization.is_auto:
+            return 0
+        values = LAYERS_HELD * self._count.layer + MEASURED_TOKENS * self.shape.hidden_size
+        values += COMPARED_COPIES * COMPARED_TOKENS * self.shape.vocab_size
+        return self._weights(FLOAT32) + FLOAT32 * values
+
+    @property
+    def _expert_group(self) -> int:
+        """The weights of the experts that are read at once."""
+        expert = expert_weights(self.shape)
+        return min(self.shape.experts * expert, max(GROUP_VALUES, expert))
 
     @property
     def _scoring(self) -> int:
@@ -84,8 +119,7 @@ class Streaming:
         return self._weights(FLOAT32) + batch + max(self._matrix_copies, self._logits)
 
     def _weights(self, size: int) -> int:
-        expert = expert_weights(self.shape)
-        experts = GROUP_COPIES * FLOAT32 * min(self.shape.experts * expert, max(GROUP_VALUES, expert))
+        experts = GROUP_COPIES * FLOAT32 * self._expert_group
         return size * (self._count.outside_layers + LAYERS_HELD * self._count.layer) + experts
 
     def _activations(self, tokens: int, length: int, size: int) -> int:

@@ -4,7 +4,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from enginebuild_api.planning.memory import written_bytes
+from enginebuild_api.planning.memory import candidate_bytes, written_bytes
 from enginebuild_api.planning.stages import plan_stages
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.capacity import check_disk
@@ -28,6 +28,8 @@ def require_space(job: Job, sources: Sources, *, is_stored: bool) -> list[str]:
         converts = any(stage.name == "convert" for stage in plan_stages(job.replace(validate_only=True)))
         checkpoint, engines = checkpoint * converts, 0
     written = _missing(checkpoint, job.checkpoint_dir) + _missing(engines, job.artifact_dir)
+    if job.spec.quantization.is_auto and not is_stored:  # The candidates lie beside the artifact.
+        written = _missing(checkpoint + candidate_bytes(job.spec, job.shape), str(Path(job.artifact_dir).parent))
     return enforce(apply_waivers(job.spec, check_disk(download, written, usage.free)))
 
 
