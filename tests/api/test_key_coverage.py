@@ -61,6 +61,8 @@ def values(schema):
         return st.sampled_from(schema["enum"])
     if schema["type"] == "array":
         return st.lists(values(schema["items"]), min_size=1, max_size=2)
+    if "properties" in schema:
+        return st.fixed_dictionaries({name: values(child) for name, child in schema["properties"].items()})
     if schema["type"] in ("integer", "number"):
         return st.sampled_from([1, 2, 4, 8, 16, 64, 256, 512, 2304])
     return st.booleans() if schema["type"] == "boolean" else st.sampled_from(["a", "b", "c"])

@@ -32,9 +32,9 @@ def test_reported_specs(case):
     assert verdict in case["expect"].split("-or-")
 
 
-def assert_every_error_has_a_way_out(model, output, gpu, name, layout):
+def assert_every_error_has_a_way_out(model, output, gpu, name, layout, **quantization):
     parallelism = dict(zip(("tensor", "pipeline", "context"), layout, strict=True))
-    spec = spec_of(gpu, output=output, quantization={"format": name}, parallelism=parallelism)
+    spec = spec_of(gpu, output=output, quantization={"format": name} | quantization, parallelism=parallelism)
     facts = facts_of(model)
     for error in errors_in(checked(spec, facts)):
         assert error.patch, (spec, error)
@@ -44,6 +44,29 @@ def assert_every_error_has_a_way_out(model, output, gpu, name, layout):
 @given(st.sampled_from(sorted(MODELS)), st.sampled_from(Output), st.sampled_from(SETTINGS))
 def test_every_suggestion_passes(model, output, setting):
     assert_every_error_has_a_way_out(model, output, *setting)
+
+
+# Every model has these modules, and no pattern splits what a loader joins.
+OVERRIDE = st.fixed_dictionaries(
+    {
+        "modules": st.sampled_from([["*.self_attn"], ["*.o_proj"], ["model.layers.1"], ["*"]]),
+        "format": st.sampled_from([name for name, each in FORMATS.items() if each.mixable]),
+    }
+)
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(sorted(MODELS)),
+    st.sampled_from([Output.PYTORCH_CHECKPOINT, *Output]),
+    st.sampled_from(GPUS),
+    st.just("auto") | st.sampled_from(list(FORMATS)),
+    st.fixed_dictionaries(
+        {"overrides": st.lists(OVERRIDE, max_size=2), "algorithm": st.sampled_from([None, "max", "gptq"])}
+    ),
+)
+def test_every_suggestion_passes_for_mixed_formats(model, output, gpu, name, quantization):
+    assert_every_error_has_a_way_out(model, output, gpu, name, LAYOUTS[0], **quantization)
 
 
 @pytest.mark.full

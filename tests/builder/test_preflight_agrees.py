@@ -76,6 +76,10 @@ def test_prepare_refuses_before_downloading_what_the_workspace_cannot_hold(tmp_p
         assert (waived.outcome, len(waived.warnings)) == ("Prepared", 1)
         # The source is there now, so only the checkpoint needs room.
         assert prepare_with(1.5).warnings == []
+        # auto writes its two candidates beside the artifact.
+        plain = {"output": "PyTorchCheckpoint", "validation": {}}
+        assert prepare_with(1.5, **plain).outcome == "Prepared"
+        assert prepare_with(1.5, **plain, quantization={"format": "auto"}).failure.reason is Reason.STORAGE_FULL
         close = prepare_with(1)
         assert (close.outcome, len(close.warnings)) == ("Prepared", 1)
 

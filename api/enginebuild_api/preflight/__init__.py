@@ -15,6 +15,7 @@ from enginebuild_api.preflight.layout import check_layout
 from enginebuild_api.preflight.library import check_declared_release, check_transformers
 from enginebuild_api.preflight.limits import check_limits
 from enginebuild_api.preflight.lora import check_adapters
+from enginebuild_api.preflight.mixing import check_mixing, check_mixture
 from enginebuild_api.preflight.model import check_architecture, check_engine_only, check_source, check_task
 from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
@@ -37,6 +38,7 @@ SPEC_CHECKS: list[SpecCheck] = [
     check_engine_args,
     check_world_runs,
     check_engine_only,
+    check_mixing,
     check_run_fields,
     check_waivers,
 ]
@@ -54,6 +56,7 @@ TEXT_CHECKS: list[ModelCheck] = [
     check_architecture,
     check_random_weights,
     check_modelopt,
+    check_mixture,
     check_pytorch_backend,
     check_transformers,
     check_task,

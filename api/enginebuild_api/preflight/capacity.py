@@ -7,7 +7,7 @@ from enginebuild_api.errors import Reason
 from enginebuild_api.hardware.gpus import GIB, GpuModel
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
-from enginebuild_api.planning.memory import estimate_memory, shard_bytes, size_text, streaming
+from enginebuild_api.planning.memory import estimate_memory, least_server_bytes, size_text, streaming
 from enginebuild_api.preflight.engine_args import extra_options
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
 from enginebuild_api.preflight.fixes import larger_layouts, other_gpus, smaller_formats
@@ -51,10 +51,11 @@ def check_gpu_memory(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 
 def _check_server(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
-    if (weights := max(shard_bytes(spec, shape))) > _USABLE * gpu.memory_bytes:
+    if (weights := least_server_bytes(spec, shape, gpu)) > _USABLE * gpu.memory_bytes:
+        least = "at least " * spec.quantization.is_auto
         yield GPU_MEMORY.finding(
             f"The build does not need the model to fit, but a server at {spec.parallelism.layout} would hold "
-            f"{size_text(weights)} of weights on each GPU, and {_has(gpu)}.",
+            f"{least}{size_text(weights)} of weights on each GPU, and {_has(gpu)}.",
             "Serve it on more GPUs.",
             fixes=larger_layouts(spec, shape),
             warn=True,

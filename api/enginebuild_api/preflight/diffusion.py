@@ -117,6 +117,7 @@ def _check_features(spec: EngineBuildSpec) -> Iterator[Finding]:
         (quantization.format not in ("none", "fp8"), "quantization.format", f"be {quantization.format}", "fp8"),
         (quantization.kv_cache != "none", "quantization.kvCache", "have a KV cache", "none"),
         (quantization.exclude_modules, "quantization.excludeModules", "leave layers unquantized", None),
+        (quantization.overrides, "quantization.overrides", "mix formats", None),
         (quantization.calibration.dataset, "quantization.calibration.dataset", "be calibrated on text", None),
         (spec.validation.dataset, "validation.dataset", "be validated on text", None),
         (spec.build.remove_input_padding, "build.removeInputPadding", "pack its input", None),

@@ -9,6 +9,7 @@ from enginebuild_api.preflight.capacity import GPU_MEMORY
 from enginebuild_api.preflight.checkable import CHECKABLE
 from enginebuild_api.preflight.findings import errors_in
 from enginebuild_api.preflight.fixes import layout_fix, layouts_by_size
+from enginebuild_api.preflight.mixing import OUTPUT as MIXED_OUTPUT
 from enginebuild_api.preflight.model import ARCHITECTURE, ATTENTION_KIND
 from enginebuild_api.preflight.modelopt import OUTPUT
 from enginebuild_api.preflight.pytorch_backend import OUTPUT as FORMAT_OUTPUT
@@ -16,7 +17,7 @@ from enginebuild_api.preflight.quantized_source import CARRIED
 from enginebuild_api.preflight.suggest import patched
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
-_RULE_OUT_AN_OUTPUT = {rule.id for rule in (ARCHITECTURE, ATTENTION_KIND, OUTPUT, FORMAT_OUTPUT, CARRIED)}
+_RULE_OUT_AN_OUTPUT = {rule.id for rule in (ARCHITECTURE, ATTENTION_KIND, OUTPUT, FORMAT_OUTPUT, MIXED_OUTPUT, CARRIED)}
 
 
 def fitted(spec: EngineBuildSpec, facts: Facts, outputs: Sequence[Output]) -> EngineBuildSpec:

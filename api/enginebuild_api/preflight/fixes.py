@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from enginebuild_api.formats import FORMATS
+from enginebuild_api.formats import FORMATS, Format
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.preflight.findings import Fix, setting
@@ -56,16 +56,36 @@ def layout_fix(spec: EngineBuildSpec, layout: Layout) -> Fix:
     return Fix(text, {"parallelism": fields | dict.fromkeys(dropped)}, label=str(layout))
 
 
-def nearest_formats(spec: EngineBuildSpec) -> Iterator[Fix]:
-    names = list(FORMATS)
-    asked = names.index(spec.quantization.format)
-    names.sort(key=lambda name: (name == "none", abs(list(FORMATS).index(name) - asked)))
-    return _format_fixes(spec, names)
+def field_of(spec: EngineBuildSpec, scheme: Format) -> str:
+    """The field that asks for a format. Those that auto chooses among are its own."""
+    asked = spec.quantization
+    named = [index for index, each in enumerate(asked.overrides) if each.format == scheme.name != asked.format]
+    return f"spec.quantization.overrides[{named[-1]}].format" if named else "spec.quantization.format"
+
+
+def nearest_formats(spec: EngineBuildSpec, scheme: Format | None = None) -> Iterator[Fix]:
+    """In place of `scheme`, wherever the spec names it. By default, and for auto's own, in place of `format`."""
+    asked = spec.quantization
+    old = scheme.name if scheme and scheme in asked.schemes else asked.format
+    return _format_fixes(spec, old, _by_distance(old))
 
 
 def smaller_formats(spec: EngineBuildSpec) -> Iterator[Fix]:
     names = list(FORMATS)
-    return _format_fixes(spec, names[names.index(spec.quantization.format) :])
+    return _format_fixes(spec, spec.quantization.format, names[names.index(spec.quantization.scheme.name) :])
+
+
+def one_format(spec: EngineBuildSpec) -> Iterator[Fix]:
+    """In place of auto and overrides."""
+    asked = spec.quantization
+    if not asked.overrides:
+        yield from nearest_formats(spec)
+        return
+    if not asked.is_auto:
+        yield setting("quantization.overrides", None)
+    for fix in nearest_formats(spec.replace(quantization=asked.replace(overrides=[]))):
+        patch = {"quantization": fix.patch["quantization"] | {"overrides": None}}
+        yield Fix(f"{fix.text} Remove quantization.overrides.", patch)
 
 
 def as_pytorch(shape: ModelShape) -> list[Fix]:
@@ -77,16 +97,32 @@ def other_gpus() -> Iterator[Fix]:
     return (setting("gpu.product", product) for product in _COMMON_GPUS)
 
 
-def _format_fixes(spec: EngineBuildSpec, names: list[str]) -> Iterator[Fix]:
+def _by_distance(name: str) -> list[str]:
+    """From auto, the most precise come first."""
+    names = list(FORMATS)
+    start = names.index(name) if name in FORMATS else 0
+    return sorted(names, key=lambda other: (other == "none", abs(names.index(other) - start)))
+
+
+def _format_fixes(spec: EngineBuildSpec, old: str, names: list[str]) -> Iterator[Fix]:
+    asked = spec.quantization
+    overridden = [index for index, each in enumerate(asked.overrides) if each.format == old]
+    fields = ["quantization.format"] * (asked.format == old) + [
+        f"quantization.overrides[{at}].format" for at in overridden
+    ]
     for name in names:
         loads = FORMATS[name].rank_files if spec.has_rank_files else FORMATS[name].pytorch_backend
-        if name == spec.quantization.format or not loads:
+        if name == old or not loads or (overridden and not FORMATS[name].mixable):
             continue
-        if spec.quantization.group_size and not FORMATS[name].awq:
-            text = f"Set quantization.format to {name}, without groupSize."
-            yield Fix(text, {"quantization": {"format": name, "groupSize": None}})
-        else:
-            yield setting("quantization.format", name)
+        patch: dict[str, object] = {"format": name} if asked.format == old else {}
+        if overridden:
+            patch["overrides"] = [
+                each.dump() | ({"format": name} if each.format == old else {}) for each in asked.overrides
+            ]
+        text = f"Set {' and '.join(fields)} to {name}"
+        if asked.group_size and not any(FORMATS[name].awq or (it.awq and it.name != old) for it in asked.schemes):
+            text, patch = f"{text}, without groupSize", patch | {"groupSize": None}
+        yield Fix(f"{text}.", {"quantization": patch})
 
 
 def _layouts_of(world: int, shape: ModelShape) -> list[Layout]:

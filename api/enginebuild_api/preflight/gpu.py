@@ -5,10 +5,12 @@ from itertools import chain
 
 from enginebuild_api.errors import Reason
 from enginebuild_api.hardware.gpus import GpuModel
+from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.mixture import formats_in_use
 from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.preflight.fixes import as_pytorch, nearest_formats, other_gpus
+from enginebuild_api.preflight.fixes import as_pytorch, field_of, nearest_formats, other_gpus
 from enginebuild_api.preflight.library import release_of
 from enginebuild_api.resources.spec import EngineBuildSpec
 
@@ -65,7 +67,7 @@ def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     if gpu.is_shared or (gpu.is_mig and engine and spec.ranks > 1):
         why = "other pods use its memory too" if gpu.is_shared else "NCCL cannot join MIG instances"
         yield SHARED.finding(f"{gpu.product} is part of a GPU, and {why}.", "Use whole GPUs if the build fails.")
-    yield from _check_formats(spec, gpu)
+    yield from _check_formats(spec, facts.shape, gpu)
     if engine and gpu.sm == 100:
         for name in ("gemmSwiglu", "lowLatencyGemm", "lowLatencyGemmSwiglu"):
             if spec.build.plugins.dump().get(name) == "fp8":
@@ -77,18 +79,18 @@ def check_gpu(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         yield PLUGIN.finding_at("build.contextFmha.fp8", message, fix_to=False)
 
 
-def _check_formats(spec: EngineBuildSpec, gpu: GpuModel) -> Iterator[Finding]:
-    name, scheme, cache = spec.quantization.format, spec.quantization.scheme, spec.quantization.kv_cache
-    elsewhere = not spec.is_engine
+def _check_formats(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel) -> Iterator[Finding]:
+    cache, elsewhere = spec.quantization.kv_cache, not spec.is_engine
     # The PyTorch backend has other kernels.
     no_integers = 100 <= gpu.sm < 120 and spec.has_rank_files
-    fixes = chain(nearest_formats(spec), other_gpus())
-    if gpu.sm < scheme.min_sm:
-        message = f"To run, {name} needs compute capability {scheme.min_sm / 10} or later, not {gpu}."
-        yield FORMAT.finding(message, fixes=fixes, warn=elsewhere)
-    elif no_integers and scheme.weights and not scheme.weights.float_bits:
-        message = f"An engine {'probably ' * scheme.awq}cannot use {name} on {gpu}."
-        yield FORMAT.finding(message, fixes=fixes, warn=elsewhere or scheme.awq)
+    for scheme in formats_in_use(spec, shape, gpu):
+        fixes = chain(nearest_formats(spec, scheme), other_gpus())
+        if gpu.sm < scheme.min_sm:
+            message = f"To run, {scheme.name} needs compute capability {scheme.min_sm / 10} or later, not {gpu}."
+            yield FORMAT.finding(message, fixes=fixes, field=field_of(spec, scheme), warn=elsewhere)
+        elif no_integers and scheme.weights and not scheme.weights.float_bits:
+            message = f"An engine {'probably ' * scheme.awq}cannot use {scheme.name} on {gpu}."
+            yield FORMAT.finding(message, fixes=fixes, warn=elsewhere or scheme.awq)
     caches = [setting("quantization.kvCache", other) for other in ("fp8", "none")]
     if no_integers and cache == "int8":
         yield KV_CACHE.finding(f"An engine cannot use an INT8 KV cache on {gpu}.", fixes=caches, warn=elsewhere)

@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 
 from enginebuild_api.errors import Reason
-from enginebuild_api.formats import INT8, NVFP4, Format
+from enginebuild_api.formats import FORMATS, INT8, NVFP4, Format
 from enginebuild_api.models.families import architectures
 from enginebuild_api.models.family import EMBEDDING, HEAD, LAYERS
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.mixture import formats_in_use
 from enginebuild_api.planning.quantized import is_excluded
 from enginebuild_api.preflight.findings import Finding, Rule, setting
-from enginebuild_api.preflight.fixes import as_pytorch
+from enginebuild_api.preflight.fixes import as_pytorch, field_of
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 _FORMAT, _EXCLUDED = "spec.quantization.format", "spec.quantization.excludeModules"
@@ -67,14 +68,15 @@ def check_modelopt(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def _check_version(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     named = facts.modelopt_version or ("0.37" if (facts.tensorrt_llm_version or "").startswith("1.2.") else "")
-    version, scheme = tuple(map(int, re.findall(r"\d+", named)[:2])), spec.quantization.scheme
+    version = tuple(map(int, re.findall(r"\d+", named)[:2]))
     newer = "Use a builder image with ModelOpt 0.49."
     if not version or version >= _NEWER:
         return
     if version < _OLDEST:
         yield VERSION.finding(f"ModelOpt {named} is too old.", newer)
-    elif scheme.weights is NVFP4 and not spec.gpus:
-        yield VERSION.finding(f"ModelOpt {named} makes nvfp4 only on a GPU.", f"Set gpu.product. Or: {newer}")
+    elif not spec.gpus and (nvfp4 := FORMATS["nvfp4"]) in formats_in_use(spec, facts.shape, None):
+        message = f"ModelOpt {named} makes nvfp4 only on a GPU."
+        yield VERSION.finding(message, f"Set gpu.product. Or: {newer}", field=field_of(spec, nvfp4))
 
 
 def _check_kv_cache(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:

@@ -1,17 +1,19 @@
 """What the loaders of TensorRT-LLM's PyTorch backend take, beyond what any quantized output needs."""
 
 from collections.abc import Iterator
-from itertools import chain, product
+from itertools import chain
 
 from enginebuild_api.errors import Reason
-from enginebuild_api.formats import FORMATS, TILE
+from enginebuild_api.formats import FORMATS, TILE, Format
 from enginebuild_api.hardware.gpus import GpuModel
 from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.auto import INT4_EXPERT_GROUP
 from enginebuild_api.planning.facts import Facts
-from enginebuild_api.planning.quantized import group_size, is_excluded
+from enginebuild_api.planning.mixture import Part, formats_in_use
+from enginebuild_api.planning.quantized import group_size
 from enginebuild_api.planning.resolve import resolve_dtype
 from enginebuild_api.preflight.findings import Finding, Fix, Rule, setting
-from enginebuild_api.preflight.fixes import as_pytorch, nearest_formats, other_gpus
+from enginebuild_api.preflight.fixes import as_pytorch, field_of, nearest_formats, other_gpus
 from enginebuild_api.resources.spec import EngineBuildSpec
 
 _FORMAT = "spec.quantization.format"
@@ -52,11 +54,6 @@ KERNELS = Rule(
     Reason.UNSUPPORTED_GPU,
 )
 
-_INT4_EXPERT_GROUP = 128
-# Where models keep their layers, and in a layer their experts.
-_LAYERS = ("model.layers", "model.language_model.layers", "language_model.model.layers", "backbone.layers")
-_EXPERTS = ("mlp.experts", "block_sparse_moe.experts", "feed_forward.experts", "mixer.experts", "experts")
-
 
 def check_pytorch_backend(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape, scheme = facts.shape, spec.quantization.scheme
@@ -65,48 +62,48 @@ def check_pytorch_backend(spec: EngineBuildSpec, facts: Facts) -> Iterator[Findi
             message = f"{scheme.name} is written only as a PyTorchCheckpoint, not as a {spec.output}."
             yield OUTPUT.finding(message, fixes=chain(as_pytorch(shape), nearest_formats(spec)))
         return
-    if shape.experts and scheme.weights and shape.family.opaque_experts:
+    if shape.experts and spec.quantization.has_weights and shape.family.opaque_experts:
         message = f"The experts of {shape.architecture} are in a form of their own, which cannot be quantized."
         yield OPAQUE.finding(message, fixes=[setting("quantization", None)])
         return
-    experts = bool(shape.experts and scheme.weights and scheme.pytorch_backend) and not _excludes_experts(spec, shape)
+    gpu = facts.gpu(spec.gpu.product)
+    for each, parts in formats_in_use(spec, shape, gpu).items():
+        yield from _check_format(spec, shape, gpu, each, experts=each.pytorch_backend and Part.EXPERTS in parts)
+    if gpu and gpu.sm < 90 and shape.latent_kv_size and spec.quantization.kv_cache == "fp8":
+        message = f"TensorRT-LLM has no kernels for latent attention with an FP8 KV cache on {gpu}."
+        yield KERNELS.finding_at("quantization.kvCache", message)
+
+
+def _check_format(
+    spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel | None, scheme: Format, *, experts: bool
+) -> Iterator[Finding]:
     if experts:
-        yield from _check_experts(spec, shape)
+        yield from _check_experts(spec, shape, scheme)
     if scheme.scaling == "tile":
         if (dtype := resolve_dtype(spec, shape)) != "bfloat16":
             message = f"TensorRT-LLM's {scheme.name} kernels take bfloat16 inputs, not {dtype}."
             yield TILE_DTYPE.finding(message, fixes=chain([setting("dtype", "bfloat16")], nearest_formats(spec)))
         yield from _check_tiles(spec, shape, experts=experts)
-    if gpu := facts.gpu(spec.gpu.product):
-        yield from _check_kernels(spec, shape, gpu, experts=experts)
+    if gpu and gpu.sm > 90 and (scheme.hopper_only or (experts and scheme.widened)):
+        message = f"TensorRT-LLM has no kernels for {scheme.name}{' experts' * scheme.widened} on {gpu}."
+        fixes = chain(nearest_formats(spec, scheme), other_gpus())
+        yield KERNELS.finding(message, fixes=fixes, field=field_of(spec, scheme))
 
 
-def _excludes_experts(spec: EngineBuildSpec, shape: ModelShape) -> bool:
-    """Module names are not in config.json, so only patterns that name the experts, in a usual place, count."""
-    patterns = [each for each in spec.quantization.exclude_modules if "experts" in each]
-    layers = range(shape.dense_layers, shape.layers)
-    return bool(patterns) and any(
-        all(
-            is_excluded(f"{path}.{layer}.{block}.{expert}.{matrix}", patterns)
-            for layer, expert, matrix in product(layers, (0, shape.experts - 1), ("up_proj", "down_proj"))
-        )
-        for path, block in product(_LAYERS, _EXPERTS)
-    )
-
-
-def _check_experts(spec: EngineBuildSpec, shape: ModelShape) -> Iterator[Finding]:
-    scheme, group = spec.quantization.scheme, group_size(spec, shape)
+def _check_experts(spec: EngineBuildSpec, shape: ModelShape, scheme: Format) -> Iterator[Finding]:
+    group, field = group_size(spec, shape, scheme), field_of(spec, scheme)
     patch = {"quantization": {"excludeModules": [*spec.quantization.exclude_modules, "*.experts"]}}
-    fixes = chain(nearest_formats(spec), [Fix("Add *.experts to quantization.excludeModules.", patch)])
+    fixes = chain(nearest_formats(spec, scheme), [Fix("Add *.experts to quantization.excludeModules.", patch)])
     if shape.family.stacked_experts and not scheme.stacked_experts:
         message = f"TensorRT-LLM reads the experts of {shape.architecture} stacked, and those are written only as "
-        yield EXPERTS.finding(f"{message}{' or '.join(_FOR_STACKS)}.", fixes=fixes)
+        yield EXPERTS.finding(f"{message}{' or '.join(_FOR_STACKS)}.", fixes=fixes, field=field)
     elif not scheme.pytorch_experts:
         message = f"TensorRT-LLM's PyTorch backend loads experts as {', '.join(_FOR_EXPERTS)}, not as {scheme.name}."
-        yield EXPERTS.finding(message, fixes=fixes)
-    elif scheme.scaling == "group" and group != _INT4_EXPERT_GROUP:
-        message = f"TensorRT-LLM's PyTorch backend loads INT4 experts in groups of {_INT4_EXPERT_GROUP}, not {group}."
-        yield EXPERTS.finding(message, fixes=chain([setting("quantization.groupSize", _INT4_EXPERT_GROUP)], fixes))
+        yield EXPERTS.finding(message, fixes=fixes, field=field)
+    elif scheme.scaling == "group" and group != INT4_EXPERT_GROUP:
+        message = f"TensorRT-LLM's PyTorch backend loads INT4 experts in groups of {INT4_EXPERT_GROUP}, not {group}."
+        fixes = chain([setting("quantization.groupSize", INT4_EXPERT_GROUP)], fixes)
+        yield EXPERTS.finding(message, fixes=fixes, field=field)
 
 
 def _check_tiles(spec: EngineBuildSpec, shape: ModelShape, *, experts: bool) -> Iterator[Finding]:
@@ -131,13 +128,3 @@ def _check_tiles(spec: EngineBuildSpec, shape: ModelShape, *, experts: bool) -> 
             field="spec.parallelism.tensor",
             warn=True,
         )
-
-
-def _check_kernels(spec: EngineBuildSpec, shape: ModelShape, gpu: GpuModel, *, experts: bool) -> Iterator[Finding]:
-    scheme = spec.quantization.scheme
-    if gpu.sm > 90 and (scheme.hopper_only or (experts and scheme.widened)):
-        message = f"TensorRT-LLM has no kernels for {scheme.name}{' experts' * scheme.widened} on {gpu}."
-        yield KERNELS.finding(message, fixes=chain(nearest_formats(spec), other_gpus()), field=_FORMAT)
-    if gpu.sm < 90 and shape.latent_kv_size and spec.quantization.kv_cache == "fp8":
-        message = f"TensorRT-LLM has no kernels for latent attention with an FP8 KV cache on {gpu}."
-        yield KERNELS.finding_at("quantization.kvCache", message)
