@@ -45,6 +45,10 @@ def size_text(count: float) -> str:
     return f"{count:.1f} TB"
 
 
+def bits_text(bits: float) -> str:
+    return f"{bits:.3g} bits a weight"
+
+
 def progress_text(progress: Progress) -> str:
     text = f"{progress.stage}: {progress.message}"
     if progress.total and progress.done is not None:
@@ -92,10 +96,9 @@ def status_text(build: EngineBuild | ClusterBuild) -> str:
     if status.metrics and status.metrics.stage_seconds:
         times = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in status.metrics.stage_seconds.items())
         lines.append(f"  Stages:   {times}")
-    if status.artifact:
-        lines.append(
-            f"  Artifact: {status.artifact.output}, {size_text(status.artifact.size_bytes)}, {status.artifact.digest}"
-        )
+    if artifact := status.artifact:
+        bits = f", {bits_text(artifact.bits_per_weight)}" if artifact.bits_per_weight else ""
+        lines.append(f"  Artifact: {artifact.output}, {size_text(artifact.size_bytes)}{bits}, {artifact.digest}")
     if status.validation and status.validation.checks:
         lines.append(f"  Checks, on the {status.validation.runtime} runtime:")
         lines += [f"    {check_text(check)}" for check in status.validation.checks]

@@ -13,6 +13,7 @@ from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.memory import estimate_memory, estimate_text
 from enginebuild_api.resources.build import API_VERSION, KIND, EngineBuild, InvalidResourceError, parse_build
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
+from enginebuild_api.resources.spec.quantization import AUTO
 from enginebuild_cli.errors import UnreadableInputError
 
 _CLAIM_PREFIX = "pvc://"
@@ -22,12 +23,13 @@ _COMMENTS = {
     "volume": "A PersistentVolumeClaim of the namespace. On one machine, pass --volume CLAIM=DIR for it.",
     "output": "TensorRTEngine, TensorRTCheckpoint (the input of trtllm-build) or PyTorchCheckpoint (1.3 and later).",
     "dtype": "The type of the unquantized weights.",
-    "quantization": f"format: {', '.join(FORMATS)}. kvCache: {', '.join(KV_CACHE_FORMATS)}. "
+    "quantization": f"format: {', '.join(FORMATS)}, or {AUTO} to mix them. kvCache: {', '.join(KV_CACHE_FORMATS)}. "
     "Give calibration.dataset text like that which the model will serve.",
     "parallelism": "The smallest layout that fits. The build runs tensor x pipeline x context ranks.",
     "gpu": "The nodes' nvidia.com/gpu.product label, or a GPU profile of the chart.",
     "limits": "The engine refuses requests beyond these. Larger ones cost GPU memory.",
-    "validation": "With skip, the artifact is Ready unchecked. init sets it only where no check could run.",
+    "validation": "With skip, the artifact is Ready unchecked. init sets it only where no check could run. "
+    f"maxKlDivergence and maxPerplexityRatio bound the loss, and are the budget of format {AUTO}.",
 }
 
 
@@ -68,7 +70,7 @@ def document_of(build: EngineBuild) -> dict[str, Any]:
         "parallelism": spec.parallelism.dump(),
         "gpu": spec.gpu.dump(),
         "limits": spec.limits.dump() if spec.is_engine else None,
-        "validation": {"skip": spec.validation.skip},
+        "validation": {"skip": spec.validation.skip} | spec.validation.model_dump(exclude_defaults=True),
     }
     fields = {name: value for name, value in shown.items() if value}
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": build.metadata.name}, "spec": fields}

@@ -12,7 +12,12 @@ def init(
         str | None,
         typer.Option(metavar="PRODUCT", help="A node's nvidia.com/gpu.product label. Unset, a checkpoint on CPU."),
     ] = None,
-    quantization: Annotated[str, typer.Option(metavar="FORMAT", help="Such as fp8 or int4_awq.")] = "none",
+    quantization: Annotated[
+        str, typer.Option("--quantization", "--format", metavar="FORMAT", help="Such as fp8, int4_awq or auto.")
+    ] = "none",
+    max_kl_divergence: Annotated[
+        float | None, typer.Option(metavar="KL", help="The most that validation accepts, and the budget of auto.")
+    ] = None,
     kv_cache: Annotated[str, typer.Option(metavar="FORMAT", help="none, fp8 or int8.")] = "none",
     output_kind: Annotated[
         str | None,
@@ -40,6 +45,7 @@ def init(
         "output": output_kind,
         "gpu": {"product": gpu},
         "quantization": {"format": quantization, "kvCache": kv_cache},
+        "validation": {"maxKlDivergence": max_kl_divergence},
         "limits": {"maxBatchSize": max_batch_size, "maxSeqLen": max_seq_len},
     }
     build, folders = draft_build(model, name, settings)

@@ -1,8 +1,9 @@
 """A scatter plot of a figure against size, as inline SVG."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from enginebuild_cli.display import size_text
@@ -15,29 +16,52 @@ _CROWDED = 14
 _MAX_IN_LABEL = 3
 
 
+class SizeAxis(NamedTuple):
+    title: str
+    text: Callable[[float], str]
+    from_zero: bool = True
+
+
+BYTES = SizeAxis("Size of the artifact", size_text)
+BITS = SizeAxis("Bits a weight", "{:.3g}".format, from_zero=False)
+
+
 @dataclass(frozen=True)
 class Point:
     label: str
     name: str
-    size: int
+    size: float
     value: float
+    # It is drawn as a cross, not as a dot.
+    failed: bool = False
 
 
-def scatter(title: str, points: Sequence[Point]) -> Element:
-    sizes, values = _ticks([point.size for point in points]), _ticks([point.value for point in points])
-    parts = []
-    for size in sizes:
-        x = _scaled(size, sizes, _LEFT, _RIGHT)
-        parts += [_shape("line", x1=x, x2=x, y1=_TOP, y2=_BOTTOM), _text(size_text(size), x, _BOTTOM + 18, "middle")]
-    for value in values:
-        y = _scaled(value, values, _BOTTOM, _TOP)
-        parts += [_shape("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y), _text(f"{value:.4g}", _LEFT - 8, y + 4, "end")]
-    parts.append(_text("Size of the artifact", (_LEFT + _RIGHT) / 2, _HEIGHT - 6, "middle"))
+def scatter(
+    title: str,
+    points: Sequence[Point],
+    axis: SizeAxis = BYTES,
+    curve: Sequence[tuple[float, float]] = (),
+    budget: float | None = None,
+) -> Element:
+    """`curve` has sizes and values, and `budget` is a value."""
+    places = [*curve, *((point.size, point.value) for point in points)]
+    sizes = _ticks([size for size, _ in places] + [0] * axis.from_zero)
+    values = _ticks([0, budget or 0, *(value for _, value in places)])
+
+    def at(size: float, value: float) -> tuple[float, float]:
+        return _scaled(size, sizes, _LEFT, _RIGHT), _scaled(value, values, _BOTTOM, _TOP)
+
+    parts = _grid(sizes, values, axis)
+    if curve:
+        parts.append(tag("polyline", points=" ".join("{:.1f},{:.1f}".format(*at(*each)) for each in curve)))
+    if budget is not None:
+        y = at(0, budget)[1]
+        parts.append(_shape("line", css="budget", x1=_LEFT, x2=_RIGHT, y1=y, y2=y))
+        parts.append(_text(f"Budget {budget:.3g}", _RIGHT + 6, y + 4, "label"))
     labels: dict[tuple[float, float], list[str]] = {}
     for point in points:
-        place = _scaled(point.size, sizes, _LEFT, _RIGHT), _scaled(point.value, values, _BOTTOM, _TOP)
-        hint = tag("title", f"{point.name}: {point.value:.4g}, {size_text(point.size)}")
-        parts.append(_shape("circle", hint, cx=place[0], cy=place[1], r=5))
+        place = at(point.size, point.value)
+        parts.append(_mark(point, *place, tag("title", f"{point.name}: {point.value:.4g}, {axis.text(point.size)}")))
         near = next((other for other in labels if math.dist(other, place) < _CROWDED), place)
         labels.setdefault(near, []).append(point.label)
     for (x, y), names in labels.items():
@@ -48,13 +72,31 @@ def scatter(title: str, points: Sequence[Point]) -> Element:
     return tag("figure", tag("figcaption", title), svg)
 
 
+def _grid(sizes: Sequence[float], values: Sequence[float], axis: SizeAxis) -> list[Element]:
+    parts = []
+    for size in sizes:
+        x = _scaled(size, sizes, _LEFT, _RIGHT)
+        parts += [_shape("line", x1=x, x2=x, y1=_TOP, y2=_BOTTOM), _text(axis.text(size), x, _BOTTOM + 18, "middle")]
+    for value in values:
+        y = _scaled(value, values, _BOTTOM, _TOP)
+        parts += [_shape("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y), _text(f"{value:.4g}", _LEFT - 8, y + 4, "end")]
+    return [*parts, _text(axis.title, (_LEFT + _RIGHT) / 2, _HEIGHT - 6, "middle")]
+
+
+def _mark(point: Point, x: float, y: float, hint: Element) -> Element:
+    if point.failed:
+        return tag("path", hint, css="cross", d=f"M{x - 5:.1f} {y - 5:.1f}l10 10m0 -10l-10 10")
+    return _shape("circle", hint, cx=x, cy=y, r=5)
+
+
 def _ticks(values: Sequence[float]) -> list[float]:
-    """Round numbers that span the values and zero."""
-    low, high = min(0, *values), max(0, *values)
+    """Round numbers that span the values."""
+    low, high = min(values), max(values)
     rough = (high - low or 1) / 5
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
-    return [index * step for index in range(math.floor(low / step), max(math.ceil(high / step), 1) + 1)]
+    first = math.floor(low / step)
+    return [index * step for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
 
 
 def _scaled(value: float, ticks: Sequence[float], start: float, end: float) -> float:

@@ -4,7 +4,8 @@ import json
 from xml.etree.ElementTree import Element
 
 from enginebuild_api.resources.results import ValidationDetails, ValidationResult
-from enginebuild_cli.display import size_text
+from enginebuild_cli.display import bits_text, size_text
+from enginebuild_cli.page.choices import layer_formats, trials
 from enginebuild_cli.page.html import Content, badge, bar, document, facts, section, table, tag
 from enginebuild_cli.page.subject import Subject
 
@@ -18,12 +19,15 @@ _RUNTIMES = {
 def build_page(subject: Subject) -> str:
     title = subject.resolved.model or subject.run_id or "Build"
     details = (subject.validation and subject.validation.details) or ValidationDetails()
+    choices = subject.manifest.quantization if subject.manifest else None
     return document(
         f"{title} - enginebuild report",
         tag("header", tag("h1", title), verdict(subject)),
         failure(subject),
         timeline(subject),
         checks(subject.validation),
+        trials(choices, subject.validation) if choices else None,
+        layer_formats(choices) if choices else None,
         layer_errors(details),
         samples(details),
         adjustments(subject.warnings),
@@ -47,6 +51,7 @@ def verdict(subject: Subject) -> Element:
         resolved.dtype,
         resolved.ranks and f"{resolved.ranks} rank{'s' * (resolved.ranks > 1)}",
         manifest and size_text(sum(file.size for file in manifest.files)),
+        manifest and manifest.quantization and bits_text(manifest.quantization.bits_per_weight),
     ]
     return tag("p", state, " ", ", ".join(str(part) for part in summary if part), css="quiet")
 
