@@ -7,7 +7,9 @@ from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_form
 from enginebuild_api.formats import FORMATS
 from enginebuild_builder.checkpoint.expected import key_problems
 from enginebuild_builder.checkpoint.hf_config import quantization_config
-from enginebuild_builder.validate.declared import exclusion_problems, wanted_quantization_config, wanted_settings
+from enginebuild_builder.modeling.quantized import StoredQuantization
+from enginebuild_builder.validate.declared import wanted_quantization_config, wanted_settings
+from enginebuild_builder.validate.module_formats import format_problems
 from tests.support.models import write_model
 from tests.support.sources import prepared
 
@@ -33,7 +35,7 @@ def test_config_json_says_what_modelopt_would_and_what_the_gate_expects(job_with
     settings = wanted_settings(job) | {"exclude_modules": ["lm_head"]}
     file = {"producer": {"name": "modelopt", "version": "1"}, "quantization": settings}
     ours, algorithm = quantization_config(file), settings["quant_algo"]
-    assert not list(key_problems(ours, wanted_quantization_config(job, file)))
+    assert not list(key_problems(ours, wanted_quantization_config(job, settings, file)))
     # TensorRT-LLM needs block FP8's name in lower case, and ModelOpt knows it in upper case.
     theirs = convert_hf_quant_config_format(
         file | {"quantization": settings | {"quant_algo": algorithm and algorithm.upper()}}
@@ -43,7 +45,8 @@ def test_config_json_says_what_modelopt_would_and_what_the_gate_expects(job_with
 
 def left_plain(job, *names):
     tensors = {"model.layers.0.self_attn.o_proj.weight": FP8} | dict.fromkeys(names, PLAIN)
-    return list(exclusion_problems(tensors, [name.rpartition(".")[0] for name in names], job))
+    declared = StoredQuantization(quant_algo="FP8", exclude_modules=[name.rpartition(".")[0] for name in names])
+    return list(format_problems(tensors, declared, job))
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ def test_the_weights_check_covers_every_tensor(job, change, said):
     quantization = read_quantization(Path(job.artifact_dir))
     source = Weights.of(TensorSource(Path(job.source_dir)), torch.device("cpu"), torch.float16)
     pairing = HuggingFacePairing(tensors, source, quantization, {}, slice(None))
-    check = judge_weights(weight_errors(pairing, torch.device("cpu")), None)
+    check = judge_weights(weight_errors(pairing, torch.device("cpu"), {}), None)
     assert check.result == "Failed"
     assert said in check.message
 

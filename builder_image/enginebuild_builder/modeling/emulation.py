@@ -32,11 +32,11 @@ _HOST = torch.device("cpu")
 def emulated(
     job: Job, tensors: Mapping[str, Tensor], quantization: StoredQuantization, device: torch.device, dtype: torch.dtype
 ) -> StreamedModel:
-    folder, scheme = Path(job.artifact_dir), quantization.scheme
+    folder = Path(job.artifact_dir)
     try:
         outline = Pretrained(folder, job.shape, job.spec.model.trust_remote_code).outline(dtype)
         if job.spec.quantization.enabled:
-            weights = Weights(tensors, _packed(tensors, scheme, outline), device, dtype)
+            weights = Weights(tensors, _packed(tensors, quantization, outline), device, dtype)
         else:
             weights = Weights.of(TensorSource(folder), device, dtype)
         model = StreamedModel(outline, job.shape.layers, weights)
@@ -44,11 +44,12 @@ def emulated(
         raise ArtifactError(error.message.removesuffix(".")) from None
     except (KeyError, OSError, RuntimeError, ValueError) as error:
         raise ArtifactError(f"transformers cannot load the checkpoint: {error}") from None
-    if scheme.inputs or scheme.dynamic_inputs:
-        for name, module in model.linears().items():
-            if matrix := read_matrix(tensors, name, scheme, HUGGING_FACE, _HOST):
-                module.register_forward_pre_hook(partial(_enters, _for_inputs(matrix, device)))
-        for experts in (layer.experts for layer in model.layers if layer.experts):
+    for name, module in model.linears().items():
+        scheme = quantization.of(name).scheme
+        if _rounds_inputs(scheme) and (matrix := read_matrix(tensors, name, scheme, HUGGING_FACE, _HOST)):
+            module.register_forward_pre_hook(partial(_enters, _for_inputs(matrix, device)))
+    for experts in (layer.experts for layer in model.layers if layer.experts):
+        if _rounds_inputs(scheme := quantization.of(experts.stored.module).scheme):
             _round_for_experts(experts, tensors, scheme, device)
     if numbers := quantization.kv_scheme.numbers:
         scales = _cache_scales(model, tensors)
@@ -58,7 +59,11 @@ def emulated(
     return model
 
 
-def _packed(tensors: Mapping[str, Tensor], scheme: Format, outline: nn.Module) -> dict[str, Packed]:
+def _rounds_inputs(scheme: Format) -> bool:
+    return bool(scheme.inputs) or scheme.dynamic_inputs
+
+
+def _packed(tensors: Mapping[str, Tensor], quantization: StoredQuantization, outline: nn.Module) -> dict[str, Packed]:
     """A module that holds its weight as [inputs, outputs] is stored as the others are, and is turned back."""
     turned = {
         name.removeprefix(f"{outline.base_model_prefix}.")
@@ -68,7 +73,7 @@ def _packed(tensors: Mapping[str, Tensor], scheme: Format, outline: nn.Module) -
     found = {}
     for name, weight in tensors.items():
         module, _, kind = name.rpartition(".")
-        if kind == "weight" and scheme.weights and weight.element_size() == 1:
+        if kind == "weight" and weight.element_size() == 1 and (scheme := quantization.of(module).scheme).weights:
             kinds = ("weight", *spelling_of(module, scheme, HUGGING_FACE))
             parts = {name: name for name in (f"{module}.{each}" for each in kinds) if name in tensors}
             shape = [size * each for size, each in zip(weight.shape, codec_of(scheme.weights).packing, strict=True)]

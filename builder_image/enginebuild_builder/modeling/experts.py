@@ -71,6 +71,10 @@ class Experts:
         del module.down_proj
         module.forward = self._routed if _is_fused(module) else self._dense
 
+    def runners(self) -> list[nn.Module]:
+        """The modules that the model calls."""
+        return list(self._module) if isinstance(self._module, nn.ModuleList) else [self._module]
+
     def groups(self, experts: Iterable[int]) -> list[list[int]]:
         """Each has as many as are on the device together."""
         return in_groups(experts, lambda each: self._weights.size(self.stored.names(each)), GROUP_VALUES)

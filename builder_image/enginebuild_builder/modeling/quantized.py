@@ -9,7 +9,16 @@ import torch
 from pydantic import BaseModel, NonNegativeInt, ValidationInfo, field_validator
 from torch import Tensor
 
-from enginebuild_api.formats import BY_ALGORITHM, FP8, KV_CACHE_BY_ALGORITHM, NVFP4_BLOCK, TILE, Format, KvCacheFormat
+from enginebuild_api.formats import (
+    BY_ALGORITHM,
+    FP8,
+    KV_CACHE_BY_ALGORITHM,
+    MIXED,
+    NVFP4_BLOCK,
+    TILE,
+    Format,
+    KvCacheFormat,
+)
 from enginebuild_api.planning.quantized import is_excluded
 from enginebuild_builder.checkpoint.experts import EXPERT
 from enginebuild_builder.modeling.codecs import codec_of, scale_for
@@ -54,17 +63,32 @@ class StoredQuantization(BaseModel):
     has_zero_point: Literal[False] = False
     pre_quant_scale: bool = False
     exclude_modules: list[str] | None = None
+    # Of a mixed checkpoint, the settings of each linear module, and of each layer's experts.
+    quantized_layers: dict[str, "StoredQuantization"] = {}
 
     @field_validator("quant_algo", "kv_cache_quant_algo")
     @classmethod
     def _known(cls, name: str | None, info: ValidationInfo) -> str | None:
-        if name not in (BY_ALGORITHM if info.field_name == "quant_algo" else KV_CACHE_BY_ALGORITHM):
+        if name not in ((*BY_ALGORITHM, MIXED) if info.field_name == "quant_algo" else KV_CACHE_BY_ALGORITHM):
             raise ValueError("no format has this name")
         return name
 
+    def of(self, module: str) -> "StoredQuantization":
+        """The settings that hold for one module. As in a loader, one without an entry is not quantized."""
+        if self.quant_algo != MIXED:
+            return self
+        expert = EXPERT.fullmatch(module)
+        return self.quantized_layers.get(expert[1] if expert else module, _UNQUANTIZED)
+
     @property
     def scheme(self) -> Format:
-        return BY_ALGORITHM[self.quant_algo]
+        """A mixed checkpoint has one only for each module."""
+        return BY_ALGORITHM[None if self.quant_algo == MIXED else self.quant_algo]
+
+    @property
+    def schemes(self) -> set[Format]:
+        """Those that quantize weights."""
+        return {each.scheme for each in (self, *self.quantized_layers.values()) if each.scheme.weights}
 
     @property
     def kv_scheme(self) -> KvCacheFormat:
@@ -76,11 +100,12 @@ class StoredQuantization(BaseModel):
         return bool(self.quant_algo) and self.quant_algo == self.scheme.build_time_algo
 
     def quantizes(self, module: str) -> bool:
-        return bool(self.quant_algo) and not is_excluded(module, self.exclude_modules or ())
+        return bool(self.of(module).quant_algo) and not is_excluded(module, self.exclude_modules or ())
 
     def specs(self, module: str, shape: Sequence[int], names: Spelling) -> dict[str, TensorSpec]:
         """The tensors of a quantized layer, apart from its bias."""
-        (rows, columns), scheme, one = shape, self.scheme, TensorSpec([])
+        own = self.of(module)
+        (rows, columns), scheme, one = shape, own.scheme, TensorSpec([])
         codec, names = codec_of(scheme.weights), spelling_of(module, scheme, names)
         down, across = (-(-size // TILE) for size in shape)
         specs = {
@@ -88,7 +113,7 @@ class StoredQuantization(BaseModel):
             names.scale: {
                 "tensor": one,
                 "row": TensorSpec([rows]),
-                "group": TensorSpec([rows, -(-columns // (self.group_size or columns))]),
+                "group": TensorSpec([rows, -(-columns // (own.group_size or columns))]),
                 "block": TensorSpec([rows, -(-columns // NVFP4_BLOCK)], codec_of(FP8).stored_types),
                 "tile": TensorSpec([down, across] if names is _EXPERT_TILES else [down, 1, across, 1]),
             }[str(scheme.scaling)],
@@ -100,9 +125,12 @@ class StoredQuantization(BaseModel):
         if scheme.awq and names is HUGGING_FACE:
             # Whether a layer must have one depends on whether the loader joins it with others.
             specs[names.smoothing] = TensorSpec([columns], optional=True)
-        elif scheme.calibration == "smoothquant" or (scheme.awq and self.pre_quant_scale):
+        elif scheme.calibration == "smoothquant" or (scheme.awq and own.pre_quant_scale):
             specs[names.smoothing] = TensorSpec([columns])
         return {f"{module}.{part}": spec for part, spec in specs.items()}
+
+
+_UNQUANTIZED = StoredQuantization()
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import torch
@@ -17,7 +18,7 @@ from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.checkpoint.contents import missing_tensor
 from enginebuild_builder.checkpoint.experts import StoredExperts
 from enginebuild_builder.modeling.experts import Experts, can_stream
-from enginebuild_builder.modeling.lockstep import Pass, advance, current
+from enginebuild_builder.modeling.lockstep import Pass, Position, advance, current
 from enginebuild_builder.modeling.versions import Conversion, conversions, kept_in_float32
 from enginebuild_builder.modeling.weights import Weights
 
@@ -76,15 +77,23 @@ class StreamedModel:
         )
         return {name: module for name, module in found if name}
 
-    def run(self, functions: Sequence[Callable[[], T]]) -> list[T]:
-        """Their results. Each function may call `module` any number of times, and they share each read of a layer."""
+    def run(
+        self,
+        functions: Sequence[Callable[[], T]],
+        starts: Sequence[Position | None] = (),
+        beside: Callable[[int], AbstractContextManager[object]] = nullcontext,
+    ) -> list[T]:
+        """Their results. Each function may call `module` any number of times, and they share each read of a layer.
+
+        `beside` gives, for a layer's number, what else is to be held while that layer is.
+        """
         self.load_outside()
-        passes, last = list(map(Pass, functions)), -1
+        passes, last = [Pass(*each) for each in zip_longest(functions, starts)], -1
         with self.running(passes):
             advance(passes)
             while wanted := {each.layer for each in passes if each.layer is not None}:
                 last = min(wanted, key=lambda index: (index <= last, index))
-                with self.loaded(last):
+                with self.loaded(last), beside(last):
                     advance(each for each in passes if each.layer == last)
         return [each.result for each in passes]
 

@@ -72,6 +72,7 @@ def _build(job: Job, gpus: list[str], stages: StageRunner, entry: ArtifactEntry)
         gpus=gpus,
         limits=engine_limits(job),
         attention_windows=attention_windows(job),
+        quantization=stages.quantization,
         files=stages.files,
         left_out=job.left_out,
         warnings=stages.warnings,

@@ -8,6 +8,7 @@ from enginebuild_api.diagnosis.checks import remedy_for
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hashing import key_of
 from enginebuild_api.planning.stages import Stage, plan_stages, validation_starts_early
+from enginebuild_api.protocol.choices import Choices, Trial
 from enginebuild_api.protocol.job import Fetched, Job, StageResult
 from enginebuild_api.protocol.keys import validation_key
 from enginebuild_api.protocol.manifest import FileEntry, digest_of
@@ -17,6 +18,7 @@ from enginebuild_api.resources.results import Progress, ValidationResult
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.convert.companions import add_companions
 from enginebuild_builder.engine.build import adapters_copied, finish_engine
+from enginebuild_builder.pipeline.budget import closest, first_target, next_target, trial_of
 from enginebuild_builder.pipeline.failures import StageError, failure_from_log
 from enginebuild_builder.system.mpirun import Launcher, Process
 from enginebuild_builder.system.oom import watch_memory
@@ -43,16 +45,45 @@ class StageRunner:
         self.files: list[FileEntry] = []
         # The files of an engine's checkpoint.
         self._checkpoint: list[FileEntry] = []
+        self.quantization: Choices | None = None
         self._held: dict[str, Process] = {}
 
     def run(self) -> None:
+        if self._job.spec.quantization.is_auto and not self._job.validate_only:
+            self._meet_budget()
+        else:
+            self._run_all()
+        self.step = "commit"
+
+    def _meet_budget(self) -> None:
+        """Validation judges each mixture, and a wider one follows a failure."""
+        trials, target = list[Trial](), first_target(self._job.spec)
+        while True:
+            self._job, self.files, self.validation, failure = self._job.replace(loss_target=target), [], None, None
+            try:
+                self._run_all()
+            except StageError as error:
+                if error.failure.reason is not Reason.VALIDATION_FAILED or not self.validation:
+                    raise
+                failure = error.failure
+            assert self.validation
+            assert self.quantization
+            assert self.quantization.estimate
+            trials.append(trial_of(self.quantization.estimate, self.validation))
+            self.quantization = self.quantization.replace(trials=trials)
+            if not failure:
+                return
+            if (wider := next_target(trials, self.validation)) is None:
+                raise StageError(failure.replace(message=f"{closest(trials)} {failure.message}"))
+            target = wider
+
+    def _run_all(self) -> None:
         self._folder.write_job(self._job)
         stages = plan_stages(self._job)
         with ExitStack() as stack:
             if validation_starts_early(self._job.spec) and not self._job.validate_only:
                 self._held[stages[-1].name] = stack.enter_context(self._launcher.held(stages[-1], self._folder.path))
             self._run(stages)
-        self.step = "commit"
 
     def _run(self, stages: list[Stage]) -> None:
         for stage in stages:
@@ -69,11 +100,12 @@ class StageRunner:
     def _add_result(self, result: StageResult) -> None:
         self.warnings += [warning for warning in result.warnings if warning not in self.warnings]
         self.validation = result.validation or self.validation
+        self.quantization = result.quantization or self.quantization
 
     def _finished_or_run(self, stage: Stage) -> StageResult:
         in_artifact = stage.writes == self._job.artifact_dir
         earlier = self.files if in_artifact else []
-        name = stage.name
+        name = stage.name if self._job.loss_target is None else f"{stage.name}-{self._job.loss_target!r}"
         if earlier:
             # A stage that adds to earlier ones' files has finished only for those very files.
             settings = stage.name == "validate" and validation_key(self._job.spec, self._job.digests)
@@ -119,7 +151,7 @@ class StageRunner:
         memory_kill = watch_memory(self._launcher, self._folder.log("oom"))
         with adapters_copied(self._job) if stage.name == "build" else nullcontext():
             status = self._launcher.run(stage, log, self._show, self._held.get(stage.name))
-        self.seconds[stage.name] = round(time.monotonic() - started, 2)
+        self.seconds[stage.name] = round(self.seconds.get(stage.name, 0) + time.monotonic() - started, 2)
         failure = self._folder.first_failure(stage.name)
         # A rank that lost a peer cannot know why. The log may.
         if failure and (status == 0 or failure.reason is not Reason.COMMUNICATION_FAILED):
@@ -135,6 +167,7 @@ class StageRunner:
             files=[file for result in results for file in result.files],
             warnings=list(dict.fromkeys(warning for result in results for warning in result.warnings)),
             validation=next((result.validation for result in results if result.validation), None),
+            quantization=results[0].quantization,
         )
 
 

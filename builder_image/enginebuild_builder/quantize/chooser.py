@@ -30,8 +30,8 @@ class Chooser:
     dtype: torch.dtype
     # By its name, a norm's tensor that smoothing may be folded into.
     norm_tensor: Callable[[str], Tensor | None]
-    # Otherwise the bits are those of ModelOpt's presets.
-    gptq: bool = False
+    # Without it, the bits are those of ModelOpt's presets.
+    gptq: FourBits | None
 
     def for_hugging_face(self, inputs: list[SharedInput]) -> tuple[Linears, dict[str, Tensor]]:
         """Also the tensors of the norms that have taken smoothing."""
@@ -116,24 +116,21 @@ class Chooser:
         found = {kind: self.norm_tensor(f"{shared.norm_name}.{kind}") for kind in ("weight", "bias")}
         return {kind: tensor for kind, tensor in found.items() if tensor is not None}
 
-    @property
-    def _four_bits(self) -> FourBits:
-        assert self.group_size
-        return FourBits(self.scheme, self.group_size)
-
     def _best_smoothing(self, shared: SharedInput) -> Tensor:
         """As the build's type holds it."""
+        assert self.gptq
         assert shared.sample is not None
         assert shared.amax is not None
         matrices = list(map(matrix_of, shared.linears.values()))
-        return self._four_bits.smoothing(matrices, tokens_of(shared.sample), shared.amax).to(self.dtype)
+        return self.gptq.smoothing(matrices, tokens_of(shared.sample), shared.amax).to(self.dtype)
 
     def _rounded(self, shared: SharedInput, smoothing: Tensor | None) -> Linears:
+        assert self.gptq
         assert shared.sample is not None
         assert shared.amax is not None
         matrices, tokens = list(map(matrix_of, shared.linears.values())), tokens_of(shared.sample)
         factors = None if smoothing is None else smoothing.to(shared.amax.device)
-        found = self._four_bits.quantize([matrices], tokens, shared.amax, factors)
+        found = self.gptq.quantize([matrices], tokens, shared.amax, factors)
         own = None if factors is None else factors.to(self.dtype)
         return {name: replace(each, pre_quant_scale=own) for name, each in zip(shared.linears, found, strict=True)}
 
@@ -145,12 +142,13 @@ class Chooser:
         amax: Mapping[Stage, Tensor],
         largest: Mapping[Stage, Tensor],
     ) -> Linears:
+        assert self.gptq
         linears, found = Linears(), list(_by_input(experts, group))
         require_finite({name: each for _, matrices in found for name, each in matrices.items()})
         for stage, tokens in sample.of(group).items():
             stack = [matrices for own, matrices in found if own == stage]
             weights = [list(each.values()) for each in stack]
-            rounded = self._four_bits.quantize(weights, tokens, amax[stage], weight_amax=largest.get(stage))
+            rounded = self.gptq.quantize(weights, tokens, amax[stage], weight_amax=largest.get(stage))
             linears.update(zip((name for each in stack for name in each), map(self._smoothed, rounded), strict=True))
         return linears
 

@@ -34,6 +34,8 @@ class Tokens(NamedTuple):
 class FourBits:
     scheme: Format
     group_size: int
+    # Into how many files a matrix may be split by its columns.
+    ways: int
 
     def smoothing(self, matrices: Sequence[Tensor], tokens: Tokens, amax: Tensor) -> Tensor:
         """What the inputs of these matrices are best multiplied by. For NVFP4 it is powers of two."""
@@ -77,7 +79,9 @@ class FourBits:
             rounded = round_by_gptq(weights, tokens.fitted, factors, grid)
             held_out = _some(tokens.held_out).float() * factors
             parts = zip(*(each.split(sizes, dim=1) for each in (weights, *rounded)), strict=True)
-            chosen = [_better(own, Rounded(codes, scales), held_out, grid) for own, codes, scales in parts]
+            chosen = [
+                self._better(own, Rounded(codes, scales), held_out, factors, grid) for own, codes, scales in parts
+            ]
         del weights, rounded
         second, input_scale = self._second_scales(grid, chosen), self._input_scale(amax * factors)
         stored = [grid.stored(*each) for each in chosen]
@@ -93,6 +97,24 @@ class FourBits:
             for packed, scales in stored
         ]
 
+    def _better(
+        self, weights: Tensor, rounded: Rounded, held_out: Tensor, factors: Tensor | float, grid: Grid
+    ) -> Rounded:
+        """For each matrix, `rounded` or else plain rounding."""
+        plain = round_plainly(weights, grid)
+
+        def errors(tried: Rounded) -> tuple[Tensor, Tensor]:
+            """In each part, without and with any smoothing that the files hold. And in the output."""
+            error = tried.values().sub_(weights)
+            columns = error.norm(dim=1)
+            kinds = torch.stack([columns, columns * factors if self.scheme.awq else columns], dim=1)
+            own = torch.cat([part.norm(dim=2) for part in kinds.chunk(self.ways, dim=2)], dim=1)
+            return own, (held_out @ error[:, :: -(-error.shape[1] // _OUTPUTS_TRIED)].mT).norm(dim=(1, 2))
+
+        (own, output), (plain_own, plain_output) = errors(rounded), errors(plain)
+        wins = ((output < plain_output) & (own <= _MOST_ERROR * plain_own).all(1))[:, None, None]
+        return Rounded(rounded.codes.where(wins, plain.codes), rounded.scales.where(wins, plain.scales))
+
     def _input_scale(self, amax: Tensor) -> Tensor | None:
         return self.scheme.inputs and scale_for(amax.float(), self.scheme.inputs.largest).reshape(1)
 
@@ -102,21 +124,6 @@ class FourBits:
         if not self.scheme.widened:
             return None
         return scale_for(torch.stack([each.values().abs().amax((1, 2)) for each in parts]), FP8.largest, 0)[0]
-
-
-def _better(weights: Tensor, rounded: Rounded, held_out: Tensor, grid: Grid) -> Rounded:
-    """For each matrix, `rounded` or else plain rounding."""
-    plain = round_plainly(weights, grid)
-
-    def errors(tried: Rounded) -> tuple[Tensor, Tensor]:
-        error = tried.values().sub_(weights)
-        return error.norm(dim=(1, 2)), (held_out @ error[:, :: -(-error.shape[1] // _OUTPUTS_TRIED)].mT).norm(
-            dim=(1, 2)
-        )
-
-    (own, output), (plain_own, plain_output) = errors(rounded), errors(plain)
-    wins = ((output < plain_output) & (own <= _MOST_ERROR * plain_own))[:, None, None]
-    return Rounded(rounded.codes.where(wins, plain.codes), rounded.scales.where(wins, plain.scales))
 
 
 def _some(tokens: Tensor) -> Tensor:

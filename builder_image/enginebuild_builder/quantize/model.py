@@ -27,6 +27,7 @@ from enginebuild_builder.modeling.weights import Weights
 from enginebuild_builder.quantize import observer
 from enginebuild_builder.quantize.chooser import Chooser
 from enginebuild_builder.quantize.description import choices_of, describe_hugging_face, describe_rank_files
+from enginebuild_builder.quantize.four_bits import FourBits
 from enginebuild_builder.quantize.hf_writer import HuggingFaceWriter
 from enginebuild_builder.quantize.layerwise import Output, quantize_layers
 from enginebuild_builder.quantize.observer import Observer, Sampling
@@ -131,7 +132,9 @@ class Quantizer:
 
     def _chooser(self, scheme: Format) -> Chooser:
         spec, size = self.job.spec, group_size(self.job.spec, self.job.shape, scheme)
-        return Chooser(scheme, size, self._dtype, self._norm_tensor, spec.uses_gptq and scheme.has_gptq)
+        ways = spec.parallelism.tensor if spec.has_rank_files else 1
+        gptq = FourBits(scheme, size, ways) if spec.uses_gptq and scheme.has_gptq and size else None
+        return Chooser(scheme, size, self._dtype, self._norm_tensor, gptq)
 
     def _sampling(self, schemes: set[Format]) -> Sampling | None:
         seed = self.job.spec.quantization.calibration.seed

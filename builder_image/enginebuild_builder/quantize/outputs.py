@@ -18,19 +18,24 @@ from enginebuild_builder.quantize.selection import Selection
 from enginebuild_builder.quantize.shared_inputs import SharedInput
 
 # A layer's unit of all but its experts. Each group of those goes by the number of its first.
-_DENSE = -1
+DENSE = -1
 
 
 def hugging_face_units(model: StreamedModel, selections: Sequence[Selection], stack: bool) -> dict[Hashable, list[str]]:
-    units: dict[Hashable, list[str]] = {}
-    for layer, selection in zip(model.layers, selections, strict=True):
-        units[layer.index, _DENSE] = [name for each in layer.conversions for name in each.sources]
-        if not (layer.experts and selection.experts):
-            continue
+    return {
+        (layer.index, unit): names
+        for layer, selection in zip(model.layers, selections, strict=True)
+        for unit, names in layer_units(model, layer, selection, stack).items()
+    }
+
+
+def layer_units(model: StreamedModel, layer: Layer, selection: Selection, stack: bool) -> dict[int, list[str]]:
+    units = {DENSE: [name for each in layer.conversions for name in each.sources]}
+    if layer.experts and selection.experts:
         for group in _groups(layer, stack):
             names = [name for expert in group for name in layer.experts.stored.names(expert)]
             stacks = {model.weights.places[name].stack: None for name in names if name in model.weights.places}
-            units[layer.index, group[0]] = list(stacks) if stack and stacks else names
+            units[group[0]] = list(stacks) if stack and stacks else names
     return units
 
 
@@ -43,19 +48,19 @@ class HuggingFaceOutput:
     stack: bool
 
     def holds(self, layer: Layer) -> bool:
-        parts = [_DENSE, *(group[0] for group in _groups(layer, self.stack))]
+        parts = [DENSE, *(group[0] for group in _groups(layer, self.stack))]
         return any(self.writer.holds((layer.index, part)) for part in parts)
 
     def add(self, layer: Layer, seen: Observation, kv_scales: Tensor | None) -> None:
         selection = self.selections[layer.index]
-        if self.writer.holds((layer.index, _DENSE)):
+        if self.writer.holds((layer.index, DENSE)):
             tensors: dict[str, Tensor] = {}
             for scheme, inputs in _by_format(self.model, layer, selection, seen):
                 linears, norms = self.chooser(scheme).for_hugging_face(inputs)
                 tensors |= norms | named(linears)
             if kv_scales is not None:
                 tensors |= cache_scales(self._stored_attention(layer), kv_scales)
-            self.writer.add((layer.index, _DENSE), tensors)
+            self.writer.add((layer.index, DENSE), tensors)
         if not (layer.experts and selection.experts):
             return
         groups = [group for group in _groups(layer, self.stack) if self.writer.holds((layer.index, group[0]))]

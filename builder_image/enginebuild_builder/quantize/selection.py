@@ -81,7 +81,7 @@ class Selector:
         names: list[str] = []
         for layer in self.model.layers if self.job.spec.quantization.overrides else ():
             names += [each for name, stored in self._stored(layer).items() for each in (stored, f"{layer.path}.{name}")]
-            names += [self._experts_path(layer), self._matrices(layer)[0]] if layer.experts else []
+            names += [self._experts_path(layer), *self._matrices(layer)] if layer.experts else []
         for index, override in enumerate(self.job.spec.quantization.overrides):
             if not any(is_excluded(name, override.modules) for name in names):
                 message = f"it matches no linear module of {self.job.shape.architecture}'s decoder layers."

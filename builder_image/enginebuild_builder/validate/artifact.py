@@ -40,10 +40,10 @@ from enginebuild_builder.validate.config import (
     rank_key_problems,
     structure_problems,
 )
-from enginebuild_builder.validate.declared import exclusion_problems
 from enginebuild_builder.validate.details import layer_errors
 from enginebuild_builder.validate.hf_config import weight_file_names, weight_file_problems
 from enginebuild_builder.validate.library_config import library_config_problems
+from enginebuild_builder.validate.module_formats import format_problems
 from enginebuild_builder.validate.pairing import CarriedPairing, HuggingFacePairing, Pairing
 from enginebuild_builder.validate.ranges import source_ranges
 from enginebuild_builder.validate.rank_pairing import RankFilePairing, native_inputs
@@ -167,7 +167,7 @@ class Inspection:
         with self._step(FILES) as problems:
             stored, mapped = hf_files.open_files(self._folder)
             tensors = mapped if is_carried else with_experts_apart(mapped)
-            problems += exclusion_problems(tensors, quantization.exclude_modules or (), job)
+            problems += format_problems(tensors, quantization, job)
             problems += weight_file_problems(self._folder, stored)
             if job.spec.quantization.enabled:
                 problems += stacking_problems(stored, job.shape.family.stacked_experts)
@@ -178,8 +178,10 @@ class Inspection:
             else:
                 hf_files.require_native_specs(tensors, config, job.shape.tied_embeddings)
                 shard = hf_files.slice_shard(tensors, config, world.rank, job.shape.tied_embeddings)
-                open_runner = self._reference_runner(config, shard, shape.sliding_window, streamed=is_large(shard))
-        described = {CONFIG_NAME, QUANT_CONFIG_NAME} if job.spec.quantization.enabled else {CONFIG_NAME}
+                open_runner = self._reference_runner(
+                    hf_files.shard_config(config, world.rank), shard, shape.sliding_window, streamed=is_large(shard)
+                )
+        described = {CONFIG_NAME, QUANT_CONFIG_NAME} if hf_config.declares_formats(self._folder, job) else {CONFIG_NAME}
         self._check_carried(described | weight_file_names(self._folder, stored))
         source, turn = TensorSource(Path(job.source_dir)), slice(world.rank, None, world.size)
         if is_carried:
@@ -233,14 +235,16 @@ class Inspection:
 
     def _compare(self, pairing: Pairing) -> None:
         job, quantization = self._job, pairing.quantization
+        has_scales = any(each.inputs for each in quantization.schemes) or bool(quantization.kv_cache_quant_algo)
+        has_scales, ranges = has_scales and job.spec.calibrated, dict[str, Tensor]()
+        if has_scales or (job.spec.uses_gptq and quantization.schemes):
+            self._progress("Measuring the source's ranges")
+            ranges = source_ranges(job, self._world, self._device, lambda: self.source, has_scales)
         self._progress("Comparing weights with the source")
-        errors = self._from_all_ranks(list(weight_errors(pairing, self._device)))
+        errors = self._from_all_ranks(list(weight_errors(pairing, self._device, ranges)))
         self.checks.append(judge_weights(errors, job.spec.validation.max_weight_error))
         self.details = self.details.replace(layers=layer_errors(errors))
-        has_scales = quantization.scheme.inputs or quantization.kv_cache_quant_algo
-        if has_scales and job.spec.calibrated:
-            self._progress("Measuring the source's ranges")
-            ranges = source_ranges(job, self._world, self._device, lambda: self.source)
+        if has_scales:
             scales = self._from_all_ranks(list(read_scales(pairing, ranges, self._device)))
             scales += unstored_cache_scales(pairing, ranges, latent=bool(job.shape.latent_kv_size))
             self.checks.append(judge_scales(scales, job.spec.validation.max_scale_factor))

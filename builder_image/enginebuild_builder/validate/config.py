@@ -85,6 +85,9 @@ def arithmetic_problems(config: CheckpointConfig, job: Job) -> list[str]:
 
 def quantization_problems(quantization: StoredQuantization, job: Job) -> list[str]:
     wanted = job.spec.quantization
+    if wanted.is_mixed:
+        # Its formats are held to the spec module by module.
+        return differences(("kv_cache_quant_algo", quantization.kv_cache_quant_algo, wanted.kv_scheme.quant_algo))
     rows: list[tuple[str, object, object]] = [
         ("quant_algo", quantization.quant_algo, algorithm(job.spec)),
         ("kv_cache_quant_algo", quantization.kv_cache_quant_algo, wanted.kv_scheme.quant_algo),

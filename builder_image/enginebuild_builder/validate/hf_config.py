@@ -43,12 +43,19 @@ def hf_config_problems(folder: Path, job: Job) -> Iterator[str]:
             wanted["text_config"] = text_config | {"tie_word_embeddings": False}
     if not job.spec.model.trust_remote_code:
         wanted = without_code(wanted)
-    if job.spec.quantization.enabled:
+    if declares_formats(folder, job):
         file = read_object(folder, QUANT_CONFIG_NAME)
-        problems = key_problems(file, {"producer": PRODUCER, "quantization": wanted_settings(job)})
+        problems = key_problems(file, {"producer": PRODUCER, "quantization": (settings := wanted_settings(job, file))})
         yield from (f"{QUANT_CONFIG_NAME}: {problem}" for problem in problems)
-        wanted["quantization_config"] = wanted_quantization_config(job, file)
+        wanted["quantization_config"] = wanted_quantization_config(job, settings, file)
     yield from key_problems(read_object(folder, CONFIG_NAME), wanted)
+
+
+def declares_formats(folder: Path, job: Job) -> bool:
+    """Whether it must have hf_quant_config.json. Under a tight budget, `format: auto` may have quantized nothing."""
+    asked = job.spec.quantization
+    is_optional = asked.is_auto and not asked.kv_scheme.numbers
+    return asked.enabled and (not is_optional or (folder / QUANT_CONFIG_NAME).exists())
 
 
 def has_reference_runtime(shape: ModelShape) -> bool:

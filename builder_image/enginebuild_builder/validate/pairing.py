@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from enginebuild_api.formats import Format
 from enginebuild_builder.modeling.quantized import FLOATS, HUGGING_FACE, Spelling, StoredQuantization
 from enginebuild_builder.modeling.reference.hf_files import KEY_SCALE, VALUE_SCALE
 from enginebuild_builder.modeling.reference.rank_files import CACHE_SCALES
@@ -20,6 +21,10 @@ _CACHED = dict(zip(CACHE_SCALES, (["keys"], ["values"], ["keys", "values"]), str
     KEY_SCALE: ["keys"],
     VALUE_SCALE: ["values"],
 }
+
+
+# Before a layer's name, among the source's ranges: a few rows that stand for its inputs.
+SKETCH = "sketch."
 
 
 class InputSite(NamedTuple):
@@ -42,6 +47,9 @@ class Pairing(ABC):
     names: Spelling
     # By the source's names for linear layers.
     sites: Mapping[str, InputSite]
+
+    def scheme_of(self, module: str) -> Format:
+        return self.quantization.of(module).scheme
 
     @abstractmethod
     def mine(self) -> list[str]:

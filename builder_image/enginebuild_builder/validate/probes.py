@@ -12,18 +12,22 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from enginebuild_builder.modeling.calibration_run import CalibrationRun, magnitudes
+from enginebuild_builder.modeling.calibration_run import BATCH, CalibrationRun, magnitudes
 from enginebuild_builder.modeling.kv_cache import tap
 from enginebuild_builder.modeling.streamed import StreamedModel
-from enginebuild_builder.validate.pairing import InputSite
+from enginebuild_builder.validate.pairing import SKETCH, InputSite
+
+_SKETCH_ROWS = 16
 
 
 def measure_ranges(
-    model: StreamedModel, batches: Mapping[int, Tensor], room: int | None, cache: bool
+    model: StreamedModel, batches: Mapping[int, Tensor], room: int | None, cache: bool, sketched: bool = False
 ) -> dict[str, Tensor]:
     """The largest magnitude in each input channel of each linear layer, by its name in the files.
 
     Also the largest of all in experts.N.in and experts.N.out, and with `cache` in keys.N and values.N.
+    Under SKETCH and a layer's name are random sums of its inputs in batch 0, if that is `sketched`. An error in
+    the weight changes the output for those few rows as it does for all the tokens.
     """
     ranges: dict[str, Tensor] = {}
 
@@ -44,10 +48,13 @@ def measure_ranges(
 
     def see_input(name: str, inputs: Tensor, _: Tensor) -> None:
         # Several modules read one input.
-        version, amax = measured.get(inputs, (None, None))
+        version, amax, sketch = measured.get(inputs, (None, None, None))
         if version != inputs._version:
-            measured[inputs] = inputs._version, (amax := magnitudes(inputs))
+            amax, sketch = magnitudes(inputs), _sketch(inputs) if sketched and BATCH.get() == 0 else None
+            measured[inputs] = inputs._version, amax, sketch
         keep(name, amax)
+        if sketch is not None:
+            ranges[SKETCH + name] = sketch
 
     run = CalibrationRun(model, batches, room)
     with _watching(model.linears(), see_input):
@@ -57,6 +64,12 @@ def measure_ranges(
             with (cache and tap(model, layer, partial(see_cache, layer.index))) or ExitStack():
                 run.through(layer, batches)
     return {name: amax.float().cpu() for name, amax in ranges.items()}
+
+
+def _sketch(inputs: Tensor) -> Tensor:
+    tokens = inputs.flatten(end_dim=-2)
+    weights = torch.randn(_SKETCH_ROWS, len(tokens), generator=torch.Generator().manual_seed(0))
+    return (weights.to(tokens.device) @ tokens.float()).cpu()
 
 
 def trace_inputs(model: StreamedModel) -> dict[str, InputSite]:

@@ -19,11 +19,11 @@ TOKENS_FOR_A_RANK = 16384
 
 
 def source_ranges(
-    job: Job, world: Group, device: torch.device, source: Callable[[], "SourceResults"]
+    job: Job, world: Group, device: torch.device, source: Callable[[], "SourceResults"], scales: bool
 ) -> dict[str, Tensor]:
-    """Every rank calls this, and gets them."""
-    # Few CPUs compute quickly in float16.
-    dtype = torch.float32 if (device.type, job.dtype) == ("cpu", "float16") else getattr(torch, job.dtype)
+    """Every rank calls this, and gets them. Without `scales` to check, only the first batch runs, to be sketched."""
+    # Few CPUs compute quickly in 16 bits.
+    dtype = torch.float32 if device.type == "cpu" else getattr(torch, job.dtype)
     # The reference runtime's own families always give both, so that builds of any format share the result.
     cache = job.spec.quantization.kv_cache != "none" or job.shape.family.native
 
@@ -31,14 +31,14 @@ def source_ranges(
         ranks = min(max(sum(map(Tensor.numel, batches)) // TOKENS_FOR_A_RANK, 1), world.size)
         mine = {number: batch for number, batch in enumerate(batches) if number % ranks == world.rank}
         ranges: dict[str, Tensor] = {}
-        for share in world.collect(source().ranges(mine, dtype, cache) if mine else {}):
+        for share in world.collect(source().ranges(mine, dtype, cache, job.spec.uses_gptq) if mine else {}):
             ranges |= {name: amax.maximum(ranges.get(name, amax)) for name, amax in share.items()}
         return ranges
 
     # Rank 0 sends the batches if it finds no stored result, and in either case the result.
     if world.rank == 0:
-        batches = calibration_tokens(job, source().tokenizer)
-        inputs = ["ranges", [batch.tolist() for batch in batches], str(dtype), cache]
+        batches = calibration_tokens(job, source().tokenizer)[: None if scales else 1]
+        inputs = ["ranges", [batch.tolist() for batch in batches], str(dtype), cache, job.spec.uses_gptq]
         return world.broadcast(cached_result(job, inputs, lambda: measure(world.broadcast(batches))))
     sent: list[Tensor] | dict[str, Tensor] = world.broadcast(None)
     while isinstance(sent, list):

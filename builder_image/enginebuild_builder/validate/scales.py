@@ -41,7 +41,7 @@ class Scale(NamedTuple):
 def read_scales(pairing: Pairing, ranges: Mapping[str, Tensor], device: torch.device) -> Iterator[Scale]:
     """For this rank's share of the tensors."""
     # Only W4A8's scales depend on the weights, so no other format's are sent to the device.
-    device = device if pairing.quantization.scheme.widened else torch.device("cpu")
+    device = device if any(each.widened for each in pairing.quantization.schemes) else torch.device("cpu")
     for name in pairing.mine():
         module, _, kind = name.rpartition(".")
         if cached := cached_ranges(pairing, name):

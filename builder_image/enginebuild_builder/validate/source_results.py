@@ -49,9 +49,11 @@ class SourceResults:
     def logits(self, sequences: Sequence[Sequence[int]], rows: Sequence[int]) -> list[Tensor]:
         return [each.float() for each in self.scored(sequences, rows)[0]]
 
-    def ranges(self, batches: Mapping[int, Tensor], dtype: torch.dtype, cache: bool) -> dict[str, Tensor]:
+    def ranges(
+        self, batches: Mapping[int, Tensor], dtype: torch.dtype, cache: bool, sketched: bool
+    ) -> dict[str, Tensor]:
         room = usable_memory(self._job.spec, self._device) if self._device.type == "cuda" else None
-        return measure_ranges(self.load(dtype), batches, room, cache)
+        return measure_ranges(self.load(dtype), batches, room, cache, sketched)
 
     def sites(self) -> dict[str, InputSite]:
         return trace_inputs(self.load(torch.float32))

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from enginebuild_api.formats import FORMATS, Loss
 from enginebuild_api.resources.spec import EngineBuildSpec
 
 # Rounding may swap tokens this close to the source's best, in standard deviations of that position's logits.
@@ -23,7 +24,7 @@ class Tolerances(NamedTuple):
 
 def tolerances_of(spec: EngineBuildSpec) -> Tolerances:
     """The spec's own, and otherwise the formats'."""
-    weights, cache, given = spec.quantization.scheme.loss, spec.quantization.kv_scheme.loss, spec.validation
+    weights, cache, given = _loss(spec), spec.quantization.kv_scheme.loss, spec.validation
     divergence = min(weights.kl_divergence + cache.kl_divergence, MAX_KL_DIVERGENCE)
     return Tolerances(
         _given_or(given.max_kl_divergence, divergence),
@@ -42,13 +43,21 @@ class VectorTolerances(NamedTuple):
 
 def vector_tolerances(spec: EngineBuildSpec) -> VectorTolerances:
     """They follow the formats' losses on logits. A divergence, like 1 - cosine, grows with the error's square."""
-    weights, cache, given = spec.quantization.scheme.loss, spec.quantization.kv_scheme.loss, spec.validation
+    weights, cache, given = _loss(spec), spec.quantization.kv_scheme.loss, spec.validation
     divergence = min(weights.kl_divergence + cache.kl_divergence, MAX_KL_DIVERGENCE)
     return VectorTolerances(
         _given_or(given.max_score_error, math.sqrt(divergence)),
         _given_or(given.min_cosine_similarity, 1 - divergence / 10, digits=3),
         _given_or(given.min_rank_agreement, 1 - (weights.changed + cache.changed) / 4),
     )
+
+
+def _loss(spec: EngineBuildSpec) -> Loss:
+    """Of the coarsest format that the build may have."""
+    schemes = (
+        [each for each in FORMATS.values() if each.mixable] if spec.quantization.is_auto else spec.quantization.schemes
+    )
+    return max(each.loss for each in schemes)
 
 
 def _given_or(given: float | None, default: float, digits: int = 2) -> float:

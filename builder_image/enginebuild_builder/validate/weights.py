@@ -2,12 +2,13 @@
 
 import math
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
+from enginebuild_api.formats import NVFP4
 from enginebuild_api.planning.streaming import GROUP_VALUES
 from enginebuild_api.protocol.checks import WEIGHTS, at_most
 from enginebuild_api.resources.results import Check
@@ -15,7 +16,7 @@ from enginebuild_builder.checkpoint.mapped import fetch
 from enginebuild_builder.modeling.codecs import relative_error
 from enginebuild_builder.modeling.quantized import Matrix, read_matrix, spelling_of
 from enginebuild_builder.system.groups import in_groups
-from enginebuild_builder.validate.pairing import InputSite, Pairing, cached_ranges
+from enginebuild_builder.validate.pairing import SKETCH, InputSite, Pairing, cached_ranges
 
 # How much rounding costs depends on a tensor's outliers, so each one is compared with what plain rounding costs it.
 # The sum allows for the 16-bit arithmetic in which weights are smoothed.
@@ -31,8 +32,11 @@ class WeightError(NamedTuple):
     tensor: str
 
 
-def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightError]:
-    """For this rank's share. Scales, and norms that hold one, count within the weight that they scale."""
+def weight_errors(pairing: Pairing, device: torch.device, ranges: Mapping[str, Tensor]) -> Iterator[WeightError]:
+    """For this rank's share. Scales, and norms that hold one, count within the weight that they scale.
+
+    Where the source's `ranges` have a sketch of a layer's inputs, its output is judged too.
+    """
     norms = _folded_norms(pairing)
     for name in pairing.missing():
         yield WeightError(math.inf, 0.0, f"{name} is missing")
@@ -41,7 +45,7 @@ def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightErro
         name: None for name in mine if name.endswith(".weight") and _is_quantized(pairing, name[: -len(".weight")])
     }
     for names in in_groups(rounded, lambda name: pairing.tensors[name].numel(), GROUP_VALUES):
-        yield from _rounding_errors(pairing, names, device)
+        yield from _rounding_errors(pairing, names, device, ranges)
     for name in (name for name in mine if name not in rounded):
         module, _, kind = name.rpartition(".")
         found, label = pairing.tensors[name], pairing.label(name)
@@ -51,6 +55,8 @@ def weight_errors(pairing: Pairing, device: torch.device) -> Iterator[WeightErro
             yield WeightError(math.inf, 0.0, f"{label} is {found.dtype}, not {dtype}".replace("torch.", ""))
         elif module not in norms:
             yield WeightError(_plain_error(found, source, device), 0.0, label)
+        elif kind == "weight" and not _is_awq(pairing, norms[module]):
+            yield WeightError(_beside_powers_of_two(pairing, norms[module]), 0.0, label)
         elif kind != "weight":
             factor = _norm_factor(pairing, norms[module]).nan_to_num(1.0)
             error = relative_error(found.float(), source * factor) if found.shape == source.shape else math.inf
@@ -67,7 +73,7 @@ def judge_weights(errors: Iterable[WeightError], bound: float | None) -> Check:
 
 
 def matrix_of(pairing: Pairing, module: str, device: torch.device) -> Matrix | None:
-    return read_matrix(pairing.tensors, module, pairing.quantization.scheme, pairing.names, device)
+    return read_matrix(pairing.tensors, module, pairing.scheme_of(module), pairing.names, device)
 
 
 def smoothing_of(pairing: Pairing, module: str, matrix: Matrix) -> Tensor:
@@ -84,20 +90,19 @@ def _is_scale(pairing: Pairing, name: str) -> bool:
     module, _, kind = name.rpartition(".")
     if cached_ranges(pairing, name):
         return bool(pairing.quantization.kv_cache_quant_algo)
-    return kind in spelling_of(module, pairing.quantization.scheme, pairing.names) and _is_quantized(pairing, module)
+    return kind in spelling_of(module, pairing.scheme_of(module), pairing.names) and _is_quantized(pairing, module)
 
 
 def _is_quantized(pairing: Pairing, module: str) -> bool:
     weight = pairing.tensors.get(f"{module}.weight")
-    return bool(pairing.quantization.quant_algo) and weight is not None and weight.element_size() == 1
+    return bool(pairing.scheme_of(module).weights) and weight is not None and weight.element_size() == 1
 
 
 def _may_be_folded(pairing: Pairing, module: str, site: InputSite) -> bool:
-    """Whether AWQ's input scale, if the layer has one, is in the norm before it."""
-    quantization, own = pairing.quantization, pairing.tensors.get(f"{module}.{pairing.names.smoothing}")
+    """Whether the input's smoothing, if the layer has any, is in the norm before it."""
+    quantization, own = pairing.quantization.of(module), pairing.tensors.get(f"{module}.{pairing.names.smoothing}")
     return (
-        quantization.scheme.awq
-        and quantization.pre_quant_scale
+        (quantization.scheme.weights is NVFP4 or (quantization.scheme.awq and quantization.pre_quant_scale))
         and f"{site.norm}.weight" in pairing.tensors
         and _is_quantized(pairing, module)
         and (own is None or bool((own == 1).all()))
@@ -108,6 +113,19 @@ def _folded_norms(pairing: Pairing) -> dict[str | None, InputSite]:
     """A norm that also feeds a layer without that scale must be the source's."""
     plain = {site.norm for module, site in pairing.sites.items() if not _may_be_folded(pairing, module, site)}
     return {site.norm: site for site in pairing.sites.values() if site.norm not in plain}
+
+
+def _is_awq(pairing: Pairing, site: InputSite) -> bool:
+    return all(pairing.scheme_of(module).awq for module, other in pairing.sites.items() if other.norm == site.norm)
+
+
+def _beside_powers_of_two(pairing: Pairing, site: InputSite) -> float:
+    """NVFP4's smoothing has no other factors, so its norms can be checked as exactly as their type holds them."""
+    factor = _norm_factor(pairing, site).nan_to_num(1.0)
+    error = float((factor / factor.log2().round().exp2() - 1).abs().nan_to_num(math.inf).max())
+    found = pairing.tensors[f"{site.norm}.weight"]
+    is_exact = not site.norm_offset and found.dtype != torch.float16
+    return error if is_exact or error > 2 * torch.finfo(torch.bfloat16).eps else 0.0
 
 
 def _norm_factor(pairing: Pairing, site: InputSite) -> Tensor:
@@ -122,7 +140,9 @@ def _norm_factor(pairing: Pairing, site: InputSite) -> Tensor:
     return factor if f"{site.norm}.bias" in pairing.tensors else factor.masked_fill(dead, torch.nan)
 
 
-def _rounding_errors(pairing: Pairing, names: list[str], device: torch.device) -> Iterator[WeightError]:
+def _rounding_errors(
+    pairing: Pairing, names: list[str], device: torch.device, ranges: Mapping[str, Tensor]
+) -> Iterator[WeightError]:
     """Their tensors are read together."""
     sources = {name: pairing.expected(name) for name in names}
     yield from (
@@ -137,26 +157,32 @@ def _rounding_errors(pairing: Pairing, names: list[str], device: torch.device) -
             name.removesuffix(".weight"),
             ChainMap({name: weight}, cast(dict[str, Tensor], pairing.tensors)),
         )
-        matrix = read_matrix(tensors, module, pairing.quantization.scheme, pairing.names, device)
+        matrix = read_matrix(tensors, module, pairing.scheme_of(module), pairing.names, device)
         assert matrix
-        yield WeightError(*_rounding_error(matrix, source, smoothing_of(pairing, module, matrix)), pairing.label(name))
+        rows = ranges.get(SKETCH + pairing.source_module(module)) if matrix.scheme.has_gptq else None
+        # Other ranks' columns make up for those of a layer that is split by its inputs.
+        rows = rows.to(device, torch.float32) if rows is not None and rows.shape[1:] == source.shape[1:] else None
+        yield _rounding_error(matrix, source, smoothing_of(pairing, module, matrix), rows, pairing.label(name))
 
 
-def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor) -> tuple[float, float]:
-    """Against the source divided by the input's smoothing, which is what was rounded. Also gives the default bound."""
+def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor, rows: Tensor | None, label: str) -> WeightError:
+    """Against the source divided by the input's smoothing, which is what was rounded. `rows` are inputs."""
     found = matrix.values()
     if found.shape != source.shape:
-        return math.inf, 0.0
+        return WeightError(math.inf, 0.0, label)
     expected = torch.where(smoothing.isnan(), found, source.to(found.device).float().div(smoothing))
-    nearest = matrix.nearest(expected)
-    error, bound = _beside_plain_rounding(found, nearest, expected)
+    nearest, applied = matrix.nearest(expected), smoothing.nan_to_num(0.0)
+    errors = [WeightError(*_beside_plain_rounding(found, nearest, expected), label)]
+    if rows is not None:
+        # GPTQ moves errors to where the inputs hide them, so a fault that is small beside those shows only here.
+        outputs = (each @ (rows * applied).T for each in (found, nearest, expected))
+        errors.append(WeightError(*_beside_plain_rounding(*outputs), f"the output of {label}"))
     # A row's scale may suit the whole row where this is a rank's part of it. A group lies in one rank.
-    if matrix.scheme.scaling == "group" and smoothing.dim() and error <= bound:
+    if matrix.scheme.scaling == "group" and smoothing.dim():
         # One channel whose smoothing is too large shows only in what the layer computes.
-        weight = smoothing.nan_to_num(0.0)
-        applied = _beside_plain_rounding(found.mul_(weight), nearest.mul_(weight), expected.mul_(weight))
-        return applied if applied[0] > applied[1] else (error, bound)
-    return error, bound
+        smoothed = (each.mul_(applied) for each in (found, nearest, expected))
+        errors.append(WeightError(*_beside_plain_rounding(*smoothed), label))
+    return next((each for each in errors if each.error > each.default_bound), errors[0])
 
 
 def _beside_plain_rounding(found: Tensor, nearest: Tensor, expected: Tensor) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """Reads a PyTorchCheckpoint: Hugging Face's names, and for a quantized one ModelOpt's scales beside them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
 import torch
@@ -111,9 +111,10 @@ def require_scales(tensors: Mapping[str, Tensor], quantization: StoredQuantizati
             continue
         if not quantization.quantizes(module) or weight.dim() != 2:
             raise ArtifactError(f"{name} is {weight.dtype}, for which {QUANT_CONFIG_NAME} has no format")
-        rows, columns = codec_of(quantization.scheme.weights).packing
+        scheme = quantization.of(module).scheme
+        rows, columns = codec_of(scheme.weights).packing
         specs |= quantization.specs(module, (len(weight) * rows, weight.shape[1] * columns), HUGGING_FACE)
-        if quantization.scheme.scaling == "tile" and any(size % TILE for size in weight.shape):
+        if scheme.scaling == "tile" and any(size % TILE for size in weight.shape):
             raise ArtifactError(f"{name} is not made of whole tiles")
     require_specs(_FILES, tensors, specs)
     require_loadable_smoothing(tensors, quantization)
@@ -127,27 +128,45 @@ def slice_shard(tensors: Mapping[str, Tensor], config: CheckpointConfig, rank: i
     layout, place, shard = config.layout, config.layout.place_of(rank), {}
     if place.pipeline == 0:
         shard[EMBEDDING] = _vocabulary_part(tensors[SOURCE_EMBEDDING], config, place.tensor)
-    for index, layer in enumerate(layout.layers_of(place.pipeline, config.num_hidden_layers)):
-        old, new = f"model.layers.{layer}", layer_prefix(index)
-        for renamed, module in MODULES.items():
-            for source, rows in module.sources.items():
-                target = f"{new}.{renamed}"
-                if len(module.sources) > 1:
-                    target += f".{source.rpartition('.')[2]}"
-                pieces = min(config.num_key_value_heads, layout.tensor) if rows == "keys" else layout.tensor
-                for part, new_part in _PARTS.items():
-                    if (name := f"{old}.{source}.{part}") in tensors:
-                        piece, tensor = place.tensor * pieces // layout.tensor, tensors[name]
-                        if tensor.dim() == 4:
-                            tensor = tiles_by_row(tensor, len(tensors[f"{old}.{source}.weight"]))
-                        shard[f"{target}.{new_part}"] = _piece(name, tensor, module.axis, piece, pieces)
-        if config.quantization.kv_cache_quant_algo:
-            shard |= {f"{new}.attention.{to}": tensors[f"{old}.{name}"] for name, to in _CACHE_SCALES.items()}
+    for old, new, axis, pieces in _modules(config, rank):
+        for part, new_part in _PARTS.items():
+            if (name := f"{old}.{part}") in tensors:
+                piece, tensor = place.tensor * pieces // layout.tensor, tensors[name]
+                if tensor.dim() == 4:
+                    tensor = tiles_by_row(tensor, len(tensors[f"{old}.weight"]))
+                shard[f"{new}.{new_part}"] = _piece(name, tensor, axis, piece, pieces)
+    for old, new in _layers(config, rank) if config.quantization.kv_cache_quant_algo else ():
+        shard |= {f"{new}.attention.{to}": tensors[f"{old}.{name}"] for name, to in _CACHE_SCALES.items()}
     if place.pipeline == layout.pipeline - 1:
         head = tensors[SOURCE_EMBEDDING if tied else SOURCE_HEAD]
         shard[FINAL_NORM] = tensors[SOURCE_NORM]
         shard[f"{HEAD}.weight"] = _vocabulary_part(head, config, place.tensor)
     return shard
+
+
+def shard_config(config: CheckpointConfig, rank: int) -> CheckpointConfig:
+    """With a mixed checkpoint's entries under the names that `slice_shard` gives."""
+    layers = config.quantization.quantized_layers
+    renamed = {new: layers[old] for old, new, *_ in _modules(config, rank) if old in layers}
+    quantization = config.quantization.model_copy(update={"quantized_layers": renamed})
+    return config.model_copy(update={"quantization": quantization})
+
+
+def _layers(config: CheckpointConfig, rank: int) -> list[tuple[str, str]]:
+    """A rank's, by their names in the files and in a rank file."""
+    layers = config.layout.layers_of(config.layout.place_of(rank).pipeline, config.num_hidden_layers)
+    return [(f"model.layers.{layer}", layer_prefix(index)) for index, layer in enumerate(layers)]
+
+
+def _modules(config: CheckpointConfig, rank: int) -> Iterator[tuple[str, str, int | None, int]]:
+    """With both names, the axis along which each is split, and into how many pieces."""
+    ways = config.layout.tensor
+    for old, new in _layers(config, rank):
+        for renamed, module in MODULES.items():
+            for source, rows in module.sources.items():
+                target = f"{new}.{renamed}" + f".{source.rpartition('.')[2]}" * (len(module.sources) > 1)
+                pieces = min(config.num_key_value_heads, ways) if rows == "keys" else ways
+                yield f"{old}.{source}", target, module.axis, pieces
 
 
 def _piece(name: str, tensor: Tensor, axis: int | None, piece: int, pieces: int) -> Tensor:
@@ -170,11 +189,17 @@ def _vocabulary_part(whole: Tensor, config: CheckpointConfig, piece: int) -> Ten
     return part if len(part) == rows else torch.nn.functional.pad(part, (0, 0, 0, rows - len(part)))
 
 
+def joined_set(module: str, modules: Set[str]) -> list[str]:
+    """Those that the loader makes one of, if this module is in any such."""
+    parent = module[: module.rfind(".") + 1]
+    sets = ([parent + part for part in parts] for parts in _SETS)
+    return next((parts for parts in sets if module in parts and all(part in modules for part in parts)), [])
+
+
 def require_loadable_smoothing(tensors: Mapping[str, Tensor], quantization: StoredQuantization) -> None:
     """Our runtimes apply each layer's own, and so would not show that a server does otherwise."""
-    if not quantization.scheme.awq:
-        return
-    modules = {name.removesuffix(".weight") for name, tensor in tensors.items() if tensor.element_size() == 1}
+    quantized = (name.removesuffix(".weight") for name, tensor in tensors.items() if tensor.element_size() == 1)
+    modules = {module for module in quantized if quantization.of(module).scheme.awq}
     # The loader of experts has one for all of a layer's gate and up matrices, and one for the down matrices.
     shared: dict[tuple[str, bool], Tensor] = {}
     for match in filter(None, map(EXPERT.fullmatch, sorted(modules))):
@@ -182,14 +207,12 @@ def require_loadable_smoothing(tensors: Mapping[str, Tensor], quantization: Stor
         if not (own == shared.setdefault((match[1], match[3] in OUTPUT_MATRICES), own)).all():
             raise ArtifactError(f"the server joins {match[0]} with the other experts, and would ignore {name}")
     for module in sorted(module for module in modules if ".experts." not in module):
-        parent, name = module[: module.rfind(".") + 1], f"{module}.{HUGGING_FACE.smoothing}"
-        sets = ([parent + part for part in parts] for parts in _SETS)
-        joined = next((parts for parts in sets if module in parts and modules.issuperset(parts)), None)
-        if not joined:
+        name, widened = f"{module}.{HUGGING_FACE.smoothing}", quantization.of(module).scheme.widened
+        if not (joined := joined_set(module, modules)):
             if name not in tensors:
                 raise ArtifactError(f"the checkpoint lacks {name}, without which the server cannot load it")
             continue
         # W4A8 takes the first layer's for all of them, and W4A16 takes none.
-        used = tensors.get(f"{joined[0]}.{HUGGING_FACE.smoothing}") if quantization.scheme.widened else None
+        used = tensors.get(f"{joined[0]}.{HUGGING_FACE.smoothing}") if widened else None
         if not torch.as_tensor(tensors.get(name, 1) == (1 if used is None else used)).all():
             raise ArtifactError(f"the server joins {module} with other layers, and would ignore {name}")

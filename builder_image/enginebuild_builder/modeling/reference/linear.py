@@ -53,7 +53,9 @@ class Weights:
         return (lambda inputs: self._product(module)(inputs)) if self._streamed else self._product(module)
 
     def _product(self, module: str) -> Product:
-        matrix = read_matrix(self._on_device(module), module, self._quantization.scheme, RANK_FILES, self._device)
+        matrix = read_matrix(
+            self._on_device(module), module, self._quantization.of(module).scheme, RANK_FILES, self._device
+        )
         if matrix is None:
             return self._plain_product(module)
         tiled = all(size % _FP8_TILE == 0 for size in matrix.weight.shape)

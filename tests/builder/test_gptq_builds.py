@@ -1,0 +1,102 @@
+"""Four-bit builds under the default algorithm: the same kind of files as ModelOpt's, with less loss."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.gate_builds import write_tiny_model
+from enginebuild_builder.modeling.codecs import unpack_fp4
+from tests.support.gate import HF, RANKS, build, checks, damaged, failures, with_tensor
+from tests.support.sources import change_tensors, tensors_in
+
+EXPERTS = {"head_dim": 32, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+LOUD = 5
+NORM = "model.layers.0.input_layernorm.weight"
+UP, DOWN = "model.layers.0.mlp.up_proj.weight", "model.layers.0.mlp.down_proj.weight"
+CALIBRATION = {"calibration": {"samples": 8, "maxLength": 128}}
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """Trained a little. As in real models, one channel that a norm gives is far louder than the rest."""
+    root = tmp_path_factory.mktemp("gptq")
+    found = {"llama": write_tiny_model(root / "llama", "llama", 0, steps=20)}
+    found["qwen3_moe"] = write_tiny_model(root / "qwen3_moe", "qwen3_moe", 0, steps=20, **EXPERTS)
+    for folder in found.values():
+        change_tensors(folder, lambda tensors: tensors[NORM][LOUD].mul_(30))
+    return found
+
+
+def form_of(job):
+    return {name: (each.dtype, each.shape) for name, each in tensors_in(job.artifact_dir).items()}
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "output"),
+    [
+        ("llama", "nvfp4", HF),
+        ("llama", "int4_awq", RANKS),
+        ("qwen3_moe", "w4a8_awq", HF),
+        *(
+            pytest.param(*case, marks=pytest.mark.full)
+            for case in [
+                *(("llama", name, HF) for name in ("int4_awq", "w4a8_awq", "int4_wo")),
+                *(("llama", name, RANKS) for name in ("nvfp4", "w4a8_awq")),
+                ("qwen3_moe", "nvfp4", HF),
+                ("qwen3_moe", "int4_awq", RANKS),
+            ]
+        ),
+    ],
+)
+def test_the_files_have_the_presets_form_and_lose_less(sources, family, name, output):
+    ours, plain = (
+        build(sources[family], name, output=output, quantization=CALIBRATION | extra)
+        for extra in ({}, {"algorithm": "max"})
+    )
+    assert form_of(ours) == form_of(plain)
+    for file in Path(plain.artifact_dir).glob("*config.json"):
+        assert file.read_text() == Path(ours.artifact_dir, file.name).read_text()
+    found, before = checks(ours), checks(plain)
+    assert not failures(found)
+    assert found["logits-kl"].value < 0.8 * before["logits-kl"].value
+
+
+@pytest.fixture(scope="module")
+def nvfp4(sources, tmp_path_factory):
+    source = shutil.copytree(sources["llama"], tmp_path_factory.mktemp("nvfp4") / "model")
+    change_tensors(source, lambda tensors: tensors[UP][LOUD].mul_(30))
+    return build(source, "nvfp4", quantization=CALIBRATION)
+
+
+def test_nvfp4_folds_powers_of_two_into_the_norm(nvfp4):
+    factors = tensors_in(nvfp4.artifact_dir)[NORM].float() / tensors_in(nvfp4.source_dir)[NORM].float()
+    assert factors[LOUD] <= 0.5
+    assert torch.equal(factors.log2(), factors.log2().round())
+
+
+def test_one_step_in_one_channel_of_a_smoothed_norm_is_caught(nvfp4):
+    def nudge(norm):
+        norm.view(torch.int16)[40] += 1
+        return norm
+
+    assert NORM in failures(checks(damaged(nvfp4, with_tensor(NORM, nudge))))["weights"]
+
+
+def test_a_fault_that_the_weights_own_error_hides_shows_in_the_layers_output(nvfp4):
+    def halve_loud_column(packed):
+        codes = packed[:, LOUD // 2]
+        # The odd column is a byte's high half. Two codes less is half, from 2 up.
+        codes -= 32 * (unpack_fp4(packed)[:, LOUD].abs() >= 2).byte()
+        return packed
+
+    message = failures(checks(damaged(nvfp4, with_tensor(DOWN, halve_loud_column))))["weights"]
+    assert f"the output of {DOWN}" in message
+
+
+def test_plain_rounding_passes_under_a_spec_that_names_no_algorithm(sources):
+    """As what an earlier release stored does."""
+    plain = build(sources["llama"], "nvfp4", quantization={"algorithm": "max"})
+    unset = plain.spec.replace(quantization=plain.spec.quantization.replace(algorithm=None))
+    assert not failures(checks(plain.replace(request=plain.request.replace(spec=unset))))
