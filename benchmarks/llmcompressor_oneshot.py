@@ -1,4 +1,4 @@
-"""llm-compressor's FP8, as its README shows it: `SOURCE ROWS.jsonl SAMPLES BATCH_ROWS TARGET`."""
+"""llm-compressor's FP8, or NVFP4 by GPTQ, as its examples show them: `FORMAT SOURCE ROWS.jsonl SAMPLES BATCH_ROWS TARGET`."""
 
 import json
 import sys
@@ -6,20 +6,22 @@ from pathlib import Path
 
 from datasets import Dataset
 from llmcompressor import oneshot
+from llmcompressor.modifiers.gptq import GPTQModifier
 from llmcompressor.modifiers.quantization import QuantizationModifier
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 _TOKENS = 512
+_MODIFIERS = {"fp8": QuantizationModifier, "nvfp4": GPTQModifier}
 
 
-def quantize(source: str, rows: Path, samples: int, batch_rows: int, target: str) -> None:
+def quantize(name: str, source: str, rows: Path, samples: int, batch_rows: int, target: str) -> None:
     model = AutoModelForCausalLM.from_pretrained(source)
     tokenizer = AutoTokenizer.from_pretrained(source)
     texts = [json.loads(line)["text"] for line in rows.read_text().splitlines()[:samples]]
     oneshot(
         model=model,
         processor=tokenizer,
-        recipe=QuantizationModifier(targets="Linear", scheme="FP8", ignore=["lm_head", "re:.*mlp.gate$"]),
+        recipe=_MODIFIERS[name](targets="Linear", scheme=name.upper(), ignore=["lm_head", "re:.*mlp.gate$"]),
         dataset=Dataset.from_dict(dict(tokenizer(texts, max_length=_TOKENS, truncation=True))),
         num_calibration_samples=samples,
         max_seq_length=_TOKENS,
@@ -30,5 +32,5 @@ def quantize(source: str, rows: Path, samples: int, batch_rows: int, target: str
 
 
 if __name__ == "__main__":
-    source, rows, samples, batch_rows, target = sys.argv[1:]
-    quantize(source, Path(rows), int(samples), int(batch_rows), target)
+    name, source, rows, samples, batch_rows, target = sys.argv[1:]
+    quantize(name, source, Path(rows), int(samples), int(batch_rows), target)

@@ -1,4 +1,4 @@
-"""Validated FP8 builds of dense models and of experts, beside llm-compressor, which validates nothing."""
+"""Validated builds of dense models and of experts, beside llm-compressor, which validates nothing."""
 
 import sys
 import traceback
@@ -28,7 +28,7 @@ ResultsOption = Annotated[
 
 def streaming(
     case: Annotated[list[Case] | None, typer.Option(help="Run only these. Without it, all.")] = None,
-    peer: Annotated[bool, typer.Option(help="Run llm-compressor on the cases dense and experts.")] = True,
+    peer: Annotated[bool, typer.Option(help="Run llm-compressor on dense, experts and dense-nvfp4.")] = True,
     peer_batch: Annotated[int, typer.Option(min=1, help="Rows in each of the peer's batches. Its default is 1.")] = 1,
     samples: SamplesOption = 512,
     timeout: Annotated[int, typer.Option(min=1, help="Seconds after which a run is stopped, and has failed.")] = 600,
@@ -54,10 +54,10 @@ def streaming(
             with harness.scratch(folder) as work:
                 with runs.warming_up(peer) if each is chosen[0] else nullcontext():
                     runs.write_inputs(each, work)
-                measured.ours = runs.ours(work)
+                measured.ours = runs.ours(each, work)
                 save()
                 if peer and each in TIME_LIMITS:
-                    measured.peer = _with_equal_work(runs.peer(work), measured.ours)
+                    measured.peer = _with_equal_work(runs.peer(each, work), measured.ours)
         except Exception:  # A case that breaks must not cost the others their figures.
             traceback.print_exc()
             measured.ours.error = measured.ours.error or traceback.format_exc()
@@ -71,8 +71,10 @@ def streaming(
 
 
 def _with_equal_work(peer: Run, ours: Run) -> Run:
-    if not (peer.error or ours.error) and peer.fp8_weights != ours.fp8_weights:
-        peer.error = f"llm-compressor wrote {peer.fp8_weights:,} FP8 weights, and we wrote {ours.fp8_weights:,}."
+    if not (peer.error or ours.error) and peer.quantized_bytes != ours.quantized_bytes:
+        peer.error = (
+            f"llm-compressor wrote {peer.quantized_bytes:,} quantized bytes, and we wrote {ours.quantized_bytes:,}."
+        )
     return peer
 
 

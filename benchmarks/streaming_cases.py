@@ -95,6 +95,9 @@ class Case(StrEnum):
     EXPERTS_FEW = "experts-2"
     EXPERTS_MANY = "experts-20"
     DEEPSEEK = "deepseek"
+    DENSE_NVFP4 = "dense-nvfp4"
+    EXPERTS_NVFP4 = "experts-nvfp4"
+    DENSE_AUTO = "dense-auto"
 
     def config(self, tiny: bool) -> dict[str, Any]:
         _, shape, layers = _MODELS[self]
@@ -106,8 +109,12 @@ class Case(StrEnum):
         return _MODELS[self][0]
 
     @property
+    def format(self) -> str:
+        return _FORMATS.get(self, "fp8")
+
+    @property
     def label(self) -> str:
-        return f"{self.shape}, {_MODELS[self][2]} layers"
+        return f"{self.shape}, {_MODELS[self][2]} layers" + f", {self.format}" * (self in _FORMATS)
 
 
 _MODELS: dict[Case, tuple[str, dict[str, Any], int]] = {
@@ -118,7 +125,11 @@ _MODELS: dict[Case, tuple[str, dict[str, Any], int]] = {
     Case.EXPERTS_FEW: ("Qwen3-30B-A3B", _QWEN3_30B, 2),
     Case.EXPERTS_MANY: ("Qwen3-30B-A3B", _QWEN3_30B, 20),
     Case.DEEPSEEK: ("DeepSeek-V3", _DEEPSEEK_V3, 2),
+    Case.DENSE_NVFP4: ("Qwen3-8B", _QWEN3_8B, 36),
+    Case.EXPERTS_NVFP4: ("Qwen3-30B-A3B", _QWEN3_30B, 12),
+    Case.DENSE_AUTO: ("Qwen3-8B", _QWEN3_8B, 36),
 }
+_FORMATS = {Case.DENSE_NVFP4: "nvfp4", Case.EXPERTS_NVFP4: "nvfp4", Case.DENSE_AUTO: "auto"}
 # The most that our time may be, over the peer's.
-TIME_LIMITS = {Case.DENSE: 0.5, Case.EXPERTS: 0.67}
+TIME_LIMITS = {Case.DENSE: 0.5, Case.EXPERTS: 0.67, Case.DENSE_NVFP4: 0.25}
 TENFOLD = ((Case.DENSE_FEW, Case.DENSE_MANY), (Case.EXPERTS_FEW, Case.EXPERTS_MANY))

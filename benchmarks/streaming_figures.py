@@ -20,7 +20,7 @@ class Run(Figures):
     error: str | None = None
     # It was still at work when its time was up. For a peer, its time is then a lower bound.
     stopped: bool = False
-    fp8_weights: int = 0
+    quantized_bytes: int = 0
     stage_seconds: dict[str, float] = Field(default_factory=dict)
     peak_bytes: dict[str, Peaks] = Field(default_factory=dict)
     estimates: dict[str, int] = Field(default_factory=dict)

@@ -21,6 +21,7 @@ from enginebuild_builder.inputs.random_model import tokenizer_files
 
 # Random weights leave many tokens nearly tied. Every check still runs.
 _BOUNDS = {"maxKlDivergence": 0.25, "minTop1Agreement": 0.5, "maxPerplexityRatio": 1.25}
+_FOUR_BIT_BOUNDS = {"maxKlDivergence": 2.0, "minTop1Agreement": 0.1, "maxPerplexityRatio": 2.0}
 _PEER = "benchmarks.llmcompressor_oneshot"
 _LAST_LINES = 20
 
@@ -57,14 +58,14 @@ class Runs:
         subprocess.run([sys.executable, "-m", "benchmarks.streaming_weights", model], cwd=ROOT, check=True)
         print(f"{case.label}: the model took {time.perf_counter() - started:.1f} s to write", file=sys.stderr)
 
-    def ours(self, work: Path) -> Run:
+    def ours(self, case: Case, work: Path) -> Run:
         dataset = {"volume": {"claimName": VOLUME, "path": "rows.jsonl"}}
         calibration = {"samples": self.samples, "maxLength": 512, "dataset": dataset}
         spec = {
             "model": {"volume": {"claimName": VOLUME, "path": "model"}},
             "output": "PyTorchCheckpoint",
-            "quantization": {"format": "fp8", "calibration": calibration},
-            "validation": _BOUNDS,
+            "quantization": {"format": case.format, "calibration": calibration},
+            "validation": _FOUR_BIT_BOUNDS if case.format == "nvfp4" else _BOUNDS,
             "gpu": {"product": self.gpu} if self.gpu else {},
         }
         watched = watch(run_command(work, spec), bool(self.gpu), timeout=self.timeout)
@@ -78,20 +79,20 @@ class Runs:
             if run.error:
                 run.error = next(each["message"] for each in status["conditions"] if each["type"] == "Ready")
             else:
-                run.fp8_weights = _fp8_weights(root / status["artifact"]["path"])
+                run.quantized_bytes = _quantized_bytes(root / status["artifact"]["path"])
         if run.error:
             for log in sorted((root / workspace.RUNS).glob("*/*.log")):
                 run.error += "\n".join(["", log.name, *log.read_text(errors="replace").splitlines()[-_LAST_LINES:]])
         _remove(root)
         return run
 
-    def peer(self, work: Path) -> Run:
+    def peer(self, case: Case, work: Path) -> Run:
         target = work / "compressed"
-        arguments = (work / "model", work / "rows.jsonl", str(self.samples), str(self.peer_batch), target)
+        arguments = (case.format, work / "model", work / "rows.jsonl", str(self.samples), str(self.peer_batch), target)
         command = [sys.executable, "-m", _PEER, *map(str, arguments)]
         run = _measured(watch(command, bool(self.gpu), llmcompressor_environment(), self.timeout, echo=False))
         if not run.error:
-            run.fp8_weights = _fp8_weights(target)
+            run.quantized_bytes = _quantized_bytes(target)
         return run
 
 
@@ -105,8 +106,8 @@ def _measured(watched: Watched) -> Run:
     )
 
 
-def _fp8_weights(folder: Path) -> int:
-    return sum(tensor.size for tensor in stored_tensors(folder).values() if tensor.dtype == "F8_E4M3")
+def _quantized_bytes(folder: Path) -> int:
+    return sum(tensor.size for tensor in stored_tensors(folder).values() if tensor.dtype in ("F8_E4M3", "U8"))
 
 
 def _remove(folder: Path) -> None:

@@ -70,5 +70,5 @@ def test_the_benchmark_runs_at_a_tiny_size_and_adds_to_earlier_results(tmp_path_
         report = bench("streaming", "--tiny", "--case", case, "--results", results, folder=folder)
     assert report == json.loads((results / "streaming.json").read_text())
     experts, deepseek = report["details"].values()
-    assert experts["ours"]["fp8Weights"] == experts["peer"]["fp8Weights"] > 0
+    assert experts["ours"]["quantizedBytes"] == experts["peer"]["quantizedBytes"] > 0
     assert (KL, "Passed") in [(check["name"], check["result"]) for check in deepseek["ours"]["checks"]]
