@@ -11,11 +11,15 @@ from enginebuild_api.diagnosis.checks import _remedies, remedy_for
 from enginebuild_api.errors import Reason
 from enginebuild_api.protocol import checks as verdicts
 from enginebuild_api.resources.spec import EngineBuildSpec
-from enginebuild_api.resources.spec.quantization import Quantization
 from enginebuild_builder.diffusion import gate as dit_gate
 from enginebuild_builder.pipeline.stage_runner import StageError, _require_passed
 
-FP8 = Quantization(format="fp8")
+
+def quantized(**quantization):
+    return EngineBuildSpec.model_validate({"model": {"volume": {"claimName": "m"}}, "quantization": quantization})
+
+
+FP8 = quantized(format="fp8")
 
 
 def test_every_check_of_the_gate_has_a_remedy_of_its_own():
@@ -34,21 +38,22 @@ def test_a_damaged_artifact_is_not_cured_by_another_format_or_data(cause):
 
 
 @pytest.mark.parametrize(
-    ("failed", "quantization", "said", "unsaid"),
+    ("failed", "spec", "said", "unsaid"),
     [
         (["logits-kl"], FP8, "wider.*calibration data.*maxKlDivergence or maxPerplexityRatio", "narrow"),
         (["perplexity", "general-kl"], FP8, "wider", "narrow"),
         (["general-perplexity", "greedy-text"], FP8, "narrow calibration.*maxPerplexityRatio", "wider"),
-        (["general-kl"], Quantization(format="int4_wo"), "wider.*maxKlDivergence", "calibration"),
-        (["logits-kl"], Quantization(kv_cache="int8"), "kvCache", "wider"),
-        (["logits-kl"], Quantization(), "spec.dtype", "wider|calibration"),
+        (["general-kl"], quantized(format="int4_wo"), "wider.*maxKlDivergence", "calibration"),
+        (["logits-kl"], quantized(kvCache="int8"), "kvCache", "wider"),
+        (["logits-kl"], quantized(), "spec.dtype", "wider|calibration"),
         (["logits-top1"], FP8, "minTop1Agreement", "maxKl"),
+        (["accuracy-exact"], FP8, "wider.*flipped.*maxAccuracyDrop", "maxKl"),
         (["overflow", "scales"], FP8, "bfloat16", "Calibrate"),
         (["adapters-alone"], FP8, "adapter", "wider|calibration"),
     ],
 )
-def test_the_remedy_follows_the_check_and_the_spec(failed, quantization, said, unsaid):
-    remedy = remedy_for(failed, quantization)
+def test_the_remedy_follows_the_check_and_the_spec(failed, spec, said, unsaid):
+    remedy = remedy_for(failed, spec)
     assert re.search(said, remedy)
     assert not re.search(unsaid, remedy)
 

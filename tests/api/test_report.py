@@ -104,6 +104,14 @@ def test_a_failure_is_as_retryable_as_its_reason_unless_it_says_otherwise(fields
     assert decode_report(decode_report(text).encode()).failure.retryable is retryable
 
 
+def test_standard_errors_and_accuracies_outlast_other_messages():
+    names = ["accuracy-choice", *(f"check-{number}" for number in range(20))]
+    checks = [Check(name=name, result="Passed", value=0.5, standard_error=0.01, message="m" * 99) for name in names]
+    report = Report(run_id="r", outcome="Built", validation=ValidationResult(result="Passed", checks=checks))
+    kept = decode_report(report.encode()).validation.checks
+    assert kept == [checks[0], *(check.replace(message=None) for check in checks[1:])]
+
+
 def test_details_stay_out_of_the_termination_message():
     validation = ValidationResult(result="Passed", details={"samples": [{"prompt": "a", "output": "b"}]})
     report = Report(run_id="r", outcome="Built", validation=validation)

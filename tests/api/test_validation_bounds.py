@@ -50,3 +50,29 @@ def test_only_a_bound_that_cannot_be_enforced_is_refused(config, spec, fields):
 
 def test_no_waiver_admits_one():
     assert refused(GRANITE, {"maxPerplexityRatio": 1.1}, preflight={"waive": ["validation-bounds"]})
+
+
+def asking(**questions):
+    return {"tokens": 4096, "questions": {"volume": {"claimName": "m"}, **questions}}
+
+
+NO_CACHE = {"build": {"kvCacheType": "disabled"}}
+
+
+@pytest.mark.parametrize(
+    ("config", "validation", "spec", "fields"),
+    [
+        (LLAMA, asking(), STAGES, set()),
+        (GRANITE, asking(), {"output": "PyTorchCheckpoint"}, set()),
+        (GRANITE, asking(), {}, {"tokens"}),
+        (GRANITE, asking(), STAGES, {"tokens", "questions"}),
+        (GRANITE, asking(type="exact_match"), STAGES, {"tokens"}),
+        (LLAMA, asking(), NO_CACHE, {"questions"}),
+        (LLAMA, asking(type="multiple_choice"), NO_CACHE, set()),
+        (LLAMA, asking(), FROM_CONFIG, {"tokens", "questions"}),
+        (LLAMA, asking(), {"diffusion": {"vae": {"volume": {"claimName": "m"}}}}, {"tokens", "questions"}),
+        (model_config(architectures=["LlamaForSequenceClassification"]), asking(), {}, {"tokens", "questions"}),
+    ],
+)
+def test_tokens_and_questions_are_refused_where_nothing_could_score_them(config, validation, spec, fields):
+    assert refused(config, validation, **spec) == fields

@@ -96,6 +96,7 @@ def test_the_endpoints_of_sources_and_targets(patterns, endpoint, allowed):
     for field, spec in (
         ("spec.model", {"model": place}),
         ("spec.validation.dataset", {"validation": {"dataset": place}}),
+        ("spec.validation.questions", {"validation": {"questions": place}}),
         ("spec.publish", {"publish": place}),
     ):
         world = world_with({"s3Endpoints": patterns}, **spec)

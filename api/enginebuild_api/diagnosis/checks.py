@@ -55,6 +55,11 @@ def _remedies(spec: EngineBuildSpec | None) -> list[tuple[str, str]]:
         ("logits-kl perplexity image-kl", f"{wider} {_BOUNDS}"),
         ("general-kl general-perplexity", f"{broader or wider} {_BOUNDS}"),
         ("logits-top1 greedy-text routing", f"{wider} {_AGREEMENT}"),
+        (
+            "accuracy*",
+            f"{wider} The attempt's report.json lists the answers that flipped. To accept more loss, raise "
+            "spec.validation.questions.maxAccuracyDrop.",
+        ),
         ("scores", f"{wider} To accept more loss, raise spec.validation.maxScoreError."),
         ("cosine-similarity", f"{wider} To accept more loss, lower spec.validation.minCosineSimilarity."),
         ("ranking", f"{wider} To accept more loss, lower spec.validation.minRankAgreement."),

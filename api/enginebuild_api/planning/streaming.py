@@ -7,6 +7,7 @@ from enginebuild_api.hardware.gpus import GIB, look_up
 from enginebuild_api.models.parameters import Parameters, count_parameters, expert_weights
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec.validation import LEAST_ROWS
 
 FLOAT32 = 4
 # The next one is prefetched.
@@ -16,8 +17,11 @@ GROUP_VALUES = 1 << 27
 # Of such a group in float32: the one in use, the next, and what is made of them.
 GROUP_COPIES = 6
 BATCH_TOKENS = 8192
+# In one step of scoring, however many are scored in all.
 SCORED_POSITIONS = 3500
-# Validation cuts its rows, and most prompts are shorter.
+# Of the logits in float32: a row's, and the pieces that are being compared.
+SCORED_LOGITS = 3072
+# With the default validation.tokens, rows are cut here, and most prompts are shorter.
 SCORED_LENGTH = 1024
 # Of a token's hidden state, between the layers and between the groups of experts.
 STATE_COPIES = 3
@@ -31,8 +35,6 @@ INNER_COPIES = 4
 SCORE_COPIES = 3
 # Of the largest matrix in float32, while it is rounded or compared.
 MATRIX_COPIES = 6
-# Of the logits in float32.
-LOGIT_COPIES = 2
 # What the allocator keeps beyond the live tensors.
 SLACK = 1.15
 
@@ -80,7 +82,8 @@ class Streaming:
 
     @property
     def _scoring(self) -> int:
-        batch = self._activations(SCORED_POSITIONS, SCORED_LENGTH, FLOAT32)
+        row = min(self.spec.scored_tokens // LEAST_ROWS, self.spec.longest_scored_row(self.shape.max_positions))
+        batch = self._activations(SCORED_POSITIONS, max(SCORED_LENGTH, row), FLOAT32)
         return self._weights(FLOAT32) + batch + max(self._matrix_copies, self._logits)
 
     def _weights(self, size: int) -> int:
@@ -111,7 +114,9 @@ class Streaming:
 
     @property
     def _logits(self) -> int:
-        return LOGIT_COPIES * FLOAT32 * SCORED_POSITIONS * self.shape.vocab_size * (self.shape.task == "generate")
+        """With the source's head, which makes its logits while the artifact runs."""
+        rows = SCORED_LOGITS + self.shape.hidden_size
+        return FLOAT32 * rows * self.shape.vocab_size * (self.shape.task == "generate")
 
     @property
     def _tokens(self) -> int:

@@ -75,22 +75,24 @@ def check_bounds(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
     """Each such field of spec.validation, and why."""
-    found: dict[str, str] = {}
+    found = {"questions": why} if (why := _why_not_answered(spec, facts)) else {}
     of_output = ("maxKlDivergence", "maxPerplexityRatio", "minTop1Agreement")
+    of_data = ("tokens", "questions")
     if spec.is_engine and not has_readable_checkpoint(spec, facts.shape):
         found["maxWeightError"] = "this engine's weights cannot be compared with a source's"
-        found["maxPerplexityRatio"] = f"only the engine can run {facts.shape.architecture}, and it scores no rows"
+        no_rows = f"only the engine can run {facts.shape.architecture}, and it scores no rows"
+        found |= dict.fromkeys(("maxPerplexityRatio", "tokens"), no_rows)
         if not engine_gives_logits(spec):
             found["maxKlDivergence"] = "an engine with pipeline stages or lookahead gives no logits"
     elif spec.is_engine and rounded_at_build(spec):
         found["maxWeightError"] = f"trtllm-build rounds {spec.quantization.format} weights itself, inside the engine"
     if spec.model.config is not None:
-        found |= dict.fromkeys(of_output, "the logits of random weights are not compared")
+        found |= dict.fromkeys((*of_output, *of_data), "the logits of random weights are not compared")
     if spec.weightless:
         found["rouge"] = "an engine with random weights has no source to compare with"
     if facts.shape.task != "generate":
         of_text = ("rouge", "beams", "sampling", "longPrompts", "newTokens", "runtime")
-        found |= dict.fromkeys((*of_output, *of_text), no_text(facts.shape))
+        found |= dict.fromkeys((*of_output, *of_data, *of_text), no_text(facts.shape))
     if facts.shape.recurrent_layers or facts.shape.family.compressed_cache:
         found["runtime.attentionWindow"] = "this model keeps a state that no window limits"
     if facts.shape.family.compressed_cache:
@@ -100,8 +102,21 @@ def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
         if facts.shape.task not in tasks:
             found[name] = f"it is for models that {' or '.join(tasks)} text, which {facts.shape.architecture} does not"
     if spec.diffusion:
-        found |= dict.fromkeys((*of_output, "maxScaleFactor", "rouge"), "it bounds a check of text models")
+        found |= dict.fromkeys((*of_output, *of_data, "maxScaleFactor", "rouge"), "it bounds a check of text models")
     return found
+
+
+def _why_not_answered(spec: EngineBuildSpec, facts: Facts) -> str | None:
+    """Questions of no stated type may be of either."""
+    if not (spec.is_engine and (questions := spec.validation.questions)):
+        return None
+    if questions.type != "exact_match" and not (
+        has_readable_checkpoint(spec, facts.shape) or engine_gives_logits(spec)
+    ):
+        return "an engine with pipeline stages or lookahead gives no logits to choose by, so type must be exact_match"
+    if questions.type != "multiple_choice" and spec.build.kv_cache == "disabled" and questions.new_tokens > 1:
+        return "an engine with no KV cache writes one token, so type must be multiple_choice, or newTokens 1"
+    return None
 
 
 def check_tasks(spec: EngineBuildSpec) -> Iterator[Finding]:

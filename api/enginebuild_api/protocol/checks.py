@@ -16,6 +16,7 @@ SCORES, COSINE, RANKING = "scores", "cosine-similarity", "ranking"
 SHAPE, FINITE = "output-shape", "logits-finite"
 DEGENERATE, REPEATED, LONG, ROUGE = "degenerate-text", "repeated-prompt", "long-prompts", "rouge1"
 SAMPLING, BEAMS, ALONE, MIXED = "sampling", "beams", "adapters-alone", "adapters-mixed"
+CHOICE_ACCURACY, EXACT_ACCURACY = "accuracy-choice", "accuracy-exact"
 # Every result lists these. Other checks are listed where they apply.
 ALL_CHECKS = (CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY)
 _ORDER = (
@@ -33,6 +34,12 @@ def at_most(name: str, figure: str, value: float, threshold: float, detail: str 
 
 def at_least(name: str, figure: str, value: float, threshold: float, detail: str = "") -> Check:
     return _check(name, figure, value, threshold, value >= threshold, "at least", detail)
+
+
+def with_error(check: Check, standard_error: float | None) -> Check:
+    if check.value is None or standard_error is None or not math.isfinite(standard_error):
+        return check
+    return check.replace(standard_error=float(f"{standard_error:.2g}"))
 
 
 def without_problems(name: str, problems: Sequence[str]) -> Check:

@@ -10,13 +10,16 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.models.families import family_of
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Resolved
-from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, VAE, EngineBuildSpec
+from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, QUESTIONS, VAE, EngineBuildSpec
+from enginebuild_api.resources.spec.limits import MAX_TOKENS
 
 # Raise one of these when a fix changes the files that the same inputs give.
 CONVERTER_REVISION = 2
 DIT_CONVERTER_REVISION = 1
 # Raise this when validation may refuse what it passed before.
-GATE_REVISION = 2
+GATE_REVISION = 3
+# These choose the questions, which count by their digest.
+_QUESTION_FILES = ("huggingFace", "volume", "s3", "file", "questionColumn", "choicesColumn", "answerColumn", "samples")
 
 
 def spec_key(spec: EngineBuildSpec) -> str:
@@ -93,6 +96,11 @@ def validation_key(spec: EngineBuildSpec, digests: Mapping[str, str]) -> str:
 def _validation_inputs(spec: EngineBuildSpec, digests: Mapping[str, str]) -> dict[str, Any]:
     settings = _settings(spec.validation, "dataset")
     settings["data"] = digests.get(EVALUATION_DATA)
+    if questions := spec.validation.questions:
+        settings["questions"] = [digests.get(QUESTIONS), _settings(questions, *_QUESTION_FILES)]
+    if EVALUATION_DATA in digests:
+        # For a checkpoint, neither follows from the artifact's key.
+        settings["scored"] = [spec.scored_tokens, spec.longest_scored_row(MAX_TOKENS)]
     settings["fp32Accumulation"] = spec.build.context_fmha.fp32_accumulation
     return settings
 

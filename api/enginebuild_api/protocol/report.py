@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from enginebuild_api.advice import ADVICE
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.protocol.checks import CHOICE_ACCURACY, EXACT_ACCURACY
 from enginebuild_api.protocol.redaction import redact
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Artifact, Check, Diagnosis, Metrics, Progress, Resolved, ValidationResult
@@ -101,10 +102,7 @@ class Report(Record):
         yield self
         for size in (400, 200, 100, 0):
             validation = self.validation and self.validation.replace(
-                checks=[
-                    check.replace(message=None if check.result == "Passed" else _cut(check.message or "", size) or None)
-                    for check in self.validation.checks
-                ]
+                checks=[_cut_check(check, size) for check in self.validation.checks]
             )
             form = self.replace(
                 failure=self.failure and _cut_failure(self.failure, size),
@@ -124,6 +122,13 @@ def _fewer(checks: Sequence[Check]) -> Iterator[list[Check]]:
     order = sorted(range(len(checks)), key=lambda at: (checks[at].result != "Failed", checks[at].threshold == 0))
     for count in range(len(checks) - 1, 0, -1):
         yield [checks[at] for at in sorted(order[:count])]
+
+
+def _cut_check(check: Check, size: int) -> Check:
+    """A passed check's message goes first, unless it holds the accuracies. A standard error goes last."""
+    matters = check.result != "Passed" or check.name in (CHOICE_ACCURACY, EXACT_ACCURACY)
+    message = _cut(check.message or "", size) if matters else ""
+    return check.replace(message=message or None, standard_error=check.standard_error if size else None)
 
 
 def _cut_failure(failure: Failure, size: int) -> Failure:

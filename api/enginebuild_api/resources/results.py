@@ -73,6 +73,9 @@ class Check(Record):
     name: str = Field(description="Name of the check.")
     result: Literal["Passed", "Failed", "NotRun"] = Field(description="Its verdict.")
     value: float | None = Field(None, description="The measured figure. Absent when it is not finite.")
+    standard_error: float | None = Field(
+        None, description="Of a figure that is a mean over rows or questions. The verdict is on the figure itself."
+    )
     threshold: float | None = Field(None, description="The bound that the figure must meet.")
     message: str | None = Field(None, description="What was seen, or why the check did not run.")
 
@@ -89,11 +92,37 @@ class Sample(Record):
     output: str
 
 
+class FlippedAnswer(Record):
+    # lost: only the source's answer is right. gained: only the artifact's.
+    change: Literal["lost", "gained"]
+    # The question's file and row.
+    where: str
+    question: str
+    expected: str
+    # None where the model's output was not usable.
+    source: str | None = None
+    artifact: str | None = None
+
+
+class Accuracy(Record):
+    """On the questions of one check."""
+
+    check: str
+    questions: int
+    source_accuracy: float
+    artifact_accuracy: float
+    lost: int
+    gained: int
+    # The first few of each kind.
+    flipped: list[FlippedAnswer] = Field(default_factory=list)
+
+
 class ValidationDetails(Record):
     """For `enginebuild report`. Too large for a status, so only the manifest and the full report hold it."""
 
     layers: list[LayerError] = Field(default_factory=list)
     samples: list[Sample] = Field(default_factory=list)
+    accuracy: list[Accuracy] = Field(default_factory=list)
 
 
 class ValidationResult(Record):

@@ -20,11 +20,16 @@ from enginebuild_api.resources.spec.validation import Validation
 Dtype = Literal["float16", "bfloat16", "float32"]
 
 DEFAULT_GPUS_PER_NODE = 8
+# The source is scored in float32, where a token takes about ten times as long as it does in calibration.
+_LEAST_SCORED, _MOST_SCORED_BY_DEFAULT = 2048, 8192
+# Rows are scored this far, however short the prompts that the build is for.
+_LEAST_ROW_LIMIT = 128
 
 # The fields that name sources.
 MODEL = "spec.model"
 CALIBRATION_DATA = "spec.quantization.calibration.dataset"
 EVALUATION_DATA = "spec.validation.dataset"
+QUESTIONS = "spec.validation.questions"
 VAE = "spec.diffusion.vae"
 
 
@@ -108,6 +113,16 @@ class EngineBuildSpec(Input):
         return asked.is_auto or self.uses_gptq or asked.kv_cache != "none" or any(it.calibrated for it in asked.schemes)
 
     @property
+    def scored_tokens(self) -> int:
+        """Of the evaluation rows, in a build that has them."""
+        calibration = self.quantization.calibration
+        share = self.calibrated * calibration.samples * calibration.max_length // 8
+        return self.validation.tokens or min(max(share, _LEAST_SCORED), _MOST_SCORED_BY_DEFAULT)
+
+    def longest_scored_row(self, max_positions: int) -> int:
+        return min(max(self.limits.explicit(max_positions).max_input_len, _LEAST_ROW_LIMIT), max_positions - 1)
+
+    @property
     def ranks(self) -> int:
         """How many MPI ranks the build runs."""
         world = self.parallelism.layout.world
@@ -143,6 +158,8 @@ class EngineBuildSpec(Input):
             found[CALIBRATION_DATA] = self.quantization.calibration.dataset
         if self.validation.dataset and not self.validation.skip:
             found[EVALUATION_DATA] = self.validation.dataset
+        if self.validation.questions and not self.validation.skip:
+            found[QUESTIONS] = self.validation.questions
         if self.diffusion:
             found[VAE] = self.diffusion.vae_source
         return found

@@ -75,7 +75,7 @@ class ModelSource(Source):
     rules: ClassVar = (exactly_one_of("hugging_face", "volume", "s3", "config"),)
 
 
-class Dataset(Source):
+class DataFiles(Source):
     file: str | None = Field(
         None,
         min_length=1,
@@ -83,6 +83,9 @@ class Dataset(Source):
         description="The JSON Lines, JSON, CSV, Parquet or text files to read: a path in the source, with * for any "
         "text. Unset, those of the train split for calibration and of the test split for validation, or else all.",
     )
+
+
+class Dataset(DataFiles):
     column: str | None = Field(
         None,
         min_length=1,

@@ -7,7 +7,11 @@ from pydantic import Field
 from enginebuild_api.records import Input
 from enginebuild_api.resources.spec.diffusion import Images
 from enginebuild_api.resources.spec.limits import MAX_TOKENS, TokenCount
+from enginebuild_api.resources.spec.questions import Questions
 from enginebuild_api.resources.spec.sources import Dataset
+
+# The tokens that are scored come from at least this many rows, where there are so many.
+LEAST_ROWS = 8
 
 
 class Sampling(Input):
@@ -76,6 +80,16 @@ class Validation(Input):
         None,
         description="Evaluation text. Unset, rows that are held out of the calibration data. "
         "A row that calibration uses is never evaluated.",
+    )
+    tokens: int | None = Field(
+        None,
+        ge=128,
+        le=1 << 20,
+        description="Tokens of the evaluation rows to score. Unset, an eighth of the calibration's samples x "
+        "maxLength, from 2048 to 8192, and 2048 for a build that does not calibrate.",
+    )
+    questions: Questions | None = Field(
+        None, description="Your own questions, on which accuracy is compared with the source's. Unset, none are asked."
     )
     new_tokens: int = Field(
         16, ge=1, le=1024, description="Tokens to generate for each prompt, where the limits allow."
