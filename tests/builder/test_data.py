@@ -109,7 +109,7 @@ def test_splits_summaries_and_seeds(tmp_path, news):
     rows, warnings = draw(tmp_path, {"dataset": dataset, "samples": 20}, {"dataset": dataset})
     assert (len(rows[CALIBRATION_DATA]), warnings) == (20, [])
     assert all(text.startswith("train") for text in texts(rows[CALIBRATION_DATA]))
-    assert rows[EVALUATION_DATA][0].summary == "summary of test 0"
+    assert {row.summary for row in rows[EVALUATION_DATA]} == {f"summary of test {number}" for number in range(100)}
     unvalidated = draw(tmp_path, {"dataset": dataset, "samples": 20}, {"skip": True})[0]
     assert unvalidated == {CALIBRATION_DATA: rows[CALIBRATION_DATA]}
     reseeded = draw(tmp_path, {"dataset": dataset, "samples": 20, "seed": 1})[0]
@@ -134,5 +134,5 @@ def test_a_data_set_on_the_hub_downloads_only_the_split_it_reads(tmp_path, news,
     with hub_server({"datasets/org/news": news}, token="hf_data") as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         rows, _ = draw(tmp_path, validation={"dataset": {"huggingFace": {"repo": "org/news"}}})
-    assert rows[EVALUATION_DATA][0].text == "test 0"
+    assert texts(rows[EVALUATION_DATA]) == {f"test {number}" for number in range(100)}
     assert hub.downloads == [("test-00000-of-00001.parquet", 0)]

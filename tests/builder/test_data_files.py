@@ -127,7 +127,7 @@ def test_parquet_is_refused_before_it_is_decompressed(tmp_path, monkeypatch):
     many_pages = as_parquet(text=[f"{number:500}" for number in range(9000)])
     one_page = as_parquet(text=["a", "b" * (2 << 20), "c"])
     monkeypatch.setattr(arrow_files, "MAX_PAGE", 3 << 19)
-    assert len(read(tmp_path, "a.parquet", many_pages)) == 64
+    assert len(read(tmp_path, "a.parquet", many_pages)) == 2048
     monkeypatch.delattr(pyarrow.parquet.ParquetFile, "iter_batches")
     with pytest.raises(BuildError, match=r"a page of more than .* in rows 1 to 3 of text"):
         read(tmp_path, "a.parquet", one_page)
@@ -172,8 +172,10 @@ def test_the_rows_drawn_are_the_first_of_a_shuffle_of_all(tmp_path_factory, size
         return sorted(texts, key=lambda text: hashlib.sha256(f"{salt}\n{text}".encode()).digest())
 
     held_out = shuffled(texts, "hold out")[: min(64, max(size // 8, 1))]
-    assert [row.text for row in rows[EVALUATION_DATA]] == held_out
-    assert [row.text for row in rows[CALIBRATION_DATA]] == shuffled({*texts} - {*held_out}, f"seed {seed}")[:samples]
+    calibrating = shuffled({*texts} - {*held_out}, f"seed {seed}")[:samples]
+    assert [row.text for row in rows[CALIBRATION_DATA]] == calibrating
+    # Such short rows are too few for the tokens, so all the others follow those that are held out.
+    assert [row.text for row in rows[EVALUATION_DATA]] == shuffled({*texts} - {*calibrating}, "hold out")
 
 
 KEYS = st.sampled_from(

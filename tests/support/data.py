@@ -10,7 +10,7 @@ import pyarrow.parquet
 from enginebuild_api.resources.build import parse_build
 from enginebuild_api.resources.spec import EVALUATION_DATA
 from enginebuild_builder.inputs.data.draw import draw_rows
-from enginebuild_builder.inputs.data.rows import ROWS
+from enginebuild_builder.inputs.data.rows import ROWS, read_rows
 from enginebuild_builder.inputs.sources import Sources
 from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare
@@ -25,12 +25,16 @@ def on_volume(path, **fields):
     return {"volume": {"claimName": "data", "path": path}, **fields}
 
 
-def draw(folder, calibration=None, validation=None):
+def drawn_inputs(folder, calibration=None, validation=None):
     quantization = {} if calibration is None else {"format": "fp8", "calibration": calibration}
     spec = parse_build(resource(quantization=quantization, validation=validation or {})).spec
     request = local_request(spec, folder / ".workspace", {"data": folder})
     (folder / request.run_dir).mkdir(parents=True)
-    inputs, warnings = draw_rows(Sources(request, lambda _: None))
+    return draw_rows(Sources(request, lambda _: None))
+
+
+def draw(folder, calibration=None, validation=None):
+    inputs, warnings = drawn_inputs(folder, calibration, validation)
     rows = {
         field: ROWS.validate_json((folder / each.folder / each.files[0]).read_bytes()) for field, each in inputs.items()
     }
@@ -38,8 +42,11 @@ def draw(folder, calibration=None, validation=None):
 
 
 def read(folder, name, data, **fields):
+    """The evaluation rows, back in the file's order."""
     (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return draw(folder, validation={"dataset": on_volume(name, **fields)})[0][EVALUATION_DATA]
+    rows = read_rows(drawn_inputs(folder, validation={"dataset": on_volume(name, **fields)})[0], EVALUATION_DATA)
+    rows.sort(key=lambda row: int(row.where.rpartition(" ")[2]))
+    return ROWS.validate_json(ROWS.dump_json(rows))
 
 
 def as_csv(texts=TEXTS, header=("id", "text"), **options):

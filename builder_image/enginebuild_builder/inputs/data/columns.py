@@ -19,8 +19,8 @@ _MESSAGES_AS_JSON = re.compile(r'\s*\[\s*\{.*?"(role|from)"', re.DOTALL)
 
 
 def columns_of(dataset: Dataset) -> Columns:
-    text = _starts(dataset.column) if dataset.column else _TEXT_COLUMNS
-    summary = _starts(dataset.summary_column) if dataset.summary_column else _SUMMARY_COLUMNS
+    text = starts_of(dataset.column) if dataset.column else _TEXT_COLUMNS
+    summary = starts_of(dataset.summary_column) if dataset.summary_column else _SUMMARY_COLUMNS
     return Columns(text, (*summary, *BESIDE))
 
 
@@ -29,14 +29,14 @@ def row_of(record: Any, dataset: Dataset, where: str) -> Row | None:
     value, summary = record, None
     beside: Cells = {}
     if isinstance(record, Mapping):
-        cells = _cells(record)
+        cells = cells_of(record)
         if all(cell in (None, "") for cell in cells.values()):
             return None
-        value, beside = _at(cells, dataset.column, "column", where) if dataset.column else (record, {})
+        value, beside = value_at(cells, dataset.column, "column", where) if dataset.column else (record, {})
         if isinstance(value, Mapping):
-            value, beside = _search(_cells(value), f"{dataset.column}." if dataset.column else "", where)
+            value, beside = _search(cells_of(value), f"{dataset.column}." if dataset.column else "", where)
         if dataset.summary_column:
-            summary = _at(cells, dataset.summary_column, "summaryColumn", where)[0]
+            summary = value_at(cells, dataset.summary_column, "summaryColumn", where)[0]
         else:
             summary = next((each[name] for each in (beside, cells) for name in _SUMMARY_COLUMNS if name in each), None)
     if isinstance(value, str) and _MESSAGES_AS_JSON.match(value):
@@ -45,25 +45,25 @@ def row_of(record: Any, dataset: Dataset, where: str) -> Row | None:
     return row.replace(summary=clean(summary, where) or None) if row.text else None
 
 
-def _cells(value: Any) -> Cells:
+def cells_of(value: Any) -> Cells:
     """A list's items are named by their positions."""
     named = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
     return {column_key(name): cell for name, cell in named}
 
 
-def _starts(path: str) -> tuple[str, ...]:
+def starts_of(path: str) -> tuple[str, ...]:
     """A column's own name may have dots, so any start of a path may be one. The longest is first."""
     parts = column_key(path).split(".")
     return tuple(".".join(parts[:count]) for count in range(len(parts), 0, -1))
 
 
-def _at(record: Cells, path: str, field: str, where: str) -> tuple[Any, Cells]:
+def value_at(record: Cells, path: str, field: str, where: str) -> tuple[Any, Cells]:
     """The value at a dotted path, and the cells beside it."""
     cells, rest = record, column_key(path)
-    while name := next((start for start in _starts(rest) if start in cells), None):
+    while name := next((start for start in starts_of(rest) if start in cells), None):
         if name == rest or cells[name] in (None, ""):
             return cells[name], cells
-        cells, rest = _cells(parsed(cells[name])), rest[len(name) + 1 :]
+        cells, rest = cells_of(parsed(cells[name])), rest[len(name) + 1 :]
     raise _missing(record, "", (path,), field, where)
 
 
@@ -90,7 +90,7 @@ def _text_column(cells: Cells) -> str | None:
 def _objects(cells: Cells, prefix: str, depth: int = _DEEPEST_SEARCH) -> Iterator[tuple[str, Cells]]:
     for name, cell in cells.items() if depth else ():
         if isinstance(cell, Mapping):
-            yield (path := f"{prefix}{name}."), (inner := _cells(cell))
+            yield (path := f"{prefix}{name}."), (inner := cells_of(cell))
             yield from _objects(inner, path, depth - 1)
 
 

@@ -51,5 +51,5 @@ def _find_header(path: Path, columns: Columns) -> tuple[int, str, list[str]]:
         if found := [split for split in splits if any(column_key(cell) in columns.text for cell in split[1])]:
             return number, *max(found, key=lambda split: len(split[1]))
     raise DataError(
-        f"has no header with the column {' or '.join(columns.text)}; it starts {first[:80]!r}", "Set column"
+        f"has no header with the column {' or '.join(columns.text)}; it starts {first[:80]!r}", f"Set {columns.field}"
     )

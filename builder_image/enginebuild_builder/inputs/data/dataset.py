@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 from enginebuild_api.errors import BuildError, Reason
-from enginebuild_api.resources.spec.sources import Dataset
+from enginebuild_api.resources.spec.sources import DataFiles, Dataset
 from enginebuild_builder.inputs.data.arrow_files import read_arrow
 from enginebuild_builder.inputs.data.columns import columns_of, row_of
 from enginebuild_builder.inputs.data.csv_files import read_csv
@@ -20,6 +20,9 @@ from enginebuild_builder.inputs.data.rows import Row
 from enginebuild_builder.inputs.data.text_files import read_text
 from enginebuild_builder.inputs.sources.base import OpenSource
 
+T = TypeVar("T")
+
+EVALUATION_SPLITS = ("test", "validation", "valid", "val", "eval", "dev")
 _NOT_DATA = re.compile(r"(readme|licen[sc]e)\b.*|dataset_(infos?|dict)\.json|state\.json|\..*", re.IGNORECASE)
 
 READERS: dict[str, Callable[[Path, Columns], Records]] = {
@@ -35,21 +38,35 @@ READERS: dict[str, Callable[[Path, Columns], Records]] = {
 
 
 def read_dataset(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) -> Iterator[Row]:
-    """Its distinct rows. A file is downloaded when its first row is asked for."""
+    """Its distinct rows."""
     seen: set[bytes] = set()
-    for name in _files(source, dataset, splits):
+    rows = read_files(source, dataset, splits, columns_of(dataset), lambda record, at: row_of(record, dataset, at))
+    for where, row in rows:
+        if (identity := identity_of(row)) not in seen:
+            seen.add(identity)
+            yield row.replace(where=where)
+    if not seen:
+        raise BuildError(Reason.SOURCE_CORRUPT, source.field, "the data set has no row with text in it.")
+
+
+def read_files(
+    source: OpenSource,
+    files: DataFiles,
+    splits: tuple[str, ...],
+    columns: Columns,
+    make: Callable[[Any, str], T | None],
+) -> Iterator[tuple[str, T]]:
+    """What `make` makes of each record, with its place. A file is downloaded when its first record is asked for."""
+    for name in _files(source, files, splits):
         source.fetch([name])
         try:
-            for where, record in read_records(source.folder([name]) / name, columns_of(dataset)):
-                if (row := _row(record, dataset, where)) and (identity := identity_of(row)) not in seen:
-                    seen.add(identity)
-                    yield row.replace(where=f"{name} at {where}")
+            for where, record in read_records(source.folder([name]) / name, columns):
+                if (made := _made(make, record, where)) is not None:
+                    yield f"{name} at {where}", made
         except DataError as error:
             raise BuildError(
                 Reason.SOURCE_CORRUPT, source.field, f"{name} {error.fault}.", f"{error.remedy}."
             ) from None
-    if not seen:
-        raise BuildError(Reason.SOURCE_CORRUPT, source.field, "the data set has no row with text in it.")
 
 
 def identity_of(row: Row) -> bytes:
@@ -57,14 +74,14 @@ def identity_of(row: Row) -> bytes:
     return hashlib.sha256(row.text.encode()).digest()
 
 
-def _row(record: Any, dataset: Dataset, where: str) -> Row | None:
+def _made(make: Callable[[Any, str], T], record: Any, where: str) -> T:
     try:
-        return row_of(record, dataset, where)
+        return make(record, where)
     except RecursionError:
         raise DataError(f"is nested too deeply at {where}", "Correct or remove that row") from None
 
 
-def _files(source: OpenSource, dataset: Dataset, splits: tuple[str, ...]) -> list[str]:
+def _files(source: OpenSource, dataset: DataFiles, splits: tuple[str, ...]) -> list[str]:
     names = sorted(name for name in source.names() if suffix_of(name) in READERS)
     if dataset.file:
         names = [name for name in names if name == dataset.file or fnmatchcase(name, dataset.file)]

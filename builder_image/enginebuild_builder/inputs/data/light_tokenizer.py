@@ -16,7 +16,7 @@ class LightTokenizer:
         settings = files.json("special_tokens_map.json") | files.config
         named = {key: _content(value) for key, value in settings.items() if key.endswith("_token")}
         self._special = {key: text for key, text in named.items() if text}
-        self._fast = fast
+        self._fast, self.can_encode, self.bos_token = fast, fast is not None, self._special.get("bos_token")
         if fast:
             fast.no_truncation()
             fast.no_padding()

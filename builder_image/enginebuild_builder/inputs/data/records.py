@@ -41,6 +41,8 @@ class Columns:
     # Any of these may hold the text.
     text: tuple[str, ...]
     others: tuple[str, ...] = ()
+    # The one that names the text's column.
+    field: str = "column"
 
 
 def clean(value: Any, where: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field, TypeAdapter
 
@@ -13,14 +13,20 @@ from enginebuild_api.protocol.job import Fetched
 from enginebuild_api.records import Record
 
 
-class Row(Record):
+class Placed(Record):
+    # Its file and line. They are kept out of the rows' digest, so that moving a row builds nothing again.
+    where: str = Field("", exclude=True)
+
+
+T = TypeVar("T", bound=Placed)
+
+
+class Row(Placed):
     # For a conversation, its tools and turns one after another.
     text: str
     messages: list[dict[str, Any]] | None = None
     tools: list[dict[str, Any]] | None = None
     summary: str | None = None
-    # Its file and line. They are kept out of the rows' digest, so that moving a row builds nothing again.
-    where: str = Field("", exclude=True)
     # What it had that cannot be used, such as images.
     left_out: tuple[str, ...] = Field((), exclude=True)
 
@@ -28,8 +34,8 @@ class Row(Record):
 ROWS = TypeAdapter(list[Row])
 
 
-def write_rows(path: Path, rows: list[Row]) -> Fetched:
-    data = ROWS.dump_json(rows, exclude_none=True)
+def write_rows(path: Path, rows: list[T], kind: TypeAdapter[list[T]]) -> Fetched:
+    data = kind.dump_json(rows, exclude_none=True)
     path.write_bytes(data)
     _places(path).write_text(json.dumps([row.where for row in rows]))
     digest = files_digest({path.name: hashlib.sha256(data).hexdigest()})
@@ -38,10 +44,12 @@ def write_rows(path: Path, rows: list[Row]) -> Fetched:
 
 def read_rows(inputs: Mapping[str, Fetched], field: str) -> list[Row]:
     """`field` is CALIBRATION_DATA or EVALUATION_DATA. A build that needs no such data has no rows."""
-    if field not in inputs:
-        return []
-    path = Path(inputs[field].folder, *inputs[field].files)
-    rows = ROWS.validate_json(path.read_bytes())
+    return read_placed(inputs[field], ROWS) if field in inputs else []
+
+
+def read_placed(written: Fetched, kind: TypeAdapter[list[T]]) -> list[T]:
+    path = Path(written.folder, *written.files)
+    rows = kind.validate_json(path.read_bytes())
     if not _places(path).exists():
         return rows
     return [row.replace(where=where) for row, where in zip(rows, json.loads(_places(path).read_bytes()), strict=True)]

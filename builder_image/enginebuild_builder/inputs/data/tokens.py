@@ -17,7 +17,11 @@ _ROWS_NAMED = 5
 
 
 def row_tokens(job: Job, field: str, tokenizer: Any, max_length: int) -> list[list[int]]:
-    """The start of each drawn row of CALIBRATION_DATA or EVALUATION_DATA.
+    return list(each_rows_tokens(job, field, tokenizer, max_length))
+
+
+def each_rows_tokens(job: Job, field: str, tokenizer: Any, max_length: int) -> Iterator[list[int]]:
+    """The start of each drawn row of CALIBRATION_DATA or EVALUATION_DATA, tokenized when it is asked for.
 
     Without a tokenizer, a user's data set is refused and the built-in text gives no rows.
     """
@@ -25,13 +29,13 @@ def row_tokens(job: Job, field: str, tokenizer: Any, max_length: int) -> list[li
     if tokenizer is None:
         if rows and origin:
             raise no_tokenizer(origin)
-        return []
+        return iter(())
     opening = [] if origin else opening_tokens(tokenizer, job.shape.vocab_size)
     found = (
         encode_text(text, where, tokenizer, max_length, job.shape.vocab_size, add_special_tokens=not is_chat)
-        for where, text, is_chat in row_texts(rows, origin, tokenizer)
+        for where, text, is_chat in list(row_texts(rows, origin, tokenizer))
     )
-    return [(opening + tokens)[:max_length] for tokens in found]
+    return ((opening + tokens)[:max_length] for tokens in found)
 
 
 def opening_tokens(tokenizer: Any, vocabulary: int) -> list[int]:

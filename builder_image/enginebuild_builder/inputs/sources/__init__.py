@@ -5,7 +5,7 @@ from pathlib import Path
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.request import SOURCES_FOLDER, BuildRequest
 from enginebuild_api.resources.spec import MODEL
-from enginebuild_api.resources.spec.sources import Dataset, Source
+from enginebuild_api.resources.spec.sources import DataFiles, Source
 from enginebuild_builder.inputs.sources.base import OpenSource
 from enginebuild_builder.inputs.sources.volume import VolumeFiles
 from enginebuild_builder.system.progress import Show
@@ -31,7 +31,7 @@ class Sources:
         return self.opened[field]
 
     def _open(self, field: str, source: Source) -> OpenSource:
-        is_data = isinstance(source, Dataset)
+        is_data = isinstance(source, DataFiles)
         is_model = field == MODEL and not self.request.spec.diffusion
         if source.hugging_face:
             # Imported here because an HTTP client doubles the start-up time of a build from a volume.
