@@ -3,11 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
 from enginebuild_api.resources.spec.validation import Sampling
+
+Tokens = Sequence[int]
+# Takes a sequence's index, where these logits start among its scored positions, and the logits in float32.
+OnLogits = Callable[[int, int, Tensor], None]
+
+# Of all sequences that share a read of the weights.
+BATCH_TOKENS = 32768
+# How many positions' logits a scorer hands on at once.
+PIECE = 256
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,8 @@ class Request:
     window: int | None = None
     # What is kept of the logits, which come in float32 on the runner's device.
     keep: Callable[[Tensor], Tensor] = Tensor.cpu
+    # Whether these new tokens are all that is wanted. A runner may then stop early. Only rank 0 calls it.
+    is_finished: Callable[[Tokens], bool] | None = None
 
     def adapter_of(self, prompt: int) -> int | None:
         return self.adapters[prompt] if self.adapters else None
@@ -62,3 +73,14 @@ class Runner(Protocol):
 
     def close(self) -> None:
         """Frees the model's memory."""
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """A runner that gives the logits of a prompt's own positions. Every rank that has one makes the same calls."""
+
+    def score(self, sequences: Sequence[Tokens], rows: Sequence[int], take: OnLogits) -> list[Tensor | None]:
+        """Hands rank 0 the logits of the last `rows[i]` positions of each sequence, in pieces, and keeps none.
+
+        They are not finite where the artifact would overflow its own type. Returns each sequence's routing.
+        """

@@ -42,6 +42,10 @@ class Search:
         ]
         return list(enumerate(tokens))
 
+    def is_finished(self) -> bool:
+        enough = self._request.is_finished
+        return enough is not None and all(enough(sequence.tokens) for sequence in self._running)
+
     def generations(self) -> list[Generation]:
         found = []
         for prompt in range(len(self._request.prompts)):

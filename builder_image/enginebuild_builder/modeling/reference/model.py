@@ -1,8 +1,8 @@
 """Runs a checkpoint's rank files in PyTorch, with tensor, pipeline and context parallelism across the MPI ranks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 import torch
 from torch import Tensor
@@ -16,11 +16,14 @@ from enginebuild_builder.modeling.reference.linear import Linear, Weights
 from enginebuild_builder.modeling.reference.lora import Adapter, load_adapter
 from enginebuild_builder.modeling.reference.rank_files import EMBEDDING, FINAL_NORM, HEAD
 from enginebuild_builder.modeling.reference.rope import Rope
-from enginebuild_builder.modeling.runner import Generation, Request, Serving
+from enginebuild_builder.modeling.runner import PIECE, Generation, OnLogits, Request, Serving, Tokens
 from enginebuild_builder.modeling.search import Search
+from enginebuild_builder.system.groups import in_groups
 
 # Attention's memory grows with a step's tokens times the sequence's, so a long prompt is always read in pieces.
 _LONGEST_CHUNK = 1024
+# The tokens of all sequences in one step of scoring.
+_SCORING_STEP = 3072
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,19 @@ class _NewTokens:
     tokens: Sequence[int]
     cache: KVCache
     adapter: int | None
-    # How many of the last ones to return logits for. At least one.
+    # How many of the last ones to return logits for.
     scored: int = 1
     # Each step adds the experts that this stage chose, as [token, layer, choice].
     routing: list[Tensor] = field(default_factory=list)
+
+
+def _chunks(feed: _NewTokens) -> Iterator[_NewTokens]:
+    """They share the sequence's keys and values, so each layer must read them in order."""
+    length = len(feed.tokens)
+    for start in range(0, length, _LONGEST_CHUNK):
+        stop = min(start + _LONGEST_CHUNK, length)
+        scored = max(stop - max(start, length - feed.scored), 0)
+        yield replace(feed, tokens=feed.tokens[start:stop], cache=KVCache(start, feed.cache.layers), scored=scored)
 
 
 class ReferenceRunner:
@@ -71,7 +83,9 @@ class ReferenceRunner:
         feeds, logits = self._read_prompts(request, window)
         routing = self._routing(feeds)
         for remaining in reversed(range(request.new_tokens)):
-            moves = self._world.broadcast(search.advance(logits) if self._world.rank == 0 else None)
+            moves = search.advance(logits) if self._world.rank == 0 else []
+            if not (moves := self._world.broadcast([] if self._world.rank or search.is_finished() else moves)):
+                break
             feeds = [
                 _NewTokens([token], feeds[parent].cache.prefix(feeds[parent].cache.length), feeds[parent].adapter)
                 for parent, token in moves
@@ -81,6 +95,33 @@ class ReferenceRunner:
         if self._world.rank:
             return []
         return [replace(each, routing=chosen) for each, chosen in zip(search.generations(), routing, strict=True)]
+
+    @torch.inference_mode()
+    def score(self, sequences: Sequence[Tokens], rows: Sequence[int], take: OnLogits) -> list[Tensor | None]:
+        """All steps go through a layer before any goes on, so its weights are read once and its KV cache is dropped."""
+        whole = [_NewTokens(tokens, KVCache(), None, count) for tokens, count in zip(sequences, rows, strict=True)]
+        chunks = [chunk for feed in whole for chunk in _chunks(feed)]
+        groups = in_groups(chunks, lambda chunk: len(chunk.tokens), _SCORING_STEP)
+        steps = [self._step(feeds, self._window) for feeds in groups]
+        states = [self._enter(feeds, step) for feeds, step in zip(groups, steps, strict=True)]
+        for layer in self._layers:
+            for number, step in enumerate(steps):
+                states[number] = layer(states[number], step)
+            for feed in whole:
+                feed.cache.layers.clear()
+        left = [self._leave(feeds, step, states.pop(0)) for feeds, step in zip(groups, steps, strict=True)]
+        held = [each for each in left if each is not None]
+        scored = torch.cat(held) if held else None
+        del left, held
+        places = [(index, row) for index, count in enumerate(rows) for row in range(count)]
+        for start in range(0, len(places), PIECE):
+            piece = places[start : start + PIECE]
+            logits = self._head(None if scored is None else scored[start : start + PIECE], len(piece))
+            if logits is not None:
+                runs = [list(run) for _, run in groupby(piece, key=lambda place: place[0])]
+                for run, own in zip(runs, logits.split(list(map(len, runs))), strict=True):
+                    take(*run[0], own)
+        return self._routing(whole)
 
     def close(self) -> None:
         del self._layers, self._weights, self._adapters, self._reusable
@@ -121,38 +162,47 @@ class ReferenceRunner:
 
     def _forward(self, feeds: Sequence[_NewTokens], window: int | None) -> list[Tensor]:
         """Appends tokens to each sequence. Rank 0 gets the logits of the scored ones; the others nothing."""
-        config, layout, stage = self._config, self._config.layout, self._place.pipeline
         step = self._step(feeds, window)
-        if stage == 0:
-            packed = [token for feed in feeds for token in feed.tokens]
-            hidden = self._embed(packed[step.mine.start : step.mine.stop])
-        else:
-            hidden = self._world.receive((len(step.mine), config.hidden_size), self._peer(stage - 1)).to(self._device)
+        hidden = self._enter(feeds, step)
         for layer in self._layers:
             hidden = layer(hidden, step)
         for feed in feeds:
             feed.cache.length += len(feed.tokens)
+        counts = [feed.scored for feed in feeds]
+        logits = self._head(self._leave(feeds, step, hidden), sum(counts))
+        return [] if logits is None else list(logits.split(counts))
+
+    def _enter(self, feeds: Sequence[_NewTokens], step: Step) -> Tensor:
+        """The hidden states that this stage starts from."""
+        if stage := self._place.pipeline:
+            shape = (len(step.mine), self._config.hidden_size)
+            return self._world.receive(shape, self._peer(stage - 1)).to(self._device)
+        packed = [token for feed in feeds for token in feed.tokens]
+        return self._embed(packed[step.mine.start : step.mine.stop])
+
+    def _leave(self, feeds: Sequence[_NewTokens], step: Step, hidden: Tensor) -> Tensor | None:
+        """Hands the states to the next stage. The ranks that apply the head get those of the scored tokens."""
         if step.routing:
             chosen = self._context.concatenate(torch.stack(step.routing, dim=1).float(), step.shares).int().cpu()
             for feed, span in zip(feeds, step.spans, strict=True):
                 feed.routing.append(chosen[span.start : span.stop])
-
-        wanted = [span[-feed.scored :] for span, feed in zip(step.spans, feeds, strict=True)]
-        counts = [len(rows) for rows in wanted]
-        speaker = layout.rank_at(Place(layout.pipeline - 1, 0, 0))
-        if stage < layout.pipeline - 1:
+        if (stage := self._place.pipeline) < self._config.layout.pipeline - 1:
             self._world.send(hidden, self._peer(stage + 1))
-            if self._world.rank == 0:
-                return list(self._world.receive((sum(counts), config.vocab_size), speaker).split(counts))
-            return []
+            return None
         hidden = self._context.concatenate(hidden, step.shares)
-        if self._place.context == 0:
-            logits = self._logits(hidden[[row for rows in wanted for row in rows]])
-            if self._world.rank == 0:
-                return list(logits.split(counts))
-            if self._world.rank == speaker:
-                self._world.send(logits, 0)
-        return []
+        wanted = [row for span, feed in zip(step.spans, feeds, strict=True) for row in span[len(span) - feed.scored :]]
+        return hidden[wanted] if self._place.context == 0 else None
+
+    def _head(self, hidden: Tensor | None, count: int) -> Tensor | None:
+        """Rank 0 gets the logits of the `count` states that the last stage has."""
+        layout = self._config.layout
+        speaker = layout.rank_at(Place(layout.pipeline - 1, 0, 0))
+        if hidden is None:
+            return self._world.receive((count, self._config.vocab_size), speaker) if self._world.rank == 0 else None
+        logits = self._logits(hidden)
+        if self._world.rank == speaker != 0:
+            self._world.send(logits, 0)
+        return logits if self._world.rank == 0 else None
 
     def _step(self, feeds: Sequence[_NewTokens], window: int | None) -> Step:
         ends = list(accumulate((len(feed.tokens) for feed in feeds), initial=0))
