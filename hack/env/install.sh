@@ -92,6 +92,16 @@ ensure_llmcompressor() {
     install_packages "$(base_of main)" "$pins" --target "$LLMCOMPRESSOR_PATH"
 }
 
+# lm-evaluation-harness, in the same way. The tests compare accuracy with it.
+activate_lm_eval() {
+  local pins=$root/hack/env/lm-eval.txt folder
+  folder=$ENGINEBUILD_DEV_HOME/envs/lm-eval-$(digest "$pins")
+  activate main
+  step "the Python packages of hack/env/lm-eval.txt" "$folder/.packages" done \
+    install_packages "$(base_of main)" "$pins" --target "$folder"
+  export PYTHONPATH=$folder
+}
+
 lock() {
   ensure_base main
   local compile=(
