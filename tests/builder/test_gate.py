@@ -12,6 +12,7 @@ from modelopt.torch.export import export_hf_checkpoint
 from benchmarks.corruptions import edit_tensor
 from benchmarks.modelopt_quantize import quantized_model
 from enginebuild_api.hardware.layout import Layout
+from enginebuild_builder.modeling.streamed import StreamedModel
 from enginebuild_builder.validate.source_results import SourceResults
 from tests.support.gate import HF, RANKS, build, checks, damaged, failures, times, with_setting, with_tensor
 from tests.support.models import model_config, write_model
@@ -44,7 +45,7 @@ def test_a_good_build_passes_every_check(built, name, output):
     assert {check.result for check in found.values()} == {"Passed"}, failures(found)
     assert {"weights", "scales", "logits-kl", "logits-top1", "perplexity", "greedy-text"} <= found.keys()
     assert found["logits-kl"].value > 1e-4
-    assert found["logits-kl"].message == "with quantization emulated"
+    assert found["logits-kl"].message == "2048 tokens in 8 rows; with quantization emulated"
 
 
 def swap_halves(tensor):
@@ -169,14 +170,18 @@ def test_random_weights_are_gated_by_weights_scales_and_finiteness(source):
 def test_the_sources_results_are_computed_once_and_again_if_damaged(tmp_path, monkeypatch):
     job, loads, load = build(write_model(tmp_path / "model", **SMALL), "fp8"), [], SourceResults.load
     monkeypatch.setattr(SourceResults, "load", lambda *args: loads.append(args) or load(*args))
+    runs, loaded = [], StreamedModel.loaded
+    monkeypatch.setattr(StreamedModel, "loaded", lambda *args, **more: runs.append(args) or loaded(*args, **more))
     first, files = checks(job), sorted(Path(job.references_dir).iterdir())
-    # Ranges in the build's type, and in float32 the logits of the scored rows and of the generated text.
+    ran = len(runs)
+    # Ranges in the build's type, and in float32 the states of the scored rows and the logits of the generated text.
     assert (len(files), len(loads)) == (3, 2)
 
     for file in files:
         os.utime(file, (0, 0))
     assert checks(job) == first
-    assert len(loads) == 2
+    # Only for its head.
+    assert (len(loads), len(runs)) == (3, ran)
     assert all(file.stat().st_mtime for file in files)
 
     contents = [file.read_bytes() for file in files]

@@ -43,7 +43,7 @@ def test_a_quantized_checkpoint_gets_every_check(tmp_path, family, name, kv_cach
     job = build(write_tiny_model(tmp_path / "model", family, seed=0, steps=10, **CONFIGS[family]), name, kv_cache)
     found = checks(job)
     assert {check.result for check in found.values()} == {"Passed"}, failures(found)
-    assert found["logits-kl"].message == "run by transformers, with quantization emulated"
+    assert found["logits-kl"].message == "2048 tokens in 8 rows; run by transformers, with quantization emulated"
     assert check in failures(checks(damaged(job, times(tensor, 4))))
 
 

@@ -23,10 +23,14 @@ def build(source, name, kv_cache="none", output=HF, *, quantization=None, **spec
     return build_here(source, source.parent / "workspace", **spec)
 
 
+def validated(job):
+    return validate(job, Group(MPI.COMM_SELF), lambda _: None)
+
+
 def checks(job, **settings):
     """By name. `settings` are those of spec.validation."""
     spec = job.spec.replace(validation=job.spec.validation.replace(**settings))
-    result = validate(job.replace(request=job.request.replace(spec=spec)), Group(MPI.COMM_SELF), lambda _: None)
+    result = validated(job.replace(request=job.request.replace(spec=spec)))
     assert (result.validation.result == "Passed") == (not failures(checks_of(result)))
     return checks_of(result)
 

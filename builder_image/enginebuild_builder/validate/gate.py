@@ -6,6 +6,7 @@ from contextlib import closing
 import torch
 
 from enginebuild_api.protocol.checks import (
+    CHOICE_ACCURACY,
     COSINE,
     FINITE,
     GENERAL_KL,
@@ -26,15 +27,18 @@ from enginebuild_api.resources.results import Check
 from enginebuild_builder.modeling.device import device_of
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.reference.linear import has_fp8_products
-from enginebuild_builder.modeling.runner import Generation, Runner
+from enginebuild_builder.modeling.runner import Runner, Scorer
 from enginebuild_builder.validate.artifact import IN_CHECKPOINT, Inspection, OpenRunner
 from enginebuild_builder.validate.details import sample_outputs
 from enginebuild_builder.validate.images import Answers, answer_logits, check_images, image_prompts
-from enginebuild_builder.validate.output import check_general_text, check_output, check_routing, check_rows
+from enginebuild_builder.validate.output import check_output
 from enginebuild_builder.validate.overflow import OverflowWatch
-from enginebuild_builder.validate.prompts import Texts, make_texts, scoring_request
+from enginebuild_builder.validate.prompts import Texts, make_texts
+from enginebuild_builder.validate.row_checks import check_general_text, check_routing, check_rows
+from enginebuild_builder.validate.row_scores import RowScores, RowSums
 from enginebuild_builder.validate.tasks import Tasks
 from enginebuild_builder.validate.tasks.oracle import Oracle
+from enginebuild_builder.validate.tasks.quiz import Quiz
 from enginebuild_builder.validate.tolerances import FEW_TOKENS_ALLOWANCE, tolerances_of
 from enginebuild_builder.validate.vectors import check_vectors, texts_of, vectors
 
@@ -64,22 +68,29 @@ def validate(job: Job, world: Group, progress: Progress) -> StageResult:
 def _check_output(
     job: Job, world: Group, inspection: Inspection, open_runner: OpenRunner, progress: Progress
 ) -> list[Check]:
-    """The artifact runs first and is freed. The source then runs a layer at a time, and never has to fit a GPU."""
+    """The source runs a layer at a time, before the artifact and after it. Only its head is held meanwhile."""
     tokenizer = inspection.source.tokenizer if world.rank == 0 else None
     texts = world.broadcast(make_texts(job, tokenizer) if world.rank == 0 else None)
-    tasks, watch, scored = Tasks(job, texts.greedy, tokenizer), OverflowWatch(), None
+    tasks, watch, scored = Tasks(job, texts.greedy, tokenizer), OverflowWatch(), list[RowSums]()
+    questions = job.spec.validation.questions
+    quiz = Quiz(job, questions, tokenizer, world) if questions else None
     images = image_prompts(job) if world.rank == 0 else []
     answers: Answers = []
+    scores = _with_source_read(job, world, inspection, texts, progress)
     if inspection.open_checkpoint:
         progress("Scoring the engine's checkpoint")
-        with closing(watch.around(inspection.open_checkpoint())) as runner:
-            scored = _score(runner, texts)
+        with closing(inspection.open_checkpoint()) as checkpoint:
+            scored = _score(checkpoint, scores, quiz, watch)
     progress("Generating with the artifact")
-    with closing(watch.around(open_runner())) as runner:
+    artifact = open_runner()
+    with closing(watch.around(artifact)) as runner:
         generations = runner.generate(texts.greedy)
         if not job.spec.is_engine:
             progress("Scoring the artifact")
-            scored = _score(runner, texts)
+            scored = _score(artifact, scores, quiz, watch)
+        if quiz:
+            progress("Answering the questions")
+            quiz.finish(runner, chooses=job.spec.is_engine and not inspection.open_checkpoint)
         tasks.run(runner, world, progress)
         if inspection.emulated and images and isinstance(images, list):
             progress("Showing images to the artifact")
@@ -105,23 +116,46 @@ def _check_output(
         checks.append(images)
     elif images:
         checks.append(check_images(job, answer_logits(source.runner.model, images), answers))
+    checks += _check_answers(quiz, inspection, progress) if quiz else []
     return checks + [watch.check()] * (job.dtype == "float16") + task_checks
 
 
-def _score(runner: Runner, texts: Texts) -> list[Generation]:
-    rows = texts.evaluation + texts.general
-    return runner.generate(scoring_request(rows)) if rows else []
+def _with_source_read(job: Job, world: Group, inspection: Inspection, texts: Texts, progress: Progress) -> RowScores:
+    rows = texts.evaluation + texts.general if inspection.open_checkpoint or not job.spec.is_engine else []
+    scores = RowScores(rows)
+    if rows and world.rank == 0:
+        progress("Scoring the source")
+        scores.read_source(inspection.source)
+    # On a GPU that ranks share, none may load the artifact before this.
+    world.collect(None)
+    return scores
 
 
-def _check_scores(job: Job, inspection: Inspection, texts: Texts, scored: list[Generation]) -> list[Check]:
-    rows, first, tolerances = texts.evaluation + texts.general, len(texts.evaluation), tolerances_of(job.spec)
-    expected, routing = inspection.source.scored(rows, list(map(len, rows)))
-    found = [each.logits for each in scored if each.logits is not None]
-    checks = check_rows(texts.evaluation, expected[:first], found[:first], tolerances) if first else []
-    checks += check_general_text(texts.general, expected[first:], found[first:], tolerances)
+def _score(runner: Runner, scores: RowScores, quiz: Quiz | None, watch: OverflowWatch) -> list[RowSums]:
+    """A rank that has no part in running the checkpoint has no scorer."""
+    if not isinstance(runner, Scorer):
+        return []
+    sums = scores.score(runner, watch.count)
+    if quiz:
+        quiz.choose(runner)
+    return sums
+
+
+def _check_scores(job: Job, inspection: Inspection, texts: Texts, scored: list[RowSums]) -> list[Check]:
+    first, tolerances = len(texts.evaluation), tolerances_of(job.spec)
+    checks = check_rows(scored[:first], job.spec.validation.tokens, tolerances) if first else []
+    checks += check_general_text(scored[first:], tolerances)
     if job.shape.experts:
-        checks.append(check_routing(routing, [each.routing for each in scored], tolerances))
+        checks.append(check_routing(scored, tolerances))
     return noted(checks, IN_CHECKPOINT) if inspection.open_checkpoint else checks
+
+
+def _check_answers(quiz: Quiz, inspection: Inspection, progress: Progress) -> list[Check]:
+    progress("Putting the questions to the source")
+    judged = quiz.judge(inspection.source)
+    inspection.details = inspection.details.replace(accuracy=[figures for _, figures in judged])
+    checks = [check for check, _ in judged]
+    return noted(checks, IN_CHECKPOINT, only=(CHOICE_ACCURACY,)) if inspection.open_checkpoint else checks
 
 
 def _check_vectors(job: Job, inspection: Inspection, open_runner: OpenRunner, progress: Progress) -> list[Check]:

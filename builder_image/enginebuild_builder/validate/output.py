@@ -1,7 +1,7 @@
 """The checks of what a runner gave, against the source's logits for the same tokens."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,12 +9,8 @@ from torch import Tensor
 
 from enginebuild_api.protocol.checks import (
     FINITE,
-    GENERAL_KL,
-    GENERAL_PERPLEXITY,
     GREEDY,
     KL,
-    PERPLEXITY,
-    ROUTING,
     SHAPE,
     TOP1,
     at_least,
@@ -66,32 +62,6 @@ def compact(logits: Tensor) -> Tensor:
     return (logits - logits.amax(-1, keepdim=True)).clamp_(min=torch.finfo(torch.float16).min).half()
 
 
-def check_rows(
-    rows: Sequence[Sequence[int]], expected: Sequence[Tensor], found: Sequence[Tensor], tolerances: Tolerances
-) -> list[Check]:
-    """With the source's logits, and the artifact's, at every position of the rows."""
-    logits = Comparison(expected, found, tolerances)
-    return [logits.divergence(KL), logits.top1(), logits.perplexity(PERPLEXITY, rows)]
-
-
-def check_general_text(
-    rows: Sequence[Sequence[int]], expected: Sequence[Tensor], found: Sequence[Tensor], tolerances: Tolerances
-) -> list[Check]:
-    logits = Comparison(expected, found, tolerances)
-    return [logits.divergence(GENERAL_KL), logits.perplexity(GENERAL_PERPLEXITY, rows)]
-
-
-def check_routing(expected: Sequence[Tensor], found: Sequence[Tensor | None], tolerances: Tolerances) -> Check:
-    """The share of the source's choices of an expert, for a token in a layer, that the artifact also makes."""
-    ours = [each for each in found if each is not None]
-    if not (expected and ours):
-        return not_run(ROUTING, "the runtime does not show it")
-    same = [
-        (theirs[..., None] == each[..., None, :]).any(-1).flatten() for theirs, each in zip(expected, ours, strict=True)
-    ]
-    return at_least(ROUTING, "agreement", float(torch.cat(same).float().mean()), tolerances.min_top1_agreement)
-
-
 @dataclass(frozen=True)
 class Comparison:
     """The source's logits and the artifact's, for each sequence."""
@@ -106,30 +76,16 @@ class Comparison:
 
     def divergence(self, name: str) -> Check:
         divergence = self._mean(mean_divergence)
-        cause = _why_not_finite(self.expected) if name == KL and not math.isfinite(divergence) else ""
+        cause = ""
+        if name == KL and not math.isfinite(divergence):
+            cause = why_not_finite(all(logits.isfinite().all() for logits in self.expected))
         return at_most(name, "mean KL divergence", divergence, self.tolerances.max_kl_divergence, cause)
-
-    def perplexity(self, name: str, rows: Sequence[Sequence[int]]) -> Check:
-        found = (each.to(self.expected[0].device) for each in self.found)
-        ratio = float((_mean_loss(rows, found) - _mean_loss(rows, self.expected)).exp())
-        return at_most(name, "ratio to the source's", ratio, self.tolerances.max_perplexity_ratio)
 
     def _mean(self, measure: Callable[[Tensor, Tensor], float]) -> float:
         """Over all positions. A sequence at a time, since all together may take a gigabyte."""
         found = (each.to(self.expected[0].device).float() for each in self.found)
         pairs = zip(map(Tensor.float, self.expected), found, strict=True)
         return sum(measure(expected, found) * len(found) for expected, found in pairs) / sum(map(len, self.expected))
-
-
-def _mean_loss(rows: Sequence[Sequence[int]], logits: Iterable[Tensor]) -> Tensor:
-    """The mean negative log-likelihood of each row's next tokens."""
-    losses = [
-        torch.nn.functional.cross_entropy(
-            each[:-1].float(), torch.tensor(row[1:], device=each.device), reduction="none"
-        )
-        for row, each in zip(rows, logits, strict=True)
-    ]
-    return torch.cat(losses).mean()
 
 
 def _agreement(expected: Tensor, tokens: Tensor, near_tie: float) -> float:
@@ -150,8 +106,8 @@ def mean_divergence(expected: Tensor, found: Tensor) -> float:
     return abs(float(total))
 
 
-def _why_not_finite(expected: Sequence[Tensor]) -> str:
-    if all(logits.isfinite().all() for logits in expected):
+def why_not_finite(source_is_finite: bool) -> str:
+    if source_is_finite:
         return "a weight is not finite, or spec.dtype overflows"
     return "the source's own logits are not finite"
 

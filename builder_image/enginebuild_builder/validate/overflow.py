@@ -1,5 +1,7 @@
 """Whether a float16 artifact stays within that type's range. bfloat16 has the range of float32."""
 
+from torch import Tensor
+
 from enginebuild_api.protocol.checks import OVERFLOW, at_most, not_run
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.modeling.runner import Generation, Request, Runner
@@ -18,9 +20,12 @@ class OverflowWatch:
     def generate(self, request: Request) -> list[Generation]:
         generations = self._runner.generate(request)
         for logits in (each.logits for each in generations if each.logits is not None):
-            self._seen += len(logits)
-            self._broken += int((~logits.isfinite().all(-1)).sum())
+            self.count(logits)
         return generations
+
+    def count(self, logits: Tensor) -> None:
+        self._seen += len(logits)
+        self._broken += int((~logits.isfinite().all(-1)).sum())
 
     def close(self) -> None:
         self._runner.close()

@@ -1,16 +1,15 @@
 """What the artifact is asked, cut to what the model and the engine can take."""
 
-from bisect import bisect
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.resources.spec import EVALUATION_DATA, MODEL
-from enginebuild_builder.inputs.data.tokens import BUILT_IN, dataset_field, random_rows, row_tokens, text_tokens
+from enginebuild_api.resources.spec.validation import LEAST_ROWS
+from enginebuild_builder.inputs.data.tokens import BUILT_IN, dataset_field, each_rows_tokens, random_rows, text_tokens
 from enginebuild_builder.modeling.runner import Request
 from enginebuild_builder.validate.general_text import PASSAGES
-from enginebuild_builder.validate.output import compact
+from enginebuild_builder.validate.token_budget import within_budget
 
 # About a hundred tokens each: an error in the rotary embedding grows with the distance between tokens.
 DEFAULT_PROMPTS = (
@@ -32,7 +31,8 @@ DEFAULT_PROMPTS = (
 _RANDOM_LENGTHS = (128, 113, 98)
 # Logits take half a megabyte a position with a large vocabulary.
 _SCORED_POSITIONS = 128
-_EVALUATED_POSITIONS = 2048
+# For a model that scores or embeds, whose texts are all ranked against each other.
+_VECTOR_TOKENS, _VECTOR_ROWS = 2048, 64
 
 Rows = list[list[int]]
 
@@ -77,23 +77,20 @@ def general_rows(job: Job, tokenizer: Any) -> Rows:
     return [text_tokens(job, tokenizer, text, _row_length(job), BUILT_IN) for text in PASSAGES]
 
 
-def scoring_request(rows: Rows) -> Request:
-    """For the logits at every position."""
-    return Request(rows, 1, _SCORED_POSITIONS, keep=compact)
-
-
 def _evaluation_rows(job: Job, tokenizer: Any) -> Rows:
-    """The first of them. A build with no such rows has none."""
+    """A build with no such rows has none."""
     if EVALUATION_DATA not in job.inputs:
         return []
-    longest = _row_length(job)
-    rows = [tokens for tokens in row_tokens(job, EVALUATION_DATA, tokenizer, longest) if len(tokens) > 1]
+    tokens, longest = job.spec.scored_tokens, job.spec.longest_scored_row(job.shape.max_positions)
+    if job.shape.task != "generate":
+        tokens, longest = _VECTOR_TOKENS, _row_length(job)
+    drawn = each_rows_tokens(job, EVALUATION_DATA, tokenizer, min(longest, tokens))
     if tokenizer is None:
-        return random_rows(job, 1, [longest] * (_EVALUATED_POSITIONS // longest))
-    if not rows:
+        drawn = iter(random_rows(job, 1, [_row_length(job)] * (tokens // _row_length(job) + LEAST_ROWS)))
+    if not (rows := within_budget(drawn, tokens)):
         field, message = dataset_field(job.spec, EVALUATION_DATA), "no row has the two tokens that scoring needs."
         raise BuildError(Reason.INVALID_SPEC, field or MODEL, message, f"Set {EVALUATION_DATA} to longer text.")
-    return rows[: bisect(list(accumulate(map(len, rows))), _EVALUATED_POSITIONS)]
+    return rows if job.shape.task == "generate" else rows[:_VECTOR_ROWS]
 
 
 def _row_length(job: Job) -> int:
