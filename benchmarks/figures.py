@@ -3,7 +3,7 @@
 import os
 import platform
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
@@ -55,7 +55,7 @@ class Target(Figures):
     name: str
     measured: Spread
     limit: float
-    unit: Literal["x", "s", "MiB", "%"]
+    unit: Literal["x", "s", "MiB", "%", "bits"]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -91,6 +91,22 @@ class Report(Figures):
     # Whatever else was measured, such as where the time went.
     details: dict[str, Any] = {}
 
+    def show_rows(self, header: Sequence[str], rows: Iterable[Sequence[str]], output: Format) -> None:
+        """For a benchmark whose figures are not timings beside each other."""
+        if output is Format.JSON:
+            self.show(output)
+            return
+        figures = Table(*header, box=None)
+        for row in rows:
+            figures.add_row(*row)
+        Console(width=120).print(figures, self._targets_table())
+
+    def _targets_table(self) -> Table:
+        table = Table("", "Measured", "At most", "", box=None)
+        for target in self.targets:
+            table.add_row(*target.cells())
+        return table
+
     def show(self, output: Format) -> None:
         if output is Format.JSON:
             print(self.model_dump_json(indent=2))
@@ -100,9 +116,6 @@ class Report(Figures):
         for result in self.results:
             peak = f"{result.peak_mib} MiB" if result.peak_mib else ""
             results.add_row(result.name, result.seconds.show(), result.ours_over_this.show(), peak)
-        targets = Table("", "Measured", "At most", "", box=None)
-        for target in self.targets:
-            targets.add_row(*target.cells())
-        Console().print(*(table for table in (results, targets) if table.rows))
+        Console().print(*(table for table in (results, self._targets_table()) if table.rows))
         for key, value in self.details.items():
             print(f"  {key}: {value}")

@@ -1,7 +1,6 @@
 """One of llm-compressor's four-bit recipes, and then its simulated model's logits.
 
-`SOURCE SCHEME METHOD GROUP_SIZE TOKENS.json TARGET`. The tokens are the `calibration` rows and the `scored` ones. With
-none to score, it saves the model instead.
+`SOURCE SCHEME METHOD GROUP_SIZE TOKENS.json TARGET`. The tokens are the `calibration` rows and the `scored` ones.
 """
 
 import json
@@ -42,11 +41,11 @@ def recipe(name: str, method: str, group_size: int, model_type: str) -> list[Any
 
 
 def quantize(source: str, scheme: str, method: str, group_size: int, tokens: Any, target: Path) -> None:
-    on_gpu, rows = torch.cuda.is_available(), tokens["calibration"]
-    if not on_gpu:
+    rows = tokens["calibration"]
+    if not torch.cuda.is_available():
         # Its AWQ pins what it caches, which PyTorch refuses without an accelerator.
         torch.Tensor.pin_memory = lambda self: self  # type: ignore[assignment, method-assign, misc]
-    model = AutoModelForCausalLM.from_pretrained(source, dtype="auto" if on_gpu else torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     oneshot(
         model=model,
         processor=AutoTokenizer.from_pretrained(source),
@@ -56,9 +55,6 @@ def quantize(source: str, scheme: str, method: str, group_size: int, tokens: Any
         max_seq_length=max(map(len, rows)),
         batch_size=_BATCH_ROWS,
     )
-    if "scored" not in tokens:
-        model.save_pretrained(target)
-        return
     # One batch, since it rounds the weights again in every pass. Padding follows a row, and so cannot reach it.
     scored = list(map(torch.tensor, tokens["scored"]))
     with torch.no_grad():

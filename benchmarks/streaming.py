@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
 from benchmarks import harness
 from benchmarks.figures import Format, FormatOption, Report
@@ -63,7 +61,8 @@ def streaming(
             measured.ours.error = measured.ours.error or traceback.format_exc()
         save()
         print(*map("  ".join, rows_of(report_of({each: measured}))), sep="\n", file=sys.stderr)
-    _show(report_of(cases), output)
+    report = report_of(cases)
+    report.show_rows(HEADER, rows_of(report), output)
     failed = [(each, run) for each in chosen for run in (cases[each].ours, cases[each].peer) if run and run.error]
     for each, run in failed:
         print(f"{each.label} failed: {run.error}", file=sys.stderr)
@@ -76,15 +75,3 @@ def _with_equal_work(peer: Run, ours: Run) -> Run:
             f"llm-compressor wrote {peer.quantized_bytes:,} quantized bytes, and we wrote {ours.quantized_bytes:,}."
         )
     return peer
-
-
-def _show(report: Report, output: Format) -> None:
-    if output is Format.JSON:
-        report.show(output)
-        return
-    figures, targets = Table(*HEADER, box=None), Table("", "Measured", "At most", "", box=None)
-    for row in rows_of(report):
-        figures.add_row(*row)
-    for target in report.targets:
-        targets.add_row(*target.cells())
-    Console(width=120).print(figures, targets)

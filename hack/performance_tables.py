@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from benchmarks import streaming_figures
+from benchmarks import accuracy_figures, streaming_figures
 from benchmarks.figures import Report
 
 RESULTS = Path(__file__).parent.parent / "benchmarks/results"
 _TABLE = re.compile(r"(<!-- Generated: (\w+) -->\n).*?(<!-- End -->)", re.DOTALL)
+_OWN_TABLES = {"streaming": streaming_figures, "accuracy": accuracy_figures}
 _TARGETS = "targets"
 _NOT_RECORDED = "No run has been recorded.\n"
 
@@ -35,8 +36,8 @@ def _targets(reports: Mapping[str, Report]) -> str:
 
 
 def _results(report: Report) -> str:
-    if report.benchmark == "streaming":
-        return _table(streaming_figures.HEADER, streaming_figures.rows_of(report))
+    if own := _OWN_TABLES.get(report.benchmark):
+        return _table(own.HEADER, own.rows_of(report))
     rows = [[result.name, result.seconds.show(1), str(result.peak_mib or "")] for result in report.results]
     columns = 3 if any(row[2] for row in rows) else 2
     return _table(("", "Seconds (range)", "Largest process, MiB")[:columns], (row[:columns] for row in rows))

@@ -16,7 +16,7 @@ from enginebuild_builder.quantize.grids import Grid
 # A wider matrix is rounded in parts that do not make up for each other, so no Hessian outgrows a weight.
 _MOST_COLUMNS = 4096
 # Groups are rounded together as far as it takes to do a part in so many steps, since a GPU waits between them.
-_MOST_STEPS = 64
+_MOST_STEPS = 32
 # Served text is unlike the calibration rows. So only this much of the correlations between channels is believed, and
 # every channel counts as if it had this much of the typical one's energy more.
 _BELIEVED, _ADDED = 2 / 3, 1 / 2
