@@ -1,4 +1,7 @@
-"""llm-compressor's FP8, or NVFP4 by GPTQ, as its examples show them: `FORMAT SOURCE ROWS.jsonl SAMPLES BATCH_ROWS TARGET`."""
+"""llm-compressor's FP8, or NVFP4 by GPTQ, as its examples show them.
+
+`FORMAT SOURCE ROWS.jsonl SAMPLES BATCH_ROWS TARGET`
+"""
 
 import json
 import sys
