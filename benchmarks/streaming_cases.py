@@ -109,12 +109,12 @@ class Case(StrEnum):
         return _MODELS[self][0]
 
     @property
-    def format(self) -> str:
+    def quantization(self) -> str:
         return _FORMATS.get(self, "fp8")
 
     @property
     def label(self) -> str:
-        return f"{self.shape}, {_MODELS[self][2]} layers" + f", {self.format}" * (self in _FORMATS)
+        return f"{self.shape}, {_MODELS[self][2]} layers" + f", {self.quantization}" * (self in _FORMATS)
 
 
 _MODELS: dict[Case, tuple[str, dict[str, Any], int]] = {

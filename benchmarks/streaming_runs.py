@@ -64,8 +64,8 @@ class Runs:
         spec = {
             "model": {"volume": {"claimName": VOLUME, "path": "model"}},
             "output": "PyTorchCheckpoint",
-            "quantization": {"format": case.format, "calibration": calibration},
-            "validation": _FOUR_BIT_BOUNDS if case.format == "nvfp4" else _BOUNDS,
+            "quantization": {"format": case.quantization, "calibration": calibration},
+            "validation": _FOUR_BIT_BOUNDS if case.quantization == "nvfp4" else _BOUNDS,
             "gpu": {"product": self.gpu} if self.gpu else {},
         }
         watched = watch(run_command(work, spec), bool(self.gpu), timeout=self.timeout)
@@ -88,7 +88,14 @@ class Runs:
 
     def peer(self, case: Case, work: Path) -> Run:
         target = work / "compressed"
-        arguments = (case.format, work / "model", work / "rows.jsonl", str(self.samples), str(self.peer_batch), target)
+        arguments = (
+            case.quantization,
+            work / "model",
+            work / "rows.jsonl",
+            str(self.samples),
+            str(self.peer_batch),
+            target,
+        )
         command = [sys.executable, "-m", _PEER, *map(str, arguments)]
         run = _measured(watch(command, bool(self.gpu), llmcompressor_environment(), self.timeout, echo=False))
         if not run.error:

@@ -118,6 +118,8 @@ def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:
 
 def check_text(check: Check) -> str:
     figure = "" if check.value is None else f"{check.value:.4g}"
+    if figure and check.standard_error is not None:
+        figure += f" +/- {check.standard_error:g}"
     if figure and check.threshold is not None:
         figure += f" (threshold {check.threshold:.4g})"
     detail = figure if figure and check.result == "Passed" else check.message or figure

@@ -126,3 +126,17 @@ def test_each_model_of_a_set_has_its_own_smallest_member():
 
 def test_status_gives_the_size_and_the_bits():
     assert "Artifact: PyTorchCheckpoint, 5.0 kB, 5.38 bits a weight, d" in status_text(members()[1])
+
+
+def test_a_failed_attempts_page_has_its_trials_its_error_bars_and_the_answers_that_flipped():
+    flipped = {"change": "lost", "where": "q.csv at line 2", "question": HOSTILE, "expected": "4", "source": "4"}
+    accuracy = {"check": "accuracy-exact", "questions": 8, "sourceAccuracy": 0.5, "artifactAccuracy": 0.25}
+    details = {"accuracy": [accuracy | {"lost": 2, "gained": 0, "flipped": [flipped | {"artifact": "5"}]}]}
+    checks = [{"name": "logits-kl", "result": "Failed", "value": 0.2, "standardError": 0.0123, "threshold": 0.1}]
+    validation = ValidationResult(result="Failed", checks=checks, details=details)
+    choices = Choices(bits_per_weight=5, trials=[{"estimate": estimate(5, 0.1), "klDivergence": 0.2, "failed": ["x"]}])
+    page = build_page(Subject(Resolved(), Metrics(), [], validation, None, {}, "Failed", choices=choices))
+    assert all(
+        text in page for text in ("0.0123", "50.00%", "25.00%", "line 2", "1 more flipped", "Trial 1", "&lt;img")
+    )
+    assert HOSTILE not in page

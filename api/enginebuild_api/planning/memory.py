@@ -12,7 +12,7 @@ from enginebuild_api.planning.dit import vae_bytes, working_bytes
 from enginebuild_api.planning.mixture import chosen, placed
 from enginebuild_api.planning.quantized import group_size, is_carried, rounded_at_build
 from enginebuild_api.planning.stages import validation_starts_early
-from enginebuild_api.planning.streaming import SCORED_POSITIONS, Streaming
+from enginebuild_api.planning.streaming import FLOAT32, SCORED_POSITIONS, Streaming
 from enginebuild_api.resources.results import MemoryEstimate
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
 from enginebuild_api.resources.spec.quantization import Quantization
@@ -73,7 +73,9 @@ def streaming(spec: EngineBuildSpec, shape: ModelShape) -> Streaming | None:
     """None where no stage goes through a text model's layers."""
     if spec.diffusion or spec.weightless or (spec.validation.skip and not spec.quantization.enabled):
         return None
-    return Streaming(spec, shape, _dtype_bytes(spec))
+    # On a CPU, GPTQ and the gate take the calibration rows through the model in float32.
+    is_wide = not spec.gpus and (spec.uses_gptq or not spec.validation.skip)
+    return Streaming(spec, shape, FLOAT32 if is_wide else _dtype_bytes(spec))
 
 
 def estimate_text(estimate: MemoryEstimate) -> str:

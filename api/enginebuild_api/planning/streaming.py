@@ -53,7 +53,7 @@ class Streaming:
 
     spec: EngineBuildSpec
     shape: ModelShape
-    # The bytes of a value in the build's dtype.
+    # The bytes of a value while calibration rows run.
     value_bytes: int
 
     @property

@@ -24,7 +24,7 @@ VERSION = Rule(
     "modelopt-version",
     _FORMAT,
     "certain",
-    "ModelOpt is 0.37 or later. Before 0.49 it needs a GPU for nvfp4.",
+    "ModelOpt is 0.37 or later. Before 0.49 it needs a GPU for nvfp4 with algorithm max.",
     Reason.VERSION_MISMATCH,
     waivable=False,
 )
@@ -74,7 +74,7 @@ def _check_version(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
         return
     if version < _OLDEST:
         yield VERSION.finding(f"ModelOpt {named} is too old.", newer)
-    elif not spec.gpus and (nvfp4 := FORMATS["nvfp4"]) in formats_in_use(spec, facts.shape, None):
+    elif not (spec.gpus or spec.uses_gptq) and (nvfp4 := FORMATS["nvfp4"]) in formats_in_use(spec, facts.shape, None):
         message = f"ModelOpt {named} makes nvfp4 only on a GPU."
         yield VERSION.finding(message, f"Set gpu.product. Or: {newer}", field=field_of(spec, nvfp4))
 

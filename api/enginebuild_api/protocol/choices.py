@@ -29,7 +29,7 @@ class Choices(Record):
     # For each decoder layer, the format of each module by its name there. Routed experts count as one module.
     formats: list[dict[str, str]] = Field(default_factory=list)
     # The rest is for `format: auto`: this mixture, the least loss at each size from the smallest up, and the trials
-    # in order. The last trial is the artifact.
+    # in order, the last of which is this mixture.
     estimate: Estimate | None = None
     frontier: list[Estimate] = Field(default_factory=list)
     trials: list[Trial] = Field(default_factory=list)

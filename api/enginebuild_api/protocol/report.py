@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 from enginebuild_api.advice import ADVICE
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.checks import CHOICE_ACCURACY, EXACT_ACCURACY
+from enginebuild_api.protocol.choices import Choices
 from enginebuild_api.protocol.redaction import redact
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Artifact, Check, Diagnosis, Metrics, Progress, Resolved, ValidationResult
@@ -60,6 +61,8 @@ class Report(Record):
     metrics: Metrics = Field(default_factory=Metrics)
     validation: ValidationResult | None = None
     artifact: Artifact | None = None
+    # Only in the full report.
+    quantization: Choices | None = None
     # The report with nothing cut, relative to the workspace.
     full_report: str | None = None
 
@@ -73,7 +76,7 @@ class Report(Record):
 
     def without_details(self) -> "Report":
         """As a status shows it."""
-        return self.replace(validation=self.validation and self.validation.replace(details=None))
+        return self.replace(validation=self.validation and self.validation.replace(details=None), quantization=None)
 
     def redacted(self, secrets: Sequence[str] = ()) -> "Report":
         """Without credentials in the texts that may quote a library or a server."""

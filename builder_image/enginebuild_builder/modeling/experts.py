@@ -93,7 +93,7 @@ class Experts:
         """What the output matrices would read. Both have an entry for each expert of the group."""
         if isinstance(self._module, nn.ModuleList):
             return torch.stack([self._own_inner(*each, own) for each, own in zip(group.items(), inputs, strict=True)])
-        return self._inner(list(group), group, inputs.unbind()).unflatten(0, inputs.shape[:2])
+        return self._inner(list(group), group, inputs.unbind()).view(*inputs.shape[:2], -1)
 
     def _read_group(self, experts: Sequence[int]) -> dict[int, list[Tensor]]:
         found = iter(self._weights.read([name for expert in experts for name in self.stored.names(expert)]))
@@ -143,7 +143,7 @@ class Experts:
 
     def _inner(self, experts: Sequence[int], matrices: Mapping[int, list[Tensor]], inputs: Sequence[Tensor]) -> Tensor:
         module = self._module
-        inner = self._products(self._first_stack, experts, [matrices[each][:-1] for each in experts], inputs)
+        inner: Tensor = self._products(self._first_stack, experts, [matrices[each][:-1] for each in experts], inputs)
         if self._is_dense:
             gate, up = inner.chunk(2, dim=-1)
             inner = up * module.act_fn(gate)

@@ -49,6 +49,7 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
         warnings=list(dict.fromkeys([*job.warnings, *report.warnings, *stages.warnings])),
         metrics=job.metrics.merged(Metrics(stage_seconds=stages.seconds)),
         validation=stages.validation,
+        quantization=stages.quantization,
     )
 
 

@@ -7,31 +7,27 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.formats import FP8, Format, KvCacheFormat
-from enginebuild_builder.modeling.experts import Experts, Routed, Stage
+from enginebuild_builder.modeling.experts import Experts, Stage
 from enginebuild_builder.modeling.finite import require_finite
-from enginebuild_builder.quantize.four_bits import FourBits
 from enginebuild_builder.quantize.fp8 import quantize_fp8, quantize_fp8_stack
-from enginebuild_builder.quantize.linear import QuantizedLinear, is_joined, matrix_of, plain_linear
-from enginebuild_builder.quantize.samples import ExpertTokens, tokens_of
-from enginebuild_builder.quantize.shared_inputs import SharedInput
+from enginebuild_builder.quantize.linear import QuantizedLinear, is_joined, plain_linear
+from enginebuild_builder.quantize.shared_inputs import ExpertInputs, SharedInput
 from enginebuild_builder.quantize.smoothing import place
 
 Linears = dict[str, QuantizedLinear]
 # With the new tensors of the norm before them. None where they keep any smoothing themselves.
-_Chosen = tuple[SharedInput, Linears, dict[str, Tensor] | None]
+WithNorm = tuple[SharedInput, Linears, dict[str, Tensor] | None]
 
 
 @dataclass(frozen=True)
 class Chooser:
-    """Modules go by their names in the files."""
+    """With the bits of ModelOpt's presets. Modules go by their names in the files."""
 
     scheme: Format
     group_size: int | None
     dtype: torch.dtype
     # By its name, a norm's tensor that smoothing may be folded into.
     norm_tensor: Callable[[str], Tensor | None]
-    # Without it, the bits are those of ModelOpt's presets.
-    gptq: FourBits | None
 
     def for_hugging_face(self, inputs: list[SharedInput]) -> tuple[Linears, dict[str, Tensor]]:
         """Also the tensors of the norms that have taken smoothing."""
@@ -39,7 +35,7 @@ class Chooser:
         if self.scheme.weights is FP8 or not inputs:
             return self._quantized(inputs, lambda _: False), {}
         linears, norms = Linears(), dict[str, Tensor]()
-        for shared, found, norm in (self._by_gptq if self.gptq else self._by_presets)(inputs):
+        for shared, found, norm in self._with_norms(inputs):
             norms |= {f"{shared.norm_name}.{kind}": tensor for kind, tensor in (norm or {}).items()}
             linears |= {name: it if norm is None else replace(it, pre_quant_scale=None) for name, it in found.items()}
         # The loader requires smoothing of every module that it does not join.
@@ -49,49 +45,43 @@ class Chooser:
 
     def for_rank_files(self, inputs: list[SharedInput]) -> Linears:
         """They join the attention's modules. trtllm-build joins the MLP's, unless each has its own smoothing."""
-        if self.gptq:
-            smoothed = ((each, self._best_smoothing(each) if self.scheme.awq else None) for each in inputs)
-            return {name: it for each, scale in smoothed for name, it in self._rounded(each, scale).items()}
         return self._quantized(
             inputs,
             lambda shared: self.scheme.calibration == "max" or any(name.endswith(".q_proj") for name in shared.linears),
         )
 
     def for_experts(
-        self,
-        experts: Experts,
-        numbers: Sequence[int],
-        amax: Mapping[Stage, Tensor],
-        sample: Routed | None,
-        stacked: bool = False,
+        self, experts: Experts, numbers: Sequence[int], seen: ExpertInputs, stacked: bool = False
     ) -> Iterator[Linears]:
         """A group of them at a time. `stacked` ones share each weight scale that is one number.
 
         Loaders have one smoothing for all of a layer's experts, which suits none of them, so they get none.
         """
-        plain, largest = replace(self, scheme=replace(self.scheme, calibration="max")), dict[Stage, Tensor]()
+        largest: dict[Stage, Tensor] = {}
         for group in experts.read(numbers) if stacked else ():
-            for stage, matrices in _by_input(experts, group):
+            for stage, matrices in by_input(experts, group):
                 own = torch.stack([each.abs().amax() for each in matrices.values()]).amax()
                 largest[stage] = own.maximum(largest.get(stage, own))
         for group in experts.read(numbers):
-            if self.scheme.weights is FP8 and self.scheme.scaling == "tensor":
-                yield _fp8_experts(experts, group, amax, largest)
-                continue
-            if self.gptq and sample:
-                yield self._experts_by_gptq(experts, group, ExpertTokens(experts, sample), amax, largest)
-                continue
-            inputs, weights = [], dict[str, Tensor]()
-            for stage, matrices in _by_input(experts, group):
-                any_one = next(iter(matrices.values()))
-                row = amax[stage].to(any_one).expand(any_one.shape[1]) if amax else None
-                linears: dict[str, torch.nn.Module] = {name: plain_linear(each) for name, each in matrices.items()}
-                inputs.append(SharedInput(linears, amax=row, weight_amax=largest.get(stage)))
-                weights |= matrices
-            require_finite(weights)
-            yield {name: self._smoothed(each) for name, each in plain._quantized(inputs, lambda _: True).items()}
+            yield self._for_group(experts, group, seen, largest)
 
-    def _by_presets(self, inputs: list[SharedInput]) -> Iterator[_Chosen]:
+    def _for_group(
+        self, experts: Experts, group: Mapping[int, list[Tensor]], seen: ExpertInputs, largest: Mapping[Stage, Tensor]
+    ) -> Linears:
+        if self.scheme.weights is FP8 and self.scheme.scaling == "tensor":
+            return _fp8_experts(experts, group, seen.amax, largest)
+        inputs, weights = [], dict[str, Tensor]()
+        for stage, matrices in by_input(experts, group):
+            any_one = next(iter(matrices.values()))
+            row = seen.amax[stage].to(any_one).expand(any_one.shape[1]) if seen.amax else None
+            linears: dict[str, torch.nn.Module] = {name: plain_linear(each) for name, each in matrices.items()}
+            inputs.append(SharedInput(linears, amax=row, weight_amax=largest.get(stage)))
+            weights |= matrices
+        require_finite(weights)
+        plain = replace(self, scheme=replace(self.scheme, calibration="max"))
+        return {name: self._smoothed(each) for name, each in plain._quantized(inputs, lambda _: True).items()}
+
+    def _with_norms(self, inputs: list[SharedInput]) -> Iterator[WithNorm]:
         from enginebuild_builder.quantize import recipes
 
         recipes.calibrate(inputs, self.scheme, self.group_size)
@@ -105,52 +95,9 @@ class Chooser:
                     recipes.smooth_again(linear, scale / kept)
             yield shared, recipes.export(shared, self.group_size), norm
 
-    def _by_gptq(self, inputs: list[SharedInput]) -> Iterator[_Chosen]:
-        for shared in inputs:
-            scale, norm, stored = None, None, self._norm_tensors(shared)
-            if self.scheme.awq or (self.scheme.inputs and stored):
-                scale, norm = place(shared, self._best_smoothing(shared), self.scheme, stored, self.dtype)
-            yield shared, self._rounded(shared, scale), norm
-
     def _norm_tensors(self, shared: SharedInput) -> dict[str, Tensor]:
         found = {kind: self.norm_tensor(f"{shared.norm_name}.{kind}") for kind in ("weight", "bias")}
         return {kind: tensor for kind, tensor in found.items() if tensor is not None}
-
-    def _best_smoothing(self, shared: SharedInput) -> Tensor:
-        """As the build's type holds it."""
-        assert self.gptq
-        assert shared.sample is not None
-        assert shared.amax is not None
-        matrices = list(map(matrix_of, shared.linears.values()))
-        return self.gptq.smoothing(matrices, tokens_of(shared.sample), shared.amax).to(self.dtype)
-
-    def _rounded(self, shared: SharedInput, smoothing: Tensor | None) -> Linears:
-        assert self.gptq
-        assert shared.sample is not None
-        assert shared.amax is not None
-        matrices, tokens = list(map(matrix_of, shared.linears.values())), tokens_of(shared.sample)
-        factors = None if smoothing is None else smoothing.to(shared.amax.device)
-        found = self.gptq.quantize([matrices], tokens, shared.amax, factors)
-        own = None if factors is None else factors.to(self.dtype)
-        return {name: replace(each, pre_quant_scale=own) for name, each in zip(shared.linears, found, strict=True)}
-
-    def _experts_by_gptq(
-        self,
-        experts: Experts,
-        group: Mapping[int, list[Tensor]],
-        sample: ExpertTokens,
-        amax: Mapping[Stage, Tensor],
-        largest: Mapping[Stage, Tensor],
-    ) -> Linears:
-        assert self.gptq
-        linears, found = Linears(), list(_by_input(experts, group))
-        require_finite({name: each for _, matrices in found for name, each in matrices.items()})
-        for stage, tokens in sample.of(group).items():
-            stack = [matrices for own, matrices in found if own == stage]
-            weights = [list(each.values()) for each in stack]
-            rounded = self.gptq.quantize(weights, tokens, amax[stage], weight_amax=largest.get(stage))
-            linears.update(zip((name for each in stack for name in each), map(self._smoothed, rounded), strict=True))
-        return linears
 
     def _quantized(self, inputs: list[SharedInput], is_one: Callable[[SharedInput], bool]) -> Linears:
         """`is_one` says whether the modules of an input share their scales."""
@@ -179,7 +126,7 @@ def _fp8_experts(
     experts: Experts, group: Mapping[int, list[Tensor]], amax: Mapping[Stage, Tensor], largest: Mapping[Stage, Tensor]
 ) -> Linears:
     """All at once: one by one, small experts would keep a GPU waiting."""
-    linears, found = Linears(), list(_by_input(experts, group))
+    linears, found = Linears(), list(by_input(experts, group))
     for stage in amax:
         matrices = {name: each for own, named in found if own == stage for name, each in named.items()}
         stack = torch.stack(list(matrices.values())).unflatten(0, (len(group), -1))
@@ -191,7 +138,7 @@ def _fp8_experts(
     return linears
 
 
-def _by_input(experts: Experts, group: Mapping[int, list[Tensor]]) -> Iterator[tuple[Stage, dict[str, Tensor]]]:
+def by_input(experts: Experts, group: Mapping[int, list[Tensor]]) -> Iterator[tuple[Stage, dict[str, Tensor]]]:
     for number, matrices in group.items():
         modules = (name.removesuffix(".weight") for name in experts.stored.names(number))
         *first, second = zip(modules, matrices, strict=True)

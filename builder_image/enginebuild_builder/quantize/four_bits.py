@@ -50,7 +50,7 @@ class FourBits:
             grid = grid_of(self.scheme, self.group_size, smoothed.abs().amax()[None])
             if (scale := self._input_scale(amax * factors)) is not None:
                 inputs = codec_of(self.scheme.inputs).round(inputs, scale)
-            return (inputs @ round_by_search(smoothed, fitted * factors, grid).values().mT - expected).norm()
+            return torch.dist(inputs @ round_by_search(smoothed, fitted * factors, grid).values().mT, expected)
 
         tried = torch.stack([ratios ** (power / 2) for power in _SMOOTHING_POWERS])
         if self.scheme.weights is NVFP4:
@@ -91,7 +91,7 @@ class FourBits:
                 scales[index].contiguous(),
                 None if second is None else second[index : index + 1],
                 input_scale,
-                smoothing,
+                None,
             )
             for index in range(len(stack))
             for packed, scales in stored

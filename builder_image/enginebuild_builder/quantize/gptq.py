@@ -28,7 +28,8 @@ class Rounded(NamedTuple):
     scales: Tensor
 
     def values(self) -> Tensor:
-        return (self.codes.unflatten(2, (self.scales.shape[2], -1)) * self.scales[..., None]).flatten(2)
+        groups: Tensor = self.codes.unflatten(2, (self.scales.shape[2], -1))
+        return (groups * self.scales[..., None]).flatten(2)
 
 
 def round_plainly(weights: Tensor, grid: Grid) -> Rounded:
@@ -61,7 +62,7 @@ def round_by_gptq(weights: Tensor, inputs: Tensor, factors: Tensor | float, grid
 
 def padded_energy(inputs: Tensor) -> Tensor:
     """Each channel's sum of squares, with what is added to it. Never zero."""
-    energy = torch.linalg.vector_norm(inputs, dim=-2, dtype=torch.float32).square_()
+    energy: Tensor = torch.linalg.vector_norm(inputs, dim=-2, dtype=torch.float32).square_()
     # Where most channels are silent, so is the median.
     typical = energy.quantile(0.5, dim=-1, keepdim=True).maximum(energy.mean(-1, keepdim=True) / 1024)
     return energy + _ADDED * typical.masked_fill(typical == 0, 1)

@@ -28,6 +28,7 @@ from enginebuild_builder.quantize import observer
 from enginebuild_builder.quantize.chooser import Chooser
 from enginebuild_builder.quantize.description import choices_of, describe_hugging_face, describe_rank_files
 from enginebuild_builder.quantize.four_bits import FourBits
+from enginebuild_builder.quantize.gptq_chooser import GptqChooser
 from enginebuild_builder.quantize.hf_writer import HuggingFaceWriter
 from enginebuild_builder.quantize.layerwise import Output, quantize_layers
 from enginebuild_builder.quantize.observer import Observer, Sampling
@@ -95,7 +96,7 @@ class Quantizer:
         cache = KV_CACHE_FORMATS["none"] if job.shape.latent_kv_size else job.spec.quantization.kv_scheme
         schemes = {scheme for output in outputs for each in output.selections for scheme in each.formats.values()}
         tokens, new_observer = [], None
-        if cache.numbers or any(each.calibrated or self._chooser(each).gptq for each in schemes):
+        if cache.numbers or self._has_gptq(schemes) or any(each.calibrated for each in schemes):
             tokens, room = self.tokens, usable_memory(job.spec, self.device) if self.device.type == "cuda" else None
             new_observer = partial(Observer, self.model, tokens, room, self._sampling(schemes), world)
         size = sum(map(Tensor.numel, tokens)) * job.shape.hidden_size * self.model.dtype.itemsize
@@ -132,13 +133,17 @@ class Quantizer:
 
     def _chooser(self, scheme: Format) -> Chooser:
         spec, size = self.job.spec, group_size(self.job.spec, self.job.shape, scheme)
+        if not (size and self._has_gptq({scheme})):
+            return Chooser(scheme, size, self._dtype, self._norm_tensor)
         ways = spec.parallelism.tensor if spec.has_rank_files else 1
-        gptq = FourBits(scheme, size, ways) if spec.uses_gptq and scheme.has_gptq and size else None
-        return Chooser(scheme, size, self._dtype, self._norm_tensor, gptq)
+        return GptqChooser(scheme, size, self._dtype, self._norm_tensor, FourBits(scheme, size, ways))
+
+    def _has_gptq(self, schemes: set[Format]) -> bool:
+        return self.job.spec.uses_gptq and any(each.has_gptq for each in schemes)
 
     def _sampling(self, schemes: set[Format]) -> Sampling | None:
         seed = self.job.spec.quantization.calibration.seed
-        if any(self._chooser(each).gptq for each in schemes):
+        if self._has_gptq(schemes):
             return Sampling(GPTQ_TOKENS, seed, experts=True)
         return Sampling(observer.AWQ_TOKENS, seed, experts=False) if any(each.awq for each in schemes) else None
 

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from enginebuild_builder.modeling.calibration_run import BATCH, CalibrationRun, magnitudes
 from enginebuild_builder.modeling.copies import joined
-from enginebuild_builder.modeling.experts import Routed, Stage
+from enginebuild_builder.modeling.experts import Routed
 from enginebuild_builder.modeling.finite import not_finite
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.kv_cache import tap
 from enginebuild_builder.modeling.lockstep import Position
 from enginebuild_builder.modeling.streamed import Layer, StreamedModel
 from enginebuild_builder.quantize.linear import matrix_of
-from enginebuild_builder.quantize.shared_inputs import SharedInput, shared_inputs
+from enginebuild_builder.quantize.shared_inputs import ExpertInputs, SharedInput, shared_inputs
 
 # AWQ tries eleven scalings of each linear module, on this many of the tokens.
 AWQ_TOKENS = 8192
@@ -29,12 +29,9 @@ _CHANNELS_SENT = 4096
 
 class Observation(NamedTuple):
     inputs: list[SharedInput]
-    # The amax over all experts. Loaders give them one scale, which so also serves an expert that no token reached.
-    experts: Mapping[Stage, Tensor] = {}
+    experts: ExpertInputs = ExpertInputs()
     # The amax of the keys and of the values. None for a layer that caches none.
     cache: Tensor | None = None
-    # Some of the tokens that went to experts.
-    routed: Routed | None = None
 
 
 class Sampling(NamedTuple):
@@ -112,12 +109,12 @@ class Observer:
             each.amax = largest
             if self._samples:
                 each.sample = self._joined(parts)
-        experts: dict[Stage, Tensor] = {"in": others[0], "out": others[1]}
-        seen = Observation(inputs, experts, others[2:] if others[2:].any() else None)
-        if not (layer.experts and self._sampling and self._sampling.experts):
-            return seen
-        fields = ({number: joined(it[field] for it in calls) for number, calls in routed.items()} for field in range(3))
-        return seen._replace(routed=Routed(*map(self._joined, fields)))
+        sample = None
+        if layer.experts and self._sampling and self._sampling.experts:
+            fields = ({number: joined(it[at] for it in calls) for number, calls in routed.items()} for at in range(3))
+            sample = Routed(*map(self._joined, fields))
+        experts = ExpertInputs({"in": others[0], "out": others[1]}, sample)
+        return Observation(inputs, experts, others[2:] if others[2:].any() else None)
 
     def _sample_of(self, call: Routed) -> Routed:
         """Some models hand over each token once, and others once for each expert that it goes to."""

@@ -65,9 +65,7 @@ class HuggingFaceOutput:
             return
         groups = [group for group in _groups(layer, self.stack) if self.writer.holds((layer.index, group[0]))]
         numbers = [expert for group in groups for expert in group]
-        chosen = self.chooser(selection.experts).for_experts(
-            layer.experts, numbers, seen.experts, seen.routed, self.stack
-        )
+        chosen = self.chooser(selection.experts).for_experts(layer.experts, numbers, seen.experts, self.stack)
         for group in groups:
             tensors = stacked(layer.experts.stored, chosen) if self.stack else named(next(chosen))
             self.writer.add((layer.index, group[0]), tensors)
@@ -96,7 +94,7 @@ class RankOutput:
             linears |= self.chooser(scheme).for_rank_files(inputs)
         if layer.experts and selection.experts:
             chooser, numbers = self.chooser(selection.experts), range(layer.experts.number)
-            for group in chooser.for_experts(layer.experts, numbers, seen.experts, seen.routed):
+            for group in chooser.for_experts(layer.experts, numbers, seen.experts):
                 linears |= group
         self.writer.add(layer.index, {f"{name}.weight": each for name, each in linears.items()}, kv_scales)
 

@@ -1,15 +1,16 @@
 """Finds which linear modules of a layer read the same input, and which norm gives it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from enginebuild_builder.modeling.experts import Routed, Stage
 from enginebuild_builder.modeling.streamed import LINEARS
 
 
@@ -33,6 +34,15 @@ class SharedInput:
         if names == list(self.linears):
             return self
         return SharedInput({name: self.linears[name] for name in names}, amax=self.amax, sample=self.sample)
+
+
+class ExpertInputs(NamedTuple):
+    """What a layer's routed experts read."""
+
+    # Over all experts. Loaders give them one scale, which so also serves an expert that no token reached.
+    amax: Mapping[Stage, Tensor] = {}
+    # Some of the tokens.
+    sample: Routed | None = None
 
 
 def shared_inputs(part: nn.Module, run: Callable[[], object]) -> list[SharedInput]:

@@ -176,7 +176,8 @@ spec:
                 properties:
                   format:
                     default: none
-                    description: Format of the linear layers.
+                    description: Format of the linear layers. auto mixes formats into the smallest PyTorchCheckpoint that
+                      meets validation.maxKlDivergence and maxPerplexityRatio.
                     enum:
                     - none
                     - fp8
@@ -188,7 +189,46 @@ spec:
                     - w4a8_awq
                     - int4_awq
                     - int4_wo
+                    - auto
                     type: string
+                  algorithm:
+                    enum:
+                    - max
+                    - gptq
+                    type: string
+                    description: 'How four-bit weights are rounded. max: to the nearest, as ModelOpt''s presets do. gptq:
+                      with searched scales, and each error made up for by later weights. Unset, gptq wherever the builder
+                      rounds to four bits.'
+                  overrides:
+                    description: Other formats for some modules of a PyTorchCheckpoint. The last one that matches counts,
+                      and excludeModules beats them all.
+                    items:
+                      properties:
+                        modules:
+                          description: Linear layers, named as in excludeModules.
+                          items:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          maxItems: 128
+                          minItems: 1
+                          type: array
+                        format:
+                          description: Their format.
+                          enum:
+                          - none
+                          - fp8
+                          - int8_wo
+                          - nvfp4
+                          - w4a8_awq
+                          - int4_awq
+                          type: string
+                      required:
+                      - modules
+                      - format
+                      type: object
+                    maxItems: 64
+                    type: array
                   kvCache:
                     default: none
                     description: Format of the KV cache.
@@ -1069,6 +1109,179 @@ spec:
                       rule: '(has(self.huggingFace) ? 1 : 0) + (has(self.volume) ? 1 : 0) + (has(self.s3) ? 1 : 0) == 1'
                     description: Evaluation text. Unset, rows that are held out of the calibration data. A row that calibration
                       uses is never evaluated.
+                  tokens:
+                    maximum: 1048576
+                    minimum: 128
+                    type: integer
+                    description: Tokens of the evaluation rows to score. Unset, an eighth of the calibration's samples x maxLength,
+                      from 2048 to 8192, and 2048 for a build that does not calibrate.
+                  questions:
+                    properties:
+                      huggingFace:
+                        properties:
+                          repo:
+                            description: Repository id, such as HuggingFaceTB/SmolLM2-135M.
+                            maxLength: 200
+                            pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                            type: string
+                          revision:
+                            default: main
+                            description: Branch, tag or commit. It is resolved to a commit once.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          tokenSecretRef:
+                            properties:
+                              name:
+                                description: Name of a Secret in the build's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                default: token
+                                description: Key in that Secret.
+                                maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: Access token for a gated or private repository. Only the prepare pod sees it.
+                        required:
+                        - repo
+                        type: object
+                        description: A repository on the Hugging Face Hub.
+                      volume:
+                        properties:
+                          claimName:
+                            description: A PersistentVolumeClaim in the build's namespace, mounted read-only.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          path:
+                            default: .
+                            description: Path inside the volume.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - claimName
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .path
+                          message: must be relative to the volume's root, without '..'
+                          rule: '!self.path.startsWith(''/'') && !(''/'' + self.path + ''/'').contains(''/../'')'
+                        description: Files on a volume.
+                      s3:
+                        properties:
+                          uri:
+                            description: s3://BUCKET/PREFIX.
+                            maxLength: 1024
+                            pattern: ^s3://[^/]+(/.*)?$
+                            type: string
+                          endpoint:
+                            maxLength: 253
+                            pattern: ^https?://[^/@ ]+/?$
+                            type: string
+                            description: The server's URL, when it is not Amazon's.
+                          region:
+                            maxLength: 63
+                            pattern: ^[-a-z0-9]+$
+                            type: string
+                            description: The bucket's region.
+                          secretRef:
+                            properties:
+                              name:
+                                description: Name of a Secret in the build's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the pod's workload
+                              identity is used, if it has one. Only the prepare or publish pod sees either.
+                        required:
+                        - uri
+                        type: object
+                        description: Objects in S3.
+                      file:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: 'The JSON Lines, JSON, CSV, Parquet or text files to read: a path in the source, with
+                          * for any text. Unset, those of the train split for calibration and of the test split for validation,
+                          or else all.'
+                      type:
+                        enum:
+                        - multiple_choice
+                        - exact_match
+                        type: string
+                        description: 'multiple_choice: the answer is the likeliest of the row''s choices. exact_match: it
+                          is the text that the model writes. Unset, a row is multiple choice if it has choices.'
+                      questionColumn:
+                        default: question
+                        description: The column of questions, with dots for a nested one.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      choicesColumn:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: The column with each question's list of choices. Unset, one named choices, if there is
+                          one.
+                      answerColumn:
+                        default: answer
+                        description: 'The column of right answers: a choice''s text, its index from 0 or its letter. For exact
+                          match, a text or a list of texts.'
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      template:
+                        default: '{question}'
+                        description: The prompt, as plain text, with {question} where the question goes.
+                        maxLength: 16384
+                        pattern: \{question\}
+                        type: string
+                      samples:
+                        default: 20000
+                        description: The most questions to ask. Of more, so many are drawn.
+                        maximum: 100000
+                        minimum: 1
+                        type: integer
+                      newTokens:
+                        default: 32
+                        description: 'For exact match: the most tokens in an answer.'
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                      stop:
+                        default:
+                        - '
+
+                          '
+                        description: 'For exact match: an answer ends before any of these, or at an end token.'
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 16
+                        type: array
+                      ignoreCase:
+                        default: false
+                        description: 'For exact match: compare in lower case.'
+                        type: boolean
+                      maxAccuracyDrop:
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                        description: Bound on the source's accuracy less the artifact's, where 0.01 is one percentage point.
+                          Unset, it is 0.02 plus two standard errors of the drop, as far as half of the source's accuracy.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of huggingFace, volume, s3
+                      rule: '(has(self.huggingFace) ? 1 : 0) + (has(self.volume) ? 1 : 0) + (has(self.s3) ? 1 : 0) == 1'
+                    description: Your own questions, on which accuracy is compared with the source's. Unset, none are asked.
                   newTokens:
                     default: 16
                     description: Tokens to generate for each prompt, where the limits allow.
@@ -1975,6 +2188,9 @@ spec:
                         value:
                           type: number
                           description: The measured figure. Absent when it is not finite.
+                        standardError:
+                          type: number
+                          description: Of a figure that is a mean over rows or questions. The verdict is on the figure itself.
                         threshold:
                           type: number
                           description: The bound that the figure must meet.
@@ -2045,6 +2261,9 @@ spec:
                   sizeBytes:
                     description: Size of its files.
                     type: integer
+                  bitsPerWeight:
+                    type: number
+                    description: 'Of a quantized build: the mean over its decoder layers'' matrices, with their scales.'
                   validated:
                     description: Whether its output was checked.
                     type: boolean

@@ -160,7 +160,36 @@ spec:
                             - w4a8_awq
                             - int4_awq
                             - int4_wo
+                            - auto
                             type: string
+                          algorithm:
+                            enum:
+                            - max
+                            - gptq
+                            type: string
+                          overrides:
+                            items:
+                              properties:
+                                modules:
+                                  items:
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  maxItems: 128
+                                  minItems: 1
+                                  type: array
+                                format:
+                                  enum:
+                                  - none
+                                  - fp8
+                                  - int8_wo
+                                  - nvfp4
+                                  - w4a8_awq
+                                  - int4_awq
+                                  type: string
+                              type: object
+                            maxItems: 64
+                            type: array
                           kvCache:
                             enum:
                             - none
@@ -731,6 +760,113 @@ spec:
                                 minLength: 1
                                 type: string
                             type: object
+                          tokens:
+                            maximum: 1048576
+                            minimum: 128
+                            type: integer
+                          questions:
+                            properties:
+                              huggingFace:
+                                properties:
+                                  repo:
+                                    maxLength: 200
+                                    pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                                    type: string
+                                  revision:
+                                    maxLength: 255
+                                    minLength: 1
+                                    type: string
+                                  tokenSecretRef:
+                                    properties:
+                                      name:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                      key:
+                                        maxLength: 253
+                                        pattern: ^[-._a-zA-Z0-9]+$
+                                        type: string
+                                    type: object
+                                type: object
+                              volume:
+                                properties:
+                                  claimName:
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                  path:
+                                    maxLength: 1024
+                                    type: string
+                                type: object
+                              s3:
+                                properties:
+                                  uri:
+                                    maxLength: 1024
+                                    pattern: ^s3://[^/]+(/.*)?$
+                                    type: string
+                                  endpoint:
+                                    maxLength: 253
+                                    pattern: ^https?://[^/@ ]+/?$
+                                    type: string
+                                  region:
+                                    maxLength: 63
+                                    pattern: ^[-a-z0-9]+$
+                                    type: string
+                                  secretRef:
+                                    properties:
+                                      name:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                    type: object
+                                type: object
+                              file:
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                              type:
+                                enum:
+                                - multiple_choice
+                                - exact_match
+                                type: string
+                              questionColumn:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              choicesColumn:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              answerColumn:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              template:
+                                maxLength: 16384
+                                pattern: \{question\}
+                                type: string
+                              samples:
+                                maximum: 100000
+                                minimum: 1
+                                type: integer
+                              newTokens:
+                                maximum: 1024
+                                minimum: 1
+                                type: integer
+                              stop:
+                                items:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                maxItems: 16
+                                type: array
+                              ignoreCase:
+                                type: boolean
+                              maxAccuracyDrop:
+                                maximum: 1
+                                minimum: 0
+                                type: number
+                            type: object
                           newTokens:
                             maximum: 1024
                             minimum: 1
@@ -1199,7 +1335,36 @@ spec:
                                     - w4a8_awq
                                     - int4_awq
                                     - int4_wo
+                                    - auto
                                     type: string
+                                  algorithm:
+                                    enum:
+                                    - max
+                                    - gptq
+                                    type: string
+                                  overrides:
+                                    items:
+                                      properties:
+                                        modules:
+                                          items:
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                          maxItems: 128
+                                          minItems: 1
+                                          type: array
+                                        format:
+                                          enum:
+                                          - none
+                                          - fp8
+                                          - int8_wo
+                                          - nvfp4
+                                          - w4a8_awq
+                                          - int4_awq
+                                          type: string
+                                      type: object
+                                    maxItems: 64
+                                    type: array
                                   kvCache:
                                     enum:
                                     - none
@@ -1770,6 +1935,113 @@ spec:
                                         minLength: 1
                                         type: string
                                     type: object
+                                  tokens:
+                                    maximum: 1048576
+                                    minimum: 128
+                                    type: integer
+                                  questions:
+                                    properties:
+                                      huggingFace:
+                                        properties:
+                                          repo:
+                                            maxLength: 200
+                                            pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                                            type: string
+                                          revision:
+                                            maxLength: 255
+                                            minLength: 1
+                                            type: string
+                                          tokenSecretRef:
+                                            properties:
+                                              name:
+                                                maxLength: 253
+                                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                                type: string
+                                              key:
+                                                maxLength: 253
+                                                pattern: ^[-._a-zA-Z0-9]+$
+                                                type: string
+                                            type: object
+                                        type: object
+                                      volume:
+                                        properties:
+                                          claimName:
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                            type: string
+                                          path:
+                                            maxLength: 1024
+                                            type: string
+                                        type: object
+                                      s3:
+                                        properties:
+                                          uri:
+                                            maxLength: 1024
+                                            pattern: ^s3://[^/]+(/.*)?$
+                                            type: string
+                                          endpoint:
+                                            maxLength: 253
+                                            pattern: ^https?://[^/@ ]+/?$
+                                            type: string
+                                          region:
+                                            maxLength: 63
+                                            pattern: ^[-a-z0-9]+$
+                                            type: string
+                                          secretRef:
+                                            properties:
+                                              name:
+                                                maxLength: 253
+                                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                                type: string
+                                            type: object
+                                        type: object
+                                      file:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      type:
+                                        enum:
+                                        - multiple_choice
+                                        - exact_match
+                                        type: string
+                                      questionColumn:
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      choicesColumn:
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      answerColumn:
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      template:
+                                        maxLength: 16384
+                                        pattern: \{question\}
+                                        type: string
+                                      samples:
+                                        maximum: 100000
+                                        minimum: 1
+                                        type: integer
+                                      newTokens:
+                                        maximum: 1024
+                                        minimum: 1
+                                        type: integer
+                                      stop:
+                                        items:
+                                          maxLength: 256
+                                          minLength: 1
+                                          type: string
+                                        maxItems: 16
+                                        type: array
+                                      ignoreCase:
+                                        type: boolean
+                                      maxAccuracyDrop:
+                                        maximum: 1
+                                        minimum: 0
+                                        type: number
+                                    type: object
                                   newTokens:
                                     maximum: 1024
                                     minimum: 1
@@ -2253,7 +2525,36 @@ spec:
                               - w4a8_awq
                               - int4_awq
                               - int4_wo
+                              - auto
                               type: string
+                            algorithm:
+                              enum:
+                              - max
+                              - gptq
+                              type: string
+                            overrides:
+                              items:
+                                properties:
+                                  modules:
+                                    items:
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 128
+                                    minItems: 1
+                                    type: array
+                                  format:
+                                    enum:
+                                    - none
+                                    - fp8
+                                    - int8_wo
+                                    - nvfp4
+                                    - w4a8_awq
+                                    - int4_awq
+                                    type: string
+                                type: object
+                              maxItems: 64
+                              type: array
                             kvCache:
                               enum:
                               - none
@@ -2823,6 +3124,113 @@ spec:
                                   maxLength: 253
                                   minLength: 1
                                   type: string
+                              type: object
+                            tokens:
+                              maximum: 1048576
+                              minimum: 128
+                              type: integer
+                            questions:
+                              properties:
+                                huggingFace:
+                                  properties:
+                                    repo:
+                                      maxLength: 200
+                                      pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*/)?[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                                      type: string
+                                    revision:
+                                      maxLength: 255
+                                      minLength: 1
+                                      type: string
+                                    tokenSecretRef:
+                                      properties:
+                                        name:
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                          type: string
+                                        key:
+                                          maxLength: 253
+                                          pattern: ^[-._a-zA-Z0-9]+$
+                                          type: string
+                                      type: object
+                                  type: object
+                                volume:
+                                  properties:
+                                    claimName:
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                      type: string
+                                    path:
+                                      maxLength: 1024
+                                      type: string
+                                  type: object
+                                s3:
+                                  properties:
+                                    uri:
+                                      maxLength: 1024
+                                      pattern: ^s3://[^/]+(/.*)?$
+                                      type: string
+                                    endpoint:
+                                      maxLength: 253
+                                      pattern: ^https?://[^/@ ]+/?$
+                                      type: string
+                                    region:
+                                      maxLength: 63
+                                      pattern: ^[-a-z0-9]+$
+                                      type: string
+                                    secretRef:
+                                      properties:
+                                        name:
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                          type: string
+                                      type: object
+                                  type: object
+                                file:
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                type:
+                                  enum:
+                                  - multiple_choice
+                                  - exact_match
+                                  type: string
+                                questionColumn:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                choicesColumn:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                answerColumn:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                template:
+                                  maxLength: 16384
+                                  pattern: \{question\}
+                                  type: string
+                                samples:
+                                  maximum: 100000
+                                  minimum: 1
+                                  type: integer
+                                newTokens:
+                                  maximum: 1024
+                                  minimum: 1
+                                  type: integer
+                                stop:
+                                  items:
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  maxItems: 16
+                                  type: array
+                                ignoreCase:
+                                  type: boolean
+                                maxAccuracyDrop:
+                                  maximum: 1
+                                  minimum: 0
+                                  type: number
                               type: object
                             newTokens:
                               maximum: 1024

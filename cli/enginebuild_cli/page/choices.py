@@ -16,7 +16,7 @@ _LAYERS_IN_A_ROW = 24
 _BITS_BEYOND_TRIALS = 3
 _KEY = (
     "The line is the least loss estimated for each size, on calibration rows. Each trial is at the loss that "
-    "validation measured: a dot if it passed, and a cross if it failed. The last trial is the artifact."
+    "validation measured: a dot if it passed, and a cross if it failed."
 )
 
 

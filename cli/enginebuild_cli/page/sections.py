@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element
 
 from enginebuild_api.resources.results import ValidationDetails, ValidationResult
 from enginebuild_cli.display import bits_text, size_text
+from enginebuild_cli.page.answers import answers
 from enginebuild_cli.page.choices import layer_formats, trials
 from enginebuild_cli.page.html import Content, badge, bar, document, facts, section, table, tag
 from enginebuild_cli.page.subject import Subject
@@ -19,13 +20,14 @@ _RUNTIMES = {
 def build_page(subject: Subject) -> str:
     title = subject.resolved.model or subject.run_id or "Build"
     details = (subject.validation and subject.validation.details) or ValidationDetails()
-    choices = subject.manifest.quantization if subject.manifest else None
+    choices = subject.manifest.quantization if subject.manifest else subject.choices
     return document(
         f"{title} - enginebuild report",
         tag("header", tag("h1", title), verdict(subject)),
         failure(subject),
         timeline(subject),
         checks(subject.validation),
+        answers(details.accuracy),
         trials(choices, subject.validation) if choices else None,
         layer_formats(choices) if choices else None,
         layer_errors(details),
@@ -86,13 +88,14 @@ def checks(validation: ValidationResult | None) -> Element:
             check.name,
             badge(check.result, _GOOD.get(check.result)),
             _figure(check.value),
+            _figure(check.standard_error),
             _figure(check.threshold),
             check.message,
         ]
         for check in (validation.checks if validation else ())
     ]
     runtime = tag("p", _RUNTIMES[validation.runtime], css="quiet") if validation and validation.runtime else None
-    headings = ["Check", "Result", "Value", "Threshold", "Seen"]
+    headings = ["Check", "Result", "Value", "Standard error", "Threshold", "Seen"]
     return section("Checks", runtime, table(headings, rows, "checks"), empty="No check ran.")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from enginebuild_api.protocol.choices import Choices
 from enginebuild_api.protocol.job import JOB_NAME, Job
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, Manifest
 from enginebuild_api.protocol.report import Failure, Report
@@ -23,10 +24,11 @@ class Subject:
     validation: ValidationResult | None
     manifest: Manifest | None
     settings: dict[str, Any]
-    # These three are known only of an attempt.
+    # These are known only of an attempt.
     outcome: str = "Built"
     failure: Failure | None = None
     run_id: str | None = None
+    choices: Choices | None = None
 
 
 def read_subject(folder: Path) -> Subject:
@@ -73,4 +75,5 @@ def _of_attempt(folder: Path) -> Subject:
         outcome=report.outcome,
         failure=report.failure,
         run_id=report.run_id,
+        choices=report.quantization,
     )
