@@ -9,28 +9,22 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from mpi4py import MPI
 
 from benchmarks.gate_builds import write_tiny_model
 from enginebuild_api.formats import FORMATS
 from enginebuild_api.protocol.checks import at_least, at_most, conclude
 from enginebuild_api.protocol.choices import Estimate
 from enginebuild_api.protocol.manifest import Manifest
-from enginebuild_builder.convert.companions import add_companions
 from enginebuild_builder.inputs.calibration import calibration_tokens
 from enginebuild_builder.inputs.tokenizer import load_tokenizer
-from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.quantized import HUGGING_FACE, read_matrix
 from enginebuild_builder.pipeline.budget import next_target, trial_of
 from enginebuild_builder.quantize.auto.mixtures import Mixtures, Option
-from enginebuild_builder.quantize.start import quantize
 from tests.support.architectures import ARCHITECTURES, save_tiny
+from tests.support.auto import AUTO, CALIBRATION, chosen
 from tests.support.cli import artifact_folder, enginebuild, ready, run_build
 from tests.support.gate import HF, QUICK, build, checks, failures
-from tests.support.sources import change_tensors, prepared, tensors_in
-
-CALIBRATION = {"samples": 4, "maxLength": 64}
-AUTO = {"format": "auto", "calibration": CALIBRATION}
+from tests.support.sources import change_tensors, tensors_in
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -68,17 +62,6 @@ def test_the_next_target_follows_the_worst_failure_and_the_trials_end():
     targets = [after(twice, trials=count) for count in range(1, 6)]
     assert targets[0] > targets[1] > targets[2] > targets[3] == 0
     assert targets[4] is after(twice, loss=0) is after(twice, at_most("weights", "error", 1, 0)) is None
-
-
-def chosen(source, target, quantization=None, **spec):
-    """The job and its choices, with one mixture written."""
-    report, job = prepared(source, quantization=AUTO | (quantization or {}), validation=QUICK, **spec)
-    assert job, report.failure
-    for path in Path(job.artifact_dir).glob("*"):
-        path.unlink()
-    choices = quantize(job.replace(loss_target=target), Group(MPI.COMM_SELF), lambda *_: None).quantization
-    add_companions(job)
-    return job, choices
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,11 @@ TP2_PP2 = {"tensor": 2, "pipeline": 2}
 
 
 def case(output, name, model=None, parallelism=TP2_PP2, **quantization):
-    spec = {"output": output, "parallelism": parallelism, "quantization": {"format": name, **quantization}}
+    spec = {
+        "output": output,
+        "parallelism": parallelism,
+        "quantization": {"format": name, "algorithm": "max", **quantization},
+    }
     return SMALL | (model or {}), spec
 
 

@@ -32,8 +32,8 @@ def layers_of(job, stop_at=None):
     """Those that one attempt begins."""
     begun = []
 
-    def progress(message, layer, *_):
-        if layer == stop_at:
+    def progress(message, layer=None, *_):
+        if stop_at and layer == stop_at:
             raise StoppedError
         begun.extend([layer] * (message == "Quantizing"))
 
@@ -67,6 +67,22 @@ def test_it_goes_on_where_it_was_and_writes_the_same_files(tmp_path, family, out
     assert layers_of(resumed) == [3]
     assert contents(resumed) == contents(whole)
     assert not list(tmp_path.rglob("unfinished"))
+
+
+def test_auto_goes_on_too_and_then_only_copies_for_another_mixture(tmp_path):
+    source, spec = write_model(tmp_path / "model", **SMALL), {"output": HF, "quantization": {"format": "auto"}}
+    whole, resumed = (
+        quantization_job(source, tmp_path / name, **spec).replace(loss_target=1e3) for name in ("whole", "resumed")
+    )
+    assert layers_of(whole) == [0, 1, 2, 3]
+    with pytest.raises(StoppedError):
+        layers_of(resumed, stop_at=2)
+    assert layers_of(resumed) == [2, 3]
+    assert contents(resumed) == (smallest := contents(whole))
+    said = []
+    quantize(whole.replace(loss_target=1e-4), Group(MPI.COMM_SELF), lambda message, *_: said.append(message))
+    assert [message.split(" of ")[0] for message in said] == ["Writing a mixture"]
+    assert contents(whole) != smallest
 
 
 def test_it_starts_again_if_the_source_was_touched_meanwhile(tmp_path):

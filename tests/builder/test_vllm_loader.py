@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from benchmarks.harness import ROOT
 from enginebuild_builder.checkpoint.hf_folder import stored_tensors
 from tests.support.architectures import ARCHITECTURES, save_tiny
+from tests.support.auto import chosen
 from tests.support.gate import build, with_setting
 
 pytestmark = pytest.mark.full
@@ -33,6 +34,9 @@ BUILDS = [
     ("qwen3", "fp8", "none"),
     ("qwen3_moe", "nvfp4", "fp8"),
 ]
+# With attention in FP8 and some of it unquantized, and as auto chooses.
+MIXED = ("llama", "qwen3", "qwen3_moe", "mixtral", "granitemoe", "qwen3_5_moe")
+OVERRIDES = [{"modules": ["*.self_attn"], "format": "fp8"}, {"modules": ["*.1.self_attn.o_proj"], "format": "none"}]
 DECLARATIONS = ("config.json", "hf_quant_config.json")
 
 LAYER = "model.layers.1."
@@ -84,6 +88,11 @@ def folders(tmp_path_factory):
         (model, *formats): Path(build(sources[model], *formats, validation={}).artifact_dir)
         for model, *formats in BUILDS
     }
+    for model in MIXED:
+        job = build(sources[model], "nvfp4", "fp8", quantization={"overrides": OVERRIDES}, validation={})
+        made[model, "overrides"] = Path(job.artifact_dir)
+        smallest = chosen(sources[model], 1e3)[1].estimate.kl_divergence
+        made[model, "auto"] = Path(chosen(sources[model], smallest / 4)[0].artifact_dir)
     for name, (damage, _) in DAMAGE.items():
         made[name] = shutil.copytree(made["qwen3_moe", "fp8", "fp8"], root / name)
         damage(made[name])
@@ -109,6 +118,15 @@ def test_no_tensor_is_missing_left_over_or_taken_for_another_format(case, folder
         assert result["faults"] == []
         assert (result["format"], result["kvCache"]) == (ALGORITHMS[name], "FP8" if kv_cache == "fp8" else None)
         assert result["quantized"] == codes
+
+
+@pytest.mark.parametrize("case", [(model, way) for model in MIXED for way in ("overrides", "auto")], ids="-".join)
+def test_each_module_of_a_mixture_is_loaded_in_its_own_format(case, folders, loaded):
+    settings = json.loads((folders[case] / "hf_quant_config.json").read_text())["quantization"]
+    assert {each["quant_algo"] for each in settings["quantized_layers"].values()} == {"FP8", "NVFP4"}
+    codes = sorted(key for key, each in stored_tensors(folders[case]).items() if each.dtype in ("F8_E4M3", "U8"))
+    for file in DECLARATIONS:
+        assert (loaded[case][file]["faults"], loaded[case][file]["quantized"]) == ([], codes)
 
 
 @pytest.mark.parametrize("name", DAMAGE)

@@ -143,13 +143,12 @@ class Experts:
 
     def _inner(self, experts: Sequence[int], matrices: Mapping[int, list[Tensor]], inputs: Sequence[Tensor]) -> Tensor:
         module = self._module
-        inner: Tensor = self._products(self._first_stack, experts, [matrices[each][:-1] for each in experts], inputs)
+        inner = self._products(self._first_stack, experts, [matrices[each][:-1] for each in experts], inputs)
         if self._is_dense:
             gate, up = inner.chunk(2, dim=-1)
-            inner = up * module.act_fn(gate)
-        else:
-            inner = module._apply_gate(inner) if module.has_gate else module.act_fn(inner)
-        return inner
+            return up.mul(module.act_fn(gate))
+        activation: Callable[[Tensor], Tensor] = module._apply_gate if module.has_gate else module.act_fn
+        return activation(inner)
 
     def _products(
         self, stack: str, experts: Sequence[int], matrices: Sequence[list[Tensor]], inputs: Sequence[Tensor]
