@@ -159,6 +159,8 @@ def test_warning(spec, model, rule, field):
 @pytest.mark.parametrize("quantization", [AUTO, mixed("fp8", ("*.mlp", "nvfp4"))])
 def test_an_old_modelopt_makes_no_nvfp4_on_cpu(quantization):
     facts = facts_of(LLAMA, modelopt_version="0.37.0")
+    assert not errors_in(checked(spec_with(quantization), facts))
+    quantization = quantization | {"algorithm": "max"}
     assert [each.rule for each in errors_in(checked(spec_with(quantization), facts))] == ["modelopt-version"]
     assert not errors_in(checked(spec_with(quantization, B200), facts))
 

@@ -26,11 +26,28 @@ def excluding(*patterns, **spec):
 CASES = {
     "too old": (spec_with(format="fp8"), facts_of(LLAMA, modelopt_version="0.33.1"), "modelopt-version"),
     "0.37": (spec_with(format="int8_wo"), facts_of(LLAMA, modelopt_version="0.37.0"), None),
-    "0.37, nvfp4 on CPU": (spec_with(format="nvfp4"), facts_of(LLAMA, modelopt_version="0.37.0"), "modelopt-version"),
-    "the 1.2.1 image": (spec_with(format="nvfp4"), facts_of(LLAMA, tensorrt_llm_version="1.2.1"), "modelopt-version"),
-    "0.37, nvfp4 on a GPU": (spec_with(format="nvfp4", gpu=B200), facts_of(LLAMA, modelopt_version="0.37.0"), None),
-    "0.49, nvfp4 on CPU": (spec_with(format="nvfp4"), facts_of(LLAMA, modelopt_version="0.49.0"), None),
-    "unknown version": (spec_with(format="nvfp4"), facts_of(LLAMA), None),
+    "0.37, nvfp4 on CPU": (
+        spec_with(format="nvfp4", algorithm="max"),
+        facts_of(LLAMA, modelopt_version="0.37.0"),
+        "modelopt-version",
+    ),
+    "the 1.2.1 image": (
+        spec_with(format="nvfp4", algorithm="max"),
+        facts_of(LLAMA, tensorrt_llm_version="1.2.1"),
+        "modelopt-version",
+    ),
+    "0.37, GPTQ on CPU": (spec_with(format="nvfp4"), facts_of(LLAMA, modelopt_version="0.37.0"), None),
+    "0.37, nvfp4 on a GPU": (
+        spec_with(format="nvfp4", algorithm="max", gpu=B200),
+        facts_of(LLAMA, modelopt_version="0.37.0"),
+        None,
+    ),
+    "0.49, nvfp4 on CPU": (
+        spec_with(format="nvfp4", algorithm="max"),
+        facts_of(LLAMA, modelopt_version="0.49.0"),
+        None,
+    ),
+    "unknown version": (spec_with(format="nvfp4", algorithm="max"), facts_of(LLAMA), None),
     "0.37, experts": (spec_with(format="int8_wo"), facts_of(MIXTRAL, modelopt_version="0.37.0"), None),
     **{
         f"{name} experts in rank files": (spec_with(RANKS, format=name), facts_of(MIXTRAL), rule)

@@ -12,6 +12,7 @@ import transformers
 
 from benchmarks.gate_builds import write_tiny_model
 from enginebuild_api.formats import FORMATS
+from enginebuild_api.planning import auto
 from enginebuild_api.protocol.checks import at_least, at_most, conclude
 from enginebuild_api.protocol.choices import Estimate
 from enginebuild_api.protocol.manifest import Manifest
@@ -68,14 +69,14 @@ def test_the_next_target_follows_the_worst_failure_and_the_trials_end():
 def source(tmp_path_factory):
     """Its first layer's attention adds nearly nothing, so its loss must be measured as the least."""
     folder = write_tiny_model(tmp_path_factory.mktemp("auto") / "model", "llama", 0, steps=20)
-    change_tensors(folder, lambda tensors: tensors["model.layers.0.self_attn.o_proj.weight"].mul_(0.01))
+    change_tensors(folder, lambda tensors: tensors["model.layers.0.self_attn.o_proj.weight"].mul_(0.001))
     return folder
 
 
 def test_a_mixture_is_what_overrides_give_and_spares_the_modules_that_matter(source):
     _, smallest = chosen(source, 1e3, {"kvCache": "fp8"})
     assert smallest.bits_per_weight == 4.5
-    job, choices = chosen(source, smallest.estimate.kl_divergence / 30, {"kvCache": "fp8"})
+    job, choices = chosen(source, smallest.estimate.kl_divergence / 20, {"kvCache": "fp8"})
     assert {name for layer in choices.formats for name in layer.values()} == {"nvfp4", "fp8", "none"}
     assert choices.formats[0]["self_attn.q_proj"] == choices.formats[0]["self_attn.o_proj"] == "nvfp4"
     overrides = [
@@ -121,6 +122,36 @@ def test_overrides_and_exclusions_hold_under_auto(source):
     assert (choices.formats[0]["self_attn.v_proj"], choices.formats[1]["mlp.down_proj"]) == ("fp8", "none")
     assert choices.formats[1]["self_attn.v_proj"] == "nvfp4"
     assert not failures(checks(job))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("algorithm", ["max", "gptq"])
+@pytest.mark.parametrize("pair", [("w4a8_awq", "fp8"), ("int4_awq", "int8_wo")], ids="-".join)
+def test_older_gpus_formats_mix_too_and_a_folder_of_them_passes_anywhere(source, monkeypatch, pair, algorithm):
+    with monkeypatch.context() as patch:
+        patch.setattr(auto, "_PAIRS", [pair])
+        settings = {"algorithm": algorithm}
+        job, choices = chosen(source, chosen(source, 1e3, settings)[1].estimate.kl_divergence / 4, settings)
+    assert set(pair) <= {name for layer in choices.formats for name in layer.values()}
+    assert not failures(checks(job.replace(read_only=True)))
+    assert "which the spec does not ask for" in failures(checks(job))["files"]
+
+
+@pytest.mark.full
+def test_a_norm_that_an_overridden_module_shares_with_free_ones_takes_no_smoothing(tmp_path):
+    model, norm = write_tiny_model(tmp_path / "model", "cohere", 0), "model.layers.0.input_layernorm.weight"
+    change_tensors(model, lambda tensors: tensors[norm][5].mul_(30))
+    fixed = {"overrides": [{"modules": ["*.self_attn"], "format": "nvfp4"}]}
+    job, choices = chosen(model, 0.0, fixed, preflight={"waive": ["mixed-loader"]})
+    assert choices.formats[0]["mlp.up_proj"] == "none"
+    assert not failures(checks(job))
+
+
+def test_what_a_killed_attempt_left_of_another_mixture_stays_out(source):
+    job, _ = chosen(source, 1e3)
+    (folder,) = Path(job.artifact_dir).parent.glob("unfinished/*/mixture")
+    (folder / "model-00001-of-00002.safetensors").touch()
+    assert [path.name for path in Path(chosen(source, 1e3)[0].artifact_dir).glob("model*")] == ["model.safetensors"]
 
 
 def test_with_no_loss_to_spare_nothing_is_quantized_or_declared(source):

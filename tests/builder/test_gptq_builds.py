@@ -66,7 +66,7 @@ def test_the_files_have_the_presets_form_and_lose_less(sources, family, name, ou
 @pytest.fixture(scope="module")
 def nvfp4(sources, tmp_path_factory):
     source = shutil.copytree(sources["llama"], tmp_path_factory.mktemp("nvfp4") / "model")
-    change_tensors(source, lambda tensors: tensors[UP][LOUD].mul_(30))
+    change_tensors(source, lambda tensors: [tensors[name][LOUD].mul_(10) for name in (UP, UP.replace("up", "gate"))])
     return build(source, "nvfp4", quantization=CALIBRATION)
 
 
@@ -76,12 +76,15 @@ def test_nvfp4_folds_powers_of_two_into_the_norm(nvfp4):
     assert torch.equal(factors.log2(), factors.log2().round())
 
 
-def test_one_step_in_one_channel_of_a_smoothed_norm_is_caught(nvfp4):
+@pytest.mark.parametrize(("steps", "said"), [(1, NORM), (128, "column 40"), (-128, "column 40"), (256, "layers.0.self_attn")])
+def test_one_bit_in_one_channel_of_a_smoothed_norm_is_caught(nvfp4, steps, said):
+    """128 steps of bfloat16 are a power of two, which smoothing too may be."""
+
     def nudge(norm):
-        norm.view(torch.int16)[40] += 1
+        norm.view(torch.int16)[40] += steps
         return norm
 
-    assert NORM in failures(checks(damaged(nvfp4, with_tensor(NORM, nudge))))["weights"]
+    assert said in failures(checks(damaged(nvfp4, with_tensor(NORM, nudge))))["weights"]
 
 
 def test_a_fault_that_the_weights_own_error_hides_shows_in_the_layers_output(nvfp4):
@@ -98,5 +101,7 @@ def test_a_fault_that_the_weights_own_error_hides_shows_in_the_layers_output(nvf
 def test_plain_rounding_passes_under_a_spec_that_names_no_algorithm(sources):
     """As what an earlier release stored does."""
     plain = build(sources["llama"], "nvfp4", quantization={"algorithm": "max"})
+    doubled = with_tensor(NORM, lambda norm: norm * torch.eye(len(norm))[40].add(1).to(norm))
+    assert NORM in failures(checks(damaged(plain, doubled)))["weights"]
     unset = plain.spec.replace(quantization=plain.spec.quantization.replace(algorithm=None))
     assert not failures(checks(plain.replace(request=plain.request.replace(spec=unset))))

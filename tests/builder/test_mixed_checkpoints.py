@@ -93,6 +93,14 @@ def test_other_mixtures_pass(sources, family, name, overrides, algorithms):
     assert not failures(checks(job))
 
 
+@pytest.mark.full
+def test_plain_rounding_mixes_with_awq(sources):
+    overrides = [{"modules": ["*.mlp"], "format": "w4a8_awq"}]
+    assert not failures(
+        checks(build(sources["llama"], "nvfp4", quantization={"algorithm": "max", "overrides": overrides}))
+    )
+
+
 def test_one_format_beside_none_is_declared_as_that_format(sources):
     job = build(sources["llama"], "none", quantization={"overrides": [{"modules": ["*.mlp"], "format": "fp8"}]})
     assert declared(job)["quantization"]["quant_algo"] == "FP8"

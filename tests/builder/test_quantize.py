@@ -100,7 +100,13 @@ def test_the_seed_decides_awqs_sample(model, tmp_path, monkeypatch):
 
     def with_seed(seed, name):
         calibration = {"samples": 4, "maxLength": 48, "seed": seed}
-        return by_name(build(model, tmp_path / name, quantization={"format": "int4_awq", "calibration": calibration}))
+        return by_name(
+            build(
+                model,
+                tmp_path / name,
+                quantization={"format": "int4_awq", "algorithm": "max", "calibration": calibration},
+            )
+        )
 
     first = with_seed(1, "first")
     assert same(first, with_seed(1, "again"))

@@ -74,6 +74,8 @@ def test_a_choice_is_named_by_its_text_its_index_or_its_letter(choices, data):
     [
         (ROW | {"answer": 2}, {}, "answer 2 at line 2, which is none of its choices. Give .* from 0 to 1"),
         (ROW | {"answer": -1}, {}, "answer -1 at line 2"),
+        (ROW | {"answer": True}, {}, "answer True at line 2"),
+        ({"question": "?", "answer": float("nan")}, {}, "empty answer at line 2"),
         (ROW | {"answer": None}, {}, "answer None at line 2"),
         (ROW | {"choices": ["red"]}, {}, "two or more choices at line 2. Set choicesColumn"),
         (ROW | {"choices": ["red", " "]}, {}, "empty choice at line 2"),

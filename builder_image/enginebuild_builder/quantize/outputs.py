@@ -112,7 +112,9 @@ def _by_format(
                     selection.stored[name]: plain_linear(matrix_of(each), getattr(each, "bias", None))
                     for name, each in shared.linears.items()
                 }
-                norm_name = shared.norm_name and model.stored_module(layer, shared.norm_name)
+                # Auto may give the free ones another format, which would not go with this one's smoothing.
+                is_one = len({name in selection.free for name in names}) == 1
+                norm_name = model.stored_module(layer, shared.norm_name) if shared.norm_name and is_one else None
                 inputs.append(replace(shared, linears=linears, norm_name=norm_name))
         yield scheme, inputs
 

@@ -55,6 +55,9 @@ def calibrate(inputs: list[SharedInput], scheme: Format, group_size: int | None)
                 linear(weight.new_ones(1, weight.shape[1]) if rows is None else torch.atleast_2d(rows))
 
     linears = nn.ModuleList(linear for each in inputs for linear in each.linears.values())
+    for linear in linears if scheme.calibration != "max" else ():
+        # Smoothing changes the weight in place, and another format may still be made of it.
+        linear.weight = nn.Parameter(linear.get_parameter("weight").clone(), requires_grad=False)
     mtq.quantize(linears, _modelopt_config(scheme, group_size), feed)
     for each in inputs:
         for linear in each.linears.values() if each.weight_amax is not None else ():
@@ -87,7 +90,7 @@ def export(shared: SharedInput, group_size: int | None) -> dict[str, QuantizedLi
     for name, linear in shared.linears.items():
         smoothing = quant_utils.get_prequant_scaling_factor(linear)
         inputs: Any = linear.input_quantizer
-        if shared.sample is not None and shared.amax is not None and inputs.is_enabled:
+        if smoothing is not None and shared.sample is not None and shared.amax is not None and inputs.is_enabled:
             # The input's range is that of all tokens, and not only of AWQ's sample.
             inputs.amax = (shared.amax * smoothing).amax()
         scale, scale_2 = quant_utils.get_weight_scaling_factor(linear), quant_utils.get_weight_scaling_factor_2(linear)

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hashing import key_of
+from enginebuild_api.planning.auto import auto_formats_of
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.modelopt import check_modelopt
@@ -61,7 +62,9 @@ def _unfinished_folder(job: Job, ranks: int) -> Path:
     """An attempt goes on from another only with as many ranks, and if the source is untouched since that began."""
     files = (Path(job.source_dir, name).stat() for name in job.inputs[MODEL].files)
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in files]
-    folder = Path(job.checkpoint_dir).with_name("unfinished") / key_of([_SNAPSHOT_FORM, ranks, stamps])
+    # These follow the GPU's profile, which is no part of the build's key.
+    candidates = job.spec.quantization.is_auto and [each.name for each in auto_formats_of(job)]
+    folder = Path(job.checkpoint_dir).with_name("unfinished") / key_of([_SNAPSHOT_FORM, ranks, stamps, candidates])
     for other in set(folder.parent.glob("*")) - {folder}:
         shutil.rmtree(other)
     return folder

@@ -191,7 +191,9 @@ class Inspection:
         if not self.native and quantization.quant_algo:
             sites = self._on_rank_0(lambda: self.source.sites())
         weights = Weights.of(source, self._device, getattr(torch, job.dtype))
-        self._compare(HuggingFacePairing(tensors, weights, quantization, sites, turn))
+        self._compare(
+            HuggingFacePairing(tensors, weights, quantization, sites, turn, job.spec.uses_gptq and not job.spec.lora)
+        )
         return open_runner
 
     def _reference_runner(

@@ -7,9 +7,8 @@ from itertools import product
 
 from torch import Tensor
 
-from enginebuild_api.formats import MIXED, Format
-from enginebuild_api.planning.auto import auto_formats
-from enginebuild_api.planning.facts import Facts
+from enginebuild_api.formats import FORMATS, MIXED, Format
+from enginebuild_api.planning.auto import auto_formats_of
 from enginebuild_api.planning.quantized import is_excluded, set_format
 from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.experts import EXPERT
@@ -95,11 +94,13 @@ def _spellings(module: str) -> list[str]:
 
 def _free_formats(modules: Collection[str], job: Job) -> list[Format]:
     """For a module that no pattern is seen to name. One that names none at all uses some other spelling."""
-    spec, asked = job.spec, job.spec.quantization
+    asked = job.spec.quantization
     names = [name for module in modules for name in (module, *_spellings(module))] if asked.overrides else []
     idle = {each.format for each in asked.overrides if not any(is_excluded(name, each.modules) for name in names)}
-    gpu = Facts(shape=job.shape, profiled_gpu=job.request.profiled_gpu).gpu(spec.gpu.product)
-    own = auto_formats(spec, job.shape, gpu) if asked.is_auto else [asked.scheme]
+    own = [asked.scheme]
+    if asked.is_auto:
+        # A user's folder may have been built for another GPU than the one that checks it.
+        own = [each for each in FORMATS.values() if each.mixable] if job.read_only else auto_formats_of(job)
     return own + [each for each in asked.schemes if each.name in idle]
 
 

@@ -47,6 +47,8 @@ class Pairing(ABC):
     names: Spelling
     # By the source's names for linear layers.
     sites: Mapping[str, InputSite]
+    # Whether the norms before NVFP4 modules may hold smoothing. AWQ's always may.
+    nvfp4_smoothed = False
 
     def scheme_of(self, module: str) -> Format:
         return self.quantization.of(module).scheme
@@ -105,10 +107,11 @@ class HuggingFacePairing(Pairing):
         quantization: StoredQuantization,
         sites: Mapping[str, InputSite],
         turn: slice,
+        nvfp4_smoothed: bool = False,
     ) -> None:
         """`source` has the build's type."""
         self.tensors, self.quantization, self.sites = tensors, quantization, sites
-        self._source, self._turn = source, turn
+        self._source, self._turn, self.nvfp4_smoothed = source, turn, nvfp4_smoothed
         types = [each.dtype for each in source.stored.values() if each.dtype in FLOATS and each.dim() > 1]
         # In a model that is mostly of 16 bits, or fewer, float32 is on purpose.
         is_wide = not source.packed and 2 * types.count(torch.float32) > len(types)

@@ -15,8 +15,9 @@ from enginebuild_api.protocol.checks import SCALES, at_most
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.checkpoint.experts import EXPERT, OUTPUT_MATRICES
 from enginebuild_builder.modeling.quantized import HUGGING_FACE, Matrix
+from enginebuild_builder.validate.folded_norms import smoothing_of
 from enginebuild_builder.validate.pairing import InputSite, Pairing, cached_ranges
-from enginebuild_builder.validate.weights import matrix_of, smoothing_of
+from enginebuild_builder.validate.weights import matrix_of
 
 # ModelOpt's exporter averages the smoothing of W4A8 layers that share an input, and gives them the largest of the
 # scales that they had before.

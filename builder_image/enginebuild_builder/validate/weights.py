@@ -16,13 +16,18 @@ from enginebuild_builder.checkpoint.mapped import fetch
 from enginebuild_builder.modeling.codecs import relative_error
 from enginebuild_builder.modeling.quantized import Matrix, read_matrix, spelling_of
 from enginebuild_builder.system.groups import in_groups
-from enginebuild_builder.validate.pairing import SKETCH, InputSite, Pairing, cached_ranges
+from enginebuild_builder.validate.folded_norms import (
+    folded_error,
+    folded_norms,
+    is_quantized,
+    misfit_column,
+    smoothing_of,
+)
+from enginebuild_builder.validate.pairing import SKETCH, Pairing, cached_ranges
 
 # How much rounding costs depends on a tensor's outliers, so each one is compared with what plain rounding costs it.
 # The sum allows for the 16-bit arithmetic in which weights are smoothed.
 _ROUNDING_FACTOR, _ROUNDING_SUM = 1.25, 0.01
-# Below this, a 16-bit norm weight is too coarse to tell what it was multiplied by, and its channel carries nothing.
-_DEAD_GAIN = 1e-4
 
 
 class WeightError(NamedTuple):
@@ -37,17 +42,17 @@ def weight_errors(pairing: Pairing, device: torch.device, ranges: Mapping[str, T
 
     Where the source's `ranges` have a sketch of a layer's inputs, its output is judged too.
     """
-    norms = _folded_norms(pairing)
+    norms = folded_norms(pairing)
     for name in pairing.missing():
         yield WeightError(math.inf, 0.0, f"{name} is missing")
     mine = [name for name in pairing.mine() if not _is_scale(pairing, name)]
     rounded = {
-        name: None for name in mine if name.endswith(".weight") and _is_quantized(pairing, name[: -len(".weight")])
+        name: None for name in mine if name.endswith(".weight") and is_quantized(pairing, name[: -len(".weight")])
     }
     for names in in_groups(rounded, lambda name: pairing.tensors[name].numel(), GROUP_VALUES):
         yield from _rounding_errors(pairing, names, device, ranges)
     for name in (name for name in mine if name not in rounded):
-        module, _, kind = name.rpartition(".")
+        module = name.rpartition(".")[0]
         found, label = pairing.tensors[name], pairing.label(name)
         if (source := pairing.expected(name)) is None:
             yield WeightError(math.inf, 0.0, f"{label} is not in the source")
@@ -55,12 +60,8 @@ def weight_errors(pairing: Pairing, device: torch.device, ranges: Mapping[str, T
             yield WeightError(math.inf, 0.0, f"{label} is {found.dtype}, not {dtype}".replace("torch.", ""))
         elif module not in norms:
             yield WeightError(_plain_error(found, source, device), 0.0, label)
-        elif kind == "weight" and not _is_awq(pairing, norms[module]):
-            yield WeightError(_beside_powers_of_two(pairing, norms[module]), 0.0, label)
-        elif kind != "weight":
-            factor = _norm_factor(pairing, norms[module]).nan_to_num(1.0)
-            error = relative_error(found.float(), source * factor) if found.shape == source.shape else math.inf
-            yield WeightError(error, _ROUNDING_SUM, label)
+        elif (held := folded_error(pairing, norms[module], name, source)) is not None:
+            yield WeightError(*held, label)
 
 
 def judge_weights(errors: Iterable[WeightError], bound: float | None) -> Check:
@@ -76,68 +77,12 @@ def matrix_of(pairing: Pairing, module: str, device: torch.device) -> Matrix | N
     return read_matrix(pairing.tensors, module, pairing.scheme_of(module), pairing.names, device)
 
 
-def smoothing_of(pairing: Pairing, module: str, matrix: Matrix) -> Tensor:
-    """What the artifact multiplies the source's input to a layer by. NaN marks a channel that carries nothing."""
-    if (site := pairing.sites.get(module)) and _may_be_folded(pairing, module, site):
-        return _norm_factor(pairing, site).to(matrix.weight.device)
-    if matrix.smoothing is not None:
-        return matrix.smoothing.nan_to_num(0.0, 0.0, 0.0)
-    return torch.ones((), device=matrix.weight.device)
-
-
 def _is_scale(pairing: Pairing, name: str) -> bool:
     """Of a quantized layer, or of a quantized KV cache."""
     module, _, kind = name.rpartition(".")
     if cached_ranges(pairing, name):
         return bool(pairing.quantization.kv_cache_quant_algo)
-    return kind in spelling_of(module, pairing.scheme_of(module), pairing.names) and _is_quantized(pairing, module)
-
-
-def _is_quantized(pairing: Pairing, module: str) -> bool:
-    weight = pairing.tensors.get(f"{module}.weight")
-    return bool(pairing.scheme_of(module).weights) and weight is not None and weight.element_size() == 1
-
-
-def _may_be_folded(pairing: Pairing, module: str, site: InputSite) -> bool:
-    """Whether the input's smoothing, if the layer has any, is in the norm before it."""
-    quantization, own = pairing.quantization.of(module), pairing.tensors.get(f"{module}.{pairing.names.smoothing}")
-    return (
-        (quantization.scheme.weights is NVFP4 or (quantization.scheme.awq and quantization.pre_quant_scale))
-        and f"{site.norm}.weight" in pairing.tensors
-        and _is_quantized(pairing, module)
-        and (own is None or bool((own == 1).all()))
-    )
-
-
-def _folded_norms(pairing: Pairing) -> dict[str | None, InputSite]:
-    """A norm that also feeds a layer without that scale must be the source's."""
-    plain = {site.norm for module, site in pairing.sites.items() if not _may_be_folded(pairing, module, site)}
-    return {site.norm: site for site in pairing.sites.values() if site.norm not in plain}
-
-
-def _is_awq(pairing: Pairing, site: InputSite) -> bool:
-    return all(pairing.scheme_of(module).awq for module, other in pairing.sites.items() if other.norm == site.norm)
-
-
-def _beside_powers_of_two(pairing: Pairing, site: InputSite) -> float:
-    """NVFP4's smoothing has no other factors, so its norms can be checked as exactly as their type holds them."""
-    factor = _norm_factor(pairing, site).nan_to_num(1.0)
-    error = float((factor / factor.log2().round().exp2() - 1).abs().nan_to_num(math.inf).max())
-    found = pairing.tensors[f"{site.norm}.weight"]
-    is_exact = not site.norm_offset and found.dtype != torch.float16
-    return error if is_exact or error > 2 * torch.finfo(torch.bfloat16).eps else 0.0
-
-
-def _norm_factor(pairing: Pairing, site: InputSite) -> Tensor:
-    name = f"{site.norm}.weight"
-    found, source = pairing.tensors[name], pairing.expected(name)
-    if source is None or source.shape != found.shape:
-        return torch.zeros(())
-    gain, source_gain = found.float() + site.norm_offset, source.to(found.dtype).float() + site.norm_offset
-    dead = (gain.abs() < _DEAD_GAIN) & (source_gain.abs() < _DEAD_GAIN)
-    factor = (gain / source_gain).nan_to_num(0.0, 0.0, 0.0).masked_fill(gain == source_gain, 1)
-    # With a bias, even a channel without gain carries something.
-    return factor if f"{site.norm}.bias" in pairing.tensors else factor.masked_fill(dead, torch.nan)
+    return kind in spelling_of(module, pairing.scheme_of(module), pairing.names) and is_quantized(pairing, module)
 
 
 def _rounding_errors(
@@ -177,6 +122,8 @@ def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor, rows: Ten
         # GPTQ moves errors to where the inputs hide them, so a fault that is small beside those shows only here.
         outputs = (each @ (rows * applied).T for each in (found, nearest, expected))
         errors.append(WeightError(*_beside_plain_rounding(*outputs), f"the output of {label}"))
+    if matrix.scheme.weights is NVFP4 and smoothing.dim() and (misfit := misfit_column(found, nearest, expected)):
+        errors.append(WeightError(misfit[1], 0.0, f"column {misfit[0]} of {label}, beside its norm"))
     # A row's scale may suit the whole row where this is a rank's part of it. A group lies in one rank.
     if matrix.scheme.scaling == "group" and smoothing.dim():
         # One channel whose smoothing is too large shows only in what the layer computes.

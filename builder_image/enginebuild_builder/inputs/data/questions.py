@@ -1,6 +1,7 @@
 """The user's questions: prepare reads and draws them, and validation reads those that were drawn."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from heapq import nsmallest
 from string import ascii_uppercase
@@ -88,8 +89,10 @@ def _choices(cells: dict[str, Any], settings: Questions, where: str) -> list[str
 def _right_choice(answer: Any, choices: list[str], where: str) -> int:
     """A number is an index. A text is a choice's own if it can be, and else an index or a letter."""
     found = None
-    if isinstance(answer, int):
-        found = int(answer)
+    if isinstance(answer, bool):
+        found = next((at for at, choice in enumerate(choices) if choice.strip().lower() == str(answer).lower()), None)
+    elif isinstance(answer, int):
+        found = answer
     elif isinstance(answer, str):
         spellings = (list(map(str.strip, choices)), list(map(str, range(len(choices)))), list(ascii_uppercase))
         named = (names.index(answer.strip()) for names in spellings if answer.strip() in names)
@@ -105,6 +108,6 @@ def _text(value: Any, what: str, where: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float | None):
         remedy = f"Write it as text, or set {'choices' if what == 'choice' else what}Column"
         raise DataError(f"has {type(value).__name__} for the {what} at {where}, not text", remedy)
-    if value is None or not str(value).strip():
+    if value is None or not str(value).strip() or (isinstance(value, float) and math.isnan(value)):
         raise DataError(f"has an empty {what} at {where}", "Fill it in, or remove that row")
     return str(plain(value, where))

@@ -4,14 +4,14 @@ The model is quantized once to each candidate format, and each group's loss is m
 second mixture costs only a copy.
 """
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from enginebuild_api.formats import FORMATS, Format
-from enginebuild_api.planning.auto import auto_formats
-from enginebuild_api.planning.facts import Facts
+from enginebuild_api.planning.auto import auto_formats_of
 from enginebuild_api.protocol.choices import Estimate
 from enginebuild_api.protocol.job import StageResult
 from enginebuild_builder.quantize.auto.assembly import assemble
@@ -29,8 +29,7 @@ _FRONTIER_POINTS = 40
 
 def quantize_to_budget(quantizer: Quantizer) -> StageResult:
     job, model = quantizer.job, quantizer.model
-    gpu = Facts(shape=job.shape, profiled_gpu=job.request.profiled_gpu).gpu(job.spec.gpu.product)
-    schemes = auto_formats(job.spec, job.shape, gpu)
+    schemes = auto_formats_of(job)
     candidates = [
         Candidate(quantizer.unfinished / scheme.name, quantizer.select(schemes[index:]))
         for index, scheme in enumerate(schemes)
@@ -55,7 +54,11 @@ def quantize_to_budget(quantizer: Quantizer) -> StageResult:
     assert job.loss_target is not None, "the driver sets it"
     chosen = mixtures.smallest(job.loss_target)
     quantizer.progress(f"Writing a mixture of {estimate(chosen).bits_per_weight:g} bits a weight")
-    output = quantizer.hugging_face_output(folder := quantizer.unfinished / "mixture", selections(chosen))
+    folder = quantizer.unfinished / "mixture"
+    if quantizer.world.rank == 0:
+        shutil.rmtree(folder, ignore_errors=True)
+    quantizer.world.collect(None)
+    output = quantizer.hugging_face_output(folder, selections(chosen))
     files = assemble(output, candidates, groups)
     quantizer.world.collect(None)
     if quantizer.world.rank == 0:

@@ -3,17 +3,22 @@
 All is in float32, since 16-bit arithmetic would itself lose more than one group does.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import gc
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.serialization import safe_globals
 
+from enginebuild_api.planning.streaming import COMPARED_TOKENS, MEASURED_TOKENS
 from enginebuild_api.records import Record
 from enginebuild_builder.modeling.calibration_run import CalibrationRun
 from enginebuild_builder.modeling.device import quick_products
@@ -28,13 +33,11 @@ from enginebuild_builder.quantize.shared_inputs import shared_inputs
 from enginebuild_builder.system.groups import in_groups
 
 # Each group takes this share of the calibration tokens through half the model, on average.
-_SHARE, _FEWEST_TOKENS, _MOST_TOKENS = 16, 256, 2048
+_SHARE, _FEWEST_TOKENS = 16, 256
 _ROW_TOKENS = 128
-# Of all the groups that share a read of the weights.
-_WAVE_TOKENS = 32768
 _ROWS, _PROBE = 0, 1
 # The source's modules whose quantized twins run instead, in this pass.
-_SWAPPED: ContextVar[Sequence[nn.Module]] = ContextVar("swapped", default=())
+_SWAPPED: ContextVar[Collection[nn.Module]] = ContextVar("swapped", default=())
 
 
 class Sensitivity(Record):
@@ -49,65 +52,76 @@ class Sensitivity(Record):
 
 
 def measure(quantizer: Quantizer, candidates: Sequence[Candidate]) -> list[Sensitivity]:
-    """Groups are measured in the smallest format, and the ranks share them. Each candidate is also measured whole.
+    """Groups are measured in the smallest format, and the ranks share them.
 
-    In any format, the groups' losses keep their proportions and add up to the whole one's.
+    For each candidate, all groups are also measured together. In its format they keep their proportions, and add up
+    to that. What overridden modules and the KV cache lose is not counted.
     """
     job, world, rows = quantizer.job, quantizer.world, _rows(quantizer.tokens).to(quantizer.device)
-    source = quantizer.load(torch.float32)
-    with quick_products():
-        groups, starts = _survey(source, candidates[0].selections, rows)
-        (expected,) = source.run([partial(_predictions, source, rows)], starts[-1:])
-        loss = partial(_divergence, rows=rows, expected=expected)
-        wholes = {}
-        for index in range(len(candidates))[world.rank :: world.size]:
-            model = candidates[index].model(job, quantizer.device)
-            (wholes[index],) = model.run([partial(loss, model)])
-            del model
-        alone = dict[int, float]()
+    source, mine = quantizer.load(torch.float32), slice(world.rank, None, world.size)
+    together, alone = dict[int, float](), dict[int, float]()
+    with quick_products(), TemporaryDirectory(dir=quantizer.unfinished) as folder:
+        starts = _Starts(Path(folder))
+        groups = _survey(source, candidates[0].selections, rows, starts)
+        (expected,) = source.run([partial(_predictions, source, rows)], [starts[len(source.layers) - 1]])
+        losses = partial(_losses, source, starts, partial(_divergence, source, rows, expected))
+        for number in range(len(candidates))[mine] if groups else ():
+            (together[number],) = losses(candidates[number].model(job, quantizer.device), [groups])
+            gc.collect()  # A model's modules refer to each other.
         twin = candidates[0].model(job, quantizer.device)
-        for wave in in_groups(range(len(groups))[world.rank :: world.size], lambda _: rows.numel(), _WAVE_TOKENS):
+        for wave in in_groups(range(len(groups))[mine], lambda _: rows.numel(), MEASURED_TOKENS):
             quantizer.progress("Measuring sensitivities", wave[0], len(groups), "groups")
-            alone |= zip(wave, _alone(source, twin, [groups[each] for each in wave], starts, loss), strict=True)
-    wholes, alone = (
-        {key: it for share in world.collect(each) for key, it in share.items()} for each in (wholes, alone)
+            alone |= zip(wave, losses(twin, [[groups[each]] for each in wave]), strict=True)
+    together, alone = (
+        {key: it for own in world.collect(each) for key, it in own.items()} for each in (together, alone)
     )
-    if not torch.tensor([*wholes.values(), *alone.values()]).isfinite().all():
+    if not torch.tensor([*together.values(), *alone.values()]).isfinite().all():
         raise not_finite("the model's logits on the calibration rows are infinite or undefined.")
     total = sum(alone[index] for index in sorted(alone)) or 1
     for index, group in enumerate(groups):
-        # From the widest, so that a format which several candidates have gets the widest one's figure.
-        losses = {"none": 0.0}
-        for number, candidate in reversed(list(enumerate(candidates))):
+        for number, candidate in enumerate(candidates):
             scheme = candidate.selections[group.layer].formats[group.modules[0]]
-            losses.setdefault(scheme.name, float(f"{alone[index] / total * wholes[number]:.3g}"))
-        groups[index] = group.replace(losses=dict(reversed(losses.items())))
+            group.losses.setdefault(scheme.name, float(f"{alone[index] / total * together[number]:.3g}"))
+        group.losses["none"] = 0.0
     return groups
+
+
+@dataclass(frozen=True)
+class _Starts:
+    """For each layer, where a pass can start so as to skip those before. On disk, since a model has many layers."""
+
+    folder: Path
+
+    def __setitem__(self, layer: int, position: Position | None) -> None:
+        torch.save(position, self.folder / str(layer))
+
+    def __getitem__(self, layer: int) -> Position | None:
+        with safe_globals([Position]):
+            position: Position | None = torch.load(self.folder / str(layer), map_location="cpu", weights_only=True)
+        return position
 
 
 def _rows(batches: Sequence[Tensor]) -> Tensor:
     """The last ones, which GPTQ holds out, of those that are long enough."""
-    tokens = min(max(sum(map(Tensor.numel, batches)) // _SHARE, _FEWEST_TOKENS), _MOST_TOKENS)
+    tokens = min(max(sum(map(Tensor.numel, batches)) // _SHARE, _FEWEST_TOKENS), COMPARED_TOKENS)
     length = min(batches[len(batches) // 2].shape[1], _ROW_TOKENS)
     return torch.cat([each[:, :length] for each in batches if each.shape[1] >= length])[-(tokens // length) :]
 
 
-def _survey(
-    source: StreamedModel, selections: Sequence[Selection], rows: Tensor
-) -> tuple[list[Sensitivity], list[Position | None]]:
-    """The groups, and for each layer where a pass can start so as to skip the layers before."""
+def _survey(source: StreamedModel, selections: Sequence[Selection], rows: Tensor, starts: _Starts) -> list[Sensitivity]:
+    """Finds the groups, and fills in `starts`."""
     run = CalibrationRun(source, {_ROWS: rows, _PROBE: torch.zeros(1, 2, dtype=torch.long)}, None)
-    groups, starts = list[Sensitivity](), list[Position | None]()
+    groups: list[Sensitivity] = []
 
     def probe(layer: Layer) -> object:
         run.through(layer, [_PROBE])
         return run.passes[_PROBE].output
 
     for layer in run.layers():
-        starts.append(_copy(run.passes[_ROWS].position()) if run.passes[_ROWS].layer == layer.index else None)
+        starts[layer.index] = run.passes[_ROWS].position() if run.passes[_ROWS].layer == layer.index else None
         groups += _groups(layer, selections[layer.index], partial(probe, layer))
         run.through(layer, [_ROWS])
-    return groups, starts
+    return groups
 
 
 def _groups(layer: Layer, selection: Selection, probe: Callable[[], object]) -> Iterator[Sensitivity]:
@@ -122,36 +136,37 @@ def _groups(layer: Layer, selection: Selection, probe: Callable[[], object]) -> 
         yield Sensitivity(layer=layer.index, modules=[EXPERTS])
 
 
-def _alone(
+def _losses(
     source: StreamedModel,
+    starts: _Starts,
+    loss: Callable[[], float],
     twin: StreamedModel,
-    groups: Sequence[Sensitivity],
-    starts: Sequence[Position | None],
-    loss: Callable[[StreamedModel], float],
+    passes: Sequence[Sequence[Sensitivity]],
 ) -> list[float]:
-    """A pass for each group, through the source but for that group."""
+    """Each pass goes through the source, but for its groups, which are the twin's."""
 
-    def swapped(modules: Sequence[nn.Module]) -> float:
+    def swapped(modules: set[nn.Module]) -> float:
         _SWAPPED.set(modules)
-        return loss(source)
+        return loss()
 
     with ExitStack() as stack:
-        passes = []
-        for group in groups:
-            ours, theirs = (_modules(each.layers[group.layer], group) for each in (source, twin))
+        functions = []
+        for groups in passes:
+            ours, theirs = ([it for each in groups for it in _modules(model, each)] for model in (source, twin))
             for module, other in zip(ours, theirs, strict=True):
                 stack.callback(setattr, module, "forward", module.forward)
                 module.forward = partial(_either, module, module.forward, other)
-            passes.append(partial(swapped, ours))
-        layers = {group.layer for group in groups}
+            functions.append(partial(swapped, set(ours)))
+        layers = {group.layer for groups in passes for group in groups}
         return source.run(
-            passes,
-            [_copy(starts[group.layer]) for group in groups],
+            functions,
+            [starts[groups[0].layer] for groups in passes],
             lambda index: twin.loaded(index) if index in layers else ExitStack(),
         )
 
 
-def _modules(layer: Layer, group: Sensitivity) -> list[nn.Module]:
+def _modules(model: StreamedModel, group: Sensitivity) -> list[nn.Module]:
+    layer = model.layers[group.layer]
     if layer.experts and group.modules == [EXPERTS]:
         return layer.experts.runners()
     return [layer.module.get_submodule(name) for name in (*group.modules, group.norm) if name]
@@ -161,17 +176,10 @@ def _either(module: nn.Module, forward: Callable[..., Any], twin: nn.Module, *ar
     return (twin if module in _SWAPPED.get() else forward)(*args, **kwargs)
 
 
-def _copy(position: Position | None) -> Position | None:
-    """On the host. A layer may change its input in place."""
-    copied: Position | None = tree_map_only(Tensor, lambda each: each.to("cpu", copy=True), position)
-    return copied
-
-
 def _predictions(model: StreamedModel, rows: Tensor) -> Tensor:
     logits: Tensor = model.module(input_ids=rows, attention_mask=torch.ones_like(rows), use_cache=False).logits
     return logits.flatten(0, 1).log_softmax(-1)
 
 
 def _divergence(model: StreamedModel, rows: Tensor, expected: Tensor) -> float:
-    found = _predictions(model, rows)
-    return abs(float(nn.functional.kl_div(found, expected, reduction="batchmean", log_target=True)))
+    return abs(float(_predictions(model, rows).sub_(expected).mul_(expected.exp()).sum(-1).mean()))
