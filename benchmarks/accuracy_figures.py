@@ -1,6 +1,7 @@
 """What the accuracy benchmark records, and how that stands against its targets."""
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 
 from pydantic import Field
@@ -19,7 +20,7 @@ from benchmarks.accuracy_cases import (
 )
 from benchmarks.figures import Figures, Report, Spread, Target
 
-HEADER = ("Model", "Quantized by", "KL divergence", "Standard error", "Bits a weight", "CPU seconds")
+HEADER = ("Model", "Quantized by", "KL divergence", "Standard error", "Median row", "Bits a weight", "CPU seconds")
 _NAMES = {PLAIN: "nvfp4, `algorithm: max`"}
 
 
@@ -73,7 +74,8 @@ def rows_of(report: Report) -> Iterator[list[str]]:
         for case, each in cases.items():
             name = f"llm-compressor: {case.replace('/', ', ')}" if is_peers(case) else _NAMES.get(case, case)
             bits = f"{each.bits_per_weight:.2f}" if each.bits_per_weight else ""
-            yield [model, name, f"{each.kl:.3f}", f"{each.standard_error:.3f}", bits, f"{each.cpu_seconds:.0f}"]
+            figures = (each.kl, each.standard_error, statistics.median(each.row_kl))
+            yield [model, name, *(f"{figure:.3f}" for figure in figures), bits, f"{each.cpu_seconds:.0f}"]
 
 
 def _targets(model: Model, cases: Mapping[str, Scored]) -> Iterator[Target]:

@@ -33,6 +33,7 @@ _EXPERTS: dict[str, Any] = {
     "moe_intermediate_size": 128,
     "norm_topk_prob": True,
 }
+_MIXED, _MIXTURE = "mixed", {"format": "nvfp4", "overrides": [{"modules": ["*.self_attn"], "format": "fp8"}]}
 # A format, that of the KV cache, the output and the parallelism.
 _Build = tuple[str, str, str, dict[str, int]]
 _EXPERT_BUILDS: tuple[_Build, ...] = (
@@ -43,6 +44,7 @@ _EXPERT_BUILDS: tuple[_Build, ...] = (
     ("fp8", "fp8", "TensorRTCheckpoint", {"tensor": 2, "moeExpert": 2}),
     ("int4_awq", "none", "TensorRTCheckpoint", {}),
     ("int8_wo", "none", "TensorRTCheckpoint", {"tensor": 2}),
+    (_MIXED, "none", "PyTorchCheckpoint", {}),
 )
 
 # What is validated, and how it is described.
@@ -74,6 +76,7 @@ def _good_builds(folder: Path, seed: int) -> Iterator[Trial]:
         calibration = {"samples": samples, "maxLength": length, "seed": seed + number}
         for name, cache, output, layout in _EXPERT_BUILDS if experts else _dense_builds(number):
             quantization = {"format": name, "kvCache": cache, "calibration": calibration}
+            quantization |= _MIXTURE if name == _MIXED else {}
             job = build_here(source, folder / "workspace", output=output, parallelism=layout, quantization=quantization)
             model = f"{'trained' if steps else 'untrained'} {family}"
             yield job, {"build": f"{model}, {name}, KV {cache}, {output}, {job.spec.parallelism.layout}"}
@@ -84,6 +87,7 @@ def _dense_builds(number: int) -> Iterator[_Build]:
         # A PyTorchCheckpoint has no INT8 activations or KV cache.
         if (name, output) != ("int8_sq", "PyTorchCheckpoint"):
             yield name, "none" if (cache, output) == ("int8", "PyTorchCheckpoint") else cache, output, layouts[number]
+    yield _MIXED, "fp8", "PyTorchCheckpoint", _LAYOUTS["PyTorchCheckpoint"][number]
 
 
 def main(folder: Path, corruptions: int, seed: int, tiny: bool) -> None:

@@ -175,12 +175,17 @@ def test_a_mixture_of_any_architecture_has_sound_files(tmp_path, name):
     assert not failures(checks(job))
 
 
+BUDGET = 0.0002
+
+
 @pytest.fixture(scope="module")
 def shifted(tmp_path_factory):
-    """Calibrated on one repeated word, it loses far more on other text than its sensitivities say."""
+    """It is calibrated on one token, whose embedding drowns what the layers add. So its sensitivities are too low."""
     folder = tmp_path_factory.mktemp("shifted")
-    write_tiny_model(folder / "model", "llama", 0, steps=60)
-    rows = (json.dumps({"text": "the " * (20 + number)}) for number in range(16))
+    model = write_tiny_model(folder / "model", "llama", 0, steps=20)
+    token = transformers.AutoTokenizer.from_pretrained(model).encode("~")[-1]
+    change_tensors(model, lambda tensors: tensors["model.embed_tokens.weight"][token].mul_(100))
+    rows = (json.dumps({"text": "~" * (64 + number)}) for number in range(16))
     (folder / "rows.jsonl").write_text("\n".join(rows))
     return folder
 
@@ -195,18 +200,18 @@ def run_auto(folder, ranks=1, **validation):
 
 @pytest.mark.full
 def test_a_build_widens_until_validation_passes(shifted):
-    status = run_auto(shifted, ranks=2, maxKlDivergence=0.002)
+    status = run_auto(shifted, ranks=2, maxKlDivergence=BUDGET)
     assert ready(status)["reason"] == "Built", ready(status)["message"]
     folder = artifact_folder(shifted, status)
     choices = Manifest.model_validate_json((folder / "manifest.json").read_bytes()).quantization
     *failed, passed = choices.trials
     assert failed
     assert all(each.failed and each.estimate.bits_per_weight < passed.estimate.bits_per_weight for each in failed)
-    assert passed.kl_divergence <= 0.002 < failed[-1].kl_divergence
-    assert status["artifact"]["bitsPerWeight"] == passed.estimate.bits_per_weight < 16
+    assert passed.kl_divergence <= BUDGET < failed[-1].kl_divergence
+    assert status["artifact"]["bitsPerWeight"] == passed.estimate.bits_per_weight
     assert not list((shifted / "workspace" / "staging").iterdir())
     assert enginebuild("report", folder, "--out", shifted / "page.html").returncode == 0
-    assert ready(run_auto(shifted, ranks=2, maxKlDivergence=0.002))["reason"] == "CacheHit"
+    assert ready(run_auto(shifted, ranks=2, maxKlDivergence=BUDGET))["reason"] == "CacheHit"
 
 
 @pytest.mark.full

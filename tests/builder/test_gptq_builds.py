@@ -76,7 +76,9 @@ def test_nvfp4_folds_powers_of_two_into_the_norm(nvfp4):
     assert torch.equal(factors.log2(), factors.log2().round())
 
 
-@pytest.mark.parametrize(("steps", "said"), [(1, NORM), (128, "column 40"), (-128, "column 40"), (256, "layers.0.self_attn")])
+@pytest.mark.parametrize(
+    ("steps", "said"), [(1, NORM), (128, "column 40"), (-128, "column 40"), (256, "layers.0.self_attn")]
+)
 def test_one_bit_in_one_channel_of_a_smoothed_norm_is_caught(nvfp4, steps, said):
     """128 steps of bfloat16 are a power of two, which smoothing too may be."""
 
