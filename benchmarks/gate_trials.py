@@ -75,7 +75,7 @@ def _good_builds(folder: Path, seed: int) -> Iterator[Trial]:
         source = write_tiny_model(folder / f"model{number}", family, seed + number, steps, **experts)
         calibration = {"samples": samples, "maxLength": length, "seed": seed + number}
         for name, cache, output, layout in _EXPERT_BUILDS if experts else _dense_builds(number):
-            quantization = {"format": name, "kvCache": cache, "calibration": calibration}
+            quantization: dict[str, Any] = {"format": name, "kvCache": cache, "calibration": calibration}
             quantization |= _MIXTURE if name == _MIXED else {}
             job = build_here(source, folder / "workspace", output=output, parallelism=layout, quantization=quantization)
             model = f"{'trained' if steps else 'untrained'} {family}"
