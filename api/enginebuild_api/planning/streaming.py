@@ -42,7 +42,7 @@ GPTQ_COPIES = 8
 # While format auto measures: the tokens whose hidden states it holds, and those whose logits it compares at once.
 MEASURED_TOKENS = 32768
 COMPARED_TOKENS = 2048
-COMPARED_COPIES = 3
+COMPARED_COPIES = 4
 # What the allocator keeps beyond the live tensors.
 SLACK = 1.15
 
@@ -105,9 +105,10 @@ class Streaming:
         """For format auto, which holds a candidate's layers beside the source's."""
         if not self.spec.quantization.is_auto:
             return 0
-        values = LAYERS_HELD * self._count.layer + MEASURED_TOKENS * self.shape.hidden_size
+        values = LAYERS_HELD * self._count.layer + STATE_COPIES * MEASURED_TOKENS * self.shape.hidden_size
         values += COMPARED_COPIES * COMPARED_TOKENS * self.shape.vocab_size
-        return self._weights(FLOAT32) + FLOAT32 * values
+        # The model that was calibrated is still there.
+        return self._weights(FLOAT32) + FLOAT32 * values + self.value_bytes * self._count.outside_layers
 
     @property
     def _expert_group(self) -> int:

@@ -4,10 +4,12 @@ The model is quantized once to each candidate format, and each group's loss is m
 second mixture costs only a copy.
 """
 
+import gc
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 from pydantic import TypeAdapter
 
 from enginebuild_api.formats import FORMATS, Format
@@ -85,6 +87,9 @@ def _measured(quantizer: Quantizer, candidates: Sequence[Candidate]) -> list[Sen
     world, path = quantizer.world, Path(quantizer.unfinished, "sensitivities.json")
     if stored := world.broadcast(path.read_bytes() if world.rank == 0 and path.exists() else None):
         return _MEASURED.validate_json(stored)
+    # What rounding has left in the allocator is of other sizes than measuring needs.
+    gc.collect()
+    torch.cuda.empty_cache()
     groups = measure(quantizer, candidates)
     if world.rank == 0:
         write_atomically(path, _MEASURED.dump_json(groups).decode())
