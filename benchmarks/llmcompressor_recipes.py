@@ -5,6 +5,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from llmcompressor.modifiers.quantization import QuantizationModifier
 from llmcompressor.modifiers.transform.awq import AWQMapping, AWQModifier
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-_BATCH_ROWS = 16
+_BATCH_ROWS, _BATCH_MATRICES = 16, 16
 _IGNORED = ["lm_head", "re:.*router.*"]
 # It has none for this model. These are its defaults for mixtures of experts, under this model's names.
 _GRANITE_MAPPINGS = [
@@ -34,7 +35,8 @@ def recipe(name: str, method: str, group_size: int, model_type: str) -> list[Any
     scheme.weights.group_size = group_size
     if "imatrix" in steps:
         scheme.weights.observer = "nvfp4_expanded_imatrix" if name == "NVFP4" else "imatrix_mse"
-    rounding = GPTQModifier if "gptq" in steps else QuantizationModifier
+    # By itself, it rounds matrices of one shape together only on a GPU. That changes its time, not its results.
+    rounding = partial(GPTQModifier, batched_quantization=_BATCH_MATRICES) if "gptq" in steps else QuantizationModifier
     mappings = _GRANITE_MAPPINGS if model_type == "granitemoe" else None
     smoothing = [AWQModifier(mappings=mappings)] if "awq" in steps else []
     return [*smoothing, rounding(config_groups={"group_0": scheme}, ignore=_IGNORED)]

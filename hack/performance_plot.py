@@ -6,7 +6,7 @@ from html import escape
 
 from benchmarks.figures import Report, Target
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 860, 340, 840, 44, 22
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 860, 400, 840, 44, 22
 _MET, _MISSED, _INK, _GRID = "#4c9be8", "#e8704c", "#24292f", "#d8dee4"
 _LEGEND = "Ours over the peer's: shorter is better. Bar: median. Line: range. Triangle: the limit."
 
