@@ -218,5 +218,5 @@ def test_gptq_adds_its_sample_and_its_copies():
 
 def test_auto_has_room_to_measure_however_little_it_calibrates():
     count = count_parameters(facts_of("Llama-3.1-8B").shape)
-    held = 4 * (count.outside_layers + 4 * count.layer + 32768 * 4096 + 3 * 2048 * 128256)
+    held = 6 * count.outside_layers + 4 * (4 * count.layer + 3 * 32768 * 4096 + 4 * 2048 * 128256)
     assert SLACK * held < gpu_bytes(AUTO | {"calibration": {"samples": 1}}) < SLACK * held + GIB

@@ -85,12 +85,14 @@ class FourBits:
         del weights, rounded
         second, input_scale = self._second_scales(grid, chosen), self._input_scale(amax * factors)
         stored = [grid.stored(*each) for each in chosen]
+        # As ModelOpt shapes a scale that is one number.
+        one = () if self.scheme.weights is NVFP4 else (1,)
         return [
             QuantizedLinear(
                 packed[index].contiguous(),
                 scales[index].contiguous(),
-                None if second is None else second[index : index + 1],
-                input_scale,
+                None if second is None else second[index].reshape(one),
+                None if input_scale is None else input_scale.reshape(one),
                 None,
             )
             for index in range(len(stack))
@@ -116,7 +118,7 @@ class FourBits:
         return Rounded(rounded.codes.where(wins, plain.codes), rounded.scales.where(wins, plain.scales))
 
     def _input_scale(self, amax: Tensor) -> Tensor | None:
-        return self.scheme.inputs and scale_for(amax.float(), self.scheme.inputs.largest).reshape(1)
+        return self.scheme.inputs and scale_for(amax.float(), self.scheme.inputs.largest)
 
     def _second_scales(self, grid: Grid, parts: Sequence[Rounded]) -> Tensor | None:
         if isinstance(grid, Nvfp4Grid):

@@ -42,7 +42,9 @@ def assemble(
                 continue
             usual, tensors = offers[0] if unit == DENSE else offer(layer, EXPERTS), dict[str, Tensor]()
             for module in dict.fromkeys(map(_module, names)):
-                tensors |= origins.get(module, usual).get(module, {})
+                # The experts' biases are in the dense unit, and stay the source's.
+                if unit != DENSE or not layer.experts or module != layer.experts.stored.module:
+                    tensors |= origins.get(module, usual).get(module, {})
             if unit == DENSE:
                 tensors |= {
                     name: each for name, each in cached.items() if name.startswith(f"{model.stored_path(layer)}.")
