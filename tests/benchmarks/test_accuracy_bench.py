@@ -30,5 +30,8 @@ def test_the_benchmark_runs_at_a_tiny_size(tmp_path):
     assert list(report["details"]["tiny"]) == [
         each for each in CASES[Model.TINY] if each in ("plain", "auto", "int4/awq")
     ]
-    assert all(min(each["rowKl"]) > 0 for each in report["details"]["tiny"].values())
+    # So small a model's rows may round to zero one by one.
+    plain, auto, peer = (sum(each["rowKl"]) for each in report["details"]["tiny"].values())
+    assert auto < plain
+    assert peer > 0
     assert not report["details"]["tiny"]["auto"]["trials"][-1]["failed"]

@@ -92,7 +92,9 @@ def test_a_mixture_is_what_overrides_give_and_spares_the_modules_that_matter(sou
     assert not failures(checks(job))
 
 
-def test_a_groups_sensitivity_is_what_transformers_loses_with_that_group_rounded(source):
+def test_a_groups_sensitivity_is_what_transformers_loses_with_that_group_rounded(tmp_path):
+    """In a model with no muted group, whose loss would be below what float32 resolves."""
+    source = write_tiny_model(tmp_path / "model", "llama", 0)
     job, _ = chosen(source, 1e3)
     (path,) = Path(job.artifact_dir).parent.glob("unfinished/*/sensitivities.json")
     groups, tensors = json.loads(path.read_text()), tensors_in(job.artifact_dir)
