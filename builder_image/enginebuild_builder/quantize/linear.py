@@ -20,7 +20,7 @@ _JOINED = {
 
 @dataclass(frozen=True)
 class QuantizedLinear:
-    """The fields have the names of a Hugging Face checkpoint's tensors. A scale for a whole tensor has shape [] or [1]."""
+    """The fields have the names of a Hugging Face checkpoint's tensors. A whole tensor's scale has shape [] or [1]."""
 
     weight: Tensor
     weight_scale: Tensor
