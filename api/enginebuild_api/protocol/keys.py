@@ -24,7 +24,7 @@ _QUESTION_FILES = ("huggingFace", "volume", "s3", "file", "questionColumn", "cho
 
 def spec_key(spec: EngineBuildSpec) -> str:
     """Changes when an edit makes the running attempt's result the wrong one."""
-    settings = _settings(spec, "suspend", "publish")
+    settings = _settings(spec, "suspend", "publish", "refresh")
     settings["run"] = [spec.run.image, spec.run.tensorrt_llm_version]
     return key_of(settings)
 

@@ -149,6 +149,7 @@ class EngineLimits(Record):
 
 class Artifact(Record):
     uri: str = Field(description="pvc://CLAIM/PATH on a cluster, file://PATH from `enginebuild run`.")
+    image: str | None = Field(None, description="REPOSITORY@DIGEST, where it was published as a mountable image.")
     path: str = Field(description="The folder, relative to the workspace.")
     digest: str = Field(description="Digest over the names and contents of its files.")
     output: Output = Field(description="The kind of artifact.")

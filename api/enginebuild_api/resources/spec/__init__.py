@@ -13,6 +13,7 @@ from enginebuild_api.resources.spec.limits import Limits
 from enginebuild_api.resources.spec.lora import Adapter, Lora
 from enginebuild_api.resources.spec.publish import Publish
 from enginebuild_api.resources.spec.quantization import Quantization
+from enginebuild_api.resources.spec.refresh import Refresh
 from enginebuild_api.resources.spec.run import Run, Workspace
 from enginebuild_api.resources.spec.sources import ModelSource, Source
 from enginebuild_api.resources.spec.validation import Validation
@@ -82,6 +83,7 @@ class EngineBuildSpec(Input):
     preflight: Preflight = Field(default_factory=Preflight, description="Exceptions to the rules that refuse a build.")
     validation: Validation = Field(default_factory=Validation, description="The checks that gate Ready.")
     cache: Cache = Field(default_factory=Cache, description="How stored results are reused.")
+    refresh: Refresh = Field(default_factory=Refresh, description="How changes of the sources are followed.")
     publish: Publish | None = Field(None, description="Where the artifact is copied to once it is stored.")
     workspace: Workspace = Field(default_factory=Workspace, description="Where results are stored.")
     run: Run = Field(default_factory=Run, description="How the pods run.")
