@@ -1,4 +1,4 @@
-"""What the pods run: `prepare` and `publish` in their Jobs, and `launch` in the MPIJob's launcher."""
+"""What the pods run: `prepare`, `publish` and `refresh` in their Jobs, and `launch` in the MPIJob's launcher."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ from enginebuild_builder.pipeline.driver import drive
 from enginebuild_builder.pipeline.failures import failure_of
 from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.pipeline.publish import publish
+from enginebuild_builder.pipeline.refresh import look_up
 from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.system.process import exit_on_sigterm
 from enginebuild_builder.system.progress import log_progress
@@ -29,6 +30,7 @@ def _launch(request: BuildRequest) -> Report:
 
 COMMANDS: dict[str, Callable[[BuildRequest], Report]] = {
     "prepare": lambda request: prepare(request, log_progress)[0],
+    "refresh": lambda request: look_up(request, log_progress),
     "launch": _launch,
     "publish": lambda request: publish(request, RunFolder(request).read_report(), log_progress),
 }
@@ -42,7 +44,8 @@ def main(command: str) -> int:
     except (OSError, ValueError) as error:  # What the pod before this one left cannot be read.
         report = Report(run_id=request.run_id, outcome="Failed", failure=failure_of(error, command))
     report = RunFolder(request).write_report(report)
-    print(report.outcome if report.outcome == "Prepared" else ": ".join(report.verdict()), flush=True)
+    found = report.sighting.message if report.sighting else report.outcome
+    print(found if report.outcome == "Prepared" else ": ".join(report.verdict()), flush=True)
     Path(os.environ.get("ENGINEBUILD_TERMINATION_LOG", "/dev/termination-log")).write_text(report.encode(), "utf-8")
     return int(report.outcome == "Failed")
 

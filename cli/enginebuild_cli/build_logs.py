@@ -79,7 +79,7 @@ def _pods(kubectl: Kubectl, build: ClusterBuild, attempt: Attempt) -> list[Any]:
     """Those that have started, oldest first. The ranks in workers log through the launcher."""
     selector = (
         f"{naming.UID_LABEL}={build.metadata.uid},{naming.ATTEMPT_LABEL}={attempt.number},"
-        f"{naming.ROLE_LABEL}!={naming.WORKER}"
+        f"{naming.ROLE_LABEL} notin ({naming.WORKER},{naming.REFRESH})"
     )
     pods = kubectl.get("pods", f"--selector={selector}")["items"]
     started = [pod for pod in pods if pod["status"].get("phase") != "Pending"]

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from enginebuild_api.records import Record
-from enginebuild_api.resources.build import RETRY_ANNOTATION, Metadata
+from enginebuild_api.resources.build import REFRESH_ANNOTATION, RETRY_ANNOTATION, Metadata
 from enginebuild_api.resources.conditions import FAILED
 from enginebuild_api.resources.status import Condition, EngineBuildStatus, ready_of
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
@@ -22,10 +22,17 @@ class ClusterBuild(Record):
 
     @property
     def ready(self) -> Condition | None:
-        """None until the operator has seen the latest edit, and the latest request to retry a failure."""
+        """None until the operator has seen the latest edit, and has answered any request to retry or to refresh."""
         current = (each for each in self.status.conditions if each.observed_generation == self.metadata.generation)
         ready = ready_of(current)
+        if ready and ready.status != "Unknown" and self.refresh_pending:
+            return None
         return None if ready and ready.reason in FAILED and self.retry_pending else ready
+
+    @property
+    def refresh_pending(self) -> bool:
+        handled = self.status.refresh.last_handled_request if self.status.refresh else None
+        return (self.metadata.annotations or {}).get(REFRESH_ANNOTATION, handled) != handled
 
     @property
     def retry_pending(self) -> bool:

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from enginebuild_api.resources.build import EngineBuild
 from enginebuild_api.resources.conditions import FAILED
 from enginebuild_api.resources.results import Check, Diagnosis, Progress
-from enginebuild_api.resources.status import ready_of
+from enginebuild_api.resources.status import EngineBuildStatus, PastArtifact, ready_of
 from enginebuild_cli.cluster_builds import ClusterBuild
+from enginebuild_cli.history import short_digest
 from enginebuild_cli.options import Format
 
 _PLAIN_INTERVAL_SECONDS = 5
@@ -102,8 +103,22 @@ def status_text(build: EngineBuild | ClusterBuild) -> str:
     if status.validation and status.validation.checks:
         lines.append(f"  Checks, on the {status.validation.runtime} runtime:")
         lines += [f"    {check_text(check)}" for check in status.validation.checks]
+    if status.refresh and status.refresh.result and (checked := status.refresh.checked_at):
+        lines.append(f"  Sources:  {status.refresh.result} at {checked:%F %T} UTC. {status.refresh.message}")
+    if len(status.history or ()) > 1:
+        lines += ["  History:", *(f"    {_past_text(each, status)}" for each in status.history or ())]
     lines += [f"  Warning: {warning}" for warning in status.warnings]
     return printable("\n".join(lines))
+
+
+def _past_text(past: PastArtifact, status: EngineBuildStatus) -> str:
+    parts = [
+        short_digest(past.digest),
+        f"{past.time:%F %T}",
+        f"from {short_digest(past.revision or past.source_digest or '?')}",
+    ]
+    parts += [f"{each.text} perplexity {each.value:.4g}" for each in past.perplexities if each.value]
+    return "  ".join(parts) + "  (present)" * bool(status.artifact and status.artifact.digest == past.digest)
 
 
 def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:

@@ -43,7 +43,16 @@ for command in (
     report.report,
 ):
     app.command()(command)
-for cluster_command in (status.status, logs.logs, status.wait, control.retry, control.suspend, control.resume):
+for cluster_command in (
+    status.status,
+    logs.logs,
+    status.wait,
+    control.retry,
+    control.refresh,
+    control.rollback,
+    control.suspend,
+    control.resume,
+):
     app.command()(cluster_command)
 app.add_typer(cache.app, name="cache")
 app.add_typer(export.app, name="export")

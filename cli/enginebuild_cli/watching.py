@@ -35,6 +35,9 @@ def builds_table(builds: list[ClusterBuild]) -> str:
 
 
 def _progress(build: ClusterBuild) -> Progress:
+    if not build.ready and build.refresh_pending:
+        found = build.status.refresh and build.status.refresh.seen and build.status.refresh.message
+        return Progress(stage="refresh", message=found or "Looking at the sources.")
     if not build.ready:
         unseen = "the retry" if build.retry_pending else f"generation {build.metadata.generation}"
         return Progress(stage="pending", message=f"The operator has not yet seen {unseen}.")

@@ -21,7 +21,7 @@ from enginebuild_api.errors import STAGE_REASONS, Reason
 from enginebuild_api.resources.conditions import FAILED, SUCCEEDED, WORKING
 from enginebuild_api.resources.results import ValidationResult
 from enginebuild_api.resources.status import EngineBuildStatus, Retries
-from enginebuild_operator import statuses
+from enginebuild_operator import history, statuses
 from enginebuild_operator.cache import Cache, StoredBuild
 
 STATES: dict[str, str] = {
@@ -45,6 +45,8 @@ _GAUGES = {
     "gpu_seconds": ("GPUs times running time, over the attempts in the status.",),
     "retries": ("Automatic retries since the last edit or manual retry.", "cause"),
     "artifact_bytes": ("Size of the last good artifact.",),
+    "artifact_timestamp_seconds": ("When the build first had that artifact.",),
+    "refresh_failed": ("1 if the latest look-up of the sources failed, else 0.",),
     "check_passed": ("1 for a validation check that passed, 0 for one that failed.", "check"),
     "check_value": ("The figure that a validation check measured.", "check"),
     "check_threshold": ("The bound that a validation check's figure must meet.", "check"),
@@ -143,6 +145,10 @@ def _figures(status: EngineBuildStatus) -> Iterator[_Sample]:
         yield from (("stage_seconds", (stage,), status.metrics.stage_seconds.get(stage)) for stage in STAGE_REASONS)
     if status.artifact:
         yield "artifact_bytes", (), status.artifact.size_bytes
+        if entry := history.find(status, status.artifact.digest):
+            yield "artifact_timestamp_seconds", (), entry.time.timestamp()
+    if status.refresh:
+        yield "refresh_failed", (), status.refresh.result == "Failed"
     if status.validation:
         yield from _checks(status.validation)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from enginebuild_api.resources.build import KIND, RETRY_ANNOTATION
+from enginebuild_api.resources.build import KIND, REFRESH_ANNOTATION, RETRY_ANNOTATION
 from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.children import Body, Child, read_child
 from enginebuild_operator.naming import UID_LABEL
@@ -107,7 +107,8 @@ def _store(body: Body) -> StoredBuild:
         "spec": body.get("spec"),
         "status": status,
     }
-    if RETRY_ANNOTATION in (annotations := metadata.get("annotations") or {}):
-        document["metadata"]["annotations"] = {RETRY_ANNOTATION: annotations[RETRY_ANNOTATION]}
+    annotations = metadata.get("annotations") or {}
+    if requests := {name: annotations[name] for name in (RETRY_ANNOTATION, REFRESH_ANNOTATION) if name in annotations}:
+        document["metadata"]["annotations"] = requests
     reason = next((item["reason"] for item in status.get("conditions") or [] if item["type"] == "Ready"), None)
     return StoredBuild(metadata["namespace"], metadata["name"], reason, json.dumps(document, separators=(",", ":")))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from enginebuild_api.errors import Reason
 from enginebuild_api.resources.conditions import FAILED
-from enginebuild_api.resources.status import Attempt, Condition, EngineBuildStatus, ready_of
+from enginebuild_api.resources.status import Attempt, Condition, EngineBuildStatus, RefreshStatus, ready_of
 from enginebuild_operator.reconcile import SUPERSEDED
 
 
@@ -17,6 +17,11 @@ class Event:
 
 def events(old: EngineBuildStatus, new: EngineBuildStatus) -> list[Event]:
     found = [Event(SUPERSEDED, a.message or "") for a in newly_ended(old, new) if a.reason == SUPERSEDED]
+    before, after = old.refresh or RefreshStatus(), new.refresh or RefreshStatus()
+    if after.result == "Changed" and after.checked_at != before.checked_at:
+        found.append(Event("Refreshing", after.message or ""))
+    if after.result == "Failed" and before.result != "Failed":
+        found.append(Event("RefreshFailed", after.message or "", warning=True))
     if new.warnings and not old.warnings:
         found += [Event("BuildWarning", warning, warning=True) for warning in new.warnings]
     if ready := _new_ready(old, new):

@@ -3,10 +3,17 @@
 from datetime import datetime
 
 from enginebuild_api.resources.conditions import FAILED, SUCCEEDED
-from enginebuild_api.resources.status import Attempt
+from enginebuild_api.resources.status import Attempt, RefreshStatus
 from enginebuild_operator.children import Job, Observed
 from enginebuild_operator.decision import require_fresh
+from enginebuild_operator.naming import REFRESH
 from enginebuild_operator.tracking import CONTROLLER_GRACE_SECONDS, main_pod, pods_of
+
+
+def finished_look_ups(state: RefreshStatus | None, observed: Observed) -> tuple[Job, ...]:
+    """The status says all that their logs do."""
+    running = state and state.job and state.job.name
+    return tuple(job for job in observed.jobs if job.role == REFRESH and job.name != running and not job.deleting)
 
 
 def jobs_to_delete(
@@ -16,7 +23,7 @@ def jobs_to_delete(
 
     The latest attempt's jobs stay for `ttl` seconds, for their logs, if they ended by themselves and hold nothing.
     """
-    jobs = [job for job in observed.jobs if not job.deleting]
+    jobs = [job for job in observed.jobs if job.role != REFRESH and not job.deleting]
     delete = [job for job in jobs if job.attempt < latest.number]
     if not latest.finished_at:
         return tuple(delete), None

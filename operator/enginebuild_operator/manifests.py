@@ -6,10 +6,10 @@ from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.build import KIND, EngineBuild
 from enginebuild_api.resources.results import MemoryEstimate, Resolved
 from enginebuild_api.resources.status import Attempt
-from enginebuild_operator import naming
+from enginebuild_operator import history, naming, refresh
 from enginebuild_operator.attempts import build_request, freeze_inputs, next_attempt
 from enginebuild_operator.children import Surroundings
-from enginebuild_operator.naming import LAUNCHER, PREPARE, PUBLISH, WORKER
+from enginebuild_operator.naming import LAUNCHER, PREPARE, PUBLISH, REFRESH, WORKER
 from enginebuild_operator.pods import (
     Manifest,
     allowed_beside_gpus,
@@ -43,10 +43,11 @@ def cpu_job(
     assert attempt.inputs
     found = found or Surroundings()
     request = build_request(build.spec, attempt.run_id, attempt.inputs).replace(namespace=build.metadata.namespace)
-    if role == PREPARE:
-        pod = prepare_pod(request.replace(workspace_uid=found.workspace_uid), attempt.inputs.prepare_image, settings)
-    else:
+    if role == PUBLISH:
         pod = publish_pod(request, attempt.inputs.prepare_image, settings)
+    else:
+        request = _with_the_past(request, build, role).replace(workspace_uid=found.workspace_uid)
+        pod = prepare_pod(request, attempt.inputs.prepare_image, settings)
     if role == PREPARE and (found.unbound_claims or found.missing_claims):
         pod = on_the_ranks_nodes(pod, request.spec, settings)
     elif not all(MANY_READERS.intersection(modes) for modes in found.access_modes.values()):
@@ -59,6 +60,14 @@ def cpu_job(
         "metadata": _metadata(build, attempt, role),
         "spec": {"backoffLimit": 0, "template": _template(build, attempt, role, pod)},
     }
+
+
+def _with_the_past(request: BuildRequest, build: EngineBuild, role: str) -> BuildRequest:
+    if role == REFRESH:
+        return request.replace(look_up=refresh.question(build.status))
+    if build.spec.refresh.pin:
+        return request.replace(pinned=history.find(build.status, build.spec.refresh.pin))
+    return request.replace(last_good=history.last_good(build))
 
 
 def mpi_job(build: EngineBuild, attempt: Attempt, settings: Settings, resolved: Resolved) -> Manifest:
@@ -112,7 +121,8 @@ def _labels_and_annotations(build: EngineBuild, attempt: Attempt, role: str) -> 
 
 def _metadata(build: EngineBuild, attempt: Attempt, role: str) -> Manifest:
     owner = build.metadata
-    metadata = {"name": naming.job_name(attempt.run_id, role)} | _labels_and_annotations(build, attempt, role)
+    name = attempt.job.name if attempt.job and attempt.job.role == role else naming.job_name(attempt.run_id, role)
+    metadata = {"name": name} | _labels_and_annotations(build, attempt, role)
     if owner.namespace:
         metadata["namespace"] = owner.namespace
     if owner.uid:

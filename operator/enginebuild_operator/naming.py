@@ -10,6 +10,8 @@ ROLE_LABEL = f"{GROUP}/role"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 PREPARE, LAUNCHER, WORKER, PUBLISH = "prepare", "launcher", "worker", "publish"
+# The Job of a look-up belongs to no attempt. Its ATTEMPT_LABEL counts the look-ups.
+REFRESH = "refresh"
 CONTAINER = "builder"
 
 # mpi-operator needs NAME-worker-N to be a DNS label, and accepts but never starts an MPIJob for which it is not.

@@ -10,7 +10,7 @@ from enginebuild_api.protocol.report import Failure, Report, decode_report
 from enginebuild_api.resources.conditions import FAILED
 from enginebuild_api.resources.results import Diagnosis
 from enginebuild_operator.children import Job, Pod
-from enginebuild_operator.naming import PREPARE
+from enginebuild_operator.naming import PREPARE, REFRESH
 
 # A pod that is killed, or loses a peer, can only report one of these. What Kubernetes saw then says more.
 _SYMPTOMS = (Reason.BUILD_FAILED, Reason.COMMUNICATION_FAILED)
@@ -77,7 +77,7 @@ def _reported(pod: Pod, run_id: str) -> Prepared | Ending:
     report = decode_report(pod.termination_message)
     if not report or report.run_id != run_id:
         return _without_report(pod, run_id)
-    if pod.role == PREPARE and report.outcome == "Prepared" and not report.failure and pod.exit_code == 0:
+    if pod.role in (PREPARE, REFRESH) and report.outcome == "Prepared" and not report.failure and pod.exit_code == 0:
         return Prepared(report)
     reason, message = report.verdict()
     if report.failure:

@@ -1,4 +1,4 @@
-"""The pod specs of a build. All pass PodSecurity `restricted`, and only prepare's and publish's hold credentials."""
+"""The pod specs of a build. All pass PodSecurity `restricted`, and no MPIJob's holds credentials."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from enginebuild_api.protocol.request import (
     PREPARE_COMMAND,
     PUBLISH_COMMAND,
     PULL_SECRETS_MOUNT,
+    REFRESH_COMMAND,
     SOURCES_FOLDER,
     BuildRequest,
     credentials_folder,
@@ -33,7 +34,8 @@ _NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 
 
 def prepare_pod(request: BuildRequest, image: str, settings: Settings) -> Manifest:
-    pod = _cpu_pod(request, image, settings, PREPARE_COMMAND)
+    """Or a look-up's, which reads the same sources."""
+    pod = _cpu_pod(request, image, settings, REFRESH_COMMAND if request.look_up else PREPARE_COMMAND)
     for field, origin in request.spec.sources().items():
         if origin.hugging_face and (token := origin.hugging_face.token_secret_ref):
             file = hub_token_file(field)

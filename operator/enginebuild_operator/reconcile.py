@@ -11,12 +11,12 @@ from enginebuild_api.resources.build import RETRY_ANNOTATION, EngineBuild
 from enginebuild_api.resources.conditions import FAILED, SUCCEEDED
 from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.status import Attempt, AttemptJob, EngineBuildStatus, Retries
-from enginebuild_operator import attempts, manifests, policy, retries, surroundings
+from enginebuild_operator import attempts, history, manifests, policy, refresh, retries, surroundings
 from enginebuild_operator.admission import seat_of
 from enginebuild_operator.children import Observed
-from enginebuild_operator.cleanup import jobs_to_delete
+from enginebuild_operator.cleanup import finished_look_ups, jobs_to_delete
 from enginebuild_operator.decision import Plan
-from enginebuild_operator.naming import LAUNCHER, PUBLISH
+from enginebuild_operator.naming import LAUNCHER, PUBLISH, REFRESH
 from enginebuild_operator.outcomes import Ending, Prepared
 from enginebuild_operator.settings import Settings
 from enginebuild_operator.statuses import ended, in_state, with_attempt, with_gpu_time, with_report
@@ -42,8 +42,9 @@ def reconcile(build: EngineBuild, observed: Observed, settings: Settings, now: d
     running = running_attempt(build.status)
     if running and (stop := _reason_to_stop(build, running, settings)):
         build, running = build.replace(status=ended(build.status, *stop, now)), None
-    plan = _follow(build, running, observed, settings, now) if running else _idle(build, settings, now)
-    plan = replace(plan, status=plan.status.replace(last_handled_retry=_retry_token(build)))
+    plan = _follow(build, running, observed, settings, now) if running else _idle(build, observed, settings, now)
+    status = history.trimmed(plan.status, build.spec)
+    plan = replace(plan, status=status.replace(last_handled_retry=_retry_token(build)))
     return _with_cleanup(plan, observed, settings.builder.for_run(build.spec.run).ttl_seconds_after_finished, now)
 
 
@@ -52,6 +53,7 @@ def reconcile_unreadable(
 ) -> Plan:
     """For a spec that the API server accepted but this release cannot read."""
     now = now.replace(microsecond=0)
+    status = status.replace(refresh=status.refresh and status.refresh.replace(job=None))
     if running_attempt(status):
         status = ended(status, SUPERSEDED, problem, now)
     elif status.observed_generation == generation:
@@ -90,24 +92,35 @@ def _same_artifact(build: EngineBuild, attempt: Attempt) -> bool:
     return attempt.generation == build.metadata.generation or attempt.inputs.spec_key == spec_key(build.spec)
 
 
-def _idle(build: EngineBuild, settings: Settings, now: datetime) -> Plan:
+def _idle(build: EngineBuild, observed: Observed, settings: Settings, now: datetime) -> Plan:
     status, generation = build.status, build.metadata.generation
     last = status.attempts[-1] if status.attempts else None
     if last and last.reason and _result_is_current(build, last):
         status = with_attempt(status, last.replace(generation=generation))
-        return Plan(in_state(status, generation, Reason(last.reason), last.message or "", now))
+        status = in_state(status, generation, Reason(last.reason), last.message or "", now)
+        return _refresh(build.replace(status=status), observed, settings, now)
     if not last:
         status = status.replace(resolved=known_before_prepare(build.spec))
+    stopped = status.replace(refresh=refresh.abandoned(build))
     if build.spec.suspend:
-        return Plan(in_state(status, generation, Reason.SUSPENDED, _SUSPENDED, now))
+        return Plan(in_state(stopped, generation, Reason.SUSPENDED, _SUSPENDED, now))
     retrying = last if last and last.retry_at and _untouched(build, last) else None
     if retrying and retrying.retry_at and now < retrying.retry_at:
         status = in_state(status, generation, Reason.RETRY_BACKOFF, retries.backoff_message(retrying), now)
         return Plan(status, requeue_after=(retrying.retry_at - now).total_seconds())
     missing = None if retrying else attempts.missing_default(build.spec, settings)
-    if problem := missing or policy.violations(build.spec, settings):
-        return Plan(in_state(status.replace(diagnosis=None), generation, Reason.INVALID_SPEC, problem, now))
+    if problem := missing or policy.violations(build.spec, settings) or history.unknown_pin(build):
+        return Plan(in_state(stopped.replace(diagnosis=None), generation, Reason.INVALID_SPEC, problem, now))
     return _begin(build, settings, now, retrying)
+
+
+def _refresh(build: EngineBuild, observed: Observed, settings: Settings, now: datetime) -> Plan:
+    step = refresh.step(build, observed, settings, now)
+    build = build.replace(status=build.status.replace(refresh=step.state))
+    if step.build:
+        return _begin(build, settings, now, None)
+    job = manifests.cpu_job(build, refresh.as_attempt(build, settings), settings, REFRESH) if step.create else None
+    return Plan(build.status, create=job, requeue_after=step.requeue_after)
 
 
 def _result_is_current(build: EngineBuild, attempt: Attempt) -> bool:
@@ -136,6 +149,8 @@ def _begin(build: EngineBuild, settings: Settings, now: datetime, continuing: At
         attempts=[*build.status.attempts, attempt][-MAX_ATTEMPTS_KEPT:],
         retries=counts,
         artifact=build.status.artifact,
+        history=history.begun(build.status),
+        refresh=build.status.refresh if continuing else refresh.abandoned(build),
     )
     return _create(build.replace(status=status), attempt, attempt.job, settings, now)
 
@@ -224,7 +239,8 @@ def _publish(build: EngineBuild, stored: Report, settings: Settings, now: dateti
     attempt = with_gpu_time(build.status, now)
     job = attempts.requested_job(attempt.run_id, PUBLISH, build.spec.run, now)
     job = job.replace(publish_key=publish_key(build.spec))
-    status = with_report(build.status, stored).replace(artifact=stored.artifact)
+    assert stored.artifact
+    status = history.with_artifact(with_report(build.status, stored), stored.artifact, build.spec, now)
     return _create(build.replace(status=status), attempt, job, settings, now)
 
 
@@ -232,8 +248,8 @@ def _end(build: EngineBuild, ending: Ending, settings: Settings, now: datetime) 
     status, generation = build.status, build.metadata.generation
     if ending.report:
         status = with_report(status, ending.report)
-        if ending.reason in SUCCEEDED:
-            status = status.replace(artifact=ending.report.artifact)
+        if ending.reason in SUCCEEDED and ending.report.artifact:
+            status = history.with_artifact(status, ending.report.artifact, build.spec, now)
     match retries.after(ending, status, settings.builder.for_run(build.spec.run), now):
         case retries.Retry(reason, at, counts):
             status = ended(status, reason, ending.message, now)
@@ -244,7 +260,9 @@ def _end(build: EngineBuild, ending: Ending, settings: Settings, now: datetime) 
             return Plan(status, requeue_after=(at - now).total_seconds())
         case Ending(reason, message) as final:
             status = ended(status.replace(diagnosis=final.diagnosis()), reason.value, message, now)
-            return Plan(in_state(status, generation, reason, message, now))
+            status = in_state(status, generation, reason, message, now)
+            # The next pass sets the timer, or answers a request that came meanwhile.
+            return Plan(status, requeue_after=1 if build.spec.refresh.interval or refresh.is_asked(build) else None)
 
 
 def _create(build: EngineBuild, attempt: Attempt, job: AttemptJob, settings: Settings, now: datetime) -> Plan:
@@ -269,4 +287,4 @@ def _with_cleanup(plan: Plan, observed: Observed, ttl: int, now: datetime) -> Pl
         return plan
     delete, look_again = jobs_to_delete(plan.status.attempts[-1], observed, ttl, now)
     soonest = min(filter(None, (plan.requeue_after, look_again)), default=None)
-    return replace(plan, delete=delete, requeue_after=soonest)
+    return replace(plan, delete=delete + finished_look_ups(plan.status.refresh, observed), requeue_after=soonest)

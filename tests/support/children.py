@@ -1,5 +1,7 @@
 """Builds, reports, and the statuses that a kubelet and the controllers would write, for the operator's tests."""
 
+from hashlib import sha256
+
 from enginebuild_api.protocol.report import Failure, Report
 from enginebuild_api.resources.build import API_VERSION, KIND
 from enginebuild_api.resources.results import Artifact, Check, Metrics, Resolved, ValidationResult
@@ -48,7 +50,7 @@ def built(run_id, outcome="Built"):
         artifact=Artifact(
             uri=f"pvc://work/{path}",
             path=path,
-            digest="sha256:0",
+            digest=f"sha256:{sha256(run_id.encode()).hexdigest()}",
             output="TensorRTCheckpoint",
             size_bytes=1,
             validated=True,

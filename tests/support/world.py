@@ -43,17 +43,28 @@ def check_invariants(build, observed, plan):
     assert running or new.progress is None
 
     if ready.status == "True":
-        assert new.artifact.path == f"artifacts/{new.attempts[-1].run_id}"
+        assert (
+            build.spec.refresh.pin == new.artifact.digest or new.artifact.path == f"artifacts/{new.attempts[-1].run_id}"
+        )
         assert new.validation.result in ("Passed", "Skipped")
     else:
-        stored = running and running.job.role == "publish" and new.artifact.path == f"artifacts/{running.run_id}"
+        stored = running and running.job.role == "publish"
+        stored = stored and (build.spec.refresh.pin or new.artifact.path == f"artifacts/{running.run_id}")
         assert stored or new.artifact == old.artifact
     assert bool(new.artifact) == any(c.type == "ArtifactAvailable" for c in new.conditions)
+    digests = [each.digest for each in new.history or ()]
+    assert len({*digests}) == len(digests) <= max(build.spec.refresh.history_limit, 2)
+    assert not digests or new.artifact.digest in digests
 
-    assert not any(running and job.attempt == running.number for job in plan.delete)
-    assert all(job.deleting or job in plan.delete for job in observed.jobs if job.attempt < new.attempts[-1].number)
+    look_up = new.refresh and new.refresh.job
+    assert not (look_up and (running or build.spec.suspend or build.spec.refresh.pin))
+    for job in (job for job in observed.jobs if not job.deleting):
+        if job.role == "refresh":
+            assert (job in plan.delete) != bool(look_up and job.name == look_up.name)
+        elif job.attempt < new.attempts[-1].number or (running and job.attempt == running.number):
+            assert (job in plan.delete) == (job.attempt < new.attempts[-1].number)
     if plan.create:
-        assert plan.create["metadata"]["name"] == running.job.name
+        assert plan.create["metadata"]["name"] == (look_up or running.job).name
         assert observed.fresh or new != old, "only a status write, or a fresh read, shows that a job is still wanted"
 
 
@@ -89,7 +100,10 @@ class World:
         self.document["metadata"]["generation"] += 1
 
     def retry(self, token):
-        self.document["metadata"]["annotations"] = {RETRY_ANNOTATION: token}
+        self.annotate(RETRY_ANNOTATION, token)
+
+    def annotate(self, name, value):
+        self.document["metadata"].setdefault("annotations", {})[name] = value
 
     def back_off(self):
         """Waits out the pause before a retry."""

@@ -54,6 +54,12 @@ def _remedies(spec: EngineBuildSpec | None) -> list[tuple[str, str]]:
         ("output-shape ranks-agree", f"The artifact does not run as built. Read the validate stage's log. {_REBUILD}"),
         ("logits-kl perplexity image-kl", f"{wider} {_BOUNDS}"),
         ("general-kl general-perplexity", f"{broader or wider} {_BOUNDS}"),
+        (
+            "refresh-perplexity",
+            "The new weights are worse than the last good ones, as after training that diverged. Replace them, and the "
+            "next refresh builds them. To accept these, raise spec.refresh.maxPerplexityRatio.",
+        ),
+        ("own-perplexity", "Use better weights or a wider format, or raise spec.validation.maxPerplexity."),
         ("logits-top1 greedy-text routing", f"{wider} {_AGREEMENT}"),
         (
             "accuracy*",

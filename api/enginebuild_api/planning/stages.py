@@ -7,8 +7,12 @@ from pydantic import Field
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.planning.trtllm_build import trtllm_build_argv
 from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.perplexities import baseline_of
 from enginebuild_api.records import Record
 from enginebuild_api.resources.spec import EngineBuildSpec, Output
+
+# Scores the source alone, so that no GPU converts a model that could not pass.
+SCREEN = "screen"
 
 
 class Stage(Record):
@@ -22,7 +26,7 @@ class Stage(Record):
 
 
 def plan_stages(job: Job) -> list[Stage]:
-    stages = []
+    stages = [own_stage(SCREEN, job, writes="").replace(ranks=1)] if _is_screened(job) else []
     # Validating a stored engine reads its checkpoint, which may have been pruned.
     if not job.validate_only or has_readable_checkpoint(job.spec, job.shape):
         stages.append(own_stage("convert", job, writes=job.checkpoint_dir))
@@ -34,6 +38,14 @@ def plan_stages(job: Job) -> list[Stage]:
     if not job.spec.validation.skip:
         stages.append(own_stage("validate", job, writes=job.artifact_dir))
     return stages
+
+
+def _is_screened(job: Job) -> bool:
+    """A copy of the weights takes no longer than that would."""
+    spec, last = job.spec, baseline_of(job)
+    bounded = spec.validation.max_perplexity or (last and last.perplexities and job.shape.task == "generate")
+    costly = (spec.quantization.enabled or spec.is_engine) and not job.validate_only
+    return bool(bounded and costly and not spec.validation.skip)
 
 
 def converter_for(job: Job) -> Literal["dit", "quantize", "copy", "native", "library"]:

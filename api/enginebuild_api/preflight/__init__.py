@@ -6,7 +6,13 @@ from functools import partial
 from enginebuild_api.errors import BuildError
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.capacity import check_gpu_memory
-from enginebuild_api.preflight.checkable import check_bounds, check_model_runs, check_tasks, check_world_runs
+from enginebuild_api.preflight.checkable import (
+    check_bounds,
+    check_model_runs,
+    check_refresh,
+    check_tasks,
+    check_world_runs,
+)
 from enginebuild_api.preflight.diffusion import check_diffusion, check_diffusion_memory
 from enginebuild_api.preflight.engine_args import check_engine_args, check_flags, check_random_weights
 from enginebuild_api.preflight.findings import Finding, apply_waivers, check_waivers, errors_in
@@ -50,6 +56,7 @@ MODEL_CHECKS: list[ModelCheck] = [
     check_pod_memory,
     check_diffusion_memory,
     check_bounds,
+    check_refresh,
 ]
 # These run for text models, and not for diffusion.
 TEXT_CHECKS: list[ModelCheck] = [

@@ -26,6 +26,10 @@ BOUNDS = Rule(
     waivable=False,
 )
 
+UNCOMPARED = Rule(
+    "refresh-compared", "spec.refresh.interval", "advice", "A model that refreshes has a perplexity to be compared by."
+)
+
 _SKIP = setting("validation.skip", True)
 
 BEAMS = Rule(
@@ -73,15 +77,31 @@ def check_bounds(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
             yield BOUNDS.finding_at(f"validation.{name}", f"It cannot be enforced: {why}.")
 
 
+def check_refresh(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
+    if spec.model.config is not None:
+        why = "random weights have no perplexity"
+    elif spec.diffusion or facts.shape.task != "generate":
+        why = "this model predicts no text"
+    elif spec.validation.skip:
+        why = "validation.skip is set"
+    else:
+        return
+    if spec.refresh.max_perplexity_ratio:
+        yield BOUNDS.finding_at("refresh.maxPerplexityRatio", f"It cannot be enforced: {why}.")
+    elif spec.refresh.interval:
+        message = f"A refreshed model is not compared with the last good artifact: {why}."
+        yield UNCOMPARED.finding(message, "Check new weights before they reach the source.")
+
+
 def _unenforceable(spec: EngineBuildSpec, facts: Facts) -> dict[str, str]:
     """Each such field of spec.validation, and why."""
     found = {"questions": why} if (why := _why_not_answered(spec, facts)) else {}
-    of_output = ("maxKlDivergence", "maxPerplexityRatio", "minTop1Agreement")
+    of_output = ("maxKlDivergence", "maxPerplexityRatio", "maxPerplexity", "minTop1Agreement")
     of_data = ("tokens", "questions")
     if spec.is_engine and not has_readable_checkpoint(spec, facts.shape):
         found["maxWeightError"] = "this engine's weights cannot be compared with a source's"
         no_rows = f"only the engine can run {facts.shape.architecture}, and it scores no rows"
-        found |= dict.fromkeys(("maxPerplexityRatio", "tokens"), no_rows)
+        found |= dict.fromkeys(("maxPerplexityRatio", "maxPerplexity", "tokens"), no_rows)
         if not engine_gives_logits(spec):
             found["maxKlDivergence"] = "an engine with pipeline stages or lookahead gives no logits"
     elif spec.is_engine and rounded_at_build(spec):

@@ -9,6 +9,7 @@ from enginebuild_api.resources.results import Check, ValidationResult
 CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY = "config", "files", "weights", "logits-kl", "logits-top1", "greedy-text"
 SCALES, PERPLEXITY, TOKENIZER, OVERFLOW = "scales", "perplexity", "tokenizer", "overflow"
 GENERAL_KL, GENERAL_PERPLEXITY = "general-kl", "general-perplexity"
+OWN_PERPLEXITY, REFRESH_PERPLEXITY = "own-perplexity", "refresh-perplexity"
 ROUTING, IMAGES = "routing", "image-kl"
 # For a model that gives scores or embeddings in place of text.
 SCORES, COSINE, RANKING = "scores", "cosine-similarity", "ranking"
@@ -21,7 +22,7 @@ CHOICE_ACCURACY, EXACT_ACCURACY = "accuracy-choice", "accuracy-exact"
 ALL_CHECKS = (CONFIG, FILES, WEIGHTS, KL, TOP1, GREEDY)
 _ORDER = (
     *(CONFIG, FILES, TOKENIZER, WEIGHTS, SCALES, OVERFLOW),
-    *(KL, TOP1, PERPLEXITY, GENERAL_KL, GENERAL_PERPLEXITY, ROUTING, IMAGES, GREEDY),
+    *(KL, TOP1, PERPLEXITY, GENERAL_KL, GENERAL_PERPLEXITY, OWN_PERPLEXITY, ROUTING, IMAGES, GREEDY),
 )
 _SEVERITY = ("Failed", "Passed", "NotRun")
 _OUTPUT_CHECKS = (KL, TOP1, GREEDY, SHAPE, SCORES, COSINE)

@@ -17,7 +17,7 @@ from enginebuild_api.resources.spec.limits import MAX_TOKENS
 CONVERTER_REVISION = 2
 DIT_CONVERTER_REVISION = 1
 # Raise this when validation may refuse what it passed before.
-GATE_REVISION = 3
+GATE_REVISION = 4
 # These choose the questions, which count by their digest.
 _QUESTION_FILES = ("huggingFace", "volume", "s3", "file", "questionColumn", "choicesColumn", "answerColumn", "samples")
 
@@ -26,7 +26,16 @@ def spec_key(spec: EngineBuildSpec) -> str:
     """Changes when an edit makes the running attempt's result the wrong one."""
     settings = _settings(spec, "suspend", "publish", "refresh")
     settings["run"] = [spec.run.image, spec.run.tensorrt_llm_version]
-    return key_of(settings)
+    return key_of(settings | ({"pin": spec.refresh.pin} if spec.refresh.pin else {}))
+
+
+def origin_key(spec: EngineBuildSpec) -> str:
+    """Stays while the spec names the same model and adapters, at whatever revision."""
+    places = [
+        [each.hugging_face and each.hugging_face.repo, each.volume and each.volume.dump(), each.s3 and each.s3.uri]
+        for each in (spec.model, *spec.adapters().values())
+    ]
+    return key_of(places)[:12]
 
 
 def publish_key(spec: EngineBuildSpec) -> str | None:

@@ -10,6 +10,7 @@ from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.checks import CHOICE_ACCURACY, EXACT_ACCURACY
 from enginebuild_api.protocol.choices import Choices
 from enginebuild_api.protocol.redaction import redact
+from enginebuild_api.protocol.refresh import Sighting
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Artifact, Check, Diagnosis, Metrics, Progress, Resolved, ValidationResult
 
@@ -61,6 +62,8 @@ class Report(Record):
     metrics: Metrics = Field(default_factory=Metrics)
     validation: ValidationResult | None = None
     artifact: Artifact | None = None
+    # Of a look-up of the sources, whose outcome is Prepared or Failed.
+    sighting: Sighting | None = None
     # Only in the full report.
     quantization: Choices | None = None
     # The report with nothing cut, relative to the workspace.

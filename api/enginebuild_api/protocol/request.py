@@ -1,7 +1,7 @@
 """What the operator, or `enginebuild run`, asks of the builder.
 
-The prepare pod, the MPIJob's launcher and the publish pod each run their command, read the request from REQUEST_ENV,
-log progress lines, and end by writing a report to their termination message.
+The prepare, publish and refresh pods and the MPIJob's launcher each run their command, read the request from
+REQUEST_ENV, log progress lines, and end by writing a report to their termination message.
 """
 
 import re
@@ -12,9 +12,11 @@ from typing import Literal, Self
 
 from enginebuild_api.hardware.gpus import GpuModel
 from enginebuild_api.protocol import workspace
+from enginebuild_api.protocol.refresh import LookUp
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.status import PastArtifact
 
 REQUEST_ENV = "ENGINEBUILD_REQUEST"
 # Escaped once more, this still fits a Job within the API server's 1.5 MiB, and an environment within Linux's 2 MiB.
@@ -25,6 +27,7 @@ _PART_CHARACTERS = 32_000
 PREPARE_COMMAND = ("python3", "-m", "enginebuild_builder", "prepare")
 LAUNCH_COMMAND = ("python3", "-m", "enginebuild_builder", "launch")
 PUBLISH_COMMAND = ("python3", "-m", "enginebuild_builder", "publish")
+REFRESH_COMMAND = ("python3", "-m", "enginebuild_builder", "refresh")
 
 WORKSPACE_MOUNT = "/workspace"
 # The workspace's folder of downloads. Prepare creates it; MPIJob pods mount it read-only.
@@ -62,6 +65,11 @@ class BuildRequest(Record):
     start_timeout_seconds: int = 0
     # Set when a GPU profile of the chart says what the GPU is.
     profiled_gpu: GpuModel | None = None
+    # For prepare: the artifact that a refreshed model is compared with, or else the one that spec.refresh.pin names.
+    last_good: PastArtifact | None = None
+    pinned: PastArtifact | None = None
+    # For the refresh pod.
+    look_up: LookUp | None = None
 
     @property
     def run_path(self) -> str:

@@ -20,6 +20,8 @@ KIND = "EngineBuild"
 PLURAL = "enginebuilds"
 # A new value starts a fresh attempt of a failed build.
 RETRY_ANNOTATION = f"{GROUP}/retry"
+# A new value has the sources looked at now.
+REFRESH_ANNOTATION = f"{GROUP}/refresh"
 
 _MAX_HINTS = 20
 

@@ -29,6 +29,7 @@ class Resolved(Record):
     gpu_product: str | None = Field(None, description="The GPU that is asked for.")
     revision: str | None = Field(None, description="The commit that the revision named.")
     source_digest: str | None = Field(None, description="Digest of the model's files.")
+    adapters_key: str | None = Field(None, description="Hash of the adapters' files.")
     architecture: str | None = Field(None, description="The architecture in the model's config.json.")
     dtype: Dtype | None = Field(None, description="Type of the unquantized weights.")
     limits: ExplicitLimits | None = Field(None, description="The limits passed to trtllm-build.")
@@ -78,6 +79,14 @@ class Check(Record):
     )
     threshold: float | None = Field(None, description="The bound that the figure must meet.")
     message: str | None = Field(None, description="What was seen, or why the check did not run.")
+
+
+class Perplexity(Record):
+    text: Literal["general", "evaluation"] = Field(description="The built-in general text, or the evaluation rows.")
+    key: str = Field(description="Hash of that text.")
+    value: float | None = Field(None, description="The perplexity. Absent when it is not finite.")
+    tokens_per_character: float | None = Field(None, description="For a comparison across tokenizers.")
+    with_adapters: list[float] | None = Field(None, description="The source's, with each adapter in turn.")
 
 
 class LayerError(Record):
@@ -131,6 +140,7 @@ class ValidationResult(Record):
     )
     runtime: Literal["tensorrt-llm", "reference"] | None = Field(None, description="What ran the artifact.")
     checks: list[Check] = Field(default_factory=list, description="Each check and its figure.")
+    perplexities: list[Perplexity] | None = Field(None, description="What a refreshed model is compared with.")
     details: SkipJsonSchema[ValidationDetails | None] = None
 
 

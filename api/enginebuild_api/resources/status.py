@@ -8,7 +8,15 @@ from pydantic import Field
 
 from enginebuild_api.hardware.gpus import GpuModel
 from enginebuild_api.records import Record, keyed_by
-from enginebuild_api.resources.results import Artifact, Diagnosis, Metrics, Progress, Resolved, ValidationResult
+from enginebuild_api.resources.results import (
+    Artifact,
+    Diagnosis,
+    Metrics,
+    Perplexity,
+    Progress,
+    Resolved,
+    ValidationResult,
+)
 
 
 class Condition(Record):
@@ -44,7 +52,7 @@ class AttemptInputs(Record):
 
 
 class AttemptJob(Record):
-    role: str = Field(description="prepare or publish for a Job, launcher for the MPIJob.")
+    role: str = Field(description="prepare, publish or refresh for a Job, launcher for the MPIJob.")
     name: str = Field(description="Name of the Job or MPIJob.")
     state: Literal["Held", "Requested", "Created", "Running"] = Field(
         description="The furthest that it was seen to get. Held: it waits for other builds, and does not exist yet."
@@ -80,6 +88,34 @@ class Retries(Record):
     spent_seconds: int = Field(0, description="What the earlier attempts used of spec.run.deadlineSeconds.")
 
 
+class PastArtifact(Record):
+    digest: str = Field(description="The artifact's digest, as spec.refresh.pin takes it.")
+    uri: str = Field(description="Where it was stored or published.")
+    path: str = Field(description="Its folder, relative to the workspace.")
+    time: datetime = Field(description="When the build first had it.")
+    revision: str | None = Field(None, description="The model's commit.")
+    source_digest: str | None = Field(None, description="Digest of the model's files.")
+    adapters_key: str | None = Field(None, description="Hash of the adapters' files.")
+    origin_key: str | None = Field(None, description="Hash of where the spec said the model and the adapters are.")
+    figures: dict[str, float] = Field(default_factory=dict, description="What its main checks measured, by check.")
+    perplexities: list[Perplexity] = Field(default_factory=list, description="Its own perplexities.")
+
+
+class RefreshStatus(Record):
+    look_ups: int = Field(0, description="How many have begun over the resource's life.")
+    job: AttemptJob | None = Field(None, description="The Job of the one that is running.")
+    checked_at: datetime | None = Field(None, description="When the latest one ended.")
+    result: Literal["Unchanged", "Settling", "Incomplete", "Changed", "Failed"] | None = Field(
+        None,
+        description="What it found. Settling: a change that must be seen once more. Incomplete: the same, where only "
+        "some of the weight files have changed. Changed: an attempt began.",
+    )
+    message: str | None = Field(None, description="What it found, for people.")
+    seen: str | None = Field(None, description="Hash of the changed files' sizes and versions.")
+    request: str | None = Field(None, description="The enginebuild.dev/refresh annotation when the latest one began.")
+    last_handled_request: str | None = Field(None, description="The last such annotation that has been answered.")
+
+
 class EngineBuildStatus(Record):
     conditions: list[Condition] = Field(
         default_factory=list, description="The state of the build.", json_schema_extra=keyed_by("type")
@@ -95,3 +131,5 @@ class EngineBuildStatus(Record):
     metrics: Metrics | None = Field(None, description="Times and sizes of the latest attempt.")
     validation: ValidationResult | None = Field(None, description="The checks of the latest attempt.")
     artifact: Artifact | None = Field(None, description="The last good artifact.")
+    history: list[PastArtifact] | None = Field(None, description="The latest good artifacts, oldest first.")
+    refresh: RefreshStatus | None = Field(None, description="The look-ups of the sources.")

@@ -14,6 +14,7 @@ from enginebuild_builder.pipeline.failures import failure_of
 from enginebuild_builder.pipeline.gpus import require_gpus, require_ready_ranks
 from enginebuild_builder.pipeline.requirements import require_library
 from enginebuild_builder.pipeline.stage_runner import StageRunner
+from enginebuild_builder.pipeline.verdicts import compared
 from enginebuild_builder.system.machine import tool_versions
 from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.system.progress import Show
@@ -45,12 +46,13 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
         report = report.replace(artifact=entry.describe(manifest), warnings=manifest.warnings)
     except Exception as error:
         report = report.replace(outcome="Failed", failure=failure_of(error, stages.step))
-    return report.replace(
+    report = report.replace(
         warnings=list(dict.fromkeys([*job.warnings, *report.warnings, *stages.warnings])),
         metrics=job.metrics.merged(Metrics(stage_seconds=stages.seconds)),
         validation=stages.validation,
         quantization=stages.quantization,
     )
+    return compared(report, job)
 
 
 def _require_our_keys(job: Job) -> None:

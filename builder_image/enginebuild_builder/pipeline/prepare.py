@@ -3,9 +3,11 @@
 import errno
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.resolve import resolve_job
 from enginebuild_api.preflight import check_model, check_spec, enforce
 from enginebuild_api.protocol.job import Job
@@ -20,8 +22,10 @@ from enginebuild_builder.inputs.data.draw import draw_rows
 from enginebuild_builder.inputs.model import open_inputs, with_left_out, with_stored_head
 from enginebuild_builder.inputs.sources import Sources
 from enginebuild_builder.pipeline.failures import failure_of
+from enginebuild_builder.pipeline.pinned import find_pinned
 from enginebuild_builder.pipeline.requirements import require_converter, resolve_image
 from enginebuild_builder.pipeline.space import require_space
+from enginebuild_builder.pipeline.verdicts import compared
 from enginebuild_builder.system.progress import Show
 from enginebuild_builder.workspace.digests import Digests
 from enginebuild_builder.workspace.locks import lock_file, trying
@@ -42,6 +46,9 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
     report = Report(run_id=request.run_id, outcome="Prepared", resolved=known_before_prepare(request.spec))
     try:
         show(Progress(stage="prepare", message="Checking the spec against the model"))
+        if request.spec.refresh.pin:
+            open_workspace(request)
+            return find_pinned(request, show).replace(metrics=metrics()), None
         job, inputs = _resolve(sources)
         report = report.replace(resolved=job.resolved, warnings=job.warnings)
         # Written before anything is looked up or fetched, since it tells pruning what this attempt needs.
@@ -51,13 +58,17 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
             stored = entry.stored()
         if stored and (validation := entry.validation_in(stored)):
             hit = report.replace(outcome="CacheHit", artifact=entry.describe(stored), validation=validation)
-            return hit.replace(warnings=[*job.warnings, *stored.warnings], metrics=metrics()), None
+            return compared(hit.replace(warnings=[*job.warnings, *stored.warnings], metrics=metrics()), job), None
         check_text(sources, job.shape, job.inputs)
         job = job.replace(warnings=[*job.warnings, *require_space(job, sources, is_stored=stored is not None)])
         job = _fetch(job, inputs).replace(metrics=metrics())
         RunFolder(request).write_job(job)
     except Exception as error:
         return report.replace(outcome="Failed", failure=failure_of(error, "prepare"), metrics=metrics()), None
+    finally:
+        # Without this record, a look-up hashes the files instead.
+        with suppress(OSError):
+            RunFolder(request).write_listings(sources.versions)
     return report.replace(metrics=job.metrics, warnings=job.warnings), job
 
 
@@ -83,9 +94,9 @@ def _fetch(job: Job, inputs: list[Input]) -> Job:
 def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     request, spec = sources.request, sources.request.spec
     warnings = enforce(check_spec(spec))
-    _open_workspace(request)
+    open_workspace(request)
     found, image_warnings = resolve_image(request)
-    facts, inputs = open_diffusion(sources, spec.diffusion) if spec.diffusion else open_inputs(sources)
+    facts, inputs = open_weights(sources)
     facts = facts.replace(profiled_gpu=request.profiled_gpu)
     facts = facts.replace(tensorrt_llm_version=found.tensorrt_llm_version, modelopt_version=found.modelopt_version)
     warnings += [*image_warnings, *enforce(check_model(spec, facts))]
@@ -99,7 +110,12 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     return with_left_out(sources, job.replace(warnings=[*warnings, *data_warnings])), list(inputs.values())
 
 
-def _open_workspace(request: BuildRequest) -> None:
+def open_weights(sources: Sources) -> tuple[Facts, dict[str, Input]]:
+    diffusion = sources.request.spec.diffusion
+    return open_diffusion(sources, diffusion) if diffusion else open_inputs(sources)
+
+
+def open_workspace(request: BuildRequest) -> None:
     try:
         Path(request.workspace, SOURCES_FOLDER).mkdir(parents=True, exist_ok=True)
         # This also shows, before any download, that the file system has locks.

@@ -4,22 +4,20 @@ import time
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
-from enginebuild_api.diagnosis.checks import remedy_for
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hashing import key_of
-from enginebuild_api.planning.stages import Stage, plan_stages, validation_starts_early
+from enginebuild_api.planning.stages import SCREEN, Stage, plan_stages, validation_starts_early
 from enginebuild_api.protocol.choices import Choices, Trial
 from enginebuild_api.protocol.job import Fetched, Job, StageResult
 from enginebuild_api.protocol.keys import validation_key
 from enginebuild_api.protocol.manifest import FileEntry, digest_of
-from enginebuild_api.protocol.report import Failure
 from enginebuild_api.protocol.workspace import REFERENCES
 from enginebuild_api.resources.results import Progress, ValidationResult
-from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.convert.companions import add_companions
 from enginebuild_builder.engine.build import adapters_copied, finish_engine
 from enginebuild_builder.pipeline.budget import closest, first_target, next_target, trial_of
 from enginebuild_builder.pipeline.failures import StageError, failure_from_log
+from enginebuild_builder.pipeline.verdicts import require_passed
 from enginebuild_builder.system.mpirun import Launcher, Process
 from enginebuild_builder.system.oom import watch_memory
 from enginebuild_builder.system.progress import Show
@@ -49,11 +47,20 @@ class StageRunner:
         self._held: dict[str, Process] = {}
 
     def run(self) -> None:
+        if (first := plan_stages(self._job)[0]).name == SCREEN:
+            self._screen(first)
         if self._job.spec.quantization.is_auto and not self._job.validate_only:
             self._meet_budget()
         else:
             self._run_all()
         self.step = "commit"
+
+    def _screen(self, stage: Stage) -> None:
+        self.step = stage.name
+        self._folder.write_job(self._job)
+        self._add_result(self._execute(stage))
+        if self.validation:
+            require_passed(self.validation, self._job.spec, stage.name)
 
     def _meet_budget(self) -> None:
         """Validation judges each mixture, and a wider one follows a failure."""
@@ -79,7 +86,7 @@ class StageRunner:
 
     def _run_all(self) -> None:
         self._folder.write_job(self._job)
-        stages = plan_stages(self._job)
+        stages = [stage for stage in plan_stages(self._job) if stage.name != SCREEN]
         with ExitStack() as stack:
             if validation_starts_early(self._job.spec) and not self._job.validate_only:
                 self._held[stages[-1].name] = stack.enter_context(self._launcher.held(stages[-1], self._folder.path))
@@ -132,7 +139,7 @@ class StageRunner:
         if stage.name == "validate":
             keep_references(self._job)
             self._add_result(result)
-            _require_passed(result.validation, self._job.spec)
+            require_passed(result.validation, self._job.spec)
         return result
 
     def _reads(self) -> dict[str, Fetched]:
@@ -169,12 +176,3 @@ class StageRunner:
             validation=next((result.validation for result in results if result.validation), None),
             quantization=results[0].quantization,
         )
-
-
-def _require_passed(validation: ValidationResult | None, spec: EngineBuildSpec) -> None:
-    checks = validation.checks if validation else []
-    failed = [f"{check.name}: {check.message}" for check in checks if check.result == "Failed"]
-    if not validation or validation.result != "Passed" or failed or all(check.result != "Passed" for check in checks):
-        message = " ".join(failed) or "No check of the model's output could run."
-        remedy = remedy_for([check.name for check in checks if check.result == "Failed"], spec)
-        raise StageError(Failure(reason=Reason.VALIDATION_FAILED, message=message, stage="validate", remedy=remedy))

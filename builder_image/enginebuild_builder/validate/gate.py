@@ -23,7 +23,8 @@ from enginebuild_api.protocol.checks import (
     noted,
 )
 from enginebuild_api.protocol.job import Job, StageResult
-from enginebuild_api.resources.results import Check
+from enginebuild_api.protocol.perplexities import check_own
+from enginebuild_api.resources.results import Check, Perplexity
 from enginebuild_builder.modeling.device import device_of
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.reference.linear import has_fp8_products
@@ -33,6 +34,7 @@ from enginebuild_builder.validate.details import sample_outputs
 from enginebuild_builder.validate.images import Answers, answer_logits, check_images, image_prompts
 from enginebuild_builder.validate.output import check_output
 from enginebuild_builder.validate.overflow import OverflowWatch
+from enginebuild_builder.validate.perplexities import measure
 from enginebuild_builder.validate.prompts import Texts, make_texts
 from enginebuild_builder.validate.row_checks import check_general_text, check_routing, check_rows
 from enginebuild_builder.validate.row_scores import RowScores, RowSums
@@ -50,8 +52,10 @@ def validate(job: Job, world: Group, progress: Progress) -> StageResult:
     inspection = Inspection(job, world, device, progress)
     open_runner, checks = inspection.run(), inspection.checks
     torch.cuda.empty_cache()
+    perplexities: list[Perplexity] = []
     if open_runner and job.shape.task == "generate":
-        checks = checks + _check_output(job, world, inspection, open_runner, progress)
+        of_output, perplexities = _check_output(job, world, inspection, open_runner, progress)
+        checks = checks + of_output
     elif open_runner and world.rank == 0:
         checks = checks + _check_vectors(job, inspection, open_runner, progress)
     if world.rank != 0:
@@ -62,12 +66,12 @@ def validate(job: Job, world: Group, progress: Progress) -> StageResult:
     if method := job.shape.quantized_with:
         checks = noted(checks, f"the reference is itself quantized ({method})", only=(WEIGHTS, KL, SCORES, COSINE))
     result = conclude("tensorrt-llm" if job.spec.is_engine else "reference", checks)
-    return StageResult(validation=result.replace(details=inspection.details))
+    return StageResult(validation=result.replace(details=inspection.details, perplexities=perplexities or None))
 
 
 def _check_output(
     job: Job, world: Group, inspection: Inspection, open_runner: OpenRunner, progress: Progress
-) -> list[Check]:
+) -> tuple[list[Check], list[Perplexity]]:
     """The source runs a layer at a time, before the artifact and after it. Only its head is held meanwhile."""
     tokenizer = inspection.source.tokenizer if world.rank == 0 else None
     texts = world.broadcast(make_texts(job, tokenizer) if world.rank == 0 else None)
@@ -96,7 +100,7 @@ def _check_output(
             progress("Showing images to the artifact")
             answers = answer_logits(inspection.emulated.model, images)
     if world.rank != 0:
-        return []
+        return [], []
     decode = (lambda tokens: " ".join(map(str, tokens))) if tokenizer is None else tokenizer.decode
     inspection.details = inspection.details.replace(samples=sample_outputs(texts.greedy, generations, decode))
     source, tolerances = inspection.source, tolerances_of(job.spec)
@@ -104,7 +108,7 @@ def _check_output(
     task_checks = tasks.judge(generations, Oracle(lambda: source.runner))
     if job.spec.model.config is not None:
         # Their layers amplify any rounding, so no bound on the logits tells a good build from a bad one.
-        return [*(not_run(name, "the weights are random") for name in (KL, TOP1, GREEDY)), *task_checks]
+        return [*(not_run(name, "the weights are random") for name in (KL, TOP1, GREEDY)), *task_checks], []
     unscored = [not_run(name, "only TensorRT-LLM can run its checkpoint") for name in (GENERAL_KL, GENERAL_PERPLEXITY)]
     checks = _check_scores(job, inspection, texts, scored) if scored else unscored
     # Where rows give the figures, the prompts' few tokens only must not be far off.
@@ -117,7 +121,8 @@ def _check_output(
     elif images:
         checks.append(check_images(job, answer_logits(source.runner.model, images), answers))
     checks += _check_answers(quiz, inspection, progress) if quiz else []
-    return checks + [watch.check()] * (job.dtype == "float16") + task_checks
+    found = measure(job, source, texts, [row.loss for row in scored])
+    return checks + check_own(job.spec, found) + [watch.check()] * (job.dtype == "float16") + task_checks, found
 
 
 def _with_source_read(job: Job, world: Group, inspection: Inspection, texts: Texts, progress: Progress) -> RowScores:

@@ -15,14 +15,12 @@ from enginebuild_api.protocol.checks import (
     not_run,
     with_error,
 )
+from enginebuild_api.protocol.perplexities import exponential
 from enginebuild_api.resources.results import Check
 from enginebuild_builder.validate.output import why_not_finite
 from enginebuild_builder.validate.row_scores import RowSums
 from enginebuild_builder.validate.standard_error import mean_over_rows
 from enginebuild_builder.validate.tolerances import Tolerances
-
-# Of a ratio that a float still holds.
-_LARGEST_LOGARITHM = 700
 
 
 def check_rows(rows: Sequence[RowSums], asked: int | None, tolerances: Tolerances) -> list[Check]:
@@ -59,6 +57,6 @@ def _divergence(name: str, rows: Sequence[RowSums], tolerances: Tolerances, deta
 def _perplexity(name: str, rows: Sequence[RowSums], tolerances: Tolerances) -> Check:
     """Paired: how hard a row is cancels out before the rows are compared."""
     loss, error = mean_over_rows([row.added_loss for row in rows], [row.positions - 1 for row in rows])
-    ratio = math.inf if loss > _LARGEST_LOGARITHM else math.exp(loss)
+    ratio = exponential(loss)
     check = at_most(name, "ratio to the source's", ratio, tolerances.max_perplexity_ratio)
     return with_error(check, error and error * ratio)

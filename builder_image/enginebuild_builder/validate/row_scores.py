@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from enginebuild_builder.modeling.runner import BATCH_TOKENS, Scorer, Tokens
+from enginebuild_builder.modeling.runner import BATCH_TOKENS, PIECE, Scorer, Tokens
 from enginebuild_builder.system.groups import in_groups
 from enginebuild_builder.validate.output import is_near
 from enginebuild_builder.validate.source_head import Head
@@ -30,6 +30,8 @@ class RowSums:
     agreements: int = 0
     # The artifact's negative log-likelihood of the next tokens, less the source's. The last position has none.
     added_loss: float = 0.0
+    # The artifact's own.
+    loss: float = 0.0
     # The source's choices of an expert, and those that the artifact also makes.
     routings: int = 0
     same_routings: int = 0
@@ -40,14 +42,41 @@ class RowSums:
         self.source_is_finite &= bool(expected.isfinite().all())
         self.agreements += int(is_near(expected, found.argmax(-1), expected.amax(-1), NEAR_TIE).sum())
         expected = expected.log_softmax(-1)
-        gaps = expected - found.log_softmax(-1)
-        targets = torch.tensor(following, dtype=torch.long, device=gaps.device)
-        self.added_loss += float(gaps[: len(targets)].gather(-1, targets[:, None]).sum())
+        gaps = found.log_softmax(-1)
+        self.loss -= _sum_at(gaps, following)
+        self.added_loss += _sum_at(torch.sub(expected, gaps, out=gaps), following)
         self.divergence += float(expected.exp_().mul_(gaps).sum(-1).sum())
 
     def add_routing(self, expected: Tensor, found: Tensor) -> None:
         same = (expected[..., None] == found[..., None, :]).any(-1)
         self.routings, self.same_routings = same.numel(), int(same.sum())
+
+
+def loss_of(logits: Tensor, following: Tokens) -> float:
+    return -_sum_at(logits.clamp(min=_LEAST_LOGIT).log_softmax(-1), following)
+
+
+def _sum_at(values: Tensor, tokens: Tokens) -> float:
+    targets = torch.tensor(tokens, dtype=torch.long, device=values.device)
+    return float(values[: len(targets)].gather(-1, targets[:, None]).sum())
+
+
+def _logits_in(reading: "Reading", head: Head | None, start: int, stop: int, device: torch.device) -> Tensor:
+    kept = reading.values[start:stop]
+    return head(kept) if head and reading.are_states else kept.to(device, torch.float32)
+
+
+def source_losses(source: "SourceResults", rows: Sequence[Tokens]) -> list[float]:
+    """In the batches of RowScores, which then finds the source's results in the workspace."""
+    head, cpu = source.head(), torch.device("cpu")
+    return [
+        sum(
+            loss_of(_logits_in(reading, head, start, start + PIECE, cpu), row[start + 1 : start + PIECE + 1])
+            for start in range(0, len(row), PIECE)
+        )
+        for batch in in_groups(rows, len, BATCH_TOKENS)
+        for row, reading in zip(batch, source.readings(batch, head), strict=True)
+    ]
 
 
 class RowScores:
@@ -93,9 +122,8 @@ class RowScores:
         start: int,
         found: Tensor,
     ) -> None:
-        reading, stop = readings[index], start + len(found)
-        kept = reading.values[start:stop]
-        expected = self._head(kept) if self._head and reading.are_states else kept.to(found.device, torch.float32)
+        stop = start + len(found)
+        expected = _logits_in(readings[index], self._head, start, stop, found.device)
         found = found.to(expected.device).clamp(min=_LEAST_LOGIT)
         watch(found)
         sums[index].add(expected.clamp_(min=_LEAST_LOGIT), found, rows[index][start + 1 : stop + 1])

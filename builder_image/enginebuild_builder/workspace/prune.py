@@ -128,8 +128,8 @@ class Cache:
         needs, running = _Needs(self._listed_at), {}
         needs.paths |= self._kept
         for name, status in self._resources.items():
-            if status.artifact:
-                needs.paths[status.artifact.path] = name
+            for artifact in filter(None, (status.artifact, *(status.history or ()))):
+                needs.paths[artifact.path] = name
             for attempt in status.attempts:
                 needs.paths[f"{folders.RUNS}/{attempt.run_id}"] = name
             if status.attempts and not any(c.type == "Finished" and c.status == "True" for c in status.conditions):

@@ -1,15 +1,27 @@
 """An attempt's folder in the workspace, through which prepare, the driver and the ranks exchange files."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from enginebuild_api.protocol.job import JOB_NAME, Job, StageResult
 from enginebuild_api.protocol.report import Failure, Report
 from enginebuild_api.protocol.request import BuildRequest
+from enginebuild_api.records import Record
 from enginebuild_builder.system.credentials import known_secrets
-from enginebuild_builder.system.files import write_atomically
+from enginebuild_builder.system.files import read_record, write_atomically
 
 REPORT_NAME = "report.json"
+_SOURCES_NAME = "sources.json"
+
+
+class Listings(Record):
+    """What an attempt's sources held."""
+
+    version: Literal[1] = 1
+    # By the source's field and the file's name.
+    versions: dict[str, dict[str, str]]
 
 
 class RunFolder:
@@ -25,6 +37,13 @@ class RunFolder:
 
     def read_job(self) -> Job:
         return Job.model_validate_json((self.path / JOB_NAME).read_bytes())
+
+    def write_listings(self, versions: Mapping[str, Mapping[str, str]]) -> None:
+        self._write(_SOURCES_NAME, Listings.model_validate({"versions": versions}).model_dump_json())
+
+    def read_listings(self) -> dict[str, dict[str, str]] | None:
+        found = read_record(Listings, self.path / _SOURCES_NAME)
+        return found.versions if found else None
 
     def write_result(self, stage: str, rank: int, result: StageResult) -> None:
         self._write(f"ranks/{stage}-{rank}.result.json", result.model_dump_json())

@@ -9,6 +9,7 @@ from enginebuild_api.protocol import workspace
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.keys import GATE_REVISION, converter_revision, validation_key
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, Manifest
+from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.results import Artifact, ValidationResult
 from enginebuild_builder.system.files import fsync, write_atomically
 from enginebuild_builder.system.progress import Show
@@ -16,6 +17,20 @@ from enginebuild_builder.system.verify import NoManifestError, find_problems, re
 from enginebuild_builder.workspace.digests import Digests
 from enginebuild_builder.workspace.locks import holding_key
 from enginebuild_builder.workspace.stage_output import keep_only
+
+
+def describe(request: BuildRequest, path: str, manifest: Manifest) -> Artifact:
+    """`path` is relative to the workspace."""
+    return Artifact(
+        uri=f"{request.workspace_uri}/{path}",
+        path=path,
+        digest=manifest.digest,
+        output=manifest.output,
+        limits=manifest.limits,
+        size_bytes=sum(file.size for file in manifest.files),
+        bits_per_weight=manifest.quantization and manifest.quantization.bits_per_weight,
+        validated=manifest.validated,
+    )
 
 
 class ArtifactEntry:
@@ -63,16 +78,7 @@ class ArtifactEntry:
         )
 
     def describe(self, manifest: Manifest) -> Artifact:
-        return Artifact(
-            uri=f"{self._job.request.workspace_uri}/{self._relative}",
-            path=self._relative,
-            digest=manifest.digest,
-            output=manifest.output,
-            limits=manifest.limits,
-            size_bytes=sum(file.size for file in manifest.files),
-            bits_per_weight=manifest.quantization and manifest.quantization.bits_per_weight,
-            validated=manifest.validated,
-        )
+        return describe(self._job.request, self._relative, manifest)
 
     def commit(self, staged: Path, manifest: Manifest) -> None:
         keep_only(staged, manifest.files)

@@ -20,6 +20,21 @@ groups:
             Any edit of its spec starts the build again.
           runbook_url: docs/monitoring.md#enginebuildfailed
 
+      - alert: EngineBuildRefreshFailing
+        expr: |
+          max by (job, namespace, name) (
+            enginebuild_build_refresh_failed{job="enginebuild-operator"} == 1
+            or (ALERTS{job="enginebuild-operator", alertname="EngineBuildRefreshFailing"} unless on (job) enginebuild_resources)
+          )
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "EngineBuild {{ $labels.namespace }}/{{ $labels.name }} cannot look at its sources"
+          description: >-
+            New weights are not noticed. For the cause, run `enginebuild status -n {{ $labels.namespace }} {{ $labels.name }}`.
+          runbook_url: docs/monitoring.md#enginebuildrefreshfailing
+
       - alert: EngineBuildStuck
         expr: |
           max by (job, namespace, name, reason) (

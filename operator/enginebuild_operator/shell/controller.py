@@ -8,14 +8,14 @@ from http import HTTPStatus
 
 from enginebuild_api.resources.build import API_VERSION, KIND, InvalidResourceError, parse_build
 from enginebuild_api.resources.status import EngineBuildStatus
-from enginebuild_operator import changes
+from enginebuild_operator import changes, refresh
 from enginebuild_operator.admission import Ledger, seat_of
 from enginebuild_operator.cache import Cache
 from enginebuild_operator.children import Body, Observed, Refusal
 from enginebuild_operator.decision import NeedsFreshRead, Plan
 from enginebuild_operator.manifests import cpu_job
 from enginebuild_operator.metrics import OperatorMetrics
-from enginebuild_operator.naming import LAUNCHER, ROLE_LABEL, UID_LABEL
+from enginebuild_operator.naming import LAUNCHER, REFRESH, ROLE_LABEL, UID_LABEL
 from enginebuild_operator.reconcile import reconcile, reconcile_unreadable
 from enginebuild_operator.settings import Settings
 from enginebuild_operator.shell.kube import CHILD_KINDS, REQUEST_ERRORS, ApiError, Kube
@@ -110,7 +110,8 @@ class Controller:
         plan = reconcile(build, await self._lookups.added_to(observed, build, key), self._settings, datetime.now(UTC))
         if plan.create and (role := plan.create["metadata"]["labels"][ROLE_LABEL]) != LAUNCHER:
             # Only the plan tells that a Job is due, and with which claims.
-            attempt = plan.status.attempts[-1]
+            build = build.replace(status=plan.status)
+            attempt = refresh.as_attempt(build, self._settings) if role == REFRESH else plan.status.attempts[-1]
             found = await self._lookups.prerequisites(build, attempt, key)
             plan = replace(plan, create=cpu_job(build, attempt, self._settings, role, found))
         return plan

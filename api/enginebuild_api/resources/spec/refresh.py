@@ -29,6 +29,16 @@ class Refresh(Input):
         description="Bound on a refreshed model's perplexity divided by the last good artifact's, on the same text. "
         f"Unset, it is {DEFAULT_PERPLEXITY_RATIO}.",
     )
+    history_limit: int = Field(
+        5, ge=1, le=20, description="How many good artifacts status.history keeps. Pruning spares them."
+    )
+    pin: str | None = Field(
+        None,
+        max_length=71,
+        pattern=r"^sha256:[0-9a-f]{64}$",
+        description="The digest of an artifact in status.history. While it is set, that is the build's artifact, "
+        "and the sources are not looked at.",
+    )
 
     rules: ClassVar = (
         CrossFieldRule(

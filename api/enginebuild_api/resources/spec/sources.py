@@ -26,7 +26,10 @@ class HuggingFaceSource(Input):
         description="Repository id, such as HuggingFaceTB/SmolLM2-135M.",
     )
     revision: str = Field(
-        "main", min_length=1, max_length=255, description="Branch, tag or commit. It is resolved to a commit once."
+        "main",
+        min_length=1,
+        max_length=255,
+        description="Branch, tag or commit. It is resolved again only by a new attempt or a refresh.",
     )
     token_secret_ref: SecretKeyRef | None = Field(
         None, description="Access token for a gated or private repository. Only the prepare pod sees it."

@@ -139,6 +139,13 @@ class Validation(Input):
         description="Bound on the artifact's perplexity divided by the source's, on the evaluation rows and on "
         "built-in general text. Unset, it is 1.25, or less for a format that loses less.",
     )
+    max_perplexity: float | None = Field(
+        None,
+        ge=1,
+        le=1e9,
+        description="Bound on the artifact's own perplexity, whatever the source's is: on the rows of dataset, or "
+        "without one on built-in general text. Unset, there is none.",
+    )
     max_score_error: float | None = Field(
         None,
         ge=0,

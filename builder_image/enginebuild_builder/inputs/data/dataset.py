@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -22,6 +22,7 @@ from enginebuild_builder.inputs.sources.base import OpenSource
 
 T = TypeVar("T")
 
+CALIBRATION_SPLITS = ("train",)
 EVALUATION_SPLITS = ("test", "validation", "valid", "val", "eval", "dev")
 _NOT_DATA = re.compile(r"(readme|licen[sc]e)\b.*|dataset_(infos?|dict)\.json|state\.json|\..*", re.IGNORECASE)
 
@@ -81,14 +82,17 @@ def _made(make: Callable[[Any, str], T], record: Any, where: str) -> T:
         raise DataError(f"is nested too deeply at {where}", "Correct or remove that row") from None
 
 
-def _files(source: OpenSource, dataset: DataFiles, splits: tuple[str, ...]) -> list[str]:
-    names = sorted(name for name in source.names() if suffix_of(name) in READERS)
+def data_files(names: Iterable[str], dataset: DataFiles, splits: tuple[str, ...]) -> list[str]:
+    """Those that are read, of a source's."""
+    readable = sorted(name for name in names if suffix_of(name) in READERS)
     if dataset.file:
-        names = [name for name in names if name == dataset.file or fnmatchcase(name, dataset.file)]
-    else:
-        names = [name for name in names if not any(map(_NOT_DATA.fullmatch, PurePosixPath(name).parts))]
-        names = next(filter(None, (_of_split(names, split) for split in splits)), names)
-    if not names:
+        return [name for name in readable if name == dataset.file or fnmatchcase(name, dataset.file)]
+    readable = [name for name in readable if not any(map(_NOT_DATA.fullmatch, PurePosixPath(name).parts))]
+    return next(filter(None, (_of_split(readable, split) for split in splits)), readable)
+
+
+def _files(source: OpenSource, dataset: DataFiles, splits: tuple[str, ...]) -> list[str]:
+    if not (names := data_files(source.names(), dataset, splits)):
         wanted = f"matches file {dataset.file!r} and " if dataset.file else ""
         message = f"no file {wanted}ends in {', '.join(READERS)}. It holds {source.sample_names()}."
         raise BuildError(Reason.SOURCE_NOT_FOUND, source.field, message)

@@ -8,7 +8,7 @@ from pathlib import Path
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.job import Fetched
 from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, QUESTIONS, EngineBuildSpec
-from enginebuild_builder.inputs.data.dataset import EVALUATION_SPLITS, identity_of, read_dataset
+from enginebuild_builder.inputs.data.dataset import CALIBRATION_SPLITS, EVALUATION_SPLITS, identity_of, read_dataset
 from enginebuild_builder.inputs.data.default_text import default_rows
 from enginebuild_builder.inputs.data.evaluation import (
     EVALUATION_ROWS,
@@ -97,7 +97,7 @@ def _pool(sources: Sources) -> Iterable[Row]:
     spec, calibration = sources.request.spec, sources.request.spec.quantization.calibration
     if not (spec.calibrated and calibration.dataset):
         return default_rows()
-    rows = read_dataset(sources.open(CALIBRATION_DATA), calibration.dataset, ("train",))
+    rows = read_dataset(sources.open(CALIBRATION_DATA), calibration.dataset, CALIBRATION_SPLITS)
     return islice(rows, max(_POOL, 2 * calibration.samples))
 
 

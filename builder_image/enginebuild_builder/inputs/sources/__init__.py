@@ -1,5 +1,6 @@
 """Sources of models and other inputs."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
@@ -20,6 +21,8 @@ class Sources:
         self._digests = Digests.for_request(request)
         self._downloads = Path(request.workspace, SOURCES_FOLDER)
         self.opened: dict[str, OpenSource] = {}
+        # By field, each file's version. A source that could not be opened has no files.
+        self.versions: dict[str, Mapping[str, str]] = {}
 
     @property
     def downloaded_bytes(self) -> int:
@@ -27,7 +30,9 @@ class Sources:
 
     def open(self, field: str) -> OpenSource:
         if field not in self.opened:
+            self.versions[field] = {}
             self.opened[field] = self._open(field, self.request.spec.sources()[field])
+            self.versions[field] = self.opened[field].versions
         return self.opened[field]
 
     def _open(self, field: str, source: Source) -> OpenSource:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ class OpenSource(ABC):
     downloaded_bytes = 0
     # Its files can be read without `fetch`.
     in_place = False
+    # For each name, a text that changes whenever the file does. Taken on opening, and so before any file is read.
+    versions: Mapping[str, str]
 
     @abstractmethod
     def names(self) -> Collection[str]:

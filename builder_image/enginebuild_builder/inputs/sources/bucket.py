@@ -20,6 +20,7 @@ class BucketFiles(DownloadedSource):
         self._bucket = bucket
         self._objects = {name: entry for name, entry in bucket.objects(nested=nested).items() if is_plain_name(name)}
         sizes = {name: entry.size for name, entry in self._objects.items()}
+        self.versions = {name: key_of(astuple(entry)) for name, entry in self._objects.items()}
         super().__init__(bucket.field, sizes, downloads, digests, show)
 
     def read(self, name: str) -> bytes:

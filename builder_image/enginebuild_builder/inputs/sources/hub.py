@@ -21,6 +21,7 @@ class HubFiles(DownloadedSource):
         self._repo, self._patiently = repo, repo.faults.patiently
         self.revision = self._commit = self._patiently(repo.commit, show)
         self._files = self._patiently(lambda: repo.files(self._commit), show)
+        self.versions = {name: file.git_id for name, file in self._files.items()}
         super().__init__(repo.field, {name: file.size for name, file in self._files.items()}, downloads, digests, show)
 
     def read(self, name: str) -> bytes:

@@ -10,6 +10,7 @@ from enginebuild_api.resources.spec.sources import VolumeSource
 from enginebuild_builder.inputs.sources.base import OpenSource
 from enginebuild_builder.system.files import files_under
 from enginebuild_builder.system.progress import ByteCounter, Show
+from enginebuild_builder.system.stamps import Stamp
 from enginebuild_builder.workspace.digests import Digests
 
 # A folder beside a model with more files than this is left out of the artifact, and is listed no further.
@@ -39,6 +40,7 @@ class VolumeFiles(OpenSource):
             raise BuildError(Reason.SOURCE_NOT_FOUND, f"{field}.path", message, remedy) from None
         except PermissionError:
             raise self._unreadable(source.path) from None
+        self.versions = {name: self._version(name) for name in self._names}
 
     def list_beside_model(self, workspace: Path) -> None:
         """Adds the files in subfolders, except for the workspace's."""
@@ -63,6 +65,7 @@ class VolumeFiles(OpenSource):
         if not self._is_file and not is_workspace(self._folder):
             for folder in filter(Path.is_dir, self._folder.iterdir()):
                 self._names.update(islice(below(folder, {self._folder, *self._folder.parents}), MAX_FOLDER_FILES + 1))
+            self.versions = {name: self._version(name) for name in self._names}
 
     def names(self) -> Collection[str]:
         return self._names
@@ -85,6 +88,12 @@ class VolumeFiles(OpenSource):
 
     def fetch(self, names: Sequence[str]) -> None:
         """They are already here."""
+
+    def _version(self, name: str) -> str:
+        try:
+            return "-".join(map(str, Stamp.of((self._folder / name).stat())))
+        except OSError:  # Whoever reads it says why it cannot be read.
+            return ""
 
     def _file(self, name: str) -> Path:
         path = self._inside(self._folder / name)

@@ -1,0 +1,58 @@
+"""A model's own perplexities, and the screening of a source by them."""
+
+import math
+import sys
+from collections.abc import Sequence
+
+import torch
+
+from enginebuild_api.hashing import key_of
+from enginebuild_api.protocol.checks import noted
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.protocol.perplexities import check_own, check_refreshed, exponential
+from enginebuild_api.resources.results import Perplexity, ValidationResult
+from enginebuild_builder.validate.general_text import PASSAGES
+from enginebuild_builder.validate.prompts import Rows, Texts, make_texts
+from enginebuild_builder.validate.row_scores import loss_of, source_losses
+from enginebuild_builder.validate.source_results import SourceResults
+
+
+def screen(job: Job, device: torch.device) -> ValidationResult | None:
+    """The failure of a source that is beyond the bounds before it has lost anything."""
+    source = SourceResults(job, device)
+    found = measure(job, source, make_texts(job, source.tokenizer), losses=None)
+    checks = noted([*check_own(job.spec, found), *check_refreshed(job, found)], "the source's, before it is converted")
+    if any(check.result == "Failed" for check in checks):
+        return ValidationResult(result="Failed", runtime="reference", checks=checks, perplexities=found)
+    return None
+
+
+def measure(job: Job, source: SourceResults, texts: Texts, losses: Sequence[float] | None) -> list[Perplexity]:
+    """`losses` are the artifact's in the evaluation rows, then the general ones. Without them, the source's count."""
+    losses, first = losses or source_losses(source, texts.evaluation + texts.general), len(texts.evaluation)
+    adapted = [_with_adapter(source, texts.general, index) for index in range(len(job.spec.adapters()))]
+    tokenizer, tokens = source.tokenizer, sum(len(row) - 1 for row in texts.general)
+    characters = tokens if tokenizer is None else sum(len(tokenizer.decode(row[1:])) for row in texts.general)
+    general = Perplexity(
+        text="general",
+        key=key_of(texts.general if tokenizer is None else PASSAGES)[:12],
+        value=_perplexity(losses[first:], texts.general),
+        tokens_per_character=round(tokens / (characters or tokens), 6),
+        with_adapters=adapted or None,
+    )
+    if not first:
+        return [general]
+    # Another tokenizer would fill the budget with other rows, so only the same tokens are compared.
+    value = _perplexity(losses[:first], texts.evaluation)
+    return [general, Perplexity(text="evaluation", key=key_of(texts.evaluation)[:12], value=value)]
+
+
+def _with_adapter(source: SourceResults, rows: Rows, adapter: int) -> float:
+    found = source.runner.scored(rows, list(map(len, rows)), adapter)
+    losses = [loss_of(logits, row[1:]) for row, (logits, _) in zip(rows, found, strict=True)]
+    return _perplexity(losses, rows) or sys.float_info.max
+
+
+def _perplexity(losses: Sequence[float], rows: Rows) -> float | None:
+    value = exponential(sum(losses) / sum(len(row) - 1 for row in rows))
+    return float(f"{value:.5g}") if math.isfinite(value) else None
