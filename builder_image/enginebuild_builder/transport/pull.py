@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -59,6 +60,23 @@ def _copy(folder: Path, file: FileEntry, path: Path, on_bytes: Callable[[int], N
                 yield memoryview(chunk)
 
     return write_hashed(path, blocks(), file.size).replace(path=file.path) == file
+
+
+def published_manifest(uri: str, plain_http: bool = False) -> Manifest:
+    """Fetches none of the artifact's other files. Raises BuildError, or ValueError for a URI of no known form."""
+    return _checked_manifest(open_remote(uri, plain_http=plain_http).read_manifest(), None)
+
+
+def published_file(uri: str, name: str, plain_http: bool = False) -> bytes | None:
+    """One small file, checked against the manifest, or None if the artifact has none of that name."""
+    remote = open_remote(uri, plain_http=plain_http)
+    files = {file.path: file for file in _checked_manifest(remote.read_manifest(), None).files}
+    if name not in files:
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        if not remote.fetch(files[name], path := Path(scratch, "file"), lambda _: None):
+            raise _corrupt(f"{name} does not match the manifest")
+        return path.read_bytes()
 
 
 def pull(remote: Remote, folder: Path, show: Show, digest: str | None = None) -> Manifest:
