@@ -51,8 +51,8 @@ def _control_plane() -> list[Component]:
         f"--service-cluster-ip-range={SERVICES}",
         "--authorization-mode=Node,RBAC",
         "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
-        # For a test that assigns uids to pods as OpenShift does.
-        "--feature-gates=MutatingAdmissionPolicy=true",
+        # The policy is for a test that assigns uids to pods as OpenShift does.
+        "--feature-gates=ImageVolume=true,MutatingAdmissionPolicy=true",
         "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         f"--client-ca-file={PKI}/ca.crt",
         f"--tls-cert-file={PKI}/apiserver.crt",
@@ -127,21 +127,27 @@ def _services() -> list[Component]:
 
 def _containerd(node: Node) -> Component:
     name = node.containerd
-    config = f"""version = 2
-root = "{CACHE / name}"
+    config = f"""version = 3
+root = "{CACHE / f"{name}-{tools.CONTAINERD_VERSION}"}"
 state = "/run/{node.name}/containerd"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
 [grpc]
 address = "{node.socket}"
 
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{SANDBOX_IMAGE}"
+# The nodes would share its socket.
+[plugins."io.containerd.nri.v1.nri"]
+disable = true
+
+[plugins."io.containerd.cri.v1.images"]
+pinned_images.sandbox = "{SANDBOX_IMAGE}"
+registry.config_path = "{CONFIG}/registries"
+
+[plugins."io.containerd.cri.v1.runtime"]
 # Root may lack CAP_SYS_RESOURCE, and AppArmor's profiles belong to the whole machine.
 restrict_oom_score_adj = true
 disable_apparmor = true
-cni = {{ bin_dir = "{tools.conda_prefix("cluster")}/lib/cni", conf_dir = "{CONFIG / node.name}" }}
-registry.mirrors."{REGISTRY}".endpoint = ["http://{REGISTRY}"]
+cni = {{ bin_dirs = ["{tools.conda_prefix("cluster")}/lib/cni"], conf_dir = "{CONFIG / node.name}" }}
 """
     addresses = {"subnet": PODS, "rangeStart": f"10.77.{node.number}.1", "rangeEnd": f"10.77.{node.number}.254"}
     ipam = {
@@ -152,7 +158,11 @@ registry.mirrors."{REGISTRY}".endpoint = ["http://{REGISTRY}"]
     }
     bridge = {"type": "bridge", "bridge": BRIDGE, "hairpinMode": True, "ipam": ipam}
     pod_network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}
-    files = {f"{name}.toml": config, f"{node.name}/pods.conflist": json.dumps(pod_network)}
+    files = {
+        f"{name}.toml": config,
+        f"{node.name}/pods.conflist": json.dumps(pod_network),
+        f"registries/{REGISTRY}/hosts.toml": f'server = "http://{REGISTRY}"\n',
+    }
     return Component(name, ["containerd", f"--config={CONFIG / name}.toml"], files, at_start=node == FIRST_NODE)
 
 
@@ -170,6 +180,7 @@ def _kubelet(node: Node) -> Component:
         "resolvConf": "",
         "cgroupDriver": "cgroupfs",
         "cgroupRoot": f"/{node.name}",
+        "featureGates": {"ImageVolume": True},
         "failSwapOn": False,
         "oomScoreAdj": 0,
         "maxOpenFiles": 20000,

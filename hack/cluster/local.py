@@ -108,7 +108,7 @@ class LocalCluster(Cluster):
         """Ahead of time, so that no build's start timeout pays for it."""
         if not self.ctr(node, "images", "check", "--quiet", f"name=={reference}"):
             with doing(f"pulling {reference.partition('@')[0]} on {node.name}"):
-                self.ctr(node, "images", "pull", "--plain-http", reference)
+                self.ctr(node, "images", "pull", "--local", "--plain-http", reference)
 
     def nodes(self) -> list[Node]:
         return [node for node in NODES if process.is_wanted(node.containerd)]

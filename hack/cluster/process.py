@@ -53,7 +53,7 @@ def start(components: Sequence[Component]) -> None:
         if component.at_start:
             start_component(component.name)
         for name, text in component.files.items():
-            (CONFIG / name).parent.mkdir(exist_ok=True)
+            (CONFIG / name).parent.mkdir(parents=True, exist_ok=True)
             (CONFIG / name).write_text(text)
     identities = {component.name: component.identity for component in components if component.identity}
     write_credentials({ADMIN: (ADMIN, "system:masters"), **identities})

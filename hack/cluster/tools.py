@@ -23,8 +23,8 @@ HOST_PROGRAMS = {
     "iptables": "iptables",
     "nsenter": "util-linux",
 }
-# Unpacked and not installed, because installing them would start services on the machine.
-SERVERS = ("containerd", "docker-registry")
+# Compiled, because Debian's is older than 2.2, the first that mounts a subPath of an image volume.
+CONTAINERD_VERSION = "v2.2.10"
 
 
 def why_unavailable() -> str | None:
@@ -102,15 +102,34 @@ def unpacked(*packages: str) -> Path:
 
 def search_path() -> str:
     """A PATH with the cluster's programs first."""
-    servers = unpacked(*SERVERS)
-    return f"{conda_prefix('cluster')}/bin:{servers}/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    folders = (conda_prefix("cluster") / "bin", _containerd(), registry_program().parent)
+    return ":".join([*map(str, folders), "/usr/sbin:/usr/bin:/sbin:/bin"])
+
+
+def registry_program() -> Path:
+    """Unpacked and not installed, because installing it would start a service on the machine."""
+    return unpacked("docker-registry") / "usr/bin/docker-registry"
+
+
+def _containerd() -> Path:
+    def install(folder: Path) -> None:
+        names = ("containerd", "containerd-shim-runc-v2", "ctr")
+        commands = [f"github.com/containerd/containerd/v2/cmd/{name}@{CONTAINERD_VERSION}" for name in names]
+        options = ["-tags=no_btrfs,no_devmapper,no_tracing,no_zfs", "-ldflags=-s -w"]
+        run(_go(), "install", *options, *commands, env={"GOBIN": str(folder), "CGO_ENABLED": "0"}, cwd=folder)
+
+    return cached_folder(f"containerd-{CONTAINERD_VERSION}", install)
+
+
+def _go() -> str | Path:
+    return shutil.which("go") or conda_prefix("go") / "bin/go"
 
 
 def go_program(module: str, version: str, command: str, manifests: str) -> Path:
     """A folder with the module's command, and manifests.yaml rendered from one of its kustomize folders."""
 
     def install(folder: Path) -> None:
-        go = shutil.which("go") or conda_prefix("go") / "bin/go"
+        go = _go()
         run(go, "install", f"{module}/{command}@{version}", env={"GOBIN": str(folder)}, cwd=folder)
         source = json.loads(run(go, "mod", "download", "-json", f"{module}@{version}", cwd=folder))["Dir"]
         (folder / "manifests.yaml").write_text(run("kubectl", "kustomize", Path(source, manifests)))

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import shutil
 import socket
 import subprocess
 import time
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hack.apiserver import free_ports, running
-from hack.cluster.tools import search_path
+from hack.cluster.tools import registry_program
 
 CREDENTIALS = ("tester", "test-password")
 _HTPASSWD = "tester:$2b$04$CKWmhO8uRu5g9LeXrc1Bfezixl3FQR7Ln37OqnDthuoxP5mtt/4Ru"
@@ -40,9 +39,7 @@ def registry_server(folder: Path) -> Iterator[Registry]:
         "auth": {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}},
     }
     (folder / "config.yml").write_text(json.dumps(config))
-    program = shutil.which("docker-registry", path=search_path())
-    assert program
-    with running([program, "serve", folder / "config.yml"], log) as process:
+    with running([registry_program(), "serve", folder / "config.yml"], log) as process:
         while not _listening(port):
             assert process.poll() is None, log.read_text()
             time.sleep(0.05)
