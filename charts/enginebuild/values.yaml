@@ -97,7 +97,7 @@ policy:
   queues: ["*"]
   # Of S3 sources and targets, as https://HOST[:PORT]. Under any other list a spec must name its endpoint, Amazon's too.
   s3Endpoints: ["*"]
-  # Of spec.publish.oci.repository, as HOST or HOST/PATH.
+  # Of spec.publish.oci.repository and image.base, as HOST or HOST/PATH.
   registries: ["*"]
   # Whether spec.model.trustRemoteCode may be set.
   remoteCode: true

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from enginebuild_api.preflight.run_fields import check_run_fields
 from enginebuild_api.resources.build import GROUP
 from enginebuild_api.resources.spec import EngineBuildSpec
-from enginebuild_api.resources.spec.publish import OciTarget
+from enginebuild_api.resources.spec.publish import OciImage, OciTarget
 from enginebuild_api.resources.spec.run import Resources
 from enginebuild_api.resources.spec.sources import S3Source, SecretRef
 from enginebuild_operator.naming import QUEUE_LABEL
@@ -103,6 +103,10 @@ def _requests(spec: EngineBuildSpec, settings: Settings) -> Iterator[tuple[str, 
             yield "s3_endpoints", f"{field}.endpoint", part.endpoint or ""
         elif isinstance(part, OciTarget):
             yield "registries", f"{field}.repository", part.repository
+        elif isinstance(part, OciImage) and part.base and part.base_parts:
+            # The publish pod calls that registry, and whatever serves the model may run the image.
+            yield "registries", f"{field}.base", part.base_parts[0]
+            yield "images", f"{field}.base", part.base
 
 
 def claims(spec: EngineBuildSpec) -> dict[str, str]:

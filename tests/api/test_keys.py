@@ -4,7 +4,7 @@ from enginebuild_api.models.shape import read_shape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.resolve import resolve_job
 from enginebuild_api.protocol.job import Fetched
-from enginebuild_api.protocol.keys import spec_key
+from enginebuild_api.protocol.keys import publish_key, spec_key
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.resources.build import parse_build
 from enginebuild_api.resources.results import Resolved
@@ -58,3 +58,11 @@ def test_keys_do_not_drift():
     """Stored resources and workspaces hold these, so a new field must leave them as they are."""
     assert spec_key(spec_of()) == "1452e35edcdca6b260550311b8efdc30"
     assert artifact_key() == "fe0e35fda9d91342d8385f2a68e69751"
+    assert publish_key(spec_of(publish={"s3": {"uri": "s3://a"}, "latest": False})) == "78b0fc4d4e36"
+    assert publish_key(spec_of(publish={"oci": {"repository": "a.test/b"}})) == "ec7343e80613"
+
+
+def test_asking_for_latest_or_an_image_publishes_again():
+    oci = {"repository": "a.test/b"}
+    targets = [{"oci": oci | more} for more in ({}, {"image": {}}, {"image": {"base": "a.test/c:1"}})]
+    assert len({publish_key(spec_of(publish=target)) for target in [*targets, {"oci": oci, "latest": True}]}) == 4

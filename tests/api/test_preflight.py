@@ -15,6 +15,7 @@ GRANITE_MOE = config_of(MIXTRAL, architectures=["GraniteMoeForCausalLM"])
 A100, B200, L4 = "NVIDIA-A100-SXM4-80GB", "NVIDIA-B200", "NVIDIA-L4"
 RANK_FILES, PYTORCH = {"output": "TensorRTCheckpoint"}, {"output": "PyTorchCheckpoint"}
 LOOKAHEAD = {"speculative": {"lookahead": {}}}
+LATEST = {"publish": {"s3": {"uri": "s3://a"}, "latest": True}}
 LONG = {"maxBatchSize": 1, "maxInputLen": 32000, "maxSeqLen": 32768, "maxNumTokens": 8192}
 MOE, NEMOTRON = "Qwen3-30B-A3B", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"
 REWARD = config_of(LLAMA, architectures=["Qwen2ForProcessRewardModel"])
@@ -220,6 +221,8 @@ CASES = [
     ("!output-check", LLAMA, split(8) | {"gpu": {"product": A100, "count": 1}}),
     ("", LLAMA, split(8) | {"gpu": {"product": A100, "count": 1}, "validation": {"skip": True}}),
     ("!output-check", GRANITE_MOE, RANK_FILES | {"gpu": {}}),
+    ("!publish-latest", LLAMA, LATEST | {"validation": {"skip": True}}),
+    ("", LLAMA, LATEST),
     ("tensor-heads", SMOL, split(2) | {"preflight": {"waive": ["tensor-heads"]}}),
     ("!tensor-heads waiver", SMOL, split(2) | {"preflight": {"waive": ["tensor-head"]}}),
     ("!output-check waiver", GRANITE_MOE, RANK_FILES | {"gpu": {}, "preflight": {"waive": ["output-check"]}}),

@@ -120,3 +120,21 @@ def test_the_registries_that_may_be_published_to(patterns, repository, allowed):
     world = world_with({"registries": patterns}, publish={"oci": {"repository": repository}})
     assert world.settle() == ("Preparing" if allowed else "InvalidSpec")
     assert allowed or world.ready.message.startswith("spec.publish.oci.repository:")
+
+
+@pytest.mark.parametrize(
+    ("base", "refused_by"),
+    [
+        ("ours.test/team/shell:1", None),
+        (f"ours.test:443/team/shell:1@sha256:{'0' * 64}", None),
+        ("other.test/team/shell:1", "registries"),
+        ("ours.test/public/shell:1", "registries"),
+        ("ours.test/team/other:1", "images"),
+    ],
+)
+def test_the_base_of_a_published_image_needs_both_its_registry_and_its_name_allowed(base, refused_by):
+    policy = {"registries": ["ours.test/team/*"], "images": ["*/shell:*"]}
+    world = world_with(policy, publish={"oci": {"repository": "ours.test/team/a", "image": {"base": base}}})
+    assert world.settle() == ("InvalidSpec" if refused_by else "Preparing")
+    assert not refused_by or world.ready.message.startswith("spec.publish.oci.image.base:")
+    assert not refused_by or f"policy.{refused_by}" in world.ready.message

@@ -40,6 +40,10 @@ class Stored:
         (self.folder / MANIFEST_NAME).write_text(self.manifest.model_dump_json())
         self.name = self.manifest.digest.removeprefix("sha256:")[:32]
 
+    def revise(self, **changes):
+        self.manifest = self.manifest.replace(**changes)
+        (self.folder / MANIFEST_NAME).write_text(self.manifest.model_dump_json())
+
     def publish(self, target, show=lambda _: None):
         request = local_request(parse_build(resource(publish=target)).spec, self.workspace, {})
         artifact = Artifact(

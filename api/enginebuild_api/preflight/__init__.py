@@ -27,6 +27,7 @@ from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.preflight.plugins import check_options, check_plugins
 from enginebuild_api.preflight.pod_memory import check_pod_memory
 from enginebuild_api.preflight.positions import check_positions
+from enginebuild_api.preflight.publishing import check_publish
 from enginebuild_api.preflight.pytorch_backend import check_pytorch_backend
 from enginebuild_api.preflight.quantized_source import check_quantized_source
 from enginebuild_api.preflight.run_fields import check_run_fields
@@ -45,6 +46,7 @@ SPEC_CHECKS: list[SpecCheck] = [
     check_world_runs,
     check_engine_only,
     check_mixing,
+    check_publish,
     check_run_fields,
     check_waivers,
 ]

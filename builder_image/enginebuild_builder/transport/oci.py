@@ -1,22 +1,19 @@
-"""An artifact in an OCI registry. A large file is split into several layers."""
+"""An artifact as an OCI artifact, with a layer for each file. A large file is split into several layers."""
 
 import hashlib
-import json
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry, Manifest
-from enginebuild_builder.system.files import sha256_of
 from enginebuild_builder.system.incoming import CHUNK_BYTES, IncomingFile
 from enginebuild_builder.system.threads import parallel_map
 from enginebuild_builder.system.write_back import WriteBack, reserve
-from enginebuild_builder.transport.oras import Oras
+from enginebuild_builder.transport.registry import MANIFEST_TYPE, Json, Repository, annotations_of
 
 # GHCR allows a layer 10 GB, and its upload 10 minutes.
 MAX_LAYER_BYTES = 4 << 30
@@ -24,9 +21,6 @@ TITLE = "org.opencontainers.image.title"
 _PART_OF = "dev.enginebuild.part-of"
 
 ARTIFACT_TYPE = "application/vnd.enginebuild.artifact.v1"
-_MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
-
-Descriptors = list[dict[str, object]]
 
 
 @dataclass(frozen=True)
@@ -57,7 +51,7 @@ class Layer:
             digest.update(chunk)
         return digest.hexdigest()
 
-    def descriptor(self, sha256: str) -> dict[str, object]:
+    def descriptor(self, sha256: str) -> Json:
         return {
             "mediaType": "application/octet-stream",
             "digest": f"sha256:{sha256}",
@@ -76,7 +70,7 @@ def layers_of(file: FileEntry) -> list[Layer]:
     ]
 
 
-def split_files(descriptors: list[dict[str, Any]]) -> dict[str, list[str]]:
+def split_files(descriptors: list[Json]) -> dict[str, list[str]]:
     """By path, the digests of a file's parts in order."""
     parts: dict[str, list[str]] = {}
     for descriptor in descriptors:
@@ -85,46 +79,40 @@ def split_files(descriptors: list[dict[str, Any]]) -> dict[str, list[str]]:
     return parts
 
 
-class Repository:
-    def __init__(self, field: str, name: str, *, plain_http: bool, docker_config: Path | None = None) -> None:
-        self._field, self._name = field, name
-        self._oras = Oras(field, name, plain_http=plain_http, docker_config=docker_config)
-        # Of the artifact whose manifest was read.
-        self._parts: dict[str, list[str]] = {}
+def push_files(
+    repository: Repository, folder: Path, files: Sequence[FileEntry], on_bytes: Callable[[int], None]
+) -> list[Json]:
+    def push(layer: Layer) -> Json:
+        descriptor = layer.descriptor(layer.sha256(folder))
+        source = layer.chunks(folder) if layer.is_part else folder / layer.file.path
+        repository.push_blob(descriptor["digest"], layer.size, source)
+        on_bytes(layer.size)
+        return descriptor
 
-    def push_files(self, folder: Path, files: Sequence[FileEntry], on_bytes: Callable[[int], None]) -> Descriptors:
-        """oras skips a blob that the registry has."""
+    return parallel_map(push, [layer for file in files for layer in layers_of(file)])
 
-        def push(layer: Layer) -> dict[str, object]:
-            sha256 = layer.sha256(folder)
-            if layer.is_part:
-                self._push_blob(sha256, layer.size, "-", layer.chunks(folder))
-            else:
-                self._push_blob(sha256, layer.size, str(folder / layer.file.path))
-            on_bytes(layer.size)
-            return layer.descriptor(sha256)
 
-        return parallel_map(push, [layer for file in files for layer in layers_of(file)])
+def push_artifact(repository: Repository, manifest: Manifest, layers: list[Json], tag: str) -> str:
+    """Makes an artifact of the pushed files, and tags it. Returns its digest."""
+    artifact = {
+        "schemaVersion": 2,
+        "mediaType": MANIFEST_TYPE,
+        "artifactType": ARTIFACT_TYPE,
+        "config": repository.push_bytes("application/vnd.oci.empty.v1+json", b"{}"),
+        "layers": layers,
+        "annotations": annotations_of(manifest),
+    }
+    return str(repository.push_manifest(artifact, tag)["digest"])
 
-    def tag(self, manifest: Manifest, layers: Descriptors, tag: str) -> str:
-        """Makes an artifact of the pushed files. Returns its URI, by digest."""
-        with tempfile.TemporaryDirectory() as scratch:
-            config, index = Path(scratch, "config"), Path(scratch, "manifest")
-            config.write_text("{}")
-            self._push_blob(sha256_of(config), 2, str(config))
-            index.write_text(json.dumps(_oci_manifest(manifest, layers, sha256_of(config))))
-            self._oras.run("manifest", "push", f"{self._name}:{tag}", str(index))
-            return f"oci://{self._name}@sha256:{sha256_of(index)}"
 
-    def read_manifest(self, version: str) -> bytes:
-        """The artifact's manifest.json. `version` is `:TAG` or `@DIGEST`."""
-        index = json.loads(self._oras.run("manifest", "fetch", self._name + version))
-        titles = {layer.get("annotations", {}).get(TITLE): layer["digest"] for layer in index.get("layers", ())}
-        if index.get("artifactType") != ARTIFACT_TYPE or MANIFEST_NAME not in titles:
-            message = f"{self._name}{version} is not an enginebuild artifact."
-            raise BuildError(Reason.SOURCE_CORRUPT, self._field, message)
-        self._parts = split_files(index["layers"])
-        return self._oras.run(*self._blob_fetch(titles[MANIFEST_NAME]))
+class PublishedArtifact:
+    def __init__(self, repository: Repository, artifact: Json) -> None:
+        layers = artifact.get("layers", [])
+        self._repository, self._parts = repository, split_files(layers)
+        self.titles: dict[str, str] = {layer.get("annotations", {}).get(TITLE): layer["digest"] for layer in layers}
+
+    def read_manifest(self) -> bytes:
+        return self._repository.blob(self.titles[MANIFEST_NAME])
 
     def fetch(self, file: FileEntry, path: Path, on_bytes: Callable[[int], None]) -> bool:
         """Whether the file arrived whole. oras checks each layer, so only a file of several needs hashing here."""
@@ -154,43 +142,15 @@ class Repository:
             # oras shares our position in the file.
             before, size = size, os.lseek(output.fileno(), 0, os.SEEK_CUR)
             if size > file.size:
-                raise BuildError(Reason.SOURCE_CORRUPT, self._field, f"{file.path} is too long.")
+                raise BuildError(Reason.SOURCE_CORRUPT, self._repository.field, f"{file.path} is too long.")
             on_bytes(size - before)
             on_size(size)
 
         try:
             for digest in digests:
-                self._oras.run_into(output, self._blob_fetch(digest), watch)
+                self._repository.oras.run_into(output, self._repository.blob_fetch(digest), watch)
         except BuildError as error:
             if error.reason is Reason.SOURCE_CORRUPT:
                 return False
             raise
         return size == file.size
-
-    def _blob_fetch(self, digest: str) -> list[str]:
-        return ["blob", "fetch", "--output", "-", f"{self._name}@{digest}"]
-
-    def _push_blob(self, sha256: str, size: int, source: str, feed: Iterable[bytes] = ()) -> None:
-        self._oras.run("blob", "push", "--size", str(size), f"{self._name}@sha256:{sha256}", source, feed=feed)
-
-
-def _oci_manifest(manifest: Manifest, layers: Descriptors, config_sha256: str) -> dict[str, object]:
-    resolved = manifest.resolved
-    annotations = {
-        "org.opencontainers.image.created": manifest.created_at.strftime("%Y-%m-%dT%H:%M:%SZ"),
-        "dev.enginebuild.digest": manifest.digest,
-        "dev.enginebuild.model": resolved.model,
-        "dev.enginebuild.revision": resolved.revision,
-        "dev.enginebuild.output": manifest.output.value,
-        "dev.enginebuild.gpu": resolved.gpu_product,
-        "dev.enginebuild.tensorrt-llm": resolved.tensorrt_llm_version,
-        "dev.enginebuild.validation": manifest.validation.result,
-    }
-    return {
-        "schemaVersion": 2,
-        "mediaType": _MANIFEST_TYPE,
-        "artifactType": ARTIFACT_TYPE,
-        "config": {"mediaType": "application/vnd.oci.empty.v1+json", "digest": f"sha256:{config_sha256}", "size": 2},
-        "layers": layers,
-        "annotations": {name: value for name, value in annotations.items() if value},
-    }

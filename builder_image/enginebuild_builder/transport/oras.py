@@ -3,8 +3,8 @@
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -26,11 +26,8 @@ class Oras:
     def __init__(self, field: str, name: str, *, plain_http: bool, docker_config: Path | None = None) -> None:
         """Without `docker_config`, oras uses the logins and credential helpers of Docker's own file."""
         self._field, self._name = field, name
-        self._flags = [f"--plain-http={str(plain_http).lower()}"]
-        if docker_config:
-            self._flags += ["--registry-config", str(docker_config)]
-        if bundle := ca_bundle():
-            self._flags += ["--ca-file", bundle]
+        options = {"plain-http": str(plain_http).lower(), "registry-config": docker_config, "ca-file": ca_bundle()}
+        self._options = {name: value for name, value in options.items() if value}
 
     def run(self, *words: str, watch: Callable[[], None] = lambda: None, feed: Iterable[bytes] = ()) -> bytes:
         with tempfile.TemporaryFile() as output:
@@ -46,27 +43,49 @@ class Oras:
         feed: Iterable[bytes] = (),
     ) -> None:
         """`feed` is its input. `watch` is called now and then, and when it has ended. If that raises, it is stopped."""
+        with self._started([*words, *self._flags()], output) as process:
+            assert process.stdin
+            # oras reads nothing if the registry has the blob, or refuses it.
+            with suppress(BrokenPipeError), process.stdin:
+                process.stdin.writelines(feed)
+            while process.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_WATCH_SECONDS)
+                watch()
+
+    @contextmanager
+    def reading(self, words: Sequence[str]) -> Iterator[IO[bytes]]:
+        """Yields its output. A reader that leaves some of it stops oras, and is told of no failure."""
+        with self._started([*words, *self._flags()], subprocess.PIPE) as process:
+            assert process.stdout
+            yield process.stdout
+            if not process.stdout.read(1):
+                process.wait()
+
+    def copy_from(self, source: "Oras", reference: str) -> None:
+        words = ["cp", reference, self._name, *source._flags("from-"), *self._flags("to-")]
+        with self._started(words, subprocess.DEVNULL) as process:
+            process.wait()
+
+    def _flags(self, prefix: str = "") -> list[str]:
+        return [f"--{prefix}{name}={value}" for name, value in self._options.items()]
+
+    @contextmanager
+    def _started(self, words: Sequence[str], output: IO[bytes] | int) -> Iterator[subprocess.Popen[bytes]]:
+        """Raises if the block has waited for oras, and it failed."""
         if not (program := find_program("oras")):
             message = "an OCI registry needs `oras` on PATH."
             raise BuildError(Reason.SOURCE_NOT_FOUND, self._field, message, "Install it.")
         with (
             tempfile.TemporaryFile() as errors,
-            subprocess.Popen(
-                [program, *words, *self._flags], stdin=subprocess.PIPE, stdout=output, stderr=errors
-            ) as process,
+            subprocess.Popen([program, *words], stdin=subprocess.PIPE, stdout=output, stderr=errors) as process,
         ):
             try:
-                assert process.stdin
-                # oras reads nothing if the registry has the blob, or refuses it.
-                with suppress(BrokenPipeError), process.stdin:
-                    process.stdin.writelines(feed)
-                while process.returncode is None:
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(_WATCH_SECONDS)
-                    watch()
+                yield process
+                failed = process.returncode
             finally:
                 process.kill()
-            if process.returncode:
+            if failed:
                 errors.seek(0)
                 raise self._explain(errors.read().decode(errors="replace"))
 

@@ -3,78 +3,38 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from urllib.parse import unquote
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, FileEntry, Manifest
-from enginebuild_api.resources.spec.sources import S3Source
 from enginebuild_builder.system.files import files_under, fsync, is_plain_name, sha256_of, write_atomically
-from enginebuild_builder.system.incoming import CHUNK_BYTES
 from enginebuild_builder.system.progress import ByteCounter, Show
 from enginebuild_builder.system.threads import parallel_map
 from enginebuild_builder.system.verify import NoManifestError, file_problem, parse_manifest
-from enginebuild_builder.system.write_back import write_hashed
-from enginebuild_builder.transport.oci import Repository
+from enginebuild_builder.transport.remote import FIELD, Remote, open_remote
+
+__all__ = ["open_remote", "published_file", "published_manifest", "pull"]
 
 _SCRATCH = ".enginebuild-pull"
-_OCI_URI = re.compile(r"oci://([A-Za-z0-9][-\w.:]*(?:/[-\w.]+)+)(:[-\w.]+|@sha256:[0-9a-f]{64})")
-
-
-@dataclass(frozen=True)
-class Remote:
-    read_manifest: Callable[[], bytes]
-    # Writes a file to a new path and syncs it, counting its bytes. Returns whether it is as the manifest says.
-    fetch: Callable[[FileEntry, Path, Callable[[int], None]], bool]
-
-
-def open_remote(uri: str, *, plain_http: bool) -> Remote:
-    """Raises ValueError for a URI of no known form."""
-    if match := _OCI_URI.fullmatch(uri):
-        repository = Repository("URI", match[1], plain_http=plain_http)
-        return Remote(partial(repository.read_manifest, match[2]), repository.fetch)
-    if re.match(r"s3://[^/]", uri):
-        from enginebuild_builder.transport.s3 import S3Folder
-
-        bucket = S3Folder("URI", S3Source(uri=uri))
-        return Remote(
-            partial(bucket.read, MANIFEST_NAME),
-            lambda file, path, on_bytes: bucket.download(file.path, file.size, path, on_bytes) == file.sha256,
-        )
-    if uri.startswith("file:///"):
-        folder = Path(unquote(uri.removeprefix("file://")))
-        return Remote((folder / MANIFEST_NAME).read_bytes, partial(_copy, folder))
-    raise ValueError(
-        f"{uri}: use s3://BUCKET/PREFIX, oci://REGISTRY/NAME:TAG, oci://REGISTRY/NAME@DIGEST or file:///DIR"
-    )
-
-
-def _copy(folder: Path, file: FileEntry, path: Path, on_bytes: Callable[[int], None]) -> bool:
-    def blocks() -> Iterator[memoryview]:
-        with (folder / file.path).open("rb") as source:
-            while source.tell() <= file.size and (chunk := source.read(CHUNK_BYTES)):
-                on_bytes(len(chunk))
-                yield memoryview(chunk)
-
-    return write_hashed(path, blocks(), file.size).replace(path=file.path) == file
 
 
 def published_manifest(uri: str, plain_http: bool = False) -> Manifest:
     """Fetches none of the artifact's other files. Raises BuildError, or ValueError for a URI of no known form."""
-    return _checked_manifest(open_remote(uri, plain_http=plain_http).read_manifest(), None)
+    remote = open_remote(uri, plain_http=plain_http)
+    return _checked_manifest(remote.read_manifest(), remote.digest)
 
 
 def published_file(uri: str, name: str, plain_http: bool = False) -> bytes | None:
     """One small file, checked against the manifest, or None if the artifact has none of that name."""
     remote = open_remote(uri, plain_http=plain_http)
-    files = {file.path: file for file in _checked_manifest(remote.read_manifest(), None).files}
+    files = {file.path: file for file in _checked_manifest(remote.read_manifest(), remote.digest).files}
     if name not in files:
         return None
     with tempfile.TemporaryDirectory() as scratch:
-        if not remote.fetch(files[name], path := Path(scratch, "file"), lambda _: None):
+        path = Path(scratch, "file")
+        if not remote.fetch({files[name]: path}, lambda _: None):
             raise _corrupt(f"{name} does not match the manifest")
         return path.read_bytes()
 
@@ -82,7 +42,7 @@ def published_file(uri: str, name: str, plain_http: bool = False) -> bytes | Non
 def pull(remote: Remote, folder: Path, show: Show, digest: str | None = None) -> Manifest:
     """Files that an earlier pull left whole are kept. manifest.json is written last."""
     data = remote.read_manifest()
-    manifest = _checked_manifest(data, digest)
+    manifest = _checked_manifest(data, remote.digest, digest)
     folder.mkdir(parents=True, exist_ok=True)
     _require_ours(folder, manifest)
     missing = [file for file in manifest.files if file_problem(folder, file, sha256_of)]
@@ -92,21 +52,24 @@ def pull(remote: Remote, folder: Path, show: Show, digest: str | None = None) ->
     scratch.mkdir(exist_ok=True)
     counter = ByteCounter(show, "pull", "Downloading", sum(file.size for file in missing))
     try:
-        parts = [scratch / str(number) for number in range(len(missing))]
-        parallel_map(partial(_fetch, remote, folder, counter), missing, parts)
+        groups: dict[str, dict[FileEntry, Path]] = defaultdict(dict)
+        for number, file in enumerate(missing):
+            groups[remote.group_of(file)][file] = scratch / str(number)
+        parallel_map(partial(_fetch, remote, folder, counter), groups.values())
         write_atomically(folder / MANIFEST_NAME, data.decode(), scratch=scratch)
     finally:
         shutil.rmtree(scratch)
     return manifest
 
 
-def _checked_manifest(data: bytes, digest: str | None) -> Manifest:
+def _checked_manifest(data: bytes, *digests: str | None) -> Manifest:
     try:
         manifest = parse_manifest(data)
     except NoManifestError:
         raise _corrupt(f"{MANIFEST_NAME} is damaged, or from a later release") from None
-    if digest and manifest.digest != digest:
-        raise _corrupt(f"its digest is {manifest.digest}, not {digest}")
+    for digest in digests:
+        if digest and manifest.digest != digest:
+            raise _corrupt(f"its digest is {manifest.digest}, not {digest}")
     for file in manifest.files:
         reserved = file.path == MANIFEST_NAME or file.path.startswith(_SCRATCH)
         if reserved or not is_plain_name(file.path) or not re.fullmatch(r"[0-9a-f]{64}", file.sha256):
@@ -126,13 +89,16 @@ def _require_ours(folder: Path, manifest: Manifest) -> None:
         raise BuildError(Reason.INVALID_SPEC, "DIR", message, "Use an empty folder.")
 
 
-def _fetch(remote: Remote, folder: Path, counter: ByteCounter, file: FileEntry, part: Path) -> None:
-    part.unlink(missing_ok=True)  # A killed pull leaves its parts.
-    if not remote.fetch(file, part, counter.add):
-        raise _corrupt(f"{file.path} does not match the manifest")
-    (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
-    fsync(part.replace(folder / file.path).parent)
+def _fetch(remote: Remote, folder: Path, counter: ByteCounter, parts: dict[FileEntry, Path]) -> None:
+    for part in parts.values():
+        part.unlink(missing_ok=True)  # A killed pull leaves its parts.
+    whole = remote.fetch(parts, counter.add)
+    for file, part in parts.items():
+        if file not in whole:
+            raise _corrupt(f"{file.path} does not match the manifest")
+        (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
+        fsync(part.replace(folder / file.path).parent)
 
 
 def _corrupt(problem: str) -> BuildError:
-    return BuildError(Reason.SOURCE_CORRUPT, "URI", f"{problem}.", "Publish the artifact again.")
+    return BuildError(Reason.SOURCE_CORRUPT, FIELD, f"{problem}.", "Publish the artifact again.")

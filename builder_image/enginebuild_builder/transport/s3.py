@@ -79,6 +79,12 @@ class S3Folder:
         with self._explained():
             return bytes(self._client.get_object(**self._address(name))["Body"].read())
 
+    def write_json(self, name: str, text: str) -> None:
+        """For an object that is replaced, which no cache may keep."""
+        with self._explained():
+            headers = {"ContentType": "application/json", "CacheControl": "no-cache"}
+            self._client.put_object(**self._address(name), Body=text.encode(), **headers)
+
     def check_access(self, name: str) -> None:
         with self._explained():
             self._client.head_object(**self._address(name))
