@@ -43,7 +43,7 @@ _UNSUPPORTED = {
     "use_qalora": "pools the inputs",
 }
 _CHANGES_THE_MODEL = ("pissa", "olora", "corda", "loftq")
-_MERGE = "Merge it into the model with PEFT's merge_and_unload(), and build that"
+_MERGE = "Set spec.lora.merge, or merge it with PEFT's merge_and_unload() and build that"
 
 
 class AdapterShape(Record):

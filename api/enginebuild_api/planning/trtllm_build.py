@@ -42,7 +42,7 @@ def engine_options(job: Job) -> Options:
     if spec.diffusion:
         return _dit_options(job)
     plugins, fmha = build.plugins, build.context_fmha
-    gemm = "auto" if spec.lora else spec.quantization.scheme.gemm_plugin
+    gemm = "auto" if spec.served_lora else spec.quantization.scheme.gemm_plugin
     return {
         **spec.limits.explicit(job.shape.max_positions).model_dump(by_alias=False),
         "gpt_attention_plugin": plugins.attention,
@@ -108,7 +108,7 @@ def _dit_options(job: Job) -> Options:
 
 
 def _lora_options(job: Job) -> Options:
-    lora, plugin = job.spec.lora, job.spec.build.plugins.lora
+    lora, plugin = job.spec.served_lora, job.spec.build.plugins.lora
     if not lora:
         return {"lora_plugin": plugin}
     # The rank and the modules are unknown only in an offline plan.

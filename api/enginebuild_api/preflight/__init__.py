@@ -21,6 +21,7 @@ from enginebuild_api.preflight.layout import check_layout
 from enginebuild_api.preflight.library import check_declared_release, check_transformers
 from enginebuild_api.preflight.limits import check_limits
 from enginebuild_api.preflight.lora import check_adapters
+from enginebuild_api.preflight.merging import check_merge_settings, check_merge_source
 from enginebuild_api.preflight.mixing import check_mixing, check_mixture
 from enginebuild_api.preflight.model import check_architecture, check_engine_only, check_source, check_task
 from enginebuild_api.preflight.modelopt import check_modelopt
@@ -47,6 +48,7 @@ SPEC_CHECKS: list[SpecCheck] = [
     check_engine_only,
     check_mixing,
     check_publish,
+    check_merge_settings,
     check_run_fields,
     check_waivers,
 ]
@@ -73,6 +75,7 @@ TEXT_CHECKS: list[ModelCheck] = [
     check_widths,
     check_positions,
     check_adapters,
+    check_merge_source,
     check_gpu_memory,
     check_model_runs,
 ]

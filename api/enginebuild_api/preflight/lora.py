@@ -36,7 +36,7 @@ _TARGETS = {*MODULE_NAMES.values(), "mlp_router"}
 
 
 def check_adapters(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
-    lora = spec.lora
+    lora = spec.served_lora
     if lora is None:
         return
     largest = max(facts.adapters, key=lambda adapter: adapter.rank, default=None)

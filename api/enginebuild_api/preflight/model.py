@@ -47,7 +47,7 @@ TASK = Rule(
     "model-task",
     MODEL,
     "certain",
-    "A model that scores or embeds has no adapters, and only one that keeps a KV cache has a kvCache.",
+    "A model that scores or embeds has no adapters but a merged one, and only one that keeps a KV cache has a kvCache.",
     waivable=False,
 )
 DTYPE_AUTO = Rule("dtype-auto", "spec.dtype", "advice", "dtype auto keeps the model's type.")
@@ -73,7 +73,7 @@ def check_source(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
 
 def check_task(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]:
     shape = facts.shape
-    if spec.lora and shape.task != "generate":
+    if spec.served_lora and shape.task != "generate":
         yield TASK.finding_at("lora", f"Adapters are validated by the text that they generate, and {no_text(shape)}.")
     if spec.quantization.kv_cache != "none" and (shape.task != "generate" or not shape.attention_layers):
         why = no_text(shape) if shape.attention_layers else f"no layer of this {shape.architecture} has attention"

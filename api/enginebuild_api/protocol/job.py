@@ -13,7 +13,7 @@ from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Metrics, Resolved, ValidationResult
-from enginebuild_api.resources.spec import MODEL, Dtype, EngineBuildSpec
+from enginebuild_api.resources.spec import MERGED, MODEL, Dtype, EngineBuildSpec
 
 JOB_NAME = "job.json"
 
@@ -64,6 +64,11 @@ class Job(Record):
     def source_dir(self) -> str:
         """The model's Hugging Face folder."""
         return self.inputs[MODEL].folder
+
+    @property
+    def merged_dir(self) -> str | None:
+        """The folder of the adapter that is merged into the model, if one is."""
+        return self.inputs[MERGED].folder if self.spec.merges else None
 
     @property
     def key(self) -> str:

@@ -10,7 +10,15 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.models.families import family_of
 from enginebuild_api.records import Record
 from enginebuild_api.resources.results import Resolved
-from enginebuild_api.resources.spec import CALIBRATION_DATA, EVALUATION_DATA, MODEL, QUESTIONS, VAE, EngineBuildSpec
+from enginebuild_api.resources.spec import (
+    CALIBRATION_DATA,
+    EVALUATION_DATA,
+    MERGED,
+    MODEL,
+    QUESTIONS,
+    VAE,
+    EngineBuildSpec,
+)
 from enginebuild_api.resources.spec.limits import MAX_TOKENS
 
 # Raise one of these when a fix changes the files that the same inputs give.
@@ -52,6 +60,7 @@ def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mappin
     inputs = {
         "converter": converter_revision(spec),
         "source": digests.get(MODEL),
+        "merged": spec.merges and digests.get(MERGED),
         "dtype": resolved.dtype,
         "parallelism": spec.has_rank_files and _settings(spec.parallelism),
         "gpusPerNode": spec.has_rank_files and spec.gpus_per_node,
@@ -86,7 +95,7 @@ def artifact_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mapping[
             "limits": resolved.limits and resolved.limits.dump(),
             "build": _settings(spec.build.replace(context_fmha=fmha), "timingCache"),
             "speculative": spec.speculative and spec.speculative.dump(),
-            "lora": spec.lora and _settings(spec.lora, "adapters"),
+            "lora": spec.served_lora and _settings(spec.served_lora, "adapters"),
             "vaeBatchSize": spec.diffusion and spec.diffusion.vae_batch_size,
             "builtBy": _toolchain(resolved),
         }

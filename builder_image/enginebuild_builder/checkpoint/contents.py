@@ -1,13 +1,18 @@
 """Whether a model's tensors are those that its config.json describes."""
 
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
+from enginebuild_api.models.adapters import CONFIG_NAME
 from enginebuild_api.models.family import EMBEDDING, HEAD
+from enginebuild_api.models.merging import read_merge_settings
 from enginebuild_api.models.shape import ModelShape
-from enginebuild_api.resources.spec import MODEL
+from enginebuild_api.protocol.job import Job
+from enginebuild_api.resources.spec import MERGED, MODEL
+from enginebuild_builder.checkpoint.adapter_file import AdapterFile
 from enginebuild_builder.checkpoint.experts import unstacked
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES, StoredTensor
 from enginebuild_builder.checkpoint.native_tensors import expected_tensors
@@ -18,9 +23,23 @@ from enginebuild_builder.checkpoint.stored_forms import QuantizedWeight, quantiz
 _OTHER_CONFIG = "Use the config.json that was saved with these weights."
 
 
-def checked_source(folder: Path, shape: ModelShape, rank_files: bool = False) -> TensorSource:
+def source_of(job: Job, rank_files: bool = False) -> TensorSource:
+    """The tensors that the job's artifact is made of."""
+    return checked_source(Path(job.source_dir), job.shape, rank_files, merged_adapter(job))
+
+
+def merged_adapter(job: Job) -> AdapterFile | None:
+    if job.merged_dir is None:
+        return None
+    config = json.loads(Path(job.merged_dir, CONFIG_NAME).read_bytes())
+    return AdapterFile(Path(job.merged_dir), read_merge_settings(MERGED, config, job.shape))
+
+
+def checked_source(
+    folder: Path, shape: ModelShape, rank_files: bool = False, adapter: AdapterFile | None = None
+) -> TensorSource:
     """Raises a BuildError unless the folder has every tensor that config.json calls for, stored as it says."""
-    stored = (source := TensorSource(folder)).stored
+    stored = (source := TensorSource(folder, adapter, shape.task == "generate" and not shape.tied_embeddings)).stored
     quantized = quantized_weights(folder, stored)
     check_claims(folder, shape, quantized, stored)
     # Some architectures call their attention mask a bias.

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.resources.spec import Dtype
+from enginebuild_builder.checkpoint.adapter_file import AdapterFile, Change, untied_head
 from enginebuild_builder.checkpoint.cast import cast
 from enginebuild_builder.checkpoint.experts import unstacked
 from enginebuild_builder.checkpoint.header import FLOAT_TYPES, STORED_TYPES, StoredTensor, damaged
 from enginebuild_builder.checkpoint.hf_folder import stored_tensors
+from enginebuild_builder.checkpoint.merging import merged_rows
 from enginebuild_builder.checkpoint.stored_description import StoredDescription
 from enginebuild_builder.checkpoint.stored_forms import QuantizedWeight, is_cache_scale, quantized_weights
 
@@ -32,10 +34,21 @@ _EMBEDDING = re.compile(r"(.*\.)?(\w*embed\w*|wte)\.weight")
 
 
 class TensorSource:
-    """Opening one reads only headers. `stored` has each tensor under the name that its file gives it."""
+    """Opening one reads only headers. `stored` has each tensor under the name that its file gives it.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.stored = folder, stored_tensors(folder)
+    With an `adapter`, tensors are read with it merged in. If the model then `needs_head` and its files hold none, the
+    head starts as the embedding.
+    """
+
+    def __init__(self, folder: Path, adapter: AdapterFile | None = None, needs_head: bool = False) -> None:
+        self.folder, self.stored, self.changes = folder, stored_tensors(folder), dict[str, Change]()
+        if adapter:
+            shapes = {name: tensor.shape for name, tensor in self.stored.items()}
+            copies = untied_head(shapes) if needs_head and adapter.changes_vocabulary else {}
+            self.stored |= {head: self.stored[embedding] for head, embedding in copies.items()}
+            self.changes = adapter.changes({name: tensor.shape for name, tensor in self.stored.items()}, copies)
+        # Where each one's values lie, before any update.
+        self._held = self.stored | {name: each.replacement for name, each in self.changes.items() if each.replacement}
 
     @cached_property
     def main_type(self) -> str:
@@ -66,7 +79,9 @@ class TensorSource:
 
     def values(self, name: str, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
         """All of a stored tensor, flat, a block at a time."""
-        tensor = self.stored[name]
+        tensor = self._held[name]
+        if name in self.changes and self.changes[name].update:
+            return (_cast(name, block, dtype).reshape(-1) for block in self._rows(name, range(tensor.shape[0])))
         flat = replace(tensor, shape=(math.prod(tensor.shape),))
         return (_cast(name, block, dtype) for block in _read_rows(flat, range(flat.shape[0])))
 
@@ -75,8 +90,18 @@ class TensorSource:
     ) -> Iterator[NDArray[Any]]:
         """Part of a tensor that the family's layer names, a block of rows at a time."""
         for stored, span in model.locate(name, rows):
-            for block in _read_rows(self.stored.get(stored) or self._in_stacks[stored], span):
+            for block in self._rows(stored, span):
                 yield _cast(stored, block[:, columns.start : columns.stop] if columns else block, dtype)
+
+    def whole(self, name: str, dtype: Dtype) -> "Tensor":
+        """In memory, as an unquantized checkpoint of `dtype` would have it."""
+        import torch
+
+        written, start = self.written_type(name, dtype), 0
+        values = np.empty(math.prod(self.stored[name].shape), written)
+        for block in self.values(name, written):
+            values[start : (start := start + block.size)] = block
+        return torch.from_numpy(values.view(np.uint8)).view(getattr(torch, written.name)).view(self.stored[name].shape)
 
     @cached_property
     def quantized(self) -> dict[str, QuantizedWeight]:
@@ -85,22 +110,28 @@ class TensorSource:
 
     @cached_property
     def mapped(self) -> dict[str, "Tensor"]:
-        """All of them as they are stored. Only the parts that are used are ever read."""
+        """As they are stored, so without an adapter's updates. Only the parts that are used are ever read."""
         from enginebuild_builder.checkpoint.mapped import map_tensors
 
-        return map_tensors(self.stored)
+        return map_tensors(self._held)
 
     @cached_property
     def _in_stacks(self) -> dict[str, StoredTensor]:
         """The experts' matrices whose rows lie one after another there."""
         found = {}
         for name, shape, place in unstacked({name: tensor.shape for name, tensor in self.stored.items()}):
-            stack = self.stored[place.stack]
+            stack = self._held[place.stack]
             row = stack.size // math.prod(stack.shape[:2])
             offset = stack.offset + row * (place.expert * stack.shape[1] + (place.rows.start or 0))
             if not place.transposed:
                 found[name] = replace(stack, shape=shape, offset=offset, size=row * shape[0])
         return found
+
+    def _rows(self, name: str, rows: range) -> Iterator[NDArray[Any]]:
+        read, change = partial(_read_rows, self._held.get(name) or self._in_stacks[name]), self.changes.get(name)
+        return (
+            merged_rows(name, read, rows, change.update, change.transposed) if change and change.update else read(rows)
+        )
 
     def _same(self, *names: str) -> bool:
         kind, other = (self.stored[name].dtype for name in names)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from enginebuild_api.planning.quantized import is_carried
 from enginebuild_api.protocol.job import Job, StageResult
-from enginebuild_builder.checkpoint.contents import checked_source
+from enginebuild_builder.checkpoint.contents import source_of
 from enginebuild_builder.checkpoint.header import STORED_TYPES
 from enginebuild_builder.checkpoint.hf_config import METADATA, write_description
 from enginebuild_builder.checkpoint.hf_folder import weights_name
@@ -14,7 +14,7 @@ from enginebuild_builder.system.progress import Reporter
 
 def copy_model(job: Job, rank: int, ranks: int, progress: Reporter) -> StageResult:
     """The ranks share the source's files among them."""
-    source = checked_source(Path(job.source_dir), job.shape)
+    source = source_of(job)
     carried = is_carried(job.spec, job.shape)
     paths = sorted({tensor.path for tensor in source.stored.values()})
     names = {path: weights_name(number, len(paths)) for number, path in enumerate(paths)}

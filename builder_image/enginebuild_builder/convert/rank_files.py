@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from enginebuild_api.models.shape import ModelShape
 from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_api.resources.spec import Dtype
-from enginebuild_builder.checkpoint.contents import checked_source
+from enginebuild_builder.checkpoint.contents import source_of
 from enginebuild_builder.checkpoint.hf_folder import CONFIG_NAME
 from enginebuild_builder.checkpoint.native_tensors import unused_tensors
 from enginebuild_builder.checkpoint.rank_config import checkpoint_config, rotary_table
@@ -31,7 +31,7 @@ def write_rank_files(job: Job, shards: Sequence[int], progress: Reporter) -> Sta
     folder, layout, files, warnings = Path(job.checkpoint_dir), job.spec.parallelism.layout, [], []
     if shards and not job.spec.weightless:
         # A volume can change after prepare has checked it.
-        source = checked_source(Path(job.source_dir), job.shape, rank_files=True)
+        source = source_of(job, rank_files=True)
         for shard in shards:
             weights = (
                 read_planned(plan, source, job.shape, job.dtype) for plan in plan_weights(job.shape, layout, shard)

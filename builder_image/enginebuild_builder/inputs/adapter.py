@@ -1,6 +1,6 @@
 """A LoRA adapter in PEFT's format."""
 
-import math
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -15,14 +15,23 @@ from enginebuild_api.models.adapters import (
     mismatch,
     read_adapter,
 )
+from enginebuild_api.models.merging import MERGE_WITH_PEFT, MergeSettings, read_merge_settings
 from enginebuild_api.models.shape import ModelShape
-from enginebuild_builder.checkpoint.header import FLOAT_TYPES, read_header
+from enginebuild_builder.checkpoint.adapter_file import AdapterFile
+from enginebuild_builder.checkpoint.header import FLOAT_TYPES, StoredTensor, read_header
+from enginebuild_builder.checkpoint.merging import read_floats
+from enginebuild_builder.checkpoint.native_tensors import expected_tensors
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.sources.base import OpenSource
 
 
-def open_adapter(field: str, source: OpenSource, model: ModelShape) -> tuple[AdapterShape, Input]:
-    adapter = read_adapter(field, source.read_json(CONFIG_NAME), model)
+def open_adapter(field: str, source: OpenSource, model: ModelShape, merge: bool = False) -> tuple[AdapterShape, Input]:
+    config = source.read_json(CONFIG_NAME)
+    if merge:
+        settings = read_merge_settings(field, config, model)
+        check = partial(_check_for_merging, field=field, settings=settings, model=model)
+        return AdapterShape(field=field, rank=settings.rank, modules=[]), SourceFiles(source, _files, check)
+    adapter = read_adapter(field, config, model)
     return adapter, SourceFiles(source, _files, partial(check_adapter, adapter=adapter, model=model))
 
 
@@ -33,13 +42,30 @@ def check_adapter(folder: Path, adapter: AdapterShape, model: ModelShape) -> Non
     except BuildError as error:
         raise BuildError(error.reason, adapter.field, error.message, error.remedy) from None
     check_matrices(adapter, {name: tensor.shape for name, tensor in tensors.items()}, model)
+    _require_finite(adapter.field, tensors)
+
+
+def _check_for_merging(folder: Path, field: str, settings: MergeSettings, model: ModelShape) -> None:
+    """All that can be told before the model's weights are there."""
+    adapter = AdapterFile(folder, settings)
+    _require_finite(field, adapter.tensors)
+    for name, tokens in adapter.vocabularies().items():
+        if tokens != model.vocab_size:
+            problem = f"its {name} is for a resized vocabulary: {tokens} tokens, and the model has {model.vocab_size}"
+            raise mismatch(
+                field, problem, f"Name the resized model, with its tokenizer, in spec.model. Or: {MERGE_WITH_PEFT}"
+            )
+    if model.family.native and model.task == "generate" and not model.experts:
+        adapter.changes(expected_tensors(model.replace(tied_embeddings=False)), {})
+
+
+def _require_finite(field: str, tensors: Mapping[str, StoredTensor]) -> None:
     if odd := sorted(name for name, tensor in tensors.items() if tensor.dtype not in FLOAT_TYPES):
-        raise mismatch(adapter.field, f"{odd[0]} is of type {tensors[odd[0]].dtype}", "Save it in float16 or wider")
+        raise mismatch(field, f"{odd[0]} is of type {tensors[odd[0]].dtype}", "Save it in float16 or wider")
     for name, tensor in sorted(tensors.items()):
-        values = np.fromfile(tensor.path, FLOAT_TYPES[tensor.dtype], math.prod(tensor.shape), offset=tensor.offset)
-        if not np.isfinite(values).all():
+        if not np.isfinite(read_floats(tensor)).all():
             remedy = "Use a save from before its training diverged."
-            raise BuildError(Reason.SOURCE_CORRUPT, adapter.field, f"{name} holds NaN or infinity.", remedy)
+            raise BuildError(Reason.SOURCE_CORRUPT, field, f"{name} holds NaN or infinity.", remedy)
 
 
 def _files(source: OpenSource) -> list[str]:

@@ -11,8 +11,8 @@ from enginebuild_api.models.stored import read_quantization
 from enginebuild_api.models.values import section
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.protocol.job import Job
-from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
-from enginebuild_builder.checkpoint.contents import checked_source
+from enginebuild_api.resources.spec import MERGED, MODEL, EngineBuildSpec
+from enginebuild_builder.checkpoint.contents import checked_source, merged_adapter, source_of
 from enginebuild_builder.checkpoint.hf_folder import (
     CONFIG_NAME,
     QUANT_CONFIG_NAME,
@@ -36,8 +36,8 @@ def open_inputs(sources: Sources) -> tuple[Facts, dict[str, Input]]:
     """The weights that the build reads, by field, and what their configs say. Reads only those configs."""
     shape, model = _open_model(sources)
     inputs, adapters = {}, []
-    for field in sources.request.spec.adapters():
-        adapter, inputs[field] = open_adapter(field, sources.open(field), shape)
+    for field in (spec := sources.request.spec).named_adapters():
+        adapter, inputs[field] = open_adapter(field, sources.open(field), shape, spec.merges)
         adapters.append(adapter)
     # The model comes last, so that an adapter that does not fit it is found before the long download.
     return Facts(shape=shape, adapters=adapters), inputs | {MODEL: model}
@@ -75,10 +75,18 @@ def with_left_out(sources: Sources, job: Job) -> Job:
 
 
 def with_stored_head(job: Job) -> Job:
-    """For when the weights have been fetched. A head that they hold is used, whatever config.json says."""
+    """For when the weights have been fetched. A head that they hold is used, whatever config.json says.
+
+    Raises unless each tensor of an adapter that is to be merged has its place among them.
+    """
     said_tied = job.shape.tied_embeddings and job.spec.model.config is None
     if said_tied and TensorSource(Path(job.source_dir)).has_own_head():
-        return job.replace(shape=job.shape.replace(tied_embeddings=False))
+        job = job.replace(shape=job.shape.replace(tied_embeddings=False))
+    if adapter := merged_adapter(job):
+        if job.shape.tied_embeddings and job.shape.task == "generate" and adapter.changes_vocabulary:
+            warning = f"{MERGED}: it changes the embedding or the head, so the artifact no longer ties them."
+            job = job.replace(shape=job.shape.replace(tied_embeddings=False), warnings=[*job.warnings, warning])
+        source_of(job)
     return job
 
 

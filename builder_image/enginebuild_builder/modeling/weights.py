@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from enginebuild_api.resources.spec import Dtype
 from enginebuild_builder.checkpoint.experts import Place, StoredExperts, find_experts, unstacked
 from enginebuild_builder.checkpoint.mapped import fetch
 from enginebuild_builder.checkpoint.source import TensorSource
@@ -26,12 +27,21 @@ class Packed(NamedTuple):
 
 
 class Weights(Mapping[str, Tensor]):
-    """Each expert's matrix goes by a name of its own. A stack can also be asked for whole."""
+    """Each expert's matrix goes by a name of its own. A stack can also be asked for whole.
+
+    `computed` gives the values of those tensors that an adapter changes, in place of the stored ones.
+    """
 
     def __init__(
-        self, stored: Mapping[str, Tensor], packed: Mapping[str, Packed], device: torch.device, dtype: torch.dtype
+        self,
+        stored: Mapping[str, Tensor],
+        packed: Mapping[str, Packed],
+        device: torch.device,
+        dtype: torch.dtype,
+        computed: Mapping[str, Callable[[], Tensor]] | None = None,
     ) -> None:
         self.stored, self.packed, self.device, self.dtype = stored, packed, device, dtype
+        self.computed = computed or {}
         parts = {name for each in packed.values() for name in each.parts.values()}
         plain = (name for name in stored if name not in parts)
         # As an unquantized checkpoint of the same layout would store them.
@@ -44,14 +54,19 @@ class Weights(Mapping[str, Tensor]):
             self.shapes.pop(place.stack, None)
 
     @classmethod
-    def of(cls, source: TensorSource, device: torch.device, dtype: torch.dtype) -> "Weights":
+    def of(
+        cls, source: TensorSource, device: torch.device, dtype: torch.dtype, written: Dtype = "float32"
+    ) -> "Weights":
+        """What an adapter changes is rounded as in a checkpoint of the type `written`."""
         packed = {
             name: Packed(each.shape, each.parts, partial(dequantize, each), each.per_expert)
             for name, each in source.quantized.items()
         }
         # The KV cache's scales belong to the format that the source was quantized to.
         stored = {name: tensor for name, tensor in source.mapped.items() if name not in source.cache_scales}
-        return cls(stored, packed, device, dtype)
+        # A stack of experts can only have been replaced, and is mapped.
+        merged = {name: partial(source.whole, name, written) for name in source.changes if stored[name].dim() < 3}
+        return cls(stored, packed, device, dtype, merged)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.shapes)
@@ -73,15 +88,24 @@ class Weights(Mapping[str, Tensor]):
         """In values."""
         return sum(math.prod(self.shapes[name] if name in self.shapes else self.whole[name]) for name in names)
 
+    def without_adapter(self) -> "Weights":
+        return Weights(self.stored, self.packed, self.device, self.dtype)
+
+    def stored_type(self, name: str) -> torch.dtype:
+        """Of a tensor that is not packed."""
+        return self.stored[self.places[name].stack if name in self.places else name].dtype
+
     def is_packed(self, name: str) -> bool:
         return (self.places[name].stack if name in self.places else name) in self.packed
 
     def view(self, name: str) -> Tensor:
-        """In its stored type. It is left in its file, unless it has to be dequantized."""
+        """In its stored type. It is left in its file, unless it has to be dequantized or computed."""
         if self.is_packed(name):
             return self.read([name], [torch.float32])[0]
         place = self.places.get(name)
-        return _cut(self.stored[place.stack][place.expert], place) if place else self.stored[name]
+        whole = place.stack if place else name
+        tensor = self.computed[whole]() if whole in self.computed else self.stored[whole]
+        return _cut(tensor[place.expert], place) if place else tensor
 
     def read(self, names: Sequence[str], dtypes: Sequence[torch.dtype] | None = None) -> list[Tensor]:
         """Floats take their entry of `dtypes`, or else this object's type."""
@@ -101,11 +125,16 @@ class Weights(Mapping[str, Tensor]):
         return found
 
     def _views(self, name: str, expert: int | None) -> dict[str, Tensor]:
+        if name in self.computed:
+            return {}
         packed = self.packed.get(name)
         views = {role: self.stored[part] for role, part in packed.parts.items()} if packed else {"": self.stored[name]}
         return views if expert is None else _of_expert(views, packed.per_expert if packed else [""], expert)
 
     def _decoded(self, name: str, expert: int | None, parts: Mapping[str, Tensor]) -> Tensor:
+        if name in self.computed:
+            tensor = self.computed[name]()
+            return fetch([tensor if expert is None else tensor[expert]], self.device)[0]
         if (packed := self.packed.get(name)) is None:
             return parts[""]
         if expert is not None or not packed.per_expert:

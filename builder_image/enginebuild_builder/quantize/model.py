@@ -68,7 +68,7 @@ class Quantizer:
     def load(self, dtype: torch.dtype) -> StreamedModel:
         job, source = self.job, self._source
         outline = Pretrained(source.folder, job.shape, job.spec.model.trust_remote_code).outline(dtype)
-        return StreamedModel(outline, job.shape.layers, Weights.of(source, self.device, dtype))
+        return StreamedModel(outline, job.shape.layers, Weights.of(source, self.device, dtype, job.dtype))
 
     def select(self, schemes: Sequence[Format]) -> list[Selection]:
         selector = Selector(self.job, self.model)
@@ -123,7 +123,7 @@ class Quantizer:
     def _weights(self) -> Weights:
         """In the build's type."""
         own = self.model.weights
-        return own if own.dtype == self._dtype else Weights.of(self._source, self.device, self._dtype)
+        return own if own.dtype == self._dtype else Weights.of(self._source, self.device, self._dtype, self.job.dtype)
 
     def _rank_output(self, folder: Path, selections: Sequence[Selection]) -> RankOutput:
         job, layout = self.job, self.job.spec.parallelism.layout
@@ -150,9 +150,9 @@ class Quantizer:
     def _norm_tensor(self, name: str) -> Tensor | None:
         job, source = self.job, self._source
         # An adapter reads the norm's output too, and knows nothing of smoothing.
-        if name not in source.stored or job.spec.lora:
+        if name not in source.stored or job.spec.served_lora:
             return None
-        tensor = source.mapped[name]
+        tensor = self._weights.view(name)
         return cast_finite(name, tensor, self._dtype) if source.written_type(name, job.dtype) == job.dtype else tensor
 
 

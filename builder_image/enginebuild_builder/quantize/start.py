@@ -17,8 +17,8 @@ from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.protocol.job import Job, StageResult
-from enginebuild_api.resources.spec import MODEL
-from enginebuild_builder.checkpoint.contents import checked_source
+from enginebuild_api.resources.spec import MERGED, MODEL
+from enginebuild_builder.checkpoint.contents import source_of
 from enginebuild_builder.modeling.device import rank_device
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.system.machine import library_version
@@ -33,7 +33,7 @@ _SNAPSHOT_FORM = 2
 def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
     # Prepare may not have known the image's version.
     enforce(check_modelopt(job.spec, Facts(shape=job.shape, modelopt_version=library_version("nvidia-modelopt"))))
-    source = checked_source(Path(job.source_dir), job.shape)
+    source = source_of(job)
     Path(job.checkpoint_dir).mkdir(parents=True, exist_ok=True)
     torch.manual_seed(job.spec.quantization.calibration.seed)
     unfinished = world.broadcast(_unfinished_folder(job, world.size) if world.rank == 0 else None)
@@ -60,7 +60,8 @@ def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
 
 def _unfinished_folder(job: Job, ranks: int) -> Path:
     """An attempt goes on from another only with as many ranks, and if the source is untouched since that began."""
-    files = (Path(job.source_dir, name).stat() for name in job.inputs[MODEL].files)
+    sources = [job.inputs[field] for field in [MODEL] + [MERGED] * job.spec.merges]
+    files = (Path(each.folder, name).stat() for each in sources for name in each.files)
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in files]
     # These follow the GPU's profile, which is no part of the build's key.
     candidates = job.spec.quantization.is_auto and [each.name for each in auto_formats_of(job)]

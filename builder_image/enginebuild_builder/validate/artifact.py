@@ -31,7 +31,7 @@ from enginebuild_builder.modeling.reference.rank_files import read_shard, shard_
 from enginebuild_builder.modeling.runner import Generation, Request, Runner
 from enginebuild_builder.modeling.serving import serving_of
 from enginebuild_builder.modeling.tensorrt_llm_runner import TensorRTLLMRunner
-from enginebuild_builder.modeling.weights import Weights
+from enginebuild_builder.modeling.weights import Views, Weights
 from enginebuild_builder.validate import hf_config
 from enginebuild_builder.validate.carried import carried_problems
 from enginebuild_builder.validate.config import (
@@ -49,8 +49,8 @@ from enginebuild_builder.validate.ranges import source_ranges
 from enginebuild_builder.validate.rank_pairing import RankFilePairing, native_inputs
 from enginebuild_builder.validate.rotary_table import table_problems
 from enginebuild_builder.validate.scales import judge_scales, read_scales, unstored_cache_scales
-from enginebuild_builder.validate.source_model import map_source
-from enginebuild_builder.validate.weights import judge_weights, weight_errors
+from enginebuild_builder.validate.source_model import source_weights, stored_source
+from enginebuild_builder.validate.weights import Unmerged, judge_weights, weight_errors
 
 if TYPE_CHECKING:
     from enginebuild_builder.modeling.transformers_runner import TransformersRunner
@@ -183,16 +183,17 @@ class Inspection:
                 )
         described = {CONFIG_NAME, QUANT_CONFIG_NAME} if hf_config.declares_formats(self._folder, job) else {CONFIG_NAME}
         self._check_carried(described | weight_file_names(self._folder, stored))
-        source, turn = TensorSource(Path(job.source_dir)), slice(world.rank, None, world.size)
+        turn = slice(world.rank, None, world.size)
         if is_carried:
-            self._compare(CarriedPairing(tensors, source.mapped, turn))
+            self._compare(CarriedPairing(tensors, TensorSource(Path(job.source_dir)).mapped, turn))
             return open_runner
         sites = native_inputs(job.shape.layers)
         if not self.native and quantization.quant_algo:
             sites = self._on_rank_0(lambda: self.source.sites())
-        weights = Weights.of(source, self._device, getattr(torch, job.dtype))
-        self._compare(
-            HuggingFacePairing(tensors, weights, quantization, sites, turn, job.spec.uses_gptq and not job.spec.lora)
+        smoothed = job.spec.uses_gptq and not job.spec.served_lora
+        self._compare_with(
+            stored_source(job, self._device, getattr(torch, job.dtype)),
+            lambda source: HuggingFacePairing(tensors, source, quantization, sites, turn, smoothed),
         )
         return open_runner
 
@@ -232,10 +233,17 @@ class Inspection:
         return config
 
     def _compare_shard(self, config: CheckpointConfig, shard: dict[str, Tensor]) -> None:
-        source = map_source(Path(self._job.source_dir), self._device)
-        self._compare(RankFilePairing(shard, source, config, self._world.rank, self._job.shape.tied_embeddings))
+        job, rank = self._job, self._world.rank
+        self._compare_with(
+            source_weights(Path(job.source_dir), stored_source(job, self._device, torch.float32)),
+            lambda source: RankFilePairing(shard, Views(source), config, rank, job.shape.tied_embeddings),
+        )
 
-    def _compare(self, pairing: Pairing) -> None:
+    def _compare_with(self, source: Weights, pair: Callable[[Weights], Pairing]) -> None:
+        dtype = getattr(torch, self._job.dtype)
+        self._compare(pair(source), Unmerged(pair(source.without_adapter()), dtype) if source.computed else None)
+
+    def _compare(self, pairing: Pairing, unmerged: Unmerged | None = None) -> None:
         job, quantization = self._job, pairing.quantization
         has_scales = any(each.inputs for each in quantization.schemes) or bool(quantization.kv_cache_quant_algo)
         has_scales, ranges = has_scales and job.spec.calibrated, dict[str, Tensor]()
@@ -243,7 +251,7 @@ class Inspection:
             self._progress("Measuring the source's ranges")
             ranges = source_ranges(job, self._world, self._device, lambda: self.source, has_scales)
         self._progress("Comparing weights with the source")
-        errors = self._from_all_ranks(list(weight_errors(pairing, self._device, ranges)))
+        errors = self._from_all_ranks(list(weight_errors(pairing, self._device, ranges, unmerged)))
         self.checks.append(judge_weights(errors, job.spec.validation.max_weight_error))
         self.details = self.details.replace(layers=layer_errors(errors))
         if has_scales:

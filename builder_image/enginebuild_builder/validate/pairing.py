@@ -65,6 +65,10 @@ class Pairing(ABC):
         """The type of an unquantized tensor. None where the files check has seen to it."""
         return None
 
+    def precision_of(self, name: str) -> torch.dtype:
+        """The type that an unquantized tensor's values were rounded to."""
+        return self.tensors[name].dtype
+
     def label(self, name: str) -> str:
         """A tensor's name for a message."""
         return name
@@ -128,7 +132,7 @@ class HuggingFacePairing(Pairing):
         ]
 
     def dtype_of(self, name: str) -> torch.dtype:
-        stored = self._source.dtype if self._source.is_packed(name) else self._source.view(name).dtype
+        stored = self._source.dtype if self._source.is_packed(name) else self._source.stored_type(name)
         return self._source.dtype if stored in self._cast else stored
 
     def expected(self, name: str) -> Tensor | None:

@@ -52,6 +52,10 @@ class RankFilePairing(Pairing):
     def label(self, name: str) -> str:
         return f"{name} in {self._file}"
 
+    def precision_of(self, name: str) -> torch.dtype:
+        """A router's values are those that it has in a model of the build's type."""
+        return self._config.torch_dtype if name.rpartition(".")[0].endswith(ROUTER) else super().precision_of(name)
+
     def expected(self, name: str) -> Tensor:
         if name == FINAL_NORM:
             return self._source[SOURCE_NORM]
@@ -59,15 +63,16 @@ class RankFilePairing(Pairing):
             return self._vocabulary(name)
         module, _, kind = name.rpartition(".")
         if module.endswith(ROUTER):
-            # Its values are those that it has in a model of the build's type.
-            return self._source[f"{self.source_module(module)}.{kind}"].to(self._config.torch_dtype)
+            return self._source[f"{self.source_module(module)}.{kind}"]
         if expert := _EXPERT.search(module):
             whole = self._source[f"{self.source_module(module)}.{kind}"]
             return self._config.expert_part(whole, self._part, axis=int(expert[2] == "down"))
         entry = self._entry(module)
         parts = [self._source[f"model.layers.{self.layer_of(module)}.{source}.{kind}"] for source in entry.sources]
         if len(parts) > 1:
-            return torch.cat([self._heads(part) for part in parts])
+            # Those that had to be computed are on the device.
+            device = min(parts, key=lambda part: part.is_cpu).device
+            return torch.cat([self._heads(part).to(device) for part in parts])
         whole, axis = parts[0], entry.axis
         # The bias of a layer that is split by its inputs is whole on every rank.
         return whole if axis is None or axis >= whole.dim() else whole.chunk(self._parts, axis)[self._part]

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.job import Job
-from enginebuild_api.resources.spec import MODEL
+from enginebuild_api.resources.spec import MERGED, MODEL
 
 # Raise this when a fix changes the results that the same inputs give.
 _REVISION = 3
@@ -23,10 +23,10 @@ _DIGEST = "sha256"
 
 def cached_result(job: Job, inputs: object, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """`inputs` is all that decides the result apart from the source. A failure to store it is ignored."""
-    source = job.digests[MODEL]
-    if not source:
+    source = [job.digests[field] for field in [MODEL] + [MERGED] * job.spec.merges]
+    if not all(source):
         return compute()
-    key = key_of([_REVISION, source, job.spec.model.trust_remote_code, inputs])
+    key = key_of([_REVISION, *source, job.spec.model.trust_remote_code, inputs])
     path = Path(job.new_references_dir or job.references_dir, key)
     for known in (Path(job.references_dir, key), path):
         with suppress(OSError, SafetensorError, KeyError):

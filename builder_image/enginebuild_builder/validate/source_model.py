@@ -7,6 +7,7 @@ slicing with its family: a mistake that both made would pass validation.
 import json
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,11 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.models.shape import ModelShape, read_shape
+from enginebuild_api.protocol.job import Job
 from enginebuild_builder.checkpoint.source import TensorSource
 from enginebuild_builder.modeling.versions import without_weights
 from enginebuild_builder.modeling.weights import Views, Weights
+from enginebuild_builder.validate.adapted import with_adapter_applied
 
 if TYPE_CHECKING:  # Only rank 0 always needs transformers.
     from enginebuild_builder.modeling.streamed import StreamedModel
@@ -33,29 +36,53 @@ _RENAMES = (
 )
 
 
-def source_weights(folder: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> Weights:
-    weights = Weights.of(TensorSource(folder), device, dtype)
-    return (
-        Weights(_llama_tensors(Views(weights), shape), {}, device, dtype)
-        if (shape := _internlm2_shape(folder))
-        else weights
+def stored_source(job: Job, device: torch.device, dtype: torch.dtype) -> Weights:
+    """Under the names that its files have, with the adapter that the build merges."""
+    folder = Path(job.source_dir)
+    base = Weights.of(TensorSource(folder), device, dtype)
+    if job.merged_dir is None:
+        return base
+    from enginebuild_builder.modeling.pretrained import Pretrained
+
+    outline = (
+        None
+        if _internlm2_shape(folder)
+        else Pretrained(folder, job.shape, job.spec.model.trust_remote_code).outline(dtype)
     )
+    return with_adapter_applied(base, Path(job.merged_dir), outline, job.shape.tied_embeddings)
 
 
-def map_source(folder: Path, device: torch.device) -> Mapping[str, Tensor]:
-    """Only what has to be dequantized is on the device."""
-    return Views(source_weights(folder, device))
+def source_weights(folder: Path, stored: Weights) -> Weights:
+    if (shape := _internlm2_shape(folder)) is None:
+        return stored
+
+    def part(name: str, renamed: str) -> Tensor:
+        return _llama_tensors({name: stored.view(name)}, shape)[renamed]
+
+    computed = {
+        renamed: partial(part, name, renamed)
+        for name in stored.computed
+        for renamed in _llama_tensors({name: stored.stored[name].to("meta")}, shape)
+    }
+    return Weights(_llama_tensors(Views(stored.without_adapter()), shape), {}, stored.device, stored.dtype, computed)
 
 
 def load_source_model(
-    folder: Path, shape: ModelShape, trust_remote_code: bool, device: torch.device, dtype: torch.dtype
+    folder: Path,
+    shape: ModelShape,
+    trust_remote_code: bool,
+    device: torch.device,
+    dtype: torch.dtype,
+    stored: Weights | None = None,
 ) -> "StreamedModel":
+    """With the folder's own weights, unless `stored` gives them."""
     from enginebuild_builder.modeling.pretrained import Pretrained
     from enginebuild_builder.modeling.streamed import StreamedModel
 
     is_llama = _internlm2_shape(folder)
     outline = _llama(shape, dtype) if is_llama else Pretrained(folder, shape, trust_remote_code).outline(dtype)
-    return StreamedModel(outline, shape.layers, source_weights(folder, device, dtype))
+    stored = Weights.of(TensorSource(folder), device, dtype) if stored is None else stored
+    return StreamedModel(outline, shape.layers, source_weights(folder, stored))
 
 
 def _internlm2_shape(folder: Path) -> ModelShape | None:

@@ -19,7 +19,7 @@ from enginebuild_builder.validate.pairing import InputSite
 from enginebuild_builder.validate.probes import measure_ranges, trace_inputs
 from enginebuild_builder.validate.references import cached_result
 from enginebuild_builder.validate.source_head import Head, head_of
-from enginebuild_builder.validate.source_model import load_source_model
+from enginebuild_builder.validate.source_model import load_source_model, stored_source
 
 # A smaller source takes too little room to be worth loading twice.
 _KEPT_PARAMETERS = 1 << 28
@@ -95,8 +95,11 @@ class SourceResults:
         return trace_inputs(self.load(torch.float32))
 
     def load(self, dtype: torch.dtype) -> StreamedModel:
-        job = self._job
-        return load_source_model(Path(job.source_dir), job.shape, job.spec.model.trust_remote_code, self._device, dtype)
+        job, device = self._job, self._device
+        stored = stored_source(job, device, dtype)
+        return load_source_model(
+            Path(job.source_dir), job.shape, job.spec.model.trust_remote_code, device, dtype, stored
+        )
 
     def _states(self, rows: Sequence[Tokens], head: Head) -> list[tuple[Tensor, Tensor | None]] | None:
         found = self.runner.final_states(rows)

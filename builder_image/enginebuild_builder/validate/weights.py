@@ -23,6 +23,7 @@ from enginebuild_builder.validate.folded_norms import (
     misfit_column,
     smoothing_of,
 )
+from enginebuild_builder.validate.merged_weights import misapplied, nearest_rounding
 from enginebuild_builder.validate.pairing import SKETCH, Pairing, cached_ranges
 
 # How much rounding costs depends on a tensor's outliers, so each one is compared with what plain rounding costs it.
@@ -37,7 +38,18 @@ class WeightError(NamedTuple):
     tensor: str
 
 
-def weight_errors(pairing: Pairing, device: torch.device, ranges: Mapping[str, Tensor]) -> Iterator[WeightError]:
+class Unmerged(NamedTuple):
+    """For a build that merges an adapter."""
+
+    # With the source as it is without the adapter.
+    pairing: Pairing
+    # The build's type, which a merged weight is rounded to before it is quantized.
+    dtype: torch.dtype
+
+
+def weight_errors(
+    pairing: Pairing, device: torch.device, ranges: Mapping[str, Tensor], unmerged: Unmerged | None = None
+) -> Iterator[WeightError]:
     """For this rank's share. Scales, and norms that hold one, count within the weight that they scale.
 
     Where the source's `ranges` have a sketch of a layer's inputs, its output is judged too.
@@ -50,7 +62,7 @@ def weight_errors(pairing: Pairing, device: torch.device, ranges: Mapping[str, T
         name: None for name in mine if name.endswith(".weight") and is_quantized(pairing, name[: -len(".weight")])
     }
     for names in in_groups(rounded, lambda name: pairing.tensors[name].numel(), GROUP_VALUES):
-        yield from _rounding_errors(pairing, names, device, ranges)
+        yield from _rounding_errors(pairing, names, device, ranges, unmerged)
     for name in (name for name in mine if name not in rounded):
         module = name.rpartition(".")[0]
         found, label = pairing.tensors[name], pairing.label(name)
@@ -59,7 +71,11 @@ def weight_errors(pairing: Pairing, device: torch.device, ranges: Mapping[str, T
         elif (dtype := pairing.dtype_of(name)) and found.dtype != dtype:
             yield WeightError(math.inf, 0.0, f"{label} is {found.dtype}, not {dtype}".replace("torch.", ""))
         elif module not in norms:
-            yield WeightError(_plain_error(found, source, device), 0.0, label)
+            precision = pairing.precision_of(name)
+            error = _plain_error(found, source, precision, device)
+            if error and _base_of(unmerged, name, source) is not None:
+                error = _plain_error(found, source, precision, device, merged=True)
+            yield WeightError(error, 0.0, label)
         elif (held := folded_error(pairing, norms[module], name, source)) is not None:
             yield WeightError(*held, label)
 
@@ -77,6 +93,13 @@ def matrix_of(pairing: Pairing, module: str, device: torch.device) -> Matrix | N
     return read_matrix(pairing.tensors, module, pairing.scheme_of(module), pairing.names, device)
 
 
+def _base_of(unmerged: Unmerged | None, name: str, source: Tensor) -> Tensor | None:
+    """What `source` is without the adapter, if that differs."""
+    if unmerged is None or (base := unmerged.pairing.expected(name)) is None:
+        return None
+    return None if torch.equal(base := base.to(source), source) else base
+
+
 def _is_scale(pairing: Pairing, name: str) -> bool:
     """Of a quantized layer, or of a quantized KV cache."""
     module, _, kind = name.rpartition(".")
@@ -86,7 +109,7 @@ def _is_scale(pairing: Pairing, name: str) -> bool:
 
 
 def _rounding_errors(
-    pairing: Pairing, names: list[str], device: torch.device, ranges: Mapping[str, Tensor]
+    pairing: Pairing, names: list[str], device: torch.device, ranges: Mapping[str, Tensor], unmerged: Unmerged | None
 ) -> Iterator[WeightError]:
     """Their tensors are read together."""
     sources = {name: pairing.expected(name) for name in names}
@@ -107,7 +130,19 @@ def _rounding_errors(
         rows = ranges.get(SKETCH + pairing.source_module(module)) if matrix.scheme.has_gptq else None
         # Other ranks' columns make up for those of a layer that is split by its inputs.
         rows = rows.to(device, torch.float32) if rows is not None and rows.shape[1:] == source.shape[1:] else None
-        yield _rounding_error(matrix, source, smoothing_of(pairing, module, matrix), rows, pairing.label(name))
+        smoothing, label = smoothing_of(pairing, module, matrix), pairing.label(name)
+        yield (error := _rounding_error(matrix, source, smoothing, rows, label))
+        if unmerged and math.isfinite(error.error) and (base := _base_of(unmerged, name, source)) is not None:
+            yield from _merging_errors(matrix, source.to(unmerged.dtype), base.to(unmerged.dtype), smoothing, label)
+
+
+def _merging_errors(
+    matrix: Matrix, source: Tensor, base: Tensor, smoothing: Tensor, label: str
+) -> Iterator[WeightError]:
+    found = matrix.values()
+    expected, before = (torch.where(smoothing.isnan(), found, each.float() / smoothing) for each in (source, base))
+    if (times := misapplied(found, matrix.nearest(expected), expected, expected - before)) is not None:
+        yield WeightError(math.inf, 0.0, f"{label} holds the adapter's change {times:.2f} times")
 
 
 def _rounding_error(matrix: Matrix, source: Tensor, smoothing: Tensor, rows: Tensor | None, label: str) -> WeightError:
@@ -137,8 +172,10 @@ def _beside_plain_rounding(found: Tensor, nearest: Tensor, expected: Tensor) -> 
     return error, float(f"{_ROUNDING_FACTOR * plain + _ROUNDING_SUM:.3g}") if math.isfinite(plain) else 0.0
 
 
-def _plain_error(found: Tensor, source: Tensor, device: torch.device) -> float:
-    """Against the source cast to the same type, without vocabulary padding. A large tensor goes in pieces."""
+def _plain_error(
+    found: Tensor, source: Tensor, precision: torch.dtype, device: torch.device, merged: bool = False
+) -> float:
+    """Against the source rounded to `precision`, without vocabulary padding. A large tensor goes in pieces."""
     if found.dim() == source.dim() == 2 and len(found) > len(source) and not found[len(source) :].float().any():
         found = found[: len(source)]
     if found.shape != source.shape:
@@ -147,7 +184,7 @@ def _plain_error(found: Tensor, source: Tensor, device: torch.device) -> float:
     rows, worst = max(GROUP_VALUES * len(found) // max(found.numel(), 1), 1), 0.0
     for pair in zip(found.split(rows), source.split(rows), strict=True):
         ours, theirs = fetch(pair, device)
-        theirs = theirs.to(ours.dtype)
+        theirs = nearest_rounding(ours, theirs.float(), precision) if merged else theirs.to(precision).to(ours.dtype)
         if ours.element_size() == 1:
             ours, theirs = ours.view(torch.uint8), theirs.view(torch.uint8)
         if not torch.equal(ours, theirs):

@@ -31,6 +31,7 @@ MODEL = "spec.model"
 CALIBRATION_DATA = "spec.quantization.calibration.dataset"
 EVALUATION_DATA = "spec.validation.dataset"
 QUESTIONS = "spec.validation.questions"
+MERGED = "spec.lora.adapters[0]"
 VAE = "spec.diffusion.vae"
 
 
@@ -76,7 +77,7 @@ class EngineBuildSpec(Input):
     limits: Limits = Field(default_factory=Limits, description="The sizes that an engine is built for.")
     build: Build = Field(default_factory=Build, description="Options of trtllm-build.")
     speculative: Speculative | None = Field(None, description="Speculative decoding.")
-    lora: Lora | None = Field(None, description="LoRA adapters that come with the artifact.")
+    lora: Lora | None = Field(None, description="LoRA adapters that come with the artifact, or one to merge.")
     diffusion: Diffusion | None = Field(
         None, description="Set when the model is a diffusion transformer (DiT). The defaults are DiT-XL/2 at 512 px."
     )
@@ -155,7 +156,7 @@ class EngineBuildSpec(Input):
 
     def sources(self) -> dict[str, Source]:
         """Every input that the build reads, by the path of its field."""
-        found: dict[str, Source] = {MODEL: self.model, **self.adapters()}
+        found: dict[str, Source] = {MODEL: self.model, **self.named_adapters()}
         if self.calibrated and self.quantization.calibration.dataset:
             found[CALIBRATION_DATA] = self.quantization.calibration.dataset
         if self.validation.dataset and not self.validation.skip:
@@ -166,7 +167,21 @@ class EngineBuildSpec(Input):
             found[VAE] = self.diffusion.vae_source
         return found
 
+    @property
+    def merges(self) -> bool:
+        """Whether the adapter at MERGED is folded into the weights."""
+        return bool(self.lora and self.lora.merge)
+
+    @property
+    def served_lora(self) -> Lora | None:
+        """`lora`, if requests choose among its adapters."""
+        return None if self.merges else self.lora
+
     def adapters(self) -> dict[str, Adapter]:
+        """Those that come with the artifact."""
+        return {} if self.merges else self.named_adapters()
+
+    def named_adapters(self) -> dict[str, Adapter]:
         """By the path of each one's field, in order."""
         adapters = self.lora.adapters if self.lora else []
         return {f"spec.lora.adapters[{index}]": adapter for index, adapter in enumerate(adapters)}

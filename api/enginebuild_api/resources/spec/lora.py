@@ -27,6 +27,10 @@ class Lora(Input):
         max_length=32,
         description="Modules that take adapters, by TensorRT-LLM's names, such as attn_q. Unset, the adapters' own.",
     )
+    merge: bool = Field(
+        False,
+        description="Fold the one adapter into the weights, before quantizing. The artifact then takes no adapters.",
+    )
 
     rules: ClassVar = (
         CrossFieldRule(
