@@ -21,7 +21,7 @@ _FOLDER_CLAIM = "models"
 _COMMENTS = {
     "huggingFace": "For a gated model, add tokenSecretRef: {name: SECRET} to huggingFace. revision pins a commit.",
     "volume": "A PersistentVolumeClaim of the namespace. On one machine, pass --volume CLAIM=DIR for it.",
-    "output": "TensorRTEngine, TensorRTCheckpoint (the input of trtllm-build) or PyTorchCheckpoint (1.3 and later).",
+    "output": "A server loads a TensorRTEngine or a PyTorchCheckpoint. A TensorRTCheckpoint is trtllm-build's input.",
     "dtype": "The type of the unquantized weights.",
     "quantization": f"format: {', '.join(FORMATS)}, or {AUTO} to mix them. kvCache: {', '.join(KV_CACHE_FORMATS)}. "
     "Give calibration.dataset text like that which the model will serve.",
@@ -54,9 +54,10 @@ def draft_build(model: str, name: str | None, settings: dict[str, Any]) -> tuple
 
 
 def outputs_to_try(spec: EngineBuildSpec) -> list[Output]:
+    """Unless the spec names one, those that a server loads."""
     if "output" in spec.model_fields_set:
         return [spec.output]
-    return [Output.TENSORRT_ENGINE if spec.gpu.product else Output.TENSORRT_CHECKPOINT, Output.PYTORCH_CHECKPOINT]
+    return [Output.TENSORRT_ENGINE] * bool(spec.gpu.product) + [Output.PYTORCH_CHECKPOINT]
 
 
 def document_of(build: EngineBuild) -> dict[str, Any]:

@@ -10,7 +10,7 @@ def init(
     model: Annotated[str, typer.Argument(help="A repository on the Hub, pvc://CLAIM/PATH, or a model's folder.")],
     gpu: Annotated[
         str | None,
-        typer.Option(metavar="PRODUCT", help="A node's nvidia.com/gpu.product label. Unset, a checkpoint on CPU."),
+        typer.Option(metavar="PRODUCT", help="A node's nvidia.com/gpu.product label. Unset, the build runs on CPU."),
     ] = None,
     quantization: Annotated[
         str, typer.Option("--quantization", "--format", metavar="FORMAT", help="Such as fp8, int4_awq or auto.")
@@ -21,7 +21,7 @@ def init(
     kv_cache: Annotated[str, typer.Option(metavar="FORMAT", help="none, fp8 or int8.")] = "none",
     output_kind: Annotated[
         str | None,
-        typer.Option(metavar="KIND", help="spec.output. Unset, an engine where the model and --gpu allow one."),
+        typer.Option(metavar="KIND", help="spec.output. Unset, an engine if one fits, or a PyTorchCheckpoint."),
     ] = None,
     max_batch_size: Annotated[int | None, typer.Option(metavar="N", help="Requests in one batch.")] = None,
     max_seq_len: Annotated[int | None, typer.Option(metavar="N", help="Tokens in a prompt and its output.")] = None,
