@@ -1,43 +1,35 @@
-"""A build as a cluster has it, and waiting for it to change."""
+"""A build or a set as a cluster has it, and waiting for it to change."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 
 from enginebuild_api.records import Record
 from enginebuild_api.resources.build import REFRESH_ANNOTATION, RETRY_ANNOTATION, Metadata
 from enginebuild_api.resources.conditions import FAILED
+from enginebuild_api.resources.sets import SET_KIND, SET_LABEL, EngineBuildSetStatus
+from enginebuild_api.resources.sets.expansion import set_label
 from enginebuild_api.resources.status import Condition, EngineBuildStatus, ready_of
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
-from enginebuild_cli.kubectl import BUILDS, Kubectl
+from enginebuild_cli.kubectl import BUILDS, SETS, Kubectl
+
+_Resource = TypeVar("_Resource", bound=Record)
 
 
-class ClusterBuild(Record):
+class _Observed(Record):
     """Its spec is not read, so a cluster of a later release may have fields that this one lacks."""
 
     metadata: Metadata
-    status: EngineBuildStatus = Field(default_factory=EngineBuildStatus)
     body: dict[str, Any]
 
     @property
-    def ready(self) -> Condition | None:
-        """None until the operator has seen the latest edit, and has answered any request to retry or to refresh."""
-        current = (each for each in self.status.conditions if each.observed_generation == self.metadata.generation)
-        ready = ready_of(current)
-        if ready and ready.status != "Unknown" and self.refresh_pending:
-            return None
-        return None if ready and ready.reason in FAILED and self.retry_pending else ready
+    @abstractmethod
+    def ready(self) -> Condition | None: ...
 
-    @property
-    def refresh_pending(self) -> bool:
-        handled = self.status.refresh.last_handled_request if self.status.refresh else None
-        return (self.metadata.annotations or {}).get(REFRESH_ANNOTATION, handled) != handled
-
-    @property
-    def retry_pending(self) -> bool:
-        handled = self.status.last_handled_retry
-        return (self.metadata.annotations or {}).get(RETRY_ANNOTATION, handled) != handled
+    def _current(self, conditions: list[Condition]) -> Condition | None:
+        return ready_of(each for each in conditions if each.observed_generation == self.metadata.generation)
 
     @property
     def settled(self) -> bool:
@@ -53,24 +45,68 @@ class ClusterBuild(Record):
         return self.ready is not None and self.ready.reason in FAILED
 
 
+class ClusterBuild(_Observed):
+    status: EngineBuildStatus = Field(default_factory=EngineBuildStatus)
+
+    @property
+    def ready(self) -> Condition | None:
+        """None until the operator has seen the latest edit, and has answered any request to retry or to refresh."""
+        ready = self._current(self.status.conditions)
+        if ready and ready.status != "Unknown" and self.refresh_pending:
+            return None
+        return None if ready and ready.reason in FAILED and self.retry_pending else ready
+
+    @property
+    def refresh_pending(self) -> bool:
+        handled = self.status.refresh.last_handled_request if self.status.refresh else None
+        return (self.metadata.annotations or {}).get(REFRESH_ANNOTATION, handled) != handled
+
+    @property
+    def retry_pending(self) -> bool:
+        handled = self.status.last_handled_retry
+        return (self.metadata.annotations or {}).get(RETRY_ANNOTATION, handled) != handled
+
+
+class ClusterSet(_Observed):
+    status: EngineBuildSetStatus = Field(default_factory=EngineBuildSetStatus)
+
+    @property
+    def ready(self) -> Condition | None:
+        """None until the operator has seen the latest edit."""
+        return self._current(self.status.conditions)
+
+
 def read_cluster_build(body: dict[str, Any]) -> ClusterBuild:
+    return _read(ClusterBuild, body)
+
+
+def read_build_or_set(body: dict[str, Any]) -> ClusterBuild | ClusterSet:
+    return _read(ClusterSet, body) if body["kind"] == SET_KIND else _read(ClusterBuild, body)
+
+
+def _read(model: type[_Resource], body: dict[str, Any]) -> _Resource:
     try:
-        return ClusterBuild.model_validate(body | {"body": body})
+        return model.model_validate(body | {"body": body})
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise UnreadableInputError(f"cannot read {field} of the build. Install the operator's release.") from None
+        what = "set" if model is ClusterSet else "build"
+        raise UnreadableInputError(f"cannot read {field} of the {what}. Install the operator's release.") from None
 
 
 def list_builds(kubectl: Kubectl, *arguments: str) -> list[ClusterBuild]:
     return [read_cluster_build(item) for item in kubectl.get(BUILDS, *arguments)["items"]]
 
 
-def changes(kubectl: Kubectl, name: str, seconds: float | None) -> Iterator[ClusterBuild]:
-    """The build as it is, and after each change until the time is up."""
-    first = read_cluster_build(kubectl.build(name))
+def list_members(kubectl: Kubectl, set_name: str) -> list[ClusterBuild]:
+    return list_builds(kubectl, f"--selector={SET_LABEL}={set_label(set_name)}")
+
+
+def changes(kubectl: Kubectl, name: str, seconds: float | None) -> Iterator[ClusterBuild | ClusterSet]:
+    """The build or set as it is, and after each change until the time is up."""
+    first = read_build_or_set(kubectl.build_or_set(name))
     yield first
-    for kind, body in kubectl.watch(name, seconds):
-        build = read_cluster_build(body)
-        if kind == "DELETED" or build.metadata.uid != first.metadata.uid:
+    for kind, body in kubectl.watch(SETS if isinstance(first, ClusterSet) else BUILDS, first.metadata.name, seconds):
+        now = read_build_or_set(body)
+        if kind == "DELETED" or now.metadata.uid != first.metadata.uid:
             raise NegativeVerdictError(f"{name} was deleted")
-        yield build
+        yield now

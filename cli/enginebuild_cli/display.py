@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from enginebuild_api.protocol.redaction import redact
 from enginebuild_api.resources.build import EngineBuild
 from enginebuild_api.resources.conditions import FAILED
 from enginebuild_api.resources.results import Check, Diagnosis, Progress
@@ -26,6 +27,10 @@ def print_result(output: Format, data: object, text: str) -> None:
         print_json(data)
     else:
         print(printable(text))
+
+
+def warn(text: str) -> None:
+    print(printable(redact(f"warning: {text}")), file=sys.stderr)
 
 
 def printable(text: str) -> str:

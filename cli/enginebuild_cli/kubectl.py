@@ -1,13 +1,14 @@
 """The cluster, through kubectl: so every kubeconfig and login plugin works, and no client library slows the start."""
 
 import json
+import re
 import shutil
 import subprocess
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -15,7 +16,9 @@ from enginebuild_cli.errors import UnreadableInputError
 
 # Spelled out, because importing the models would slow --help.
 BUILDS = "enginebuilds.enginebuild.dev"
+SETS = "enginebuildsets.enginebuild.dev"
 
+_KINDS = {BUILDS: "eb|enginebuilds?", SETS: "ebs|enginebuildsets?"}
 _REQUEST_TIMEOUT = "--request-timeout=20s"
 _NO_CLUSTER = (
     *("connection to the server", "Unable to connect", "dial tcp", "no configuration has been provided"),
@@ -24,6 +27,10 @@ _NO_CLUSTER = (
 
 
 class UnreachableError(UnreadableInputError):
+    pass
+
+
+class NotFoundError(UnreadableInputError):
     pass
 
 
@@ -37,16 +44,35 @@ class Kubectl:
         return json.loads(self._run("get", "--output=json", *arguments))
 
     def build(self, name: str) -> Any:
+        if _resource(name) == SETS:
+            raise UnreadableInputError(f"{name} is a set. Name one of its builds, which `enginebuild status` lists.")
         return self.get(BUILDS, "--", _bare(name))
+
+    def build_or_set(self, name: str) -> Any:
+        """Where both have the name, the build, unless it is written as ebs/NAME."""
+        try:
+            return self.get(_resource(name) or BUILDS, "--", _bare(name))
+        except NotFoundError:
+            if not _resource(name):
+                with suppress(UnreadableInputError):
+                    return self.get(SETS, "--", name)
+            raise
+
+    def create(self, body: object, output: str = "name") -> str:
+        arguments = ["--validate=false", "--filename=-", f"--output={output}"]
+        return self._run("create", *arguments, data=json.dumps(body).encode()).decode()
+
+    def delete(self, *arguments: str) -> None:
+        self._run("delete", "--ignore-not-found", "--wait=false", *arguments)
 
     def patch(self, name: str, patch: object) -> Any:
         arguments = ["--type=merge", f"--patch={json.dumps(patch)}", "--output=json", BUILDS, "--", _bare(name)]
         return json.loads(self._run("patch", *arguments))
 
-    def watch(self, name: str, seconds: float | None) -> Iterator[tuple[str, Any]]:
-        """Each event's type and build, starting with the build as it is. It outlasts the API server's restarts."""
+    def watch(self, resource: str, name: str, seconds: float | None) -> Iterator[tuple[str, Any]]:
+        """Each event's type and object, starting with the object as it is. It outlasts the API server's restarts."""
         deadline = None if seconds is None else time.monotonic() + seconds
-        arguments = ["get", "--watch", "--output-watch-events", "--output=json", BUILDS, "--", _bare(name)]
+        arguments = ["get", "--watch", "--output-watch-events", "--output=json", resource, "--", name]
         while (left := deadline and deadline - time.monotonic()) is None or left > 0:
             try:
                 with self.stream(*arguments, seconds=left) as output:
@@ -58,11 +84,12 @@ class Kubectl:
             time.sleep(max(0, min(1, deadline - time.monotonic())) if deadline else 1)
 
     @contextmanager
-    def stream(self, *arguments: str, seconds: float | None = None) -> Iterator[IO[bytes]]:
-        """The output as it comes. It ends without an error after `seconds`."""
+    def stream(self, *arguments: str, seconds: float | None = None, data: bytes = b"") -> Iterator[IO[bytes]]:
+        """The output as it comes. It ends without an error after `seconds`. `data` is the input."""
+        command, given = self._command(*arguments), subprocess.PIPE if data else None
         with (
             tempfile.TemporaryFile() as errors,
-            subprocess.Popen(self._command(*arguments), stdout=subprocess.PIPE, stderr=errors) as process,
+            subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=errors) as process,
         ):
             assert process.stdout
             timer = threading.Timer(seconds or 0, process.kill)
@@ -70,6 +97,9 @@ class Kubectl:
             if seconds:
                 timer.start()
             try:
+                if process.stdin:
+                    with suppress(BrokenPipeError), process.stdin:
+                        process.stdin.write(data)
                 yield process.stdout
                 process.wait()
             finally:
@@ -79,14 +109,26 @@ class Kubectl:
                 errors.seek(0)
                 raise _explained(errors.read().decode(errors="replace"))
 
-    def _run(self, verb: str, *arguments: str) -> bytes:
-        with self.stream(verb, _REQUEST_TIMEOUT, *arguments) as output:
+    def _run(self, verb: str, *arguments: str, data: bytes = b"") -> bytes:
+        with self.stream(verb, _REQUEST_TIMEOUT, *arguments, data=data) as output:
             return output.read()
 
     def _command(self, *arguments: str) -> list[str]:
         if not (program := shutil.which("kubectl")):
             raise UnreadableInputError("this command needs kubectl on PATH")
         return [program, *(f"--{flag}={value}" for flag, value in vars(self).items() if value), *arguments]
+
+
+def is_name(argument: str) -> bool:
+    """Whether it has the form of a name on a cluster: NAME, or as in eb/NAME."""
+    return bool(re.fullmatch(r"[a-z0-9][-a-z0-9.]*", _bare(argument) if _resource(argument) else argument))
+
+
+def _resource(name: str) -> str | None:
+    for resource, kind in _KINDS.items():
+        if re.fullmatch(rf"(?i:{kind})(\.enginebuild\.dev)?/[^/]*", name):
+            return resource
+    return None
 
 
 def _bare(name: str) -> str:
@@ -108,7 +150,10 @@ def _json_objects(output: IO[bytes]) -> Iterator[Any]:
 
 
 def _explained(errors: str) -> UnreadableInputError:
-    last = (errors.strip().splitlines() or ["kubectl failed"])[-1].removeprefix("error: ")
+    *earlier, last = errors.strip().splitlines() or ["kubectl failed"]
+    if earlier and last.startswith("command terminated with exit code"):  # The cause is what that command said.
+        return UnreadableInputError(earlier[-1])
+    last = last.removeprefix("error: ")
     if any(words in last for words in _NO_CLUSTER):
         return UnreachableError(
             f"no cluster answers: {last}\n"
@@ -116,4 +161,5 @@ def _explained(errors: str) -> UnreadableInputError:
         )
     if "doesn't have a resource type" in last:
         return UnreadableInputError("this cluster has no EngineBuild resource. Install the enginebuild chart.")
-    return UnreadableInputError(last.removeprefix("Error from server ").partition("): ")[2] or last)
+    kind = NotFoundError if last.startswith("Error from server (NotFound)") else UnreadableInputError
+    return kind(last.removeprefix("Error from server ").partition("): ")[2] or last)

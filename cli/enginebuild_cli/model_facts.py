@@ -33,10 +33,12 @@ def facts_of(
         raise VolumeNotGivenError(claim)
     address, known = spec.model.model_dump_json(), {} if known is None else known
     config = read_model_config(model_config) if model_config else spec.model.config
-    read = known.get(address) if config is None else (config, read_shape(config))
+    if config is not None:
+        known[address] = config, read_shape(config)
+    read = known.get(address)
     adapters = [
         field
-        for field, source in spec.adapters().items()
+        for field, source in spec.named_adapters().items()
         if (source.volume.claim_name in volumes if source.volume else not model_config)
     ]
     if read and not adapters:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from enginebuild_cli.errors import UnreadableInputError
-from enginebuild_cli.kubectl import BUILDS, Kubectl
+from enginebuild_cli.kubectl import BUILDS, SETS, Kubectl
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 
@@ -50,18 +50,33 @@ def parse_volumes(values: list[str] | None) -> dict[str, Path]:
     return volumes
 
 
-def _build_names(ctx: typer.Context, incomplete: str) -> list[str]:
+def _names(ctx: typer.Context, incomplete: str, resource: str) -> list[str]:
     given = ctx.find_root().params | {name: value for name, value in ctx.params.items() if value}
     try:
-        items = Kubectl(given.get("kubeconfig"), given.get("context"), given.get("namespace")).get(BUILDS)["items"]
+        items = Kubectl(given.get("kubeconfig"), given.get("context"), given.get("namespace")).get(resource)["items"]
     except UnreadableInputError:
         return []
     return [name for item in items if (name := item["metadata"]["name"]).startswith(incomplete)]
 
 
-_NAME = typer.Argument(metavar="NAME", help="An EngineBuild on the cluster.", autocompletion=_build_names)
-NameArgument = Annotated[str, _NAME]
-OptionalNameArgument = Annotated[str | None, _NAME]
+def _build_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _names(ctx, incomplete, BUILDS)
+
+
+def _build_and_set_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _names(ctx, incomplete, BUILDS) + _names(ctx, incomplete, SETS)
+
+
+NameArgument = Annotated[
+    str, typer.Argument(metavar="NAME", help="An EngineBuild on the cluster.", autocompletion=_build_names)
+]
+_BUILD_OR_SET = typer.Argument(
+    metavar="NAME",
+    help="A build or a set on the cluster. ebs/NAME is always the set.",
+    autocompletion=_build_and_set_names,
+)
+BuildOrSetArgument = Annotated[str, _BUILD_OR_SET]
+OptionalBuildOrSetArgument = Annotated[str | None, _BUILD_OR_SET]
 KubeconfigOption = Annotated[str | None, typer.Option("--kubeconfig", metavar="FILE", help="As for kubectl.")]
 ContextOption = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context.")]
 NamespaceOption = Annotated[

@@ -77,16 +77,18 @@ def document_of(build: EngineBuild) -> dict[str, Any]:
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": build.metadata.name}, "spec": fields}
 
 
-def commented(build: EngineBuild, facts: Facts) -> str:
+def commented(build: EngineBuild, facts: Facts, sizing: str | None = None) -> str:
+    """`sizing` says why it has its layout, where that is not the smallest."""
     document, shape = document_of(build), facts.shape
     fields = document.pop("spec")
     summary = f"{shape.architecture}, {count_parameters(shape).total / 1e9:.3g}B parameters. "
     text = _comment(summary + estimate_text(estimate_memory(build.spec, shape)))
     text += _comment("After an edit, run `enginebuild check -f FILE`. `kubectl explain eb.spec` lists every field.")
     text += yaml.safe_dump(document, sort_keys=False) + "spec:\n"
+    comments = _COMMENTS | ({"parallelism": sizing} if sizing else {})
     for name, value in fields.items():
         section = yaml.safe_dump({name: value}, sort_keys=False)
-        text += textwrap.indent(_comment(_COMMENTS[next(iter(value)) if name == "model" else name]) + section, "  ")
+        text += textwrap.indent(_comment(comments[next(iter(value)) if name == "model" else name]) + section, "  ")
     return text + "  # Unset, it is the chart's default.\n  # workspace: {claimName: CLAIM}\n"
 
 

@@ -92,12 +92,12 @@ ensure_llmcompressor() {
     install_packages "$(base_of main)" "$pins" --target "$LLMCOMPRESSOR_PATH"
 }
 
-# lm-evaluation-harness, in the same way. The tests compare accuracy with it.
-activate_lm_eval() {
-  local pins=$root/hack/env/lm-eval.txt folder
-  folder=$ENGINEBUILD_DEV_HOME/envs/lm-eval-$(digest "$pins")
+# The main environment with the packages of hack/env/NAME.txt, in the same way.
+activate_main_with() {
+  local pins=$root/hack/env/$1.txt folder
+  folder=$ENGINEBUILD_DEV_HOME/envs/$1-$(digest "$pins")
   activate main
-  step "the Python packages of hack/env/lm-eval.txt" "$folder/.packages" done \
+  step "the Python packages of hack/env/$1.txt" "$folder/.packages" done \
     install_packages "$(base_of main)" "$pins" --target "$folder"
   export PYTHONPATH=$folder
 }
@@ -109,7 +109,8 @@ lock() {
     --excludes hack/env/from-conda.txt
   )
   cd "$root"
-  "${compile[@]}" pyproject.toml hack/env/main.in --all-extras --group dev --output-file hack/env/main.txt
+  "${compile[@]}" pyproject.toml hack/env/main.in --extra operator --extra local --extra s3 --extra diffusion \
+    --group dev --output-file hack/env/main.txt
   "${compile[@]}" pyproject.toml hack/env/compat.in --extra builder --extra diffusion --output-file hack/env/compat.txt
   "${compile[@]}" pyproject.toml --extra operator --constraints hack/env/main.txt --output-file hack/env/operator.txt
   "${compile[@]}" pyproject.toml --extra builder --constraints hack/env/main.txt --output-file hack/env/builder.txt

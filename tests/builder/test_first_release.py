@@ -14,7 +14,8 @@ from enginebuild_builder.pipeline.driver import drive
 from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.system.verify import find_problems, read_manifest
-from enginebuild_builder.transport.pull import open_remote, pull
+from enginebuild_builder.transport.pull import pull
+from enginebuild_builder.transport.remote import open_remote
 from tests.support.attempts import build_in, lose, ran, request_in, unpack_first_release
 from tests.support.cli import enginebuild
 from tests.support.world import World

@@ -9,7 +9,8 @@ import pytest
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.resources.results import ValidationResult
 from enginebuild_builder.system.verify import find_problems
-from enginebuild_builder.transport.pull import open_remote, published_file, published_manifest, pull
+from enginebuild_builder.transport.pull import manifest_of, pull, small_file
+from enginebuild_builder.transport.remote import open_remote
 from hack.servers.registry import login
 from hack.servers.s3 import BUCKET
 from tests.support.stored import LARGE, SMALL, Stored
@@ -40,7 +41,10 @@ def nights(tmp_path):
 @pytest.fixture
 def places(nights, registry):
     """For each kind of copy, spec.publish and the URI of its `latest`."""
-    oci, prefix = {"repository": f"{registry.host}/{nights[0].name}", "plainHttp": True}, f"s3://{BUCKET}/{nights[0].name}"
+    oci, prefix = (
+        {"repository": f"{registry.host}/{nights[0].name}", "plainHttp": True},
+        f"s3://{BUCKET}/{nights[0].name}",
+    )
     return {
         "s3": ({"s3": {"uri": f"{prefix}/"}, "latest": True}, f"{prefix}/latest"),
         "artifact": ({"oci": oci, "latest": True}, f"oci://{oci['repository']}:latest"),
@@ -49,7 +53,7 @@ def places(nights, registry):
 
 
 def digest_at(uri):
-    return published_manifest(uri, plain_http=True).digest
+    return manifest_of(open_remote(uri, plain_http=True)).digest
 
 
 @KINDS
@@ -69,8 +73,8 @@ def test_it_moves_on_and_back_to_a_pass_of_an_earlier_gate(nights, places, regis
     before = uploads()
     assert first.publish(target).artifact == published
     assert uploads() == before
-    assert published_file(latest, SMALL, plain_http=True) == (first.folder / SMALL).read_bytes()
-    assert published_file(latest, "absent", plain_http=True) is None
+    assert small_file(open_remote(latest, plain_http=True), SMALL) == (first.folder / SMALL).read_bytes()
+    assert small_file(open_remote(latest, plain_http=True), "absent") is None
     with pytest.raises(BuildError, match=f"not {second.manifest.digest}"):
         pull(open_remote(latest, plain_http=True), tmp_path / "pinned", lambda _: None, second.manifest.digest)
 

@@ -16,8 +16,9 @@ from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_builder.system.files import files_under
 from enginebuild_builder.system.verify import find_problems
 from enginebuild_builder.transport import oci, tar_layers
-from enginebuild_builder.transport.pull import open_remote, published_file, published_manifest, pull
+from enginebuild_builder.transport.pull import manifest_of, pull, small_file
 from enginebuild_builder.transport.registry import INDEX_TYPE, MANIFEST_TYPE
+from enginebuild_builder.transport.remote import open_remote
 from hack.servers.registry import CREDENTIALS, login
 from tests.support.relay import relay
 from tests.support.stored import LARGE, MIB, SMALL, Stored
@@ -165,8 +166,8 @@ def test_damaged_weights_are_not_pulled_and_small_files_are_read_without_them(st
     weights = max(api.images()["amd64"][0]["layers"], key=lambda layer: layer["size"])
     (blob,) = registry.storage.glob(f"**/blobs/sha256/*/{weights['digest'].removeprefix('sha256:')}/data")
     blob.write_bytes(damage(blob.read_bytes()))
-    assert published_manifest(stored.uri, plain_http=True) == stored.manifest
-    assert published_file(stored.uri, SMALL, plain_http=True) == (stored.folder / SMALL).read_bytes()
+    assert manifest_of(open_remote(stored.uri, plain_http=True)) == stored.manifest
+    assert small_file(open_remote(stored.uri, plain_http=True), SMALL) == (stored.folder / SMALL).read_bytes()
     with pytest.raises(BuildError, match=f"{LARGE} does not match"):
         assert_pulls(stored, tmp_path / "pulled")
     assert not {LARGE, "manifest.json"} & set(files_under(tmp_path / "pulled"))
@@ -233,7 +234,9 @@ def test_a_base_gives_its_layers_and_platforms_but_not_its_entrypoint(stored, ap
     assert_pulls(stored, tmp_path / "pulled")
 
 
-@pytest.mark.parametrize(("tag", "words"), [("absent", "not found"), ("all", "for Linux on"), ("s390x", "for Linux on")])
+@pytest.mark.parametrize(
+    ("tag", "words"), [("absent", "not found"), ("all", "for Linux on"), ("s390x", "for Linux on")]
+)
 def test_a_base_that_will_not_do_is_refused_before_any_upload(stored, api, registry, tag, words):
     put_base(api, ["s390x"])
     failure = publish(stored, base=f"{stored.repository}/base:{tag}").failure
@@ -244,7 +247,7 @@ def test_a_base_that_will_not_do_is_refused_before_any_upload(stored, api, regis
 def test_an_image_that_is_not_ours_is_not_pulled(stored, api):
     put_base(api, ["amd64"])
     with pytest.raises(BuildError, match="not an enginebuild artifact"):
-        published_manifest(f"oci://{stored.repository}/base:all", plain_http=True)
+        manifest_of(open_remote(f"oci://{stored.repository}/base:all", plain_http=True))
 
 
 def test_a_name_that_a_runtime_would_take_for_a_deletion_is_refused(stored, tmp_path):

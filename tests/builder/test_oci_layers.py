@@ -10,7 +10,8 @@ import pytest
 from enginebuild_api.errors import BuildError
 from enginebuild_builder.system.verify import find_problems
 from enginebuild_builder.transport import oci as layers
-from enginebuild_builder.transport.pull import open_remote, pull
+from enginebuild_builder.transport.pull import pull
+from enginebuild_builder.transport.remote import open_remote
 from hack.servers.registry import CREDENTIALS, login
 from tests.support.stored import Stored
 

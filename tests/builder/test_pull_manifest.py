@@ -2,7 +2,8 @@ import pytest
 
 from enginebuild_api.errors import BuildError
 from enginebuild_api.protocol.manifest import MANIFEST_NAME
-from enginebuild_builder.transport.pull import open_remote, pull
+from enginebuild_builder.transport.pull import pull
+from enginebuild_builder.transport.remote import open_remote
 from tests.support.stored import Stored
 
 

@@ -13,7 +13,8 @@ from enginebuild_builder.inputs.sources.bucket import BucketFiles
 from enginebuild_builder.system import incoming
 from enginebuild_builder.system.verify import DamagedError, find_problems, read_manifest
 from enginebuild_builder.transport import s3 as s3_module
-from enginebuild_builder.transport.pull import open_remote, pull
+from enginebuild_builder.transport.pull import pull
+from enginebuild_builder.transport.remote import open_remote
 from enginebuild_builder.transport.s3 import S3Folder
 from enginebuild_builder.workspace.digests import Digests
 from hack.servers.registry import login

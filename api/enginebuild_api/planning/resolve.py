@@ -34,7 +34,7 @@ def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Ma
     digests = {field: fetched.digest for field, fetched in inputs.items()}
     resolved = Resolved.model_validate(known_before_prepare(spec).dump() | found.dump()).replace(
         source_digest=digests[MODEL],
-        adapters_key=key_of([digests.get(field) for field in spec.adapters()]) if spec.lora else None,
+        adapters_key=key_of([digests.get(field) for field in spec.named_adapters()]) if spec.lora else None,
         architecture=shape.architecture,
         dtype=dtype,
         estimates=estimate_memory(spec, shape),

@@ -41,7 +41,7 @@ def origin_key(spec: EngineBuildSpec) -> str:
     """Stays while the spec names the same model and adapters, at whatever revision."""
     places = [
         [each.hugging_face and each.hugging_face.repo, each.volume and each.volume.dump(), each.s3 and each.s3.uri]
-        for each in (spec.model, *spec.adapters().values())
+        for each in (spec.model, *spec.named_adapters().values())
     ]
     return key_of(places)[:12]
 

@@ -13,23 +13,19 @@ from enginebuild_builder.system.files import files_under, fsync, is_plain_name, 
 from enginebuild_builder.system.progress import ByteCounter, Show
 from enginebuild_builder.system.threads import parallel_map
 from enginebuild_builder.system.verify import NoManifestError, file_problem, parse_manifest
-from enginebuild_builder.transport.remote import FIELD, Remote, open_remote
-
-__all__ = ["open_remote", "published_file", "published_manifest", "pull"]
+from enginebuild_builder.transport.remote import FIELD, Remote
 
 _SCRATCH = ".enginebuild-pull"
 
 
-def published_manifest(uri: str, plain_http: bool = False) -> Manifest:
-    """Fetches none of the artifact's other files. Raises BuildError, or ValueError for a URI of no known form."""
-    remote = open_remote(uri, plain_http=plain_http)
+def manifest_of(remote: Remote) -> Manifest:
+    """Fetches none of the artifact's other files."""
     return _checked_manifest(remote.read_manifest(), remote.digest)
 
 
-def published_file(uri: str, name: str, plain_http: bool = False) -> bytes | None:
-    """One small file, checked against the manifest, or None if the artifact has none of that name."""
-    remote = open_remote(uri, plain_http=plain_http)
-    files = {file.path: file for file in _checked_manifest(remote.read_manifest(), remote.digest).files}
+def small_file(remote: Remote, name: str) -> bytes | None:
+    """Checked against the manifest. None if the artifact has none of that name."""
+    files = {file.path: file for file in manifest_of(remote).files}
     if name not in files:
         return None
     with tempfile.TemporaryDirectory() as scratch:

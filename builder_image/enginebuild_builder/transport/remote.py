@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
@@ -42,7 +42,7 @@ def open_remote(uri: str, *, plain_http: bool) -> Remote:
         return _in_s3(uri)
     if uri.startswith("file:///"):
         folder = Path(unquote(uri.removeprefix("file://")))
-        return Remote((folder / MANIFEST_NAME).read_bytes, _singly(partial(_copy, folder)))
+        return Remote((folder / MANIFEST_NAME).read_bytes, singly(partial(_copy, folder)))
     raise ValueError(
         f"{uri}: use s3://BUCKET/PREFIX, oci://REGISTRY/NAME:TAG, oci://REGISTRY/NAME@DIGEST or file:///DIR"
     )
@@ -54,26 +54,31 @@ def _in_registry(repository: Repository, version: str) -> Remote:
         document = repository.manifest(f"@{platforms[0]['digest']}")
     if document.get("artifactType") == ARTIFACT_TYPE:
         if MANIFEST_NAME in (artifact := PublishedArtifact(repository, document)).titles:
-            return Remote(artifact.read_manifest, _singly(artifact.fetch))
+            return Remote(artifact.read_manifest, singly(artifact.fetch))
     elif MANIFEST_NAME in (image := PublishedImage(repository, document)).layers:
         return Remote(image.read_manifest, image.fetch, image.layer_of)
     raise BuildError(Reason.SOURCE_CORRUPT, FIELD, f"{repository.name}{version} is not an enginebuild artifact.")
 
 
 def _in_s3(uri: str) -> Remote:
-    from enginebuild_builder.transport.s3 import S3Folder
     from enginebuild_builder.transport.s3_latest import follow_latest
 
     pointer = follow_latest(FIELD, uri)
-    bucket = S3Folder(FIELD, S3Source(uri=pointer.uri if pointer else uri))
+    remote = in_bucket(S3Source(uri=pointer.uri if pointer else uri))
+    return replace(remote, digest=pointer.digest) if pointer else remote
+
+
+def in_bucket(place: S3Source) -> Remote:
+    from enginebuild_builder.transport.s3 import S3Folder
+
+    bucket = S3Folder(FIELD, place)
     return Remote(
         partial(bucket.read, MANIFEST_NAME),
-        _singly(lambda file, path, on_bytes: bucket.download(file.path, file.size, path, on_bytes) == file.sha256),
-        digest=pointer.digest if pointer else None,
+        singly(lambda file, path, on_bytes: bucket.download(file.path, file.size, path, on_bytes) == file.sha256),
     )
 
 
-def _singly(fetch_one: Callable[[FileEntry, Path, OnBytes], bool]) -> Fetch:
+def singly(fetch_one: Callable[[FileEntry, Path, OnBytes], bool]) -> Fetch:
     return lambda wanted, on_bytes: {file for file, path in wanted.items() if fetch_one(file, path, on_bytes)}
 
 

@@ -1,12 +1,13 @@
 import shlex
-import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from enginebuild_cli.errors import UnreadableInputError
+from enginebuild_cli.kubectl import Kubectl
+from enginebuild_cli.options import ContextOption, KubeconfigOption, NamespaceOption
 
 app = typer.Typer(help="Write what a server needs to load an artifact.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -24,14 +25,29 @@ _Pipeline = Annotated[int | None, typer.Option(min=1, metavar="N", help="A check
 _Streaming = Annotated[bool, typer.Option("--streaming", help="Make Triton's model decoupled, to stream tokens.")]
 
 
+@app.callback()
+def _pass_on_options(ctx: typer.Context) -> None:
+    # Those of the cluster may come before `export`.
+    ctx.default_map = {ctx.invoked_subcommand or "": ctx.default_map or {}}
+
+
 @app.command()
 def deployment(
-    artifact: _Artifact,
-    name: Annotated[str, typer.Option("--name", metavar="NAME", help="Of the objects.")],
-    uri: Annotated[str, typer.Option("--uri", metavar="URI", help="The build's status.artifact.uri.")],
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME|ARTIFACT", help="A build on the cluster, or an artifact's folder, its manifest.json, or -."
+        ),
+    ],
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Of the objects. Unset, the build's.")
+    ] = None,
+    uri: Annotated[
+        str | None, typer.Option("--uri", metavar="URI", help="Where the pod finds it. Unset, status.artifact.uri.")
+    ] = None,
     server: Annotated[ServerKind, typer.Option(help="What serves it.")] = ServerKind.TRTLLM_SERVE,
     image: Annotated[
-        str | None, typer.Option("--image", metavar="IMAGE", help="The server's. Unset, the one that fits the engine.")
+        str | None, typer.Option("--image", metavar="IMAGE", help="The server's. Unset, one that loads the artifact.")
     ] = None,
     pull_image: Annotated[
         str | None, typer.Option(metavar="IMAGE", help="The CPU builder image, to pull from s3:// or oci://.")
@@ -39,27 +55,65 @@ def deployment(
     secret: Annotated[str | None, typer.Option(metavar="NAME", help="The Secret to pull the artifact with.")] = None,
     service_account: Annotated[str | None, typer.Option(metavar="NAME", help="For workload identity.")] = None,
     plain_http: Annotated[bool, typer.Option("--plain-http", help="Pull from an OCI registry without TLS.")] = False,
+    image_volume: Annotated[
+        bool | None,
+        typer.Option(
+            "--image-volume/--no-image-volume",
+            help="Mount an OCI image, in place of pulling its files. Unset, if the build has status.artifact.image.",
+        ),
+    ] = None,
     node_selector: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="In place of the GPU's label. May be repeated.")
     ] = None,
     tensor: _Tensor = None,
     pipeline: _Pipeline = None,
     streaming: _Streaming = False,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+    namespace: NamespaceOption = None,
 ) -> None:
     """Print a Deployment and a Service for trtllm-serve or Triton."""
-    from enginebuild_cli.serving.model import read_model
-    from enginebuild_cli.serving.objects import Placement, objects_yaml, serving_objects
+    from enginebuild_cli.by_name import build_unless_path
+    from enginebuild_cli.by_name.artifact import last_good, open_artifact
+    from enginebuild_cli.by_name.placement import placement_of
+    from enginebuild_cli.display import warn
+    from enginebuild_cli.serving.model import model_of, read_model
+    from enginebuild_cli.serving.objects import objects_yaml, serving_objects
+    from enginebuild_cli.serving.placement import Placement, check_uri
     from enginebuild_cli.serving.triton import triton
     from enginebuild_cli.serving.trtllm_serve import trtllm_serve
 
-    placement = Placement(name, uri, pull_image, secret, service_account, plain_http, _labels(node_selector or []))
-    model = read_model(artifact, tensor, pipeline)
+    flags = {
+        "name": name,
+        "uri": uri,
+        "pull_image": pull_image,
+        "secret": secret,
+        "service_account": service_account,
+        "plain_http": plain_http or None,
+        "image_volume": image_volume,
+        "node_selector": _labels(node_selector or []),
+        "namespace": namespace,
+    }
+    given: dict[str, Any] = {field: value for field, value in flags.items() if value is not None}
+    kubectl, known_uri = Kubectl(kubeconfig, context, namespace), None
+    if build := build_unless_path(kubectl, source):
+        artifact = last_good(build)
+        placement, known_uri = placement_of(build, artifact, given), artifact.uri
+        with open_artifact(kubectl, build, artifact, plain_http=plain_http) as copy:
+            model = model_of(copy.manifest, copy.read, tensor, pipeline)
+    elif name is None or uri is None:
+        raise UnreadableInputError(
+            f"--name and --uri: {source} is taken as a path, which needs both. For a build, write eb/NAME."
+        )
+    else:
+        placement, model = Placement(**given), read_model(Path(source), tensor, pipeline)
     if server is ServerKind.TRITON:
         started = triton(model, placement.path, image, streaming=streaming)
     else:
         started = trtllm_serve(model, placement.path, image)
     objects = serving_objects(model, started, placement)
-    _warn(model.warnings())
+    for warning in model.warnings() + (check_uri(placement, model.manifest) if placement.uri != known_uri else []):
+        warn(warning)
     print(objects_yaml(objects), end="")
 
 
@@ -75,7 +129,7 @@ def triton_repository(
     streaming: _Streaming = False,
 ) -> None:
     """Write a Triton model repository that points to the artifact."""
-    from enginebuild_cli.display import printable
+    from enginebuild_cli.display import printable, warn
     from enginebuild_cli.serving.model import read_model
     from enginebuild_cli.serving.triton import LLM_API_REPOSITORY, repository, triton_command
 
@@ -93,7 +147,8 @@ def triton_repository(
             (out / name).write_text(text)
     except OSError as error:
         raise UnreadableInputError(f"--out: cannot write {out}: {error.strerror}") from None
-    _warn(model.warnings())
+    for warning in model.warnings():
+        warn(warning)
     steps = [] if model.is_engine else [["cp", "-Rn", f"{LLM_API_REPOSITORY}/.", str(out.resolve())]]
     steps.append(triton_command(model, str(out.resolve())))
     print(printable("\n  ".join([f"Wrote {out}. In Triton's image, run:", *map(shlex.join, steps)])))
@@ -104,8 +159,3 @@ def _labels(values: list[str]) -> dict[str, str]:
         if value.find("=") < 1:
             raise UnreadableInputError(f"--node-selector {value}: write it as KEY=VALUE")
     return dict(value.split("=", 1) for value in values)
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)

@@ -9,8 +9,11 @@ from enginebuild_cli.options import ContextOption, KubeconfigOption, NamespaceOp
 
 
 def report(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="DIR", help="An artifact's folder, or runs/RUNID of a workspace.")
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="NAME|DIR", help="A build on the cluster, an artifact's folder, or runs/RUNID of a workspace."
+        ),
     ] = None,
     *,
     filename: Annotated[
@@ -28,21 +31,26 @@ def report(
     namespace: NamespaceOption = None,
 ) -> None:
     """Write one self-contained HTML page about a build, also a failed one, or one that compares a set's members."""
+    from enginebuild_cli.by_name import build_unless_path
+    from enginebuild_cli.by_name.subject import subject_of
     from enginebuild_cli.page.comparison import builds_in, comparison_page, members_of
     from enginebuild_cli.page.sections import build_page
     from enginebuild_cli.page.subject import read_subject
 
-    if sum(map(bool, (folder, filename, set_name))) != 1:
-        raise UnreadableInputError("give exactly one of DIR, -f FILE and --set NAME")
-    if folder:
-        subject = read_subject(folder)
+    if sum(map(bool, (source, filename, set_name))) != 1:
+        raise UnreadableInputError("give exactly one of NAME, DIR, -f FILE and --set NAME")
+    kubectl = Kubectl(kubeconfig, context, namespace)
+    if source and (build := build_unless_path(kubectl, source)):
+        page = build_page(subject_of(kubectl, build))
+    elif source:
+        subject = read_subject(folder := Path(source))
         if str(out) != "-" and not subject.run_id and out.resolve().is_relative_to(folder.resolve()):
             raise UnreadableInputError(
                 f"--out: {out} is in the artifact, which would no longer verify. Write it elsewhere."
             )
         page = build_page(subject)
     elif set_name:
-        page = comparison_page(members_of(Kubectl(kubeconfig, context, namespace), set_name))
+        page = comparison_page(members_of(kubectl, set_name))
     else:
         page = comparison_page(builds_in(filename or []))
     if str(out) == "-":

@@ -5,37 +5,37 @@ import typer
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 from enginebuild_cli.kubectl import BUILDS, Kubectl
 from enginebuild_cli.options import (
+    BuildOrSetArgument,
     ContextOption,
     Format,
     FormatOption,
     KubeconfigOption,
-    NameArgument,
     NamespaceOption,
-    OptionalNameArgument,
+    OptionalBuildOrSetArgument,
     parse_duration,
 )
 
 
 def status(
-    name: OptionalNameArgument = None,
+    name: OptionalBuildOrSetArgument = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show its progress until it ends.")] = False,
     output: FormatOption = Format.TEXT,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
     namespace: NamespaceOption = None,
 ) -> None:
-    """Show a build on the cluster, or list them all. Exits with 1 if the named build has failed."""
-    from enginebuild_cli.cluster_builds import list_builds, read_cluster_build
+    """Show a build or a set on the cluster, or list all builds. Exits with 1 if the named one has failed."""
+    from enginebuild_cli.cluster_builds import list_builds, read_build_or_set
     from enginebuild_cli.display import print_json
-    from enginebuild_cli.watching import builds_table, follow, print_build
+    from enginebuild_cli.watching import builds_table, follow, print_status
 
     kubectl = Kubectl(kubeconfig, context, namespace)
     if name:
-        build = follow(kubectl, name, None) if watch else read_cluster_build(kubectl.build(name))
-        print_build(build, output)
-        raise typer.Exit(int(build.failed))
+        found = follow(kubectl, name, None) if watch else read_build_or_set(kubectl.build_or_set(name))
+        print_status(kubectl, found, output)
+        raise typer.Exit(int(found.failed))
     if watch:
-        raise UnreadableInputError("--watch follows one build: give its name")
+        raise UnreadableInputError("--watch follows one build or set: give its name")
     if output is Format.JSON:
         print_json(kubectl.get(BUILDS))
     else:
@@ -43,18 +43,19 @@ def status(
 
 
 def wait(
-    name: NameArgument,
+    name: BuildOrSetArgument,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 90s or 1h30m. Unset, no limit.")] = None,
     output: FormatOption = Format.TEXT,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
     namespace: NamespaceOption = None,
 ) -> None:
-    """Wait until a build is Ready. Exits with 1 at once if it fails, is suspended or is deleted."""
-    from enginebuild_cli.watching import follow, print_build
+    """Wait until a build or a set is Ready. Exits with 1 at once if it fails, is suspended or is deleted."""
+    from enginebuild_cli.watching import follow, print_status
 
-    build = follow(Kubectl(kubeconfig, context, namespace), name, parse_duration(timeout) if timeout else None)
-    print_build(build, output)
-    if not build.settled:
+    kubectl = Kubectl(kubeconfig, context, namespace)
+    found = follow(kubectl, name, parse_duration(timeout) if timeout else None)
+    print_status(kubectl, found, output)
+    if not found.settled:
         raise NegativeVerdictError(f"{name} is not Ready after {timeout}")
-    raise typer.Exit(0 if build.succeeded else 1)
+    raise typer.Exit(0 if found.succeeded else 1)

@@ -9,9 +9,8 @@ from enginebuild_api.planning.quantized import rounded_at_build
 from enginebuild_api.resources.build import KIND
 from enginebuild_api.resources.results import Artifact, Check
 from enginebuild_api.resources.sets import SET_LABEL
-from enginebuild_api.resources.sets.expansion import set_label
 from enginebuild_api.resources.spec import EngineBuildSpec
-from enginebuild_cli.cluster_builds import ClusterBuild, list_builds, read_cluster_build
+from enginebuild_cli.cluster_builds import ClusterBuild, list_members, read_cluster_build
 from enginebuild_cli.display import bits_text, size_text
 from enginebuild_cli.documents import read_documents
 from enginebuild_cli.errors import UnreadableInputError
@@ -141,7 +140,7 @@ def builds_in(filenames: Sequence[str]) -> list[ClusterBuild]:
 
 
 def members_of(kubectl: Kubectl, name: str) -> list[ClusterBuild]:
-    builds = list_builds(kubectl, f"--selector={SET_LABEL}={set_label(name)}")
+    builds = list_members(kubectl, name)
     if not builds:
         raise UnreadableInputError(f"--set: no build belongs to {name}. `kubectl get enginebuildsets` lists the sets.")
     return builds

@@ -1,19 +1,26 @@
-"""What a server has to know of an artifact, from its manifest alone."""
+"""What a server has to know of an artifact, from its manifest and a checkpoint's config.json."""
 
+import hashlib
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from pydantic import ValidationError
 
+from enginebuild_api.errors import BuildError
 from enginebuild_api.hardware.gpus import look_up
 from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.models.shape import read_shape
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, TOKENIZER_FOLDER, Manifest
 from enginebuild_api.resources.spec import Output
 from enginebuild_api.resources.spec.build import Build, Lookahead, Speculative
 from enginebuild_api.resources.spec.hardware import Parallelism
 from enginebuild_builder.system.machine import SeenGpu
 from enginebuild_builder.system.verify import NoManifestError, parse_manifest
-from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError, opened
+from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError, opened, reading
+from enginebuild_cli.serving.splitting import chosen_layout, stored_block
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "*.tiktoken")
 
@@ -23,6 +30,8 @@ class Model:
     manifest: Manifest
     layout: Layout
     lookahead: Lookahead | None = None
+    # A checkpoint's config.json, unless only its manifest was given.
+    config: dict[str, Any] | None = None
 
     @property
     def is_engine(self) -> bool:
@@ -63,6 +72,10 @@ class Model:
         found = []
         if self.manifest.validation.result != "Passed":
             found.append("the artifact is unvalidated: nothing has checked its output.")
+        if not self.is_engine and self.config is None and self.layout.world > 1:
+            found.append(
+                f"without config.json beside the manifest, nothing checks that the model splits as {self.layout}."
+            )
         if self.has_code:
             found.append("the artifact has the model's own Python code, which a server that tokenizes will run.")
         if self.has("lora/*/*"):
@@ -71,12 +84,30 @@ class Model:
 
 
 def read_model(artifact: Path, tensor: int | None, pipeline: int | None) -> Model:
-    """Refuses what no server loads. `tensor` and `pipeline` split a checkpoint."""
+    """From an artifact's folder, its manifest, or - for standard input."""
+    path = artifact / MANIFEST_NAME if artifact.is_dir() else artifact
     try:
-        with opened(str(artifact / MANIFEST_NAME if artifact.is_dir() else artifact)) as file:
+        with opened(str(path)) as file:
             manifest = parse_manifest(file.read())
     except NoManifestError as error:
         raise UnreadableInputError(str(error)) from None
+
+    def beside(name: str) -> bytes | None:
+        """Only the artifact's own: a manifest may have been saved anywhere."""
+        with reading(other := path.parent / name):
+            if str(path) == "-" or not other.is_file():
+                return None
+            data = other.read_bytes()
+        listed = {file.path: file.sha256 for file in manifest.files}
+        return data if listed.get(name) == hashlib.sha256(data).hexdigest() else None
+
+    return model_of(manifest, beside, tensor, pipeline)
+
+
+def model_of(
+    manifest: Manifest, read: Callable[[str], bytes | None], tensor: int | None, pipeline: int | None
+) -> Model:
+    """Refuses what no server loads. `read` gives a file of the artifact. `tensor` and `pipeline` split a checkpoint."""
     if "diffusion" in manifest.inputs or "vae" in manifest.inputs:
         raise NegativeVerdictError(
             "this is a DiT, and neither trtllm-serve nor Triton's TensorRT-LLM backend runs one."
@@ -87,11 +118,21 @@ def read_model(artifact: Path, tensor: int | None, pipeline: int | None) -> Mode
             "Set spec.output to TensorRTEngine or PyTorchCheckpoint."
         )
     if manifest.output is Output.PYTORCH_CHECKPOINT:
-        stages = pipeline or 1
-        return Model(manifest, Layout(tensor or max((manifest.resolved.ranks or 1) // stages, 1), stages, 1))
+        return _checkpoint(manifest, read("config.json"), tensor, pipeline)
     if tensor or pipeline:
         raise UnreadableInputError("--tensor and --pipeline: an engine's layout is fixed. Leave them out.")
     return _engine(manifest)
+
+
+def _checkpoint(manifest: Manifest, data: bytes | None, tensor: int | None, pipeline: int | None) -> Model:
+    ranks = manifest.resolved.ranks or 1
+    if data is None:
+        return Model(manifest, Layout(tensor or max(ranks // (pipeline or 1), 1), pipeline or 1))
+    try:
+        shape = read_shape(config := json.loads(data))
+    except (BuildError, ValueError) as error:
+        raise UnreadableInputError(f"cannot read the artifact's config.json: {error}") from None
+    return Model(manifest, chosen_layout(shape, stored_block(config), ranks, tensor, pipeline), config=config)
 
 
 def _engine(manifest: Manifest) -> Model:

@@ -1,55 +1,32 @@
 """The Deployment, Service and ConfigMap of a server. The pod passes PodSecurity `restricted`."""
 
 import re
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
 
 from enginebuild_api.hashing import key_of
-from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
+from enginebuild_cli.errors import NegativeVerdictError
 from enginebuild_cli.serving.model import Model
+from enginebuild_cli.serving.placement import MODELS, Placement
 from enginebuild_cli.serving.server import Server
 
 Object = dict[str, Any]
 
-_MODELS = "/models"
+_FOLDER_IN_IMAGE = "models"
 _DOCKER_CONFIG = "/var/run/enginebuild/registry"
 # The uid of the build's pods, which own the workspace's files.
 _USER = 1000
 _START_SECONDS, _PROBE_SECONDS = 3600, 10
 _PLAIN = re.compile(r"(?:[A-Za-z/]|--)[-\w./=:@]+")
-_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
-_CLAIM_URI = re.compile(r"pvc://([a-z0-9][-a-z0-9.]*)/([^/].*?)/*")
-_REMOTE_URI = re.compile(r"(s3|oci)://[^/@]+/.+")
-
-
-@dataclass(frozen=True)
-class Placement:
-    name: str
-    uri: str
-    pull_image: str | None
-    secret: str | None
-    service_account: str | None
-    plain_http: bool
-    node_selector: dict[str, str]
-
-    def __post_init__(self) -> None:
-        if not _NAME.fullmatch(self.name):
-            raise UnreadableInputError(
-                f"--name {self.name}: use at most 63 lower-case letters, digits and hyphens, starting with a letter"
-            )
-
-    @property
-    def path(self) -> str:
-        """Of the artifact in the pod. trtllm-serve names the model after the folder."""
-        return f"{_MODELS}/{self.name}"
 
 
 def serving_objects(model: Model, server: Server, placement: Placement) -> list[Object]:
     labels = {"app.kubernetes.io/name": placement.name, "app.kubernetes.io/component": "model-server"}
     metadata = {"name": placement.name, "labels": labels}
+    if placement.namespace:
+        metadata["namespace"] = placement.namespace
     # A pod sees no change to a file that is mounted by itself, so a change has to replace the pod.
     annotations = {"enginebuild.dev/digest": model.manifest.digest, "enginebuild.dev/config": key_of(server.files)}
     deployment = {
@@ -131,21 +108,28 @@ def _pod(model: Model, server: Server, placement: Placement) -> Object:
 def _add_artifact(pod: Object, model: Model, placement: Placement) -> str:
     """Adds the volume `artifact`, and returns the artifact's folder in it."""
     uri = placement.uri
-    if (claim := _CLAIM_URI.fullmatch(uri)) and ".." not in claim[2].split("/"):
-        if placement.pull_image or placement.secret or placement.plain_http:
-            raise UnreadableInputError("--pull-image, --secret and --plain-http: a claim is mounted. Leave them out.")
-        pod["volumes"].append({"name": "artifact", "persistentVolumeClaim": {"claimName": claim[1], "readOnly": True}})
-        return claim[2]
-    if not _REMOTE_URI.fullmatch(uri):
-        raise UnreadableInputError(
-            f"--uri {uri}: give the build's status.artifact.uri, as pvc://CLAIM/PATH, s3://BUCKET/PREFIX or "
-            "oci://REGISTRY/NAME@DIGEST"
-        )
-    if not placement.pull_image:
-        raise UnreadableInputError("--pull-image: name your CPU builder image, which the init container pulls with")
+    if placement.claim:
+        claim, folder = placement.claim
+        pod["volumes"].append({"name": "artifact", "persistentVolumeClaim": {"claimName": claim, "readOnly": True}})
+        return folder
+    if placement.image_volume:
+        pod["volumes"].append({"name": "artifact", "image": {"reference": uri.removeprefix("oci://")}})
+        if placement.secret:
+            pod["imagePullSecrets"] = [{"name": placement.secret}]
+        return _FOLDER_IN_IMAGE
+    _add_pull(pod, model, placement)
+    return placement.name
+
+
+def _add_pull(pod: Object, model: Model, placement: Placement) -> None:
+    uri = placement.uri
+    assert placement.pull_image
+    if placement.pull_image_secrets:
+        pod["imagePullSecrets"] = [{"name": name} for name in placement.pull_image_secrets]
     command = ["enginebuild", "pull", uri, placement.path, "--digest", model.manifest.digest]
     pull = _container("pull", placement.pull_image, command + ["--plain-http"] * placement.plain_http)
-    pull["volumeMounts"].append({"name": "artifact", "mountPath": _MODELS})
+    pull["env"] += [{"name": key, "value": value.replace("$", "$$")} for key, value in placement.pull_variables.items()]
+    pull["volumeMounts"].append({"name": "artifact", "mountPath": MODELS})
     pod["volumes"].append({"name": "artifact", "emptyDir": {}})
     if placement.secret and uri.startswith("s3:"):
         pull["envFrom"] = [{"secretRef": {"name": placement.secret}}]
@@ -155,7 +139,6 @@ def _add_artifact(pod: Object, model: Model, placement: Placement) -> str:
         pull["volumeMounts"].append({"name": "registry", "mountPath": _DOCKER_CONFIG, "readOnly": True})
         pull["env"].append({"name": "DOCKER_CONFIG", "value": _DOCKER_CONFIG})
     pod["initContainers"] = [pull]
-    return placement.name
 
 
 def _container(name: str, image: str, command: list[str]) -> Object:

@@ -3,9 +3,10 @@
 import yaml
 
 from enginebuild_cli.serving.model import Model
-from enginebuild_cli.serving.server import Server, matching_image
+from enginebuild_cli.serving.releases import LAST_WITH_ENGINES, matching_image
+from enginebuild_cli.serving.server import Server
 
-_IMAGE = "nvcr.io/nvidia/tritonserver:26.07-trtllm-python-py3"
+_IMAGES = {LAST_WITH_ENGINES: "nvcr.io/nvidia/tritonserver:26.07-trtllm-python-py3"}
 _MODEL = "tensorrt_llm"
 _ENGINE_REPOSITORY = "/repository"
 LLM_API_REPOSITORY = "/app/all_models/llmapi"
@@ -41,7 +42,7 @@ def triton(model: Model, path: str, image: str | None, *, streaming: bool) -> Se
     root = _ENGINE_REPOSITORY if model.is_engine else LLM_API_REPOSITORY
     files = repository(model, path, streaming=streaming)
     return Server(
-        image=image or matching_image(model, _IMAGE),
+        image=image or matching_image(model, _IMAGES),
         command=triton_command(model, root),
         files={f"{root}/{name}": text for name, text in files.items()},
         ports=_PORTS,
@@ -74,6 +75,8 @@ def repository(model: Model, path: str, *, streaming: bool) -> dict[str, str]:
         "trust_remote_code": model.has_code,
         "triton_config": {"max_batch_size": 0, "decoupled": streaming},
     }
+    if model.layout.moe_expert > 1:
+        settings["moe_expert_parallel_size"] = model.layout.moe_expert
     return {f"{_MODEL}/1/model.yaml": yaml.safe_dump(settings, sort_keys=False)}
 
 

@@ -6,9 +6,10 @@ import yaml
 
 from enginebuild_cli.errors import NegativeVerdictError
 from enginebuild_cli.serving.model import Model
-from enginebuild_cli.serving.server import Server, matching_image
+from enginebuild_cli.serving.releases import LAST_WITH_ENGINES, LATEST, matching_image
+from enginebuild_cli.serving.server import Server
 
-_IMAGE = "nvcr.io/nvidia/tensorrt-llm/release:1.2.1"
+_IMAGES = {release: f"nvcr.io/nvidia/tensorrt-llm/release:{release}" for release in (LAST_WITH_ENGINES, LATEST)}
 _CONFIG = "/etc/trtllm-serve/config.yaml"
 _PORT = 8000
 
@@ -24,6 +25,8 @@ def trtllm_serve(model: Model, path: str, image: str | None) -> Server:
     }
     if model.layout.context > 1:
         options["cp_size"] = model.layout.context
+    if not model.is_engine and model.layout.moe_expert > 1:
+        options["ep_size"] = model.layout.moe_expert
     if limits := model.manifest.limits:
         options |= {
             "max_batch_size": limits.max_batch_size,
@@ -35,7 +38,7 @@ def trtllm_serve(model: Model, path: str, image: str | None) -> Server:
     switches = {"enable_chunked_prefill": model.needs_chunks, "trust_remote_code": model.has_code}
     flags = [f"--{name}={value}" for name, value in options.items()]
     return Server(
-        image=image or matching_image(model, _IMAGE),
+        image=image or matching_image(model, _IMAGES),
         command=["trtllm-serve", "serve", path, *flags, *(f"--{name}" for name, on in switches.items() if on)],
         files={_CONFIG: yaml.safe_dump(_engine_config(model))} if limits else {},
         ports={"http": _PORT},
