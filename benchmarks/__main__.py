@@ -14,6 +14,7 @@ BENCHMARKS = (
     "validate",
     "fp8",
     "fleet",
+    "refresh",
     "latency",
     "transfer",
     "gate",

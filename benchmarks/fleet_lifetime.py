@@ -31,14 +31,19 @@ def lifetimes(site: Site, rounds: int, builds: int) -> dict[str, Any]:
         site.until(lambda: site.count("Job") == builds)
         if not number:
             figures["bytesPerPreparingBuild"] = _footprint(site)
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(partial(_finish, site), list(site.items("Job"))))
+        finish_all(site)
         site.until(lambda: site.metric('resources{state="succeeded"}') == builds)
         if not number:
             figures["bytesPerFinishedBuild"] = _footprint(site)
         _delete_all(site)
         figures["miBAfterEachRound"].append(_mib(site))
     return figures
+
+
+def finish_all(site: Site) -> None:
+    """Each prepare Job ends in a cache hit."""
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(partial(_finish, site), list(site.items("Job"))))
 
 
 def _delete_all(site: Site) -> None:

@@ -61,7 +61,7 @@ spec:
                         type: string
                       revision:
                         default: main
-                        description: Branch, tag or commit. It is resolved to a commit once.
+                        description: Branch, tag or commit. It is resolved again only by a new attempt or a refresh.
                         maxLength: 255
                         minLength: 1
                         type: string
@@ -277,7 +277,7 @@ spec:
                                 type: string
                               revision:
                                 default: main
-                                description: Branch, tag or commit. It is resolved to a commit once.
+                                description: Branch, tag or commit. It is resolved again only by a new attempt or a refresh.
                                 maxLength: 255
                                 minLength: 1
                                 type: string
@@ -689,7 +689,7 @@ spec:
                               type: string
                             revision:
                               default: main
-                              description: Branch, tag or commit. It is resolved to a commit once.
+                              description: Branch, tag or commit. It is resolved again only by a new attempt or a refresh.
                               maxLength: 255
                               minLength: 1
                               type: string
@@ -795,6 +795,10 @@ spec:
                     type: array
                     description: Modules that take adapters, by TensorRT-LLM's names, such as attn_q. Unset, the adapters'
                       own.
+                  merge:
+                    default: false
+                    description: Fold the one adapter into the weights, before quantizing. The artifact then takes no adapters.
+                    type: boolean
                 required:
                 - adapters
                 type: object
@@ -802,7 +806,7 @@ spec:
                 - fieldPath: .adapters
                   message: must each have their own name
                   rule: self.adapters.all(a, self.adapters.exists_one(b, b.name == a.name))
-                description: LoRA adapters that come with the artifact.
+                description: LoRA adapters that come with the artifact, or one to merge.
               diffusion:
                 properties:
                   checkpointFile:
@@ -869,7 +873,7 @@ spec:
                             type: string
                           revision:
                             default: main
-                            description: Branch, tag or commit. It is resolved to a commit once.
+                            description: Branch, tag or commit. It is resolved again only by a new attempt or a refresh.
                             maxLength: 255
                             minLength: 1
                             type: string
@@ -1006,7 +1010,7 @@ spec:
                             type: string
                           revision:
                             default: main
-                            description: Branch, tag or commit. It is resolved to a commit once.
+                            description: Branch, tag or commit. It is resolved again only by a new attempt or a refresh.
                             maxLength: 255
                             minLength: 1
                             type: string
@@ -1126,7 +1130,7 @@ spec:
                             type: string
                           revision:
                             default: main
-                            description: Branch, tag or commit. It is resolved to a commit once.
+                            description: Branch, tag or commit. It is resolved again only by a new attempt or a refresh.
                             maxLength: 255
                             minLength: 1
                             type: string
@@ -1447,6 +1451,12 @@ spec:
                     type: number
                     description: Bound on the artifact's perplexity divided by the source's, on the evaluation rows and on
                       built-in general text. Unset, it is 1.25, or less for a format that loses less.
+                  maxPerplexity:
+                    maximum: 1000000000.0
+                    minimum: 1
+                    type: number
+                    description: 'Bound on the artifact''s own perplexity, whatever the source''s is: on the rows of dataset,
+                      or without one on built-in general text. Unset, there is none.'
                   maxScoreError:
                     maximum: 1000000000.0
                     minimum: 0
@@ -1488,6 +1498,39 @@ spec:
                     type: boolean
                 type: object
                 description: How stored results are reused.
+              refresh:
+                properties:
+                  interval:
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([1-9][0-9]{0,2}d)?([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
+                    type: string
+                    description: How often the sources are looked at, such as 15m, 1h30m or 1d. At least 1m. Unset, only `enginebuild
+                      refresh` does that.
+                  maxPerplexityRatio:
+                    maximum: 1000000000.0
+                    minimum: 1
+                    type: number
+                    description: Bound on a refreshed model's perplexity divided by the last good artifact's, on the same
+                      text. Unset, it is 1.25.
+                  historyLimit:
+                    default: 5
+                    description: How many good artifacts status.history keeps. Pruning spares them.
+                    maximum: 20
+                    minimum: 1
+                    type: integer
+                  pin:
+                    maxLength: 71
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                    description: The digest of an artifact in status.history. While it is set, that is the build's artifact,
+                      and the sources are not looked at.
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .interval
+                  message: must be at least 1m
+                  rule: '!has(self.interval) || self.interval.contains(''d'') || duration(self.interval) >= duration(''1m'')'
+                description: How changes of the sources are followed.
               publish:
                 properties:
                   s3:
@@ -1550,10 +1593,29 @@ spec:
                         default: false
                         description: Speak to the registry without TLS.
                         type: boolean
+                      image:
+                        properties:
+                          base:
+                            maxLength: 512
+                            type: string
+                            description: REGISTRY/NAME:TAG or REGISTRY/NAME@DIGEST of a small image with a shell, which KServe's
+                              modelcar needs. Unset, the image holds only the artifact, which is enough for an image volume.
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .base
+                          message: must name its registry and a tag or digest, as in registry.example.com/mirror/busybox:1.37
+                          rule: '!has(self.base) || self.base.matches(r''^(localhost|[A-Za-z0-9][-A-Za-z0-9]*(\.[-A-Za-z0-9.]*(:[0-9]+)?|:[0-9]+))(/[a-z0-9][-a-z0-9_.]*)+(:[A-Za-z0-9_][-A-Za-z0-9_.]*(@sha256:[0-9a-f]{64})?|@sha256:[0-9a-f]{64})$'')'
+                        description: Set, even to {}, the copy is a container image with the files under /models, which Kubernetes
+                          mounts as an image volume. Unset, it is an OCI artifact, which containerd does not mount.
                     required:
                     - repository
                     type: object
                     description: An OCI registry.
+                  latest:
+                    default: false
+                    description: Last of all, point the tag `latest`, or the object PREFIX/latest, at the copy. Only a validated
+                      artifact is published then.
+                    type: boolean
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of s3, oci
@@ -1849,6 +1911,9 @@ spec:
                   sourceDigest:
                     type: string
                     description: Digest of the model's files.
+                  adaptersKey:
+                    type: string
+                    description: Hash of the adapters' files.
                   architecture:
                     type: string
                     description: The architecture in the model's config.json.
@@ -2022,7 +2087,7 @@ spec:
                     job:
                       properties:
                         role:
-                          description: prepare or publish for a Job, launcher for the MPIJob.
+                          description: prepare, publish or refresh for a Job, launcher for the MPIJob.
                           type: string
                         name:
                           description: Name of the Job or MPIJob.
@@ -2202,6 +2267,35 @@ spec:
                       - result
                       type: object
                     type: array
+                  perplexities:
+                    items:
+                      properties:
+                        text:
+                          description: The built-in general text, or the evaluation rows.
+                          enum:
+                          - general
+                          - evaluation
+                          type: string
+                        key:
+                          description: Hash of that text.
+                          type: string
+                        value:
+                          type: number
+                          description: The perplexity. Absent when it is not finite.
+                        tokensPerCharacter:
+                          type: number
+                          description: For a comparison across tokenizers.
+                        withAdapters:
+                          items:
+                            type: number
+                          type: array
+                          description: The source's, with each adapter in turn.
+                      required:
+                      - text
+                      - key
+                      type: object
+                    type: array
+                    description: What a refreshed model is compared with.
                 required:
                 - result
                 type: object
@@ -2211,6 +2305,9 @@ spec:
                   uri:
                     description: pvc://CLAIM/PATH on a cluster, file://PATH from `enginebuild run`.
                     type: string
+                  image:
+                    type: string
+                    description: REPOSITORY@DIGEST, where it was published as a mountable image.
                   path:
                     description: The folder, relative to the workspace.
                     type: string
@@ -2276,6 +2373,150 @@ spec:
                 - validated
                 type: object
                 description: The last good artifact.
+              history:
+                items:
+                  properties:
+                    digest:
+                      description: The artifact's digest, as spec.refresh.pin takes it.
+                      type: string
+                    uri:
+                      description: Where it was stored or published.
+                      type: string
+                    path:
+                      description: Its folder, relative to the workspace.
+                      type: string
+                    time:
+                      description: When the build first had it.
+                      format: date-time
+                      type: string
+                    revision:
+                      type: string
+                      description: The model's commit.
+                    sourceDigest:
+                      type: string
+                      description: Digest of the model's files.
+                    adaptersKey:
+                      type: string
+                      description: Hash of the adapters' files.
+                    originKey:
+                      type: string
+                      description: Hash of where the spec said the model and the adapters are.
+                    figures:
+                      additionalProperties:
+                        type: number
+                      description: What its main checks measured, by check.
+                      type: object
+                    perplexities:
+                      description: Its own perplexities.
+                      items:
+                        properties:
+                          text:
+                            description: The built-in general text, or the evaluation rows.
+                            enum:
+                            - general
+                            - evaluation
+                            type: string
+                          key:
+                            description: Hash of that text.
+                            type: string
+                          value:
+                            type: number
+                            description: The perplexity. Absent when it is not finite.
+                          tokensPerCharacter:
+                            type: number
+                            description: For a comparison across tokenizers.
+                          withAdapters:
+                            items:
+                              type: number
+                            type: array
+                            description: The source's, with each adapter in turn.
+                        required:
+                        - text
+                        - key
+                        type: object
+                      type: array
+                  required:
+                  - digest
+                  - uri
+                  - path
+                  - time
+                  type: object
+                type: array
+                description: The latest good artifacts, oldest first.
+              refresh:
+                properties:
+                  lookUps:
+                    description: How many have begun over the resource's life.
+                    type: integer
+                  job:
+                    properties:
+                      role:
+                        description: prepare, publish or refresh for a Job, launcher for the MPIJob.
+                        type: string
+                      name:
+                        description: Name of the Job or MPIJob.
+                        type: string
+                      state:
+                        description: 'The furthest that it was seen to get. Held: it waits for other builds, and does not
+                          exist yet.'
+                        enum:
+                        - Held
+                        - Requested
+                        - Created
+                        - Running
+                        type: string
+                      requestedAt:
+                        description: When the attempt reached this job, or the job left its queue.
+                        format: date-time
+                        type: string
+                      runningAt:
+                        format: date-time
+                        type: string
+                        description: When it was first seen running.
+                      queueName:
+                        type: string
+                        description: The Kueue LocalQueue that admits it.
+                      podsKey:
+                        type: string
+                        description: Hash of spec.run. An edit of it replaces pods that wait.
+                      publishKey:
+                        type: string
+                        description: For the publish Job, a hash of spec.publish.
+                    required:
+                    - role
+                    - name
+                    - state
+                    - requestedAt
+                    type: object
+                    description: The Job of the one that is running.
+                  checkedAt:
+                    format: date-time
+                    type: string
+                    description: When the latest one ended.
+                  result:
+                    enum:
+                    - Unchanged
+                    - Settling
+                    - Incomplete
+                    - Changed
+                    - Failed
+                    type: string
+                    description: 'What it found. Settling: a change that must be seen once more. Incomplete: the same, where
+                      only some of the weight files have changed. Changed: an attempt began.'
+                  message:
+                    type: string
+                    description: What it found, for people.
+                  seen:
+                    type: string
+                    description: Hash of the changed files' sizes and versions.
+                  request:
+                    type: string
+                    description: The enginebuild.dev/refresh annotation when the latest one began.
+                  lastHandledRequest:
+                    type: string
+                    description: The last such annotation that has been answered.
+                type: object
+                description: The look-ups of the sources.
             type: object
             description: What happened.
             default:

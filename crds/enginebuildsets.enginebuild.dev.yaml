@@ -569,6 +569,8 @@ spec:
                             maxItems: 32
                             minItems: 1
                             type: array
+                          merge:
+                            type: boolean
                         type: object
                       diffusion:
                         properties:
@@ -981,6 +983,10 @@ spec:
                             maximum: 1000000000.0
                             minimum: 0
                             type: number
+                          maxPerplexity:
+                            maximum: 1000000000.0
+                            minimum: 1
+                            type: number
                           maxScoreError:
                             maximum: 1000000000.0
                             minimum: 0
@@ -1006,6 +1012,26 @@ spec:
                             type: string
                           fullHash:
                             type: boolean
+                        type: object
+                      refresh:
+                        properties:
+                          interval:
+                            maxLength: 32
+                            minLength: 2
+                            pattern: ^([1-9][0-9]{0,2}d)?([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
+                            type: string
+                          maxPerplexityRatio:
+                            maximum: 1000000000.0
+                            minimum: 1
+                            type: number
+                          historyLimit:
+                            maximum: 20
+                            minimum: 1
+                            type: integer
+                          pin:
+                            maxLength: 71
+                            pattern: ^sha256:[0-9a-f]{64}$
+                            type: string
                         type: object
                       publish:
                         properties:
@@ -1050,7 +1076,15 @@ spec:
                                 type: object
                               plainHttp:
                                 type: boolean
+                              image:
+                                properties:
+                                  base:
+                                    maxLength: 512
+                                    type: string
+                                type: object
                             type: object
+                          latest:
+                            type: boolean
                         type: object
                       workspace:
                         properties:
@@ -1744,6 +1778,8 @@ spec:
                                     maxItems: 32
                                     minItems: 1
                                     type: array
+                                  merge:
+                                    type: boolean
                                 type: object
                               diffusion:
                                 properties:
@@ -2156,6 +2192,10 @@ spec:
                                     maximum: 1000000000.0
                                     minimum: 0
                                     type: number
+                                  maxPerplexity:
+                                    maximum: 1000000000.0
+                                    minimum: 1
+                                    type: number
                                   maxScoreError:
                                     maximum: 1000000000.0
                                     minimum: 0
@@ -2181,6 +2221,26 @@ spec:
                                     type: string
                                   fullHash:
                                     type: boolean
+                                type: object
+                              refresh:
+                                properties:
+                                  interval:
+                                    maxLength: 32
+                                    minLength: 2
+                                    pattern: ^([1-9][0-9]{0,2}d)?([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
+                                    type: string
+                                  maxPerplexityRatio:
+                                    maximum: 1000000000.0
+                                    minimum: 1
+                                    type: number
+                                  historyLimit:
+                                    maximum: 20
+                                    minimum: 1
+                                    type: integer
+                                  pin:
+                                    maxLength: 71
+                                    pattern: ^sha256:[0-9a-f]{64}$
+                                    type: string
                                 type: object
                               publish:
                                 properties:
@@ -2225,7 +2285,15 @@ spec:
                                         type: object
                                       plainHttp:
                                         type: boolean
+                                      image:
+                                        properties:
+                                          base:
+                                            maxLength: 512
+                                            type: string
+                                        type: object
                                     type: object
+                                  latest:
+                                    type: boolean
                                 type: object
                               workspace:
                                 properties:
@@ -2934,6 +3002,8 @@ spec:
                               maxItems: 32
                               minItems: 1
                               type: array
+                            merge:
+                              type: boolean
                           type: object
                         diffusion:
                           properties:
@@ -3346,6 +3416,10 @@ spec:
                               maximum: 1000000000.0
                               minimum: 0
                               type: number
+                            maxPerplexity:
+                              maximum: 1000000000.0
+                              minimum: 1
+                              type: number
                             maxScoreError:
                               maximum: 1000000000.0
                               minimum: 0
@@ -3371,6 +3445,26 @@ spec:
                               type: string
                             fullHash:
                               type: boolean
+                          type: object
+                        refresh:
+                          properties:
+                            interval:
+                              maxLength: 32
+                              minLength: 2
+                              pattern: ^([1-9][0-9]{0,2}d)?([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
+                              type: string
+                            maxPerplexityRatio:
+                              maximum: 1000000000.0
+                              minimum: 1
+                              type: number
+                            historyLimit:
+                              maximum: 20
+                              minimum: 1
+                              type: integer
+                            pin:
+                              maxLength: 71
+                              pattern: ^sha256:[0-9a-f]{64}$
+                              type: string
                           type: object
                         publish:
                           properties:
@@ -3415,7 +3509,15 @@ spec:
                                   type: object
                                 plainHttp:
                                   type: boolean
+                                image:
+                                  properties:
+                                    base:
+                                      maxLength: 512
+                                      type: string
+                                  type: object
                               type: object
+                            latest:
+                              type: boolean
                           type: object
                         workspace:
                           properties:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from benchmarks import accuracy_figures, streaming_figures
+from benchmarks import accuracy_figures, refresh, streaming_figures
 from benchmarks.figures import Report
 
 RESULTS = Path(__file__).parent.parent / "benchmarks/results"
 _TABLE = re.compile(r"(<!-- Generated: (\w+) -->\n).*?(<!-- End -->)", re.DOTALL)
-_OWN_TABLES = {"streaming": streaming_figures, "accuracy": accuracy_figures}
+_OWN_TABLES = {"streaming": streaming_figures, "accuracy": accuracy_figures, "refresh": refresh}
 _TARGETS = "targets"
 _NOT_RECORDED = "No run has been recorded.\n"
 

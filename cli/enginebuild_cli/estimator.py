@@ -99,7 +99,7 @@ def _estimate(folder: str, system: str, load: Load, spec: EngineBuildSpec) -> Es
     except Exception as error:  # It has no one class for what it lacks, and asserts some of it.
         if str(error).startswith("OOM"):
             return None
-        cause = re.split(r"\. | at /|\n", str(error).replace(folder, "config.json"))[0].rstrip(".")
+        cause = re.split(r"\. | at /|\n|: tried ", str(error).replace(folder, "config.json"))[0].rstrip(".")
         raise NoEstimateError(f"config.json lacks {cause}" if isinstance(error, KeyError) else cause) from None
     source = f"aiconfigurator {version('aiconfigurator')}, from timings of TensorRT-LLM {result.backend_version}"
     return None if result.kv_cache_warning else Estimate(float(result.ttft), float(result.tpot), source)

@@ -55,7 +55,8 @@ def facts_of(
         config = (source := sources.open(MODEL)).read_json("config.json")
         read = known[address] = config, with_other_files(read_shape(config), source)
     shape = _checked(spec, *read)
-    return Facts(shape=shape, adapters=[open_adapter(field, sources.open(field), shape)[0] for field in adapters])
+    opened = [open_adapter(field, sources.open(field), shape, spec.merges)[0] for field in adapters]
+    return Facts(shape=shape, adapters=opened)
 
 
 def _checked(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> ModelShape:

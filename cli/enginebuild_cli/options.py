@@ -67,9 +67,9 @@ def _build_and_set_names(ctx: typer.Context, incomplete: str) -> list[str]:
     return _names(ctx, incomplete, BUILDS) + _names(ctx, incomplete, SETS)
 
 
-NameArgument = Annotated[
-    str, typer.Argument(metavar="NAME", help="An EngineBuild on the cluster.", autocompletion=_build_names)
-]
+_NAME = typer.Argument(metavar="NAME", help="An EngineBuild on the cluster.", autocompletion=_build_names)
+NameArgument = Annotated[str, _NAME]
+OptionalNameArgument = Annotated[str | None, _NAME]
 _BUILD_OR_SET = typer.Argument(
     metavar="NAME",
     help="A build or a set on the cluster. ebs/NAME is always the set.",

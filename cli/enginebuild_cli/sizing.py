@@ -56,7 +56,9 @@ def proposed(
     """A spec that passes preflight, and the estimate in words."""
     product, load = asked.gpu.product or "", targets.load
     system, per_node = system_of(product)
-    formats = _FORMATS if any_format else (asked.quantization.format,)
+    gpu = facts.gpu(product)
+    runs = [name for name in _FORMATS if not gpu or gpu.sm >= FORMATS[name].min_sm]
+    formats = runs if any_format else [asked.quantization.format]
     if formats[0] not in MODES:
         raise NegativeVerdictError(f"--format {formats[0]}: there are estimates only for {', '.join(MODES)}.")
     # The timings are of the PyTorch backend.
@@ -121,7 +123,8 @@ def _candidates(
 
 def _explained(spec: EngineBuildSpec, estimate: Estimate, load: Load, lacking: Sequence[str]) -> str:
     sentences = [
-        f"{_words(spec)} has the fewest GPUs that are estimated to meet the targets: {_times(estimate)}, {_under(load)}.",
+        f"{_words(spec)} has the fewest GPUs that are estimated to meet the targets:",
+        f"{_times(estimate)}, {_under(load)}.",
         f"These are estimates by {estimate.source}, not measurements.",
     ]
     if spec.has_rank_files:

@@ -45,12 +45,8 @@ def seat_of(metadata: Mapping[str, Any], status: Mapping[str, Any]) -> Seat | No
             return None
         return f"{metadata['namespace']}/{attempt['inputs']['workspaceClaim']}/{key}/{resolved[key]}"
 
-    converting = state != "Built" and (status.get("progress") or {}).get("stage") in (
-        None,
-        "prepare",
-        "screen",
-        "convert",
-    )
+    stage = (status.get("progress") or {}).get("stage")
+    converting = state != "Built" and stage in (None, "prepare", "screen", "convert")
     return Seat(
         uid=metadata["uid"],
         name=metadata["name"],

@@ -29,7 +29,7 @@ BY_CONTENTS = (
 NOT_AFFECTING = {
     r"validation\..*|build\.contextFmha\.fp32Accumulation": "applies when the artifact is run",
     r"build\.timingCache|cache\.fullHash|gpu\.(count|memoryLimitGiB)": "changes how the work is done, not its result",
-    r"(preflight|publish|workspace|run)\..*|suspend": "decides whether and where the build runs",
+    r"(preflight|publish|refresh|workspace|run)\..*|suspend": "decides whether and where the build runs",
 }
 SOURCE = {"volume": {"claimName": "models"}}
 BASE = {
@@ -112,6 +112,7 @@ def test_the_listed_fields_leave_the_key():
         "gpu.count": 1,
         "preflight.waive": ["a"],
         "publish.s3.uri": "s3://a",
+        "refresh.interval": "1h",
         "workspace.claimName": "a",
         "run.queueName": "a",
         "suspend": True,

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.bench import bench
 
 
@@ -9,3 +11,9 @@ def test_both_operators_leave_the_same_jobs_and_statuses(tmp_path):
     preparing, finished = (details["lifetime"][f"bytesPer{state}Build"] for state in ("Preparing", "Finished"))
     assert all(0 < preparing[figure] < finished[figure] for figure in ("cache", "metrics", "etcdEngineBuild"))
     assert len(report["targets"]) == 6
+
+
+@pytest.mark.full
+def test_each_refreshing_build_starts_one_look_up(tmp_path):
+    report = bench("refresh", "--tiny", folder=tmp_path)
+    assert ([each["builds"] for each in report["details"].values()], len(report["targets"])) == ([50] * 3, 2)

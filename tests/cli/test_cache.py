@@ -68,6 +68,8 @@ def test_what_is_needed_stays(built):
         return {entry.path for entry in removed}
 
     assert removable() - removable(finished=old) == {old["artifact"]["path"], f"runs/{run_id}"}
+    past = {name: old["artifact"][name] for name in ("digest", "uri", "path")} | {"time": datetime.now(UTC)}
+    assert removable(refreshed=new) - removable(refreshed=new | {"history": [past]}) == {old["artifact"]["path"]}
     assert checkpoint not in removable(working=old | {"conditions": [], "artifact": None})
     with holding(workspace, run_id):
         assert not {checkpoint, old["artifact"]["path"]} & removable()

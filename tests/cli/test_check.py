@@ -73,6 +73,11 @@ def test_init_writes_a_manifest_that_check_accepts(config):
     assert answer.stdout.startswith("llama-3-1-70b: ok\n  Needs about ")
 
 
+def test_init_without_a_gpu_gives_what_a_server_loads(config):
+    written = enginebuild("init", "org/model", *config("Llama-3.2-1B"), "-o", "json")
+    assert json.loads(written.stdout)["spec"]["output"] == "PyTorchCheckpoint"
+
+
 def test_init_takes_a_folder_and_chooses_an_output_that_the_model_can_become(tmp_path, config):
     config("Llama-3.2-1B", rope_scaling={"type": "longrope"})
     spec = json.loads(enginebuild("init", tmp_path, "-o", "json").stdout)["spec"]

@@ -1,74 +1,19 @@
 """The cluster commands against a real API server. The tests write the statuses that the operator would."""
 
-import itertools
 import json
 import socket
 import subprocess
-from datetime import UTC, datetime
 
 import pytest
 
-from enginebuild_api.errors import Reason
 from enginebuild_api.protocol.report import encode_progress
-from enginebuild_api.resources.build import RETRY_ANNOTATION, Metadata
-from enginebuild_api.resources.conditions import derive_conditions
+from enginebuild_api.resources.build import REFRESH_ANNOTATION, RETRY_ANNOTATION
 from enginebuild_api.resources.results import Progress
-from enginebuild_operator import naming
-from hack.apiserver import api_server
-from tests.support.children import build_document, pod_running
+from enginebuild_api.resources.sets import SET_LABEL
 from tests.support.cli import enginebuild
-from tests.support.nodeless import NODE, Namespace, stand_in_kubelet
-
-NUMBERS = itertools.count()
-NOW = datetime.now(UTC)
-ATTEMPT = {"number": 1, "runId": "b-1", "startedAt": NOW.isoformat()}
-ENDED = ATTEMPT | {"finishedAt": NOW.isoformat()}
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with api_server(tmp_path_factory.mktemp("apiserver")) as server:
-        yield server
-
-
-class Build:
-    """The build `b`, alone in a namespace."""
-
-    def __init__(self, server):
-        self.space = Namespace(server, f"test-{next(NUMBERS)}")
-        self.body = self.space.create(build_document("b"))
-        self.flags = ["--kubeconfig", server.kubeconfig, "--context", "test", "-n", self.space.name]
-
-    def now(self):
-        return self.space.call("GET", self.body)
-
-    def becomes(self, reason, message="", **status):
-        generation = self.now()["metadata"]["generation"]
-        conditions = derive_conditions(Reason(reason), message, artifact=None, generation=generation, now=NOW)
-        status |= {"conditions": [each.dump() for each in conditions], "observedGeneration": generation}
-        self.space.set_status(self.body, {"progress": None} | status)
-
-    def run(self, *arguments):
-        return enginebuild(*arguments, *self.flags)
-
-    def start(self, *arguments):
-        command = ["enginebuild", *self.flags, *arguments]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-    def add_pod(self, role):
-        labels = naming.labels(Metadata.model_validate(self.body["metadata"]), 1, role)
-        context = {"runAsNonRoot": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-        context["seccompProfile"] = {"type": "RuntimeDefault"}
-        spec = {"nodeName": NODE, "containers": [{"name": "builder", "image": "i", "securityContext": context}]}
-        metadata = {"name": f"b-1-{role}", "labels": labels}
-        pod = self.space.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-        self.space.set_status(pod, pod_running())
-
-
-@pytest.fixture
-def build(server, monkeypatch):
-    monkeypatch.setenv("KUBECACHEDIR", str(server.folder / "cache"))
-    return Build(server)
+from tests.support.cluster_cli import ENDED, NOW
+from tests.support.nodeless import stand_in_kubelet
+from tests.support.sets import DTYPES, set_document
 
 
 def test_watch_shows_progress_and_ends_with_the_diagnosis(build):
@@ -116,6 +61,45 @@ def test_after_a_retry_wait_does_not_find_the_old_failure(build):
         assert "not yet seen the retry" in process.stderr.readline()
         build.becomes("BuildFailed", lastHandledRetry=build.now()["metadata"]["annotations"][RETRY_ANNOTATION])
         assert process.wait() == 1
+
+
+def test_after_a_refresh_wait_does_not_find_the_old_success(build):
+    build.becomes("Built")
+    assert build.run("refresh", "b").returncode == 0
+    with build.start("wait", "b") as process:
+        assert "Looking at the sources" in process.stderr.readline()
+        token = build.now()["metadata"]["annotations"][REFRESH_ANNOTATION]
+        build.becomes("ValidationFailed", refresh={"lastHandledRequest": token})
+        assert process.wait() == 1
+
+
+def test_rollback_pins_an_artifact_of_the_history(build):
+    digests = [f"sha256:{start:0<64}" for start in ("aa", "ab", "c")]
+    history = [{"digest": digest, "uri": "u", "path": "p", "time": NOW.isoformat()} for digest in digests]
+    artifact = {"digest": digests[2], "uri": "u", "path": "p", "output": "PyTorchCheckpoint", "sizeBytes": 1}
+    build.becomes("Built", history=history, artifact=artifact | {"validated": True})
+    assert "c00000000000" in next(line for line in build.run("status", "b").stdout.splitlines() if "(present)" in line)
+
+    def pin_after(*arguments):
+        return build.run("rollback", "b", *arguments).returncode, build.now()["spec"].get("refresh", {}).get("pin")
+
+    assert [pin_after("a"), pin_after(), pin_after("aa")] == [(2, None), (0, digests[1]), (0, digests[0])]
+    assert "is pinned" in build.run("refresh", "b").stderr
+    assert pin_after("--undo") == (0, None)
+
+
+def test_status_and_wait_take_a_set(build):
+    made = build.space.create(set_document(DTYPES, name="grid"))
+    with build.start("wait", "grid") as process:
+        assert "not yet seen generation 1" in process.stderr.readline()
+        ready = {"type": "Ready", "status": "True", "reason": "Built", "message": "All are Ready."}
+        ready |= {"observedGeneration": 1, "lastTransitionTime": NOW.isoformat()}
+        build.space.set_status(made, {"conditions": [ready]})
+        assert process.wait() == 0
+    build.space.call("PATCH", build.body, {"metadata": {"labels": {SET_LABEL: "grid"}}})
+    lines = build.run("status", "ebs/grid").stdout.splitlines()
+    assert (lines[0], lines[-1].split()[0]) == ("grid: Ready (Built)", "b")
+    assert "is a set" in build.run("retry", "ebs/grid").stderr
 
 
 def test_suspend_and_resume_as_a_kubectl_plugin(build):

@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+from dataclasses import replace
 from importlib.metadata import distribution
 
 import pytest
@@ -12,15 +13,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+from enginebuild_api.hardware.layout import Layout
+from enginebuild_api.models.shape import read_shape
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 from enginebuild_cli.main import app
 from enginebuild_cli.serving.model import read_model
-from enginebuild_cli.serving.triton import repository
+from enginebuild_cli.serving.splitting import chosen_layout
+from enginebuild_cli.serving.triton import repository, triton
+from enginebuild_cli.serving.trtllm_serve import trtllm_serve
 from hack.apiserver import api_server
 from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.cli import artifact_folder, enginebuild, run_build
 from tests.support.engines import TINY, build_engine
 from tests.support.models import write_model
+from tests.support.preflight import SMOL, config_of
 
 # By its path, because the package around it imports gRPC.
 SCHEMA = runpy.run_path(str(distribution("tritonclient").locate_file("tritonclient/grpc/model_config_pb2.py")))
@@ -141,8 +147,6 @@ def test_both_servers_get_the_lookahead(engine, tmp_path):
 
 
 def test_a_checkpoint_is_split_as_asked(checkpoint):
-    with pytest.raises(UnreadableInputError, match="--image"):
-        objects(checkpoint, *CLAIM)
     arguments = (checkpoint, *CLAIM, "--image=server", "--tensor=2", "--pipeline=2")
     (server,) = pod_of(objects(*arguments))["containers"]
     assert {"--backend=pytorch", "--tp_size=2", "--pp_size=2", "--tokenizer=/models/llama"} <= set(server["args"])
@@ -150,6 +154,59 @@ def test_a_checkpoint_is_split_as_asked(checkpoint):
     settings = yaml.safe_load(found["ConfigMap"]["data"]["model.yaml"])
     assert (settings["model"], settings["tensor_parallel_size"]) == ("/models/llama", 2)
     assert pod_of(found)["containers"][0]["resources"] == server["resources"] == {"limits": {"nvidia.com/gpu": "4"}}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config", "release"),
+    [
+        ("LlamaForCausalLM", {}, "1.2.1"),
+        ("LlamaForCausalLM", {"quantization_config": {"quant_algo": "NVFP4"}}, "1.2.1"),
+        ("LlamaForCausalLM", {"quantization_config": {"quant_algo": "MIXED_PRECISION"}}, "1.3.0"),
+        ("LlamaForCausalLM", {"rope_parameters": {"rope_theta": 5e5}}, "1.3.0"),
+        ("Qwen3_5MoeForConditionalGeneration", {}, "1.3.0"),
+        ("GraniteMoeForCausalLM", {}, None),
+    ],
+)
+def test_a_checkpoint_gets_the_oldest_image_that_loads_it(checkpoint, architecture, config, release):
+    model = read_model(checkpoint, None, None)
+    manifest = model.manifest.replace(resolved=model.manifest.resolved.replace(architecture=architecture))
+    model = replace(model, manifest=manifest, config=model.config | config)
+    if release:
+        assert trtllm_serve(model, "/m", None).image == f"nvcr.io/nvidia/tensorrt-llm/release:{release}"
+    if release != "1.2.1":
+        with pytest.raises(UnreadableInputError, match="--image"):
+            triton(model, "/m", None, streaming=False) if release else trtllm_serve(model, "/m", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "block", "asked", "expected"),
+    [
+        (SMOL, 1, (1, 3, None), Layout(3, 1)),
+        (SMOL, 1, (2, None, None), Layout(1, 2)),
+        (SMOL, 1, (1, 2, None), "9 attention heads.*one of 1, 3"),
+        (SMOL, 1, (1, 1, 31), "--pipeline 31"),
+        ("Llama-2-7B", 1, (1, 4, None), Layout(4, 1)),
+        ("Llama-2-7B", 128, (1, 4, None), "11008 does not divide by 4 in blocks of 128.*one of 1, 2,"),
+        ("Qwen3-30B-A3B", 128, (4, None, None), Layout(4, 1, moe_expert=4)),
+    ],
+)
+def test_a_split_fits_the_heads_and_the_blocks(name, block, asked, expected):
+    shape = read_shape(config_of(name))
+    if isinstance(expected, Layout):
+        assert chosen_layout(shape, block, *asked) == expected
+    else:
+        with pytest.raises(NegativeVerdictError, match=expected):
+            chosen_layout(shape, block, *asked)
+
+
+def test_a_uri_must_be_the_manifests(checkpoint):
+    digest = read_model(checkpoint, None, None).manifest.digest.removeprefix("sha256:")[:32]
+    for place, flags in (("pvc://work/artifacts/{}", ()), ("s3://engines/{}/", ("--pull-image=builder",))):
+        for name in (checkpoint.name, digest):
+            assert objects(checkpoint, "--name=a", f"--uri={place.format(name)}", *flags)
+        with pytest.raises(NegativeVerdictError, match="another artifact's"):
+            objects(checkpoint, "--name=a", f"--uri={place.format('0' * 32)}", *flags)
+    assert "nothing checks that" in invoke("export", "deployment", checkpoint, *CLAIM).stderr
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import pytest
 from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.workspace.locks import holding
 from enginebuild_builder.workspace.prune import Cache
-from hack.apiserver import api_server
 from tests.support.attempts import TINY, attempt, build_in, request_in, unpack_first_release
 from tests.support.chart import documents
 from tests.support.children import build_document
@@ -26,12 +25,6 @@ CLAIM = {
     "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}},
 }
 HEX = "0123456789abcdef" * 2
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with api_server(tmp_path_factory.mktemp("apiserver")) as server:
-        yield server
 
 
 @pytest.fixture

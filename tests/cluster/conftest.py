@@ -1,6 +1,5 @@
 import itertools
 import secrets
-from pathlib import Path
 
 import pytest
 
@@ -9,13 +8,10 @@ from hack.cluster.choose import borrowed, chosen_cluster
 from hack.cluster.local import LocalCluster
 from hack.cluster.nodes import FIRST_NODE, GPU_LABEL, GPU_NODE
 from hack.cluster.shell import run
-from hack.cluster.volumes import builder_pod, volumes
-from hack.servers import hub
+from hack.cluster.volumes import volumes
 from tests.stand_in import FOLDER, GPU_PRODUCT
-from tests.support.cluster import REPO, TOKEN, Builds, on_volume
+from tests.support.cluster import REPO, TOKEN, Builds, hub_in, on_volume
 from tests.support.models import write_model
-
-HUB_PORT = 8000
 
 
 def pytest_collection_modifyitems(config, items):
@@ -106,13 +102,8 @@ def new_model(files, tmp_path_factory):
 
 
 @pytest.fixture
-def hub_as_endpoint(cluster, builds, files, new_model):
+def hub_as_endpoint(builds, files, new_model):
     """A Hub in the namespace. Yields the folder of its model."""
-    files.run("tee", "/models/hub.py", stdin=Path(hub.__file__).read_text())
     folder = f"/models/{new_model(files=2)['volume']['path']}"
-    command = ["python3", "/models/hub.py", "0.0.0.0", str(HUB_PORT), f"{REPO}={folder}", f"--token={TOKEN}"]
-    with builder_pod(cluster, builds.namespace, "hub", command):
-        address = builds.kubectl("get", "pod/hub", "--output=jsonpath={.status.podIP}")
-        cluster.install_chart({"huggingFace.endpoint": f"http://{address}:{HUB_PORT}"})
+    with hub_in(builds, files, f"{REPO}={folder}", f"--token={TOKEN}"):
         yield folder
-        cluster.install_chart()

@@ -28,6 +28,24 @@ tests:
       - {alertname: EngineBuildFailed, eval_time: 8m}
       - {alertname: EngineBuildFailed, eval_time: 11m}
 
+  - name: look-ups alert once they have failed for an hour, through an outage too
+    interval: 1m
+    input_series:
+      - {series: 'enginebuild_build_refresh_failed{job="enginebuild-operator", namespace="n", name="b"}', values: 1x29 stale _x9 1x29 0x9}
+      - {series: 'enginebuild_build_refresh_failed{job="enginebuild-operator", namespace="n", name="brief"}', values: 1x19 0x9 stale _x9 1x39}
+      - {series: 'enginebuild_resources{job="enginebuild-operator"}', values: 1x29 stale _x9 1x39}
+    alert_rule_test:
+      - {alertname: EngineBuildRefreshFailing, eval_time: 59m}
+      - alertname: EngineBuildRefreshFailing
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {job: enginebuild-operator, namespace: n, name: b, severity: warning}
+            exp_annotations:
+              summary: EngineBuild n/b cannot look at its sources
+              description: New weights are not noticed. For the cause, run `enginebuild status -n n b`.
+              runbook_url: docs/monitoring.md#enginebuildrefreshfailing
+      - {alertname: EngineBuildRefreshFailing, eval_time: 75m}
+
   - name: stuck is neither slow progress, a new stage nor a queue, and an outage resets no clock
     interval: 1m
     input_series:

@@ -1,6 +1,10 @@
 """EngineBuilds in one namespace of a real cluster."""
 
 import json
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -9,11 +13,14 @@ from hack.cluster.cluster import MODELS_CLAIM, OPERATOR_NAMESPACE
 from hack.cluster.faults import leader_metrics
 from hack.cluster.images import CPU_BUILDER
 from hack.cluster.shell import wait_for
+from hack.cluster.volumes import builder_pod
+from hack.servers import hub
 
 # Generous, because it only bounds a failure.
 TIMEOUT = 600
 # What the fixture hub_as_endpoint serves, and the token that it wants.
 REPO, TOKEN = "tests/gated", "hf_only_for_this_test"
+_HUB_PORT = 8000
 OPERATOR = (f"--namespace={OPERATOR_NAMESPACE}", "--selector=app.kubernetes.io/component=operator")
 
 
@@ -45,12 +52,31 @@ def scrape(cluster):
     }
 
 
+@contextmanager
+def hub_in(builds, files, *arguments):
+    """A Hub in the namespace, as the chart's endpoint. Yields its URL."""
+    files.run("tee", "/models/hub.py", stdin=Path(hub.__file__).read_text())
+    command = ["python3", "/models/hub.py", "0.0.0.0", str(_HUB_PORT), *arguments]
+    with builder_pod(builds.cluster, builds.namespace, "hub", command):
+        url = f"http://{builds.kubectl('get', 'pod/hub', '--output=jsonpath={.status.podIP}')}:{_HUB_PORT}"
+        builds.cluster.install_chart({"huggingFace.endpoint": url})
+        try:
+            yield url
+        finally:
+            builds.cluster.install_chart()
+
+
 class Builds:
     def __init__(self, cluster, namespace):
         self.cluster, self.namespace = cluster, namespace
 
     def kubectl(self, *args):
         return self.cluster.kubectl(f"--namespace={self.namespace}", *args)
+
+    def enginebuild(self, *args):
+        """The command line, outside every pod."""
+        command = self.cluster.command("env", f"PATH={os.environ['PATH']}", "enginebuild", *args, "-n", self.namespace)
+        return subprocess.run(command, capture_output=True, text=True)
 
     def apply(self, name, model, **spec):
         """A checkpoint without validation, unless the spec says otherwise."""

@@ -55,4 +55,4 @@ def _ratios(new: Perplexity, old: Perplexity) -> Iterator[tuple[float, str]]:
     for own, before, how in values:
         if before:
             own = exponential(math.log(own) * (new.tokens_per_character or 1) / (old.tokens_per_character or 1))
-            yield own / before, f"{own:.4g} against {before:.4g} on {_TEXTS[new.text]}{how}"
+            yield round(own / before, 9), f"{own:.4g} against {before:.4g} on {_TEXTS[new.text]}{how}"
