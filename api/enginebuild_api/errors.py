@@ -45,6 +45,7 @@ class Reason(StrEnum):
 # Here, because `enginebuild --help` lists the stages and must not import pydantic.
 STAGE_REASONS = {
     "prepare": Reason.PREPARING,
+    "baseline": Reason.VALIDATING,
     "screen": Reason.VALIDATING,
     "convert": Reason.CONVERTING,
     "build": Reason.BUILDING,

@@ -46,7 +46,7 @@ def seat_of(metadata: Mapping[str, Any], status: Mapping[str, Any]) -> Seat | No
         return f"{metadata['namespace']}/{attempt['inputs']['workspaceClaim']}/{key}/{resolved[key]}"
 
     stage = (status.get("progress") or {}).get("stage")
-    converting = state != "Built" and stage in (None, "prepare", "screen", "convert")
+    converting = state != "Built" and stage in (None, "prepare", "baseline", "screen", "convert")
     return Seat(
         uid=metadata["uid"],
         name=metadata["name"],

@@ -1,6 +1,8 @@
 """New weights against the last good artifact, validation.maxPerplexity, and a pin."""
 
+import json
 import math
+import re
 import shutil
 from datetime import UTC, datetime
 
@@ -18,11 +20,14 @@ from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.validate.perplexities import screen
 from enginebuild_builder.validate.prompts import make_texts
 from enginebuild_operator.history import with_artifact
+from tests.stand_in import stand_in_environment
 from tests.support.adapters import lora_spec, write_adapter
-from tests.support.attempts import attempt, ran, request_in
-from tests.support.gate import HF, QUICK, checks, failures
+from tests.support.attempts import attempt, ran, request_in, unpack_first_release
+from tests.support.gate import HF, QUICK, RANKS, checks, failures
 from tests.support.merging import built
+from tests.support.sources import change_tensors
 
+ENGINE = {"output": "TensorRTEngine", "limits": {"maxBatchSize": 4, "maxSeqLen": 256}}
 FP8 = {"format": "fp8", "calibration": {"samples": 4, "maxLength": 64}}
 
 
@@ -46,13 +51,17 @@ def job_of(*arguments, **spec):
     return job
 
 
-@pytest.fixture(scope="module")
-def good(folder):
+def kept(first):
     """As the operator keeps it, from the report that fits a termination message."""
-    first = request(folder, "good")
     report = decode_report(attempt(first).encode())
+    assert report.artifact, report.failure
     status = EngineBuildStatus(resolved=report.resolved, validation=report.validation)
     return with_artifact(status, report.artifact, first.spec, datetime.now(UTC)).history[0]
+
+
+@pytest.fixture(scope="module")
+def good(folder):
+    return kept(request(folder, "good"))
 
 
 def test_the_stored_perplexity_is_that_of_transformers(folder, good):
@@ -84,14 +93,49 @@ def test_they_match_their_own_source_and_are_refused_all_the_same_also_from_the_
 @pytest.mark.parametrize(("strength", "passes"), [(0.001, True), (3, False)])
 def test_a_diverged_adapter_is_refused(folder, good, merge, strength, passes):
     write_adapter(folder / "adapter", folder / "good", strength=strength)
-    general = good.perplexities[0].replace(with_adapters=None if merge else [good.perplexities[0].value])
-    job = job_of(folder, "good", good.replace(perplexities=[general]), lora=lora_spec("adapter", merge=merge))
+    job = job_of(folder, "good", good, lora=lora_spec("adapter", merge=merge))
     assert (screen(job, torch.device("cpu")) is None) == passes
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {},
+        pytest.param({"quantization": FP8}, marks=pytest.mark.full),
+        pytest.param({"output": RANKS, "parallelism": {"tensor": 2}}, marks=pytest.mark.full),
+        pytest.param(ENGINE, marks=pytest.mark.full),
+    ],
+)
+def test_an_artifact_without_a_figure_is_scored_from_its_own_files(folder, spec, monkeypatch):
+    for name, value in stand_in_environment().items():
+        monkeypatch.setenv(name, value)
+    last = kept(request(folder, "good", **spec))
+    report = attempt(request(folder, "diverged", last.replace(perplexities=[]), **spec))
+    assert (ran(report)[0], ran(report)[1][0]) == ("ValidationFailed", "baseline")
+    scored = float(re.search(r"against (\S+) on the general text", report.failure.message)[1])
+    assert scored == pytest.approx(last.perplexities[0].value, rel=0.002)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("run", ["pytorch-0000000a-1", "ranks-0000000b-1"])
+def test_the_first_releases_artifacts_are_compared_with(tmp_path, good, run):
+    spec = json.loads((unpack_first_release(tmp_path) / "specs.json").read_text())[run] | {"validation": QUICK}
+    path = json.loads((tmp_path / "workspace/runs" / run / "report.json").read_text())["artifact"]["path"]
+    change_tensors(tmp_path / "model", lambda tensors: tensors["model.norm.weight"].mul_(4))
+    report = attempt(request_in(tmp_path, **spec).replace(last_good=good.replace(path=path, perplexities=[])))
+    assert (ran(report)[0], report.validation.checks[-1].value > 1.25) == ("ValidationFailed", True)
+
+
+@pytest.mark.full
+def test_one_that_cannot_be_scored_lets_new_weights_pass_only_by_an_absolute_bound(folder, good):
+    lost = good.replace(path="artifacts/gone", perplexities=[], source_digest="sha256:earlier")
+    assert "Set spec.validation.maxPerplexity" in attempt(request(folder, "good", lost)).failure.message
+    assert attempt(request(folder, "good", lost, validation=QUICK | {"maxPerplexity": 999})).artifact
 
 
 def test_only_a_costly_build_with_a_bound_is_screened(folder, good):
     def first_stage(*arguments, **spec):
-        return plan_stages(job_of(folder, *arguments, **spec))[0].name
+        return plan_stages(job_of(folder, *arguments, dtype="float16", **spec))[0].name
 
     bounded = QUICK | {"maxPerplexity": 50}
     assert first_stage("good", quantization=FP8, validation=bounded) == "screen"
@@ -113,7 +157,7 @@ def test_max_perplexity_bounds_any_build(folder, good):
         # A tokenizer with tokens twice as long, and the same loss for each character.
         ({"value": 100, "tokens_per_character": 0.25}, "Passed", 1),
         ({"value": 5, "tokens_per_character": 1}, "Failed", 2.5),
-        ({"value": 99, "key": "other text"}, "NotRun", None),
+        ({"value": 99, "key": "other text"}, "Failed", None),
     ],
 )
 def test_the_ratio_is_of_the_same_text(folder, good, changes, result, ratio):

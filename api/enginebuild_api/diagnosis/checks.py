@@ -56,8 +56,8 @@ def _remedies(spec: EngineBuildSpec | None) -> list[tuple[str, str]]:
         ("general-kl general-perplexity", f"{broader or wider} {_BOUNDS}"),
         (
             "refresh-perplexity",
-            "The new weights are worse than the last good ones, as after training that diverged. Replace them, and the "
-            "next refresh builds them. To accept these, raise spec.refresh.maxPerplexityRatio.",
+            "If training diverged, replace the weights, and the next refresh builds them. To accept a higher "
+            "perplexity, raise spec.refresh.maxPerplexityRatio.",
         ),
         ("own-perplexity", "Use better weights or a wider format, or raise spec.validation.maxPerplexity."),
         ("logits-top1 greedy-text routing", f"{wider} {_AGREEMENT}"),

@@ -13,6 +13,8 @@ from enginebuild_api.resources.spec import EngineBuildSpec, Output
 
 # Scores the source alone, so that no GPU converts a model that could not pass.
 SCREEN = "screen"
+# Scores a last good artifact that has no perplexity on record. It comes before the planned stages, and a cache hit.
+BASELINE = "baseline"
 
 
 class Stage(Record):
@@ -38,6 +40,12 @@ def plan_stages(job: Job) -> list[Stage]:
     if not job.spec.validation.skip:
         stages.append(own_stage("validate", job, writes=job.artifact_dir))
     return stages
+
+
+def needs_baseline(job: Job) -> bool:
+    spec, last = job.spec, baseline_of(job)
+    predicts = job.shape.task == "generate" and not spec.diffusion and spec.model.config is None
+    return bool(last and not last.perplexities and predicts and not spec.validation.skip)
 
 
 def _is_screened(job: Job) -> bool:

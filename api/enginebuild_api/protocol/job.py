@@ -12,7 +12,7 @@ from enginebuild_api.protocol.keys import timing_cache_key
 from enginebuild_api.protocol.manifest import FileEntry
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.records import Record
-from enginebuild_api.resources.results import Metrics, Resolved, ValidationResult
+from enginebuild_api.resources.results import Metrics, Perplexity, Resolved, ValidationResult
 from enginebuild_api.resources.spec import MERGED, MODEL, Dtype, EngineBuildSpec
 
 JOB_NAME = "job.json"
@@ -108,4 +108,5 @@ class StageResult(Record):
     files: list[FileEntry] = Field(default_factory=list)
     validation: ValidationResult | None = None
     quantization: Choices | None = None
+    baseline: Perplexity | None = None
     warnings: list[str] = Field(default_factory=list)

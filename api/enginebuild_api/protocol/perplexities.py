@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 
 from enginebuild_api.protocol.checks import OWN_PERPLEXITY, REFRESH_PERPLEXITY, at_most, not_run
 from enginebuild_api.protocol.job import Job
@@ -40,17 +41,24 @@ def check_refreshed(job: Job, found: Sequence[Perplexity]) -> list[Check]:
         return []
     pairs = [(new, old) for new in found for old in last.perplexities if new.key == old.key]
     if not (ratios := [ratio for new, old in pairs for ratio in _ratios(new, old)]):
-        lacking = "the last good artifact" if found else "this build"
-        return [not_run(REFRESH_PERPLEXITY, f"{lacking} has no perplexity to compare")]
+        return [_uncompared(job.spec) if found else not_run(REFRESH_PERPLEXITY, "this build has no perplexity")]
     ratio, detail = max(ratios)
     bound = job.spec.refresh.max_perplexity_ratio or DEFAULT_PERPLEXITY_RATIO
     return [at_most(REFRESH_PERPLEXITY, "ratio to the last good artifact's", ratio, bound, detail)]
 
 
+def _uncompared(spec: EngineBuildSpec) -> Check:
+    why = "the last good artifact has no perplexity on this text, and cannot be scored"
+    if spec.validation.max_perplexity:
+        return not_run(REFRESH_PERPLEXITY, why)
+    message = f"{why}. Set spec.validation.maxPerplexity, to judge these weights by that."
+    return Check(name=REFRESH_PERPLEXITY, result="Failed", message=message)
+
+
 def _ratios(new: Perplexity, old: Perplexity) -> Iterator[tuple[float, str]]:
-    """In the old tokenizer's tokens."""
+    """In the old tokenizer's tokens. An adapter without an earlier figure is compared with the model's."""
     values = [(new.value or math.inf, old.value, "")]
-    adapted = zip(new.with_adapters or (), old.with_adapters or (), strict=False)
+    adapted = zip(new.with_adapters or (), chain(old.with_adapters or (), repeat(old.value)), strict=False)
     values += [(own, before, f" with adapter {index}") for index, (own, before) in enumerate(adapted)]
     for own, before, how in values:
         if before:

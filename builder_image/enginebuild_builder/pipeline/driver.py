@@ -32,6 +32,7 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
         gpus = [str(gpu) for gpu in require_gpus(job.request)]
         launcher.wait_for_peers()
         require_ready_ranks(job, launcher)
+        job = job.replace(request=stages.with_baseline())
         with entry.locked("convert", show):
             # Another build may have stored it since prepare looked.
             manifest = entry.stored()
@@ -39,7 +40,8 @@ def drive(job: Job, launcher: Launcher, show: Show) -> Report:
                 report, stages.validation = report.replace(outcome="CacheHit"), validation
             elif manifest:
                 job = job.replace(artifact_dir=str(entry.folder), validate_only=True)
-                stages = StageRunner(job, launcher, entry.digests, show)
+                stages, earlier = StageRunner(job, launcher, entry.digests, show), stages
+                stages.seconds = earlier.seconds
                 manifest = _revalidate(job, manifest, stages, entry)
             else:
                 manifest = _build(job, gpus, stages, entry)

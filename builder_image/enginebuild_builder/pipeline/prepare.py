@@ -9,6 +9,7 @@ from pathlib import Path
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.resolve import resolve_job
+from enginebuild_api.planning.stages import needs_baseline
 from enginebuild_api.preflight import check_model, check_spec, enforce
 from enginebuild_api.protocol.job import Job
 from enginebuild_api.protocol.report import Report
@@ -56,7 +57,7 @@ def prepare(request: BuildRequest, show: Show) -> tuple[Report, Job | None]:
         entry = ArtifactEntry(job)
         with entry.locked("prepare", show):
             stored = entry.stored()
-        if stored and (validation := entry.validation_in(stored)):
+        if stored and not needs_baseline(job) and (validation := entry.validation_in(stored)):
             hit = report.replace(outcome="CacheHit", artifact=entry.describe(stored), validation=validation)
             return compared(hit.replace(warnings=[*job.warnings, *stored.warnings], metrics=metrics()), job), None
         check_text(sources, job.shape, job.inputs)

@@ -6,11 +6,20 @@ from pathlib import Path
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hashing import key_of
-from enginebuild_api.planning.stages import SCREEN, Stage, plan_stages, validation_starts_early
+from enginebuild_api.planning.stages import (
+    BASELINE,
+    SCREEN,
+    Stage,
+    needs_baseline,
+    own_stage,
+    plan_stages,
+    validation_starts_early,
+)
 from enginebuild_api.protocol.choices import Choices, Trial
 from enginebuild_api.protocol.job import Fetched, Job, StageResult
 from enginebuild_api.protocol.keys import validation_key
 from enginebuild_api.protocol.manifest import FileEntry, digest_of
+from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.protocol.workspace import REFERENCES
 from enginebuild_api.resources.results import Progress, ValidationResult
 from enginebuild_builder.convert.companions import add_companions
@@ -45,6 +54,16 @@ class StageRunner:
         self._checkpoint: list[FileEntry] = []
         self.quantization: Choices | None = None
         self._held: dict[str, Process] = {}
+
+    def with_baseline(self) -> BuildRequest:
+        """The request, with the last good artifact's perplexity if that can be had."""
+        if (last := self._job.request.last_good) and needs_baseline(self._job):
+            self.step = BASELINE
+            self._folder.write_job(self._job)
+            if found := self._launch(own_stage(BASELINE, self._job, writes="")).baseline:
+                request = self._job.request.replace(last_good=last.replace(perplexities=[found]))
+                self._job = self._job.replace(request=request)
+        return self._job.request
 
     def run(self) -> None:
         if (first := plan_stages(self._job)[0]).name == SCREEN:
@@ -175,4 +194,5 @@ class StageRunner:
             warnings=list(dict.fromkeys(warning for result in results for warning in result.warnings)),
             validation=next((result.validation for result in results if result.validation), None),
             quantization=results[0].quantization,
+            baseline=results[0].baseline,
         )

@@ -27,10 +27,7 @@ def compared(report: Report, job: Job) -> Report:
         validation = validation.replace(result="Failed")
         failure = _failure(validation, job.spec, "validate")
         return report.replace(outcome="Failed", failure=failure, validation=validation, artifact=None)
-    # Preflight has warned of a build that has none of its own.
-    unmatched = [check for check in checks if check.result == "NotRun" and validation.perplexities]
-    warnings = [f"spec.refresh: the new weights were not compared, since {check.message}." for check in unmatched]
-    return report.replace(validation=validation, warnings=[*warnings, *report.warnings])
+    return report.replace(validation=validation)
 
 
 def _failure(validation: ValidationResult | None, spec: EngineBuildSpec, stage: str) -> Failure:

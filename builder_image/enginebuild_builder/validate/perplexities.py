@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -31,20 +32,23 @@ def measure(job: Job, source: SourceResults, texts: Texts, losses: Sequence[floa
     """`losses` are the artifact's in the evaluation rows, then the general ones. Without them, the source's count."""
     losses, first = losses or source_losses(source, texts.evaluation + texts.general), len(texts.evaluation)
     adapted = [_with_adapter(source, texts.general, index) for index in range(len(job.spec.adapters()))]
-    tokenizer, tokens = source.tokenizer, sum(len(row) - 1 for row in texts.general)
-    characters = tokens if tokenizer is None else sum(len(tokenizer.decode(row[1:])) for row in texts.general)
-    general = Perplexity(
-        text="general",
-        key=key_of(texts.general if tokenizer is None else PASSAGES)[:12],
-        value=_perplexity(losses[first:], texts.general),
-        tokens_per_character=round(tokens / (characters or tokens), 6),
-        with_adapters=adapted or None,
-    )
+    general = on_general_text(source.tokenizer, texts.general, losses[first:]).replace(with_adapters=adapted or None)
     if not first:
         return [general]
     # Another tokenizer would fill the budget with other rows, so only the same tokens are compared.
     value = _perplexity(losses[:first], texts.evaluation)
     return [general, Perplexity(text="evaluation", key=key_of(texts.evaluation)[:12], value=value)]
+
+
+def on_general_text(tokenizer: Any, rows: Rows, losses: Sequence[float]) -> Perplexity:
+    tokens = sum(len(row) - 1 for row in rows)
+    characters = tokens if tokenizer is None else sum(len(tokenizer.decode(row[1:])) for row in rows)
+    return Perplexity(
+        text="general",
+        key=key_of(rows if tokenizer is None else PASSAGES)[:12],
+        value=_perplexity(losses, rows),
+        tokens_per_character=round(tokens / (characters or tokens), 6),
+    )
 
 
 def _with_adapter(source: SourceResults, rows: Rows, adapter: int) -> float:
