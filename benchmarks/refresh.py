@@ -1,4 +1,4 @@
-"""When many builds with one interval start their look-ups, beside the same builds' prepare Jobs, which nothing spreads."""
+"""When many builds with one interval start their look-ups, beside their prepare Jobs, which nothing spreads."""
 
 import time
 from bisect import bisect_left
