@@ -20,14 +20,14 @@ from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.validate.perplexities import screen
 from enginebuild_builder.validate.prompts import make_texts
 from enginebuild_operator.history import with_artifact
-from tests.stand_in import stand_in_environment
+from tests.stand_in import GPU_PRODUCT, stand_in_environment
 from tests.support.adapters import lora_spec, write_adapter
 from tests.support.attempts import attempt, ran, request_in, unpack_first_release
 from tests.support.gate import HF, QUICK, RANKS, checks, failures
 from tests.support.merging import built
 from tests.support.sources import change_tensors
 
-ENGINE = {"output": "TensorRTEngine", "limits": {"maxBatchSize": 4, "maxSeqLen": 256}}
+ENGINE = {"output": "TensorRTEngine", "gpu": {"product": GPU_PRODUCT}, "limits": {"maxBatchSize": 4, "maxSeqLen": 256}}
 FP8 = {"format": "fp8", "calibration": {"samples": 4, "maxLength": 64}}
 
 
