@@ -2400,7 +2400,7 @@ spec:
                       description: Hash of the adapters' files.
                     originKey:
                       type: string
-                      description: Hash of where the spec said the model and the adapters are.
+                      description: Hash of where the spec said that the model is.
                     figures:
                       additionalProperties:
                         type: number
@@ -2509,6 +2509,9 @@ spec:
                   seen:
                     type: string
                     description: Hash of the changed files' sizes and versions.
+                  requested:
+                    type: boolean
+                    description: Whether it answered a request, and not the interval.
                   request:
                     type: string
                     description: The enginebuild.dev/refresh annotation when the latest one began.

@@ -46,7 +46,7 @@ _GAUGES = {
     "retries": ("Automatic retries since the last edit or manual retry.", "cause"),
     "artifact_bytes": ("Size of the last good artifact.",),
     "artifact_timestamp_seconds": ("When the build first had that artifact.",),
-    "refresh_failed": ("1 if the latest look-up of the sources failed, else 0.",),
+    "refresh_failed": ("1 if the latest look-up of the sources was a timed one, and failed, else 0.",),
     "check_passed": ("1 for a validation check that passed, 0 for one that failed.", "check"),
     "check_value": ("The figure that a validation check measured.", "check"),
     "check_threshold": ("The bound that a validation check's figure must meet.", "check"),
@@ -148,7 +148,7 @@ def _figures(status: EngineBuildStatus) -> Iterator[_Sample]:
         if entry := history.find(status, status.artifact.digest):
             yield "artifact_timestamp_seconds", (), entry.time.timestamp()
     if status.refresh:
-        yield "refresh_failed", (), status.refresh.result == "Failed"
+        yield "refresh_failed", (), status.refresh.result == "Failed" and not status.refresh.requested
     if status.validation:
         yield from _checks(status.validation)
 

@@ -42,6 +42,13 @@ def begun(status: EngineBuildStatus) -> list[PastArtifact] | None:
     return [_entry(described, status.artifact, last.finished_at or last.started_at)]
 
 
+def adopted(build: EngineBuild) -> list[PastArtifact] | None:
+    """For a status that was stored without a history, while its result is still that of the spec."""
+    if build.status.history or not (build.spec.refresh.interval or build.status.refresh):
+        return build.status.history
+    return [each.replace(origin_key=origin_key(build.spec)) for each in begun(build.status) or ()] or None
+
+
 def find(status: EngineBuildStatus, digest: str | None) -> PastArtifact | None:
     return next((each for each in status.history or () if each.digest == digest), None)
 

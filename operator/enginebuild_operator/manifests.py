@@ -48,7 +48,7 @@ def cpu_job(
     else:
         request = _with_the_past(request, build, role).replace(workspace_uid=found.workspace_uid)
         pod = prepare_pod(request, attempt.inputs.prepare_image, settings)
-    if role == PREPARE and (found.unbound_claims or found.missing_claims):
+    if role != PUBLISH and (found.unbound_claims or found.missing_claims):
         pod = on_the_ranks_nodes(pod, request.spec, settings)
     elif not all(MANY_READERS.intersection(modes) for modes in found.access_modes.values()):
         # Such a volume may be a GPU node's own disk, or attached to one.
@@ -67,7 +67,9 @@ def _with_the_past(request: BuildRequest, build: EngineBuild, role: str) -> Buil
         return request.replace(look_up=refresh.question(build.status))
     if build.spec.refresh.pin:
         return request.replace(pinned=history.find(build.status, build.spec.refresh.pin))
-    return request.replace(last_good=history.last_good(build))
+    before = [each for each in build.status.attempts if each.run_id != request.run_id][-1:]
+    retried = [each.run_id for each in before if each.retry_at and build.spec.refresh.interval]
+    return request.replace(last_good=history.last_good(build), continues=retried[0] if retried else None)
 
 
 def mpi_job(build: EngineBuild, attempt: Attempt, settings: Settings, resolved: Resolved) -> Manifest:

@@ -117,6 +117,7 @@ def _idle(build: EngineBuild, observed: Observed, settings: Settings, now: datet
 def _refresh(build: EngineBuild, observed: Observed, settings: Settings, now: datetime) -> Plan:
     step = refresh.step(build, observed, settings, now)
     build = build.replace(status=build.status.replace(refresh=step.state))
+    build = build.replace(status=build.status.replace(history=history.adopted(build)))
     if step.build:
         return _begin(build, settings, now, None)
     job = manifests.cpu_job(build, refresh.as_attempt(build, settings), settings, REFRESH) if step.create else None

@@ -16,6 +16,8 @@ from enginebuild_operator.schedule import next_look_up
 from enginebuild_operator.settings import Settings
 from enginebuild_operator.tracking import CONTROLLER_GRACE_SECONDS, Working, track
 
+_START_TIMEOUTS = 3
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -32,9 +34,10 @@ def step(build: EngineBuild, observed: Observed, settings: Settings, now: dateti
         return Step(abandoned(build))
     if state and state.job:
         return _follow(build, state, observed, settings, now)
-    due = now if is_asked(build) else next_look_up(build, now)
-    if not due or due > now:
-        return Step(state, (due - now).total_seconds() if due else None)
+    if not (due := now if is_asked(build) else next_look_up(build, now)):
+        return Step(state if state and state.requested else abandoned(build))
+    if due > now:
+        return Step(state, (due - now).total_seconds())
     state = (state or RefreshStatus()).replace(request=_token(build))
     if problem := policy.violations(build.spec, settings):
         return _ended(build, state.replace(result="Failed", message=problem), now)
@@ -94,22 +97,26 @@ def _follow(build: EngineBuild, state: RefreshStatus, observed: Observed, settin
         case _:
             message = f"No answer within {rules.deadline_seconds} s (spec.run.deadlineSeconds)."
             state = state.replace(result="Failed", message=message, seen=None)
-    if state.result == "Unchanged" and _may_pass_now(last := build.status.attempts[-1]):
+    if state.result == "Unchanged" and _may_pass_now(build.status.attempts):
+        last = build.status.attempts[-1]
         state = state.replace(
             result="Changed", message=f"Attempt {last.number} ended as {last.reason}, so another begins."
         )
     return _ended(build, state, now)
 
 
-def _may_pass_now(attempt: Attempt) -> bool:
-    """A failure that the weights had no part in, and that held no GPU."""
-    role = attempt.job and attempt.job.role
-    exhausted = attempt.reason == Reason.RETRIES_EXHAUSTED and role == PREPARE
-    return attempt.reason in FAILED and (attempt.reason == Reason.START_TIMEOUT or role == PUBLISH or exhausted)
+def _may_pass_now(past: list[Attempt]) -> bool:
+    """A failure that the weights had no part in. Pods that wait for their peers hold GPUs, so that one has a limit."""
+    last, role = past[-1], past[-1].job and past[-1].job.role
+    if role not in (PREPARE, PUBLISH):
+        timeouts = [each.reason == Reason.START_TIMEOUT for each in past[-_START_TIMEOUTS:]]
+        return timeouts[-1] and sum(timeouts) < _START_TIMEOUTS
+    return last.reason in (FAILED if role == PUBLISH else (Reason.START_TIMEOUT, Reason.RETRIES_EXHAUSTED))
 
 
 def _ended(build: EngineBuild, state: RefreshStatus, now: datetime) -> Step:
     state = state.replace(job=None, checked_at=now, message=(state.message or "")[:MAX_MESSAGE])
+    state = state.replace(requested=state.request != state.last_handled_request)
     if not state.seen:
         state = state.replace(last_handled_request=state.request)
     if state.result == "Changed":

@@ -59,7 +59,7 @@ def digest_at(uri):
 @KINDS
 def test_it_moves_on_and_back_to_a_pass_of_an_earlier_gate(nights, places, registry, client, tmp_path, kind):
     (first, second), (target, latest) = nights, places[kind]
-    first.revise(gate_revision=1)
+    first.revise(gate_revision=1, files_digest=None)
 
     def uploads():
         weights = client.list_objects_v2(Bucket=BUCKET).get("Contents", [])
@@ -94,7 +94,6 @@ def test_it_stays_unless_it_is_asked_for_and_the_files_are_whole(nights, places,
     [
         ({"validation": ValidationResult(result="Skipped")}, "is Skipped"),
         ({"validation": ValidationResult(result="Failed")}, "is Failed"),
-        ({"files_digest": None}, "does not say which files"),
     ],
 )
 def test_an_unvalidated_artifact_is_refused_before_any_upload(nights, places, client, changes, words):

@@ -73,8 +73,10 @@ def test_a_request_does_not_wait(model):
 
 
 def test_the_same_bytes_written_again_are_hashed_once_and_not_built(model, hashed):
+    (model / "README.md").write_text("The first night.")
     watched = Watched(model.parent)
     write_model(model, **TINY)
+    (model / "README.md").write_text("The second night.")
     assert watched.twice() == ["Settling", "Unchanged"]
     hashed.clear()
     assert (watched.look(), hashed) == ("Unchanged", [])
@@ -90,7 +92,10 @@ def test_new_bytes_with_the_old_size_and_time_are_noticed(model):
 @pytest.mark.parametrize(
     ("name", "counts"),
     [
-        *((name, False) for name in ("README.md", "LICENSE", "loss.png", "a.log", "checkpoint-9/model.safetensors")),
+        *(
+            (name, False)
+            for name in ("README.md", "log.txt", "metrics.json", "a.log", "checkpoint-9/model.safetensors")
+        ),
         *((name, True) for name in ("chat_template.jinja", "generation_config.json")),
     ],
 )
@@ -125,6 +130,21 @@ def test_a_fine_tune_of_one_shard_is_built_after_the_longer_wait(tmp_path, shard
     model, new = sharded
     watched = Watched(tmp_path)
     shutil.copy(max(new.glob("*.safetensors")), model)
+    assert watched.twice() == ["Incomplete", "Changed"]
+
+
+def test_a_retry_leaves_weights_that_have_changed_to_the_look_ups(tmp_path, sharded):
+    model, new = sharded
+    watched = Watched(tmp_path)
+
+    def retry():
+        request = request_in(tmp_path).replace(continues=watched.run_id)
+        watched.run_id = request.run_id
+        return prepare(request, lambda _: None)[0].failure
+
+    assert retry() is None
+    shutil.copy(max(new.glob("*.safetensors")), model)
+    assert ((failure := retry()).reason, failure.retryable) == ("SourceCorrupt", False)
     assert watched.twice() == ["Incomplete", "Changed"]
 
 

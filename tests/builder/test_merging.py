@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import peft
 import pytest
 import torch
 import transformers
@@ -191,6 +192,31 @@ def test_stored_results_of_the_source_belong_to_one_adapter(llama):
     assert [int(each["at"]) for each in found] == [0, 1, 2] * 2
 
 
+@pytest.mark.parametrize("kind", ["qwen3_5", pytest.param("llama4", marks=full)])
+def test_an_adapter_that_was_trained_on_a_wrappers_decoder_alone(tmp_path, kind):
+    model = tiny(kind, tmp_path / "model")
+
+    def decoder(folder):
+        return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+    job = built(model, adapter := train(model, tmp_path / "adapter", load=decoder, **ATTENTION), dtype="float32")
+    wanted = peft.PeftModel.from_pretrained(decoder(model), adapter).merge_and_unload().state_dict()
+    torch.testing.assert_close(decoder(job.artifact_dir).state_dict(), wanted, rtol=1e-5, atol=1e-6)
+    assert not failures(checks(job))
+
+
+def test_saved_embeddings_beside_modules_to_save_and_a_template_of_the_adapters_own(tmp_path):
+    model, settings = tiny("llama", tmp_path / "model"), ATTENTION | {"modules_to_save": ["embed_tokens", "lm_head"]}
+    adapter = train(model, tmp_path / "adapter", save_embedding_layers=True, **settings)
+    shutil.copy(model / "tokenizer_config.json", adapter)
+    job = built(model, adapter, dtype="float32")
+    wanted = with_adapter(model, adapter).merge_and_unload().state_dict()
+    torch.testing.assert_close(loaded(job.artifact_dir).state_dict(), wanted, rtol=1e-5, atol=1e-6)
+    assert (failures(checks(job)), job.warnings) == ({}, [])
+    (adapter / "chat_template.jinja").write_text("{{ messages }}")
+    assert "another chat template than" in prepared(model, adapter)[0].warnings[-1]
+
+
 Q = "model.layers.0.self_attn.q_proj"
 
 
@@ -214,6 +240,7 @@ Q = "model.layers.0.self_attn.q_proj"
         ({"lm_head.weight": (322, 128)}, {}, "resized vocabulary"),
         ({f"{Q}.lora_A.weight": (8, 64)}, {}, r"\[128, 64\]"),
         ({f"{Q}.lora_A.weight": (8, 128, 1, 1)}, {}, "convolution"),
+        ({f"{Q}.lora_A.weight": (0,)}, {}, "empty or flat"),
         ({f"{Q}.lora_B.bias": (128,)}, {}, "lora_B.bias"),
         ({f"{Q}.lora_magnitude_vector": (128,)}, {}, "has lora_A, lora_B, lora_magnitude_vector"),
         ({}, {"use_dora": True}, "calls for .*lora_magnitude_vector"),

@@ -129,7 +129,8 @@ def test_the_first_releases_artifacts_are_compared_with(tmp_path, good, run):
 @pytest.mark.full
 def test_one_that_cannot_be_scored_lets_new_weights_pass_only_by_an_absolute_bound(folder, good):
     lost = good.replace(path="artifacts/gone", perplexities=[], source_digest="sha256:earlier")
-    assert "Set spec.validation.maxPerplexity" in attempt(request(folder, "good", lost)).failure.message
+    report = attempt(request(folder, "good", lost, dtype="float16"))
+    assert (ran(report)[1], "Set spec.validation.maxPerplexity" in report.failure.message) == (["baseline"], True)
     assert attempt(request(folder, "good", lost, validation=QUICK | {"maxPerplexity": 999})).artifact
 
 

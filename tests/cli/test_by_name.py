@@ -23,7 +23,11 @@ def publish(build, tmp_path, monkeypatch, s3, registry):
     for name, value in (s3.environment | login(tmp_path, registry.host)).items():
         monkeypatch.setenv(name, value)
     oci = {"repository": f"{registry.host}/{build.space.name}", "plainHttp": True}
-    targets = {"s3": {"s3": {"uri": f"s3://{BUCKET}/by-name"}}, "image": {"oci": oci | {"image": {}}}}
+    targets = {
+        "s3": {"s3": {"uri": f"s3://{BUCKET}/by-name"}},
+        "oci": {"oci": oci},
+        "image": {"oci": oci | {"image": {}}},
+    }
 
     def publish(kind, seed=0):
         write_model(tmp_path / "model", seed=seed, **TINY)
@@ -41,18 +45,25 @@ def pod_in(text):
 
 def test_a_published_image_is_pulled_and_mounted_without_a_pod(build, publish, tmp_path):
     artifact = (status := publish("image"))["artifact"]
-    pulled = build.run("pull", "b", tmp_path / "pulled", "-o", "json")
+    pulled = build.run("pull", "b", tmp_path / "pulled", "--plain-http", "-o", "json")
     assert json.loads(pulled.stdout) == {"ok": True, "problems": [], "digest": artifact["digest"]}, pulled.stderr
-    pod = pod_in(build.run("export", "deployment", "b").stdout)
+    build.becomes("CacheHit", resolved=status["resolved"] | {"ranks": 2, "gpuProduct": "NVIDIA-H200"})
+    pod = pod_in(build.run("export", "deployment", "b", "--plain-http").stdout)
+    assert ("--tp_size=2" in pod["containers"][0]["args"], *pod["nodeSelector"].values()) == (True, "NVIDIA-H200")
     assert {"name": "artifact", "image": {"reference": artifact["image"]}} in pod["volumes"]
     assert "initContainers" not in pod
-    refused = build.run("export", "deployment", "b", "--tensor=4")
+    refused = build.run("export", "deployment", "b", "--plain-http", "--tensor=4")
     assert (refused.returncode, "one of 1, 2" in refused.stderr) == (1, True)
     assert not build.space.list("Pod")
 
     other, flags = publish("image", seed=1)["artifact"]["uri"], ("--name=b", "--image-volume", "--plain-http")
     refused = enginebuild("export", "deployment", artifact_folder(tmp_path, status), f"--uri={other}", *flags)
     assert (refused.returncode, "--uri" in refused.stderr, refused.stdout) == (1, True, "")
+    plain = publish("oci")["artifact"]["uri"]
+    assert (
+        "no image"
+        in enginebuild("export", "deployment", artifact_folder(tmp_path, status), f"--uri={plain}", *flags).stderr
+    )
 
 
 def test_after_a_bad_night_the_last_good_artifact_is_exported_with_a_warning(build, publish):

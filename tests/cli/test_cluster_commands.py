@@ -71,6 +71,9 @@ def test_after_a_refresh_wait_does_not_find_the_old_success(build):
         token = build.now()["metadata"]["annotations"][REFRESH_ANNOTATION]
         build.becomes("ValidationFailed", refresh={"lastHandledRequest": token})
         assert process.wait() == 1
+    for requested in (True, False):
+        build.becomes("Built", refresh={"result": "Failed", "requested": requested})
+        assert build.run("wait", "b").returncode == requested
 
 
 def test_rollback_pins_an_artifact_of_the_history(build):

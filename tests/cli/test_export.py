@@ -18,7 +18,7 @@ from enginebuild_api.models.shape import read_shape
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
 from enginebuild_cli.main import app
 from enginebuild_cli.serving.model import read_model
-from enginebuild_cli.serving.splitting import chosen_layout
+from enginebuild_cli.serving.splitting import chosen_layout, stored_block
 from enginebuild_cli.serving.triton import repository, triton
 from enginebuild_cli.serving.trtllm_serve import trtllm_serve
 from hack.apiserver import api_server
@@ -199,6 +199,20 @@ def test_a_split_fits_the_heads_and_the_blocks(name, block, asked, expected):
             chosen_layout(shape, block, *asked)
 
 
+@pytest.mark.parametrize(
+    ("settings", "block"),
+    [
+        ({"quant_algo": "FP8"}, 1),
+        ({"quant_algo": "NVFP4"}, 16),
+        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, 128),
+        ({"quantized_layers": {"a": {"quant_algo": "FP8"}, "b": {"quant_algo": "W4A8_AWQ", "group_size": 64}}}, 64),
+        ({"config_groups": {"group_0": {"weights": {"group_size": 32}}}}, 32),
+    ],
+)
+def test_a_checkpoints_block_is_read_from_its_config(settings, block):
+    assert stored_block({"quantization_config": settings}) == block
+
+
 def test_a_uri_must_be_the_manifests(checkpoint):
     digest = read_model(checkpoint, None, None).manifest.digest.removeprefix("sha256:")[:32]
     for place, flags in (("pvc://work/artifacts/{}", ()), ("s3://engines/{}/", ("--pull-image=builder",))):
@@ -224,6 +238,7 @@ def test_a_uri_must_be_the_manifests(checkpoint):
         ({}, ("--uri=file:///artifact",), UnreadableInputError, "--uri"),
         ({}, ("--uri=pvc://workspace/a/../..",), UnreadableInputError, "--uri"),
         ({}, ("--uri=s3://engines/llama",), UnreadableInputError, "--pull-image"),
+        ({}, ("--uri=s3://engines/latest", "--pull-image=builder"), UnreadableInputError, "it moves"),
         ({}, ("--tensor=4",), UnreadableInputError, "fixed"),
         ({}, ("--node-selector=pool",), UnreadableInputError, "KEY=VALUE"),
     ],

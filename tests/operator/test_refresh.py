@@ -131,6 +131,7 @@ def test_refused_weights_leave_the_last_good_artifact_and_are_not_built_again():
         ({"dtype": "float32"}, True),
         ({"model": {"huggingFace": {"repo": "org/model", "revision": "v2"}}}, True),
         ({"model": {"huggingFace": {"repo": "org/another"}}}, False),
+        ({"lora": {"adapters": [{"name": "a", "huggingFace": {"repo": "org/adapter"}}]}}, True),
         ({"refresh": {}}, False),
     ],
 )
@@ -173,7 +174,8 @@ def test_the_history_has_each_artifacts_figures_and_is_bounded():
 def test_a_status_without_a_history_keeps_its_artifact_in_one():
     world = World(refresh=HOURLY).succeed()
     world.status, old = world.status.replace(history=None), world.status.artifact
-    assert not world.reconcile()
+    assert world.settle() == "Built"
+    assert [(each.path, bool(each.origin_key)) for each in world.status.history] == [(old.path, True)]
     assert [each.path for each in rebuilt(world).status.history] == [old.path, world.status.artifact.path]
 
 
@@ -222,13 +224,37 @@ def test_a_failed_look_up_leaves_the_build_ready_and_is_repeated_soon(fault):
     assert until_look_up(world) <= 900
 
 
-def test_a_build_that_found_no_gpu_tries_again_at_the_next_look_up():
+def test_a_build_that_found_no_gpu_tries_again_at_two_look_ups():
     world = World(refresh=HOURLY)
-    world.prepare()
-    world.wait(world.settings.builder.start_timeout_seconds)
-    assert world.settle() == "StartTimeout"
+    for after in ("Preparing", "Preparing", "StartTimeout"):
+        world.prepare()
+        world.wait(world.settings.builder.start_timeout_seconds)
+        assert world.settle() == "StartTimeout"
+        until_look_up(world)
+        assert answer(world, "Unchanged") == after
+
+
+@pytest.mark.parametrize("refresh", [HOURLY, {}])
+def test_an_automatic_retry_of_a_refreshing_build_names_the_attempt_before(refresh):
+    world = World(refresh=refresh)
+    world.launch()["status"] = pod_evicted()
+    first = world.run_id
+    world.job("MPIJob")["status"] = condition("Failed")
+    while world.settle() == "RetryBackoff":
+        world.wait(world.plan.requeue_after)
+    assert (world.run_id != first, request_of(world.job("Job")).continues) == (True, first if refresh else None)
+
+
+def test_a_failed_look_up_is_forgotten_with_the_interval_unless_it_was_asked_for():
+    world = World(refresh=HOURLY).succeed()
     until_look_up(world)
-    assert answer(world, "Unchanged") == "Preparing"
+    answer(world, "Failed")
+    world.edit(refresh={})
+    assert (world.settle(), world.status.refresh.result) == ("Built", None)
+    world.annotate(REFRESH_ANNOTATION, "now")
+    until_look_up(world)
+    answer(world, "Failed")
+    assert (world.status.refresh.result, world.status.refresh.requested) == ("Failed", True)
 
 
 def test_suspend_stops_a_look_up_and_answers_a_request():

@@ -27,15 +27,15 @@ def loaded(folder):
     return model_class(config).from_pretrained(folder, dtype=torch.float32)
 
 
-def train(model, folder, strength=0.05, **settings):
+def train(model, folder, strength=0.05, load=loaded, save_embedding_layers="auto", **settings):
     """Saves an adapter whose every trainable tensor has moved."""
     with torch.random.fork_rng(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         torch.manual_seed(0)
-        adapted = peft.get_peft_model(loaded(model), peft.LoraConfig(**{"r": 4, "lora_alpha": 6} | settings))
+        adapted = peft.get_peft_model(load(model), peft.LoraConfig(**{"r": 4, "lora_alpha": 6} | settings))
         for parameter in adapted.parameters():
             if parameter.requires_grad:
                 parameter.add_(strength * torch.randn_like(parameter))
-        adapted.save_pretrained(folder)
+        adapted.save_pretrained(folder, save_embedding_layers=save_embedding_layers)
     return folder
 
 

@@ -44,6 +44,8 @@ _UNSUPPORTED = {
 }
 _CHANGES_THE_MODEL = ("pissa", "olora", "corda", "loftq")
 _MERGE = "Set spec.lora.merge, or merge it with PEFT's merge_and_unload() and build that"
+_MERGEABLE = {"use_dora", "modules_to_save", "alpha_pattern"}
+_MERGE_WITH_PEFT = "Merge it into the model with PEFT's merge_and_unload(), and build that"
 
 
 class AdapterShape(Record):
@@ -119,7 +121,8 @@ def _refuse_variants(field: str, config: Mapping[str, Any]) -> None:
     if str(config.get("init_lora_weights")).lower().startswith(_CHANGES_THE_MODEL):
         found["init_lora_weights"] = "changes the model's weights"
     for key, effect in found.items():
-        raise mismatch(field, f"{key} {effect}, which an engine's adapter cannot do", _MERGE)
+        remedy = _MERGE if found.keys() <= _MERGEABLE else _MERGE_WITH_PEFT
+        raise mismatch(field, f"{key} {effect}, which an engine's adapter cannot do", remedy)
 
 
 def _targeted(field: str, targets: object, model: ModelShape) -> set[str]:

@@ -86,6 +86,9 @@ def _refuse_other_forms(field: str, config: Mapping[str, Any]) -> None:
     if (init := str(config.get("init_lora_weights", True))).lower() not in _INITS_THAT_KEEP_THE_MODEL:
         remedy = f"Save it with path_initial_model_for_weight_conversion, where PEFT has that. Or: {MERGE_WITH_PEFT}"
         raise mismatch(field, f"with init_lora_weights {init:.100}, it may have been trained on other weights", remedy)
+    if config.get("target_parameters"):
+        problem = "target_parameters, which PEFT also sets for all-linear in a mixture of experts, is not merged here"
+        raise mismatch(field, problem, f"Leave the experts out of target_modules. Or: {MERGE_WITH_PEFT}")
     others = [key[:100] for key, value in config.items() if key not in _ALLOWED and value]
     if others := others + ["bias"] * (config.get("bias") not in (None, "none")):
         raise mismatch(field, f"an adapter that sets {', '.join(others[:8])} cannot be merged here", MERGE_WITH_PEFT)

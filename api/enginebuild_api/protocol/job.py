@@ -25,6 +25,8 @@ class Fetched(Record):
     # The files in it that the build reads.
     files: list[str] = Field(default_factory=list)
     digest: str = ""
+    # Of those of the files that a loader reads.
+    loaded_digest: str | None = None
     # For a folder that others write to: the names in it that a loader looks for, whether the build reads them or not.
     sought: list[str] | None = None
 

@@ -38,12 +38,9 @@ def spec_key(spec: EngineBuildSpec) -> str:
 
 
 def origin_key(spec: EngineBuildSpec) -> str:
-    """Stays while the spec names the same model and adapters, at whatever revision."""
-    places = [
-        [each.hugging_face and each.hugging_face.repo, each.volume and each.volume.dump(), each.s3 and each.s3.uri]
-        for each in (spec.model, *spec.named_adapters().values())
-    ]
-    return key_of(places)[:12]
+    """Stays while the spec names the same model, at whatever revision."""
+    hub, volume, s3 = spec.model.hugging_face, spec.model.volume, spec.model.s3
+    return key_of([hub and hub.repo, volume and volume.dump(), s3 and s3.uri])[:12]
 
 
 def publish_key(spec: EngineBuildSpec) -> str | None:

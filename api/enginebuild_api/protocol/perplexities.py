@@ -41,13 +41,13 @@ def check_refreshed(job: Job, found: Sequence[Perplexity]) -> list[Check]:
         return []
     pairs = [(new, old) for new in found for old in last.perplexities if new.key == old.key]
     if not (ratios := [ratio for new, old in pairs for ratio in _ratios(new, old)]):
-        return [_uncompared(job.spec) if found else not_run(REFRESH_PERPLEXITY, "this build has no perplexity")]
+        return [uncompared(job.spec) if found else not_run(REFRESH_PERPLEXITY, "this build has no perplexity")]
     ratio, detail = max(ratios)
     bound = job.spec.refresh.max_perplexity_ratio or DEFAULT_PERPLEXITY_RATIO
     return [at_most(REFRESH_PERPLEXITY, "ratio to the last good artifact's", ratio, bound, detail)]
 
 
-def _uncompared(spec: EngineBuildSpec) -> Check:
+def uncompared(spec: EngineBuildSpec) -> Check:
     why = "the last good artifact has no perplexity on this text, and cannot be scored"
     if spec.validation.max_perplexity:
         return not_run(REFRESH_PERPLEXITY, why)

@@ -68,6 +68,8 @@ class BuildRequest(Record):
     # For prepare: the artifact that a refreshed model is compared with, or else the one that spec.refresh.pin names.
     last_good: PastArtifact | None = None
     pinned: PastArtifact | None = None
+    # For prepare, in an automatic retry of a build that refreshes: the attempt whose weights it must still find.
+    continues: str | None = None
     # For the refresh pod.
     look_up: LookUp | None = None
 

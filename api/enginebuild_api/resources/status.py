@@ -96,7 +96,7 @@ class PastArtifact(Record):
     revision: str | None = Field(None, description="The model's commit.")
     source_digest: str | None = Field(None, description="Digest of the model's files.")
     adapters_key: str | None = Field(None, description="Hash of the adapters' files.")
-    origin_key: str | None = Field(None, description="Hash of where the spec said the model and the adapters are.")
+    origin_key: str | None = Field(None, description="Hash of where the spec said that the model is.")
     figures: dict[str, float] = Field(default_factory=dict, description="What its main checks measured, by check.")
     perplexities: list[Perplexity] = Field(default_factory=list, description="Its own perplexities.")
 
@@ -112,6 +112,7 @@ class RefreshStatus(Record):
     )
     message: str | None = Field(None, description="What it found, for people.")
     seen: str | None = Field(None, description="Hash of the changed files' sizes and versions.")
+    requested: bool | None = Field(None, description="Whether it answered a request, and not the interval.")
     request: str | None = Field(None, description="The enginebuild.dev/refresh annotation when the latest one began.")
     last_handled_request: str | None = Field(None, description="The last such annotation that has been answered.")
 

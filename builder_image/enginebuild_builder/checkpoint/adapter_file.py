@@ -15,6 +15,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 _PREFIX = "base_model.model."
 _PART = re.compile(r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.weight)?")
+# With saved embeddings, PEFT writes these beside a module to save, and does not read them.
+_SPARE = re.compile(r"\.(modules_to_save|original_module)\.")
 # PEFT names a module as transformers does in memory. Files nest the same modules otherwise, and spell a few otherwise.
 _WRAPPERS = {"model", "language_model", "vision_model", "transformer", "backbone", "gpt_neox"}
 _SPELLINGS = {
@@ -31,6 +33,7 @@ _SPELLINGS = {
     "w3": "up_proj",
     "wgate": "gate_proj",
 }
+_TOWER = "vision_model."
 _HEAD = ("lm_head", "weight")
 _EMBEDDINGS = (("embed_tokens", "weight"), ("text_model", "embed_tokens", "weight"))
 _CONV1D = re.compile(r".*\.(c_attn|q_attn|c_proj|c_fc)\.weight")
@@ -78,6 +81,8 @@ class AdapterFile:
         for saved, tensor in sorted(self.tensors.items()):
             if (name := saved.removeprefix(_PREFIX)) == saved:
                 raise mismatch(MERGED, f"{saved} does not start with {_PREFIX[:-1]}", "Save the adapter with PEFT")
+            if _SPARE.search(saved) and _SPARE.sub(".", saved) in self.tensors:
+                continue
             if part := _PART.fullmatch(name):
                 parts.setdefault(part[1], {})[part[2]] = tensor
             elif ".lora_" in name:
@@ -108,6 +113,7 @@ class AdapterFile:
         own: dict[str, str] = {}
         for name in sorted({*self._replacements, *self._updates}):
             found = [name] if name in shapes else by_key.get(_key(name), [])
+            found = [each for each in found if (_TOWER in each) == (_TOWER in name)] or found
             if len(found) != 1 or own.setdefault(found[0], name) != name:
                 problem = "matches no weight of the model" if not found else "matches no weight of its own in the model"
                 raise mismatch(MERGED, f"its {name} {problem}", f"{_OTHER_MODEL}. If it was: {MERGE_WITH_PEFT}")
@@ -143,7 +149,9 @@ def _update(module: str, parts: Mapping[str, StoredTensor], settings: MergeSetti
         found, needed = (", ".join(f"lora_{each}" for each in names) for names in (parts, wanted))
         raise mismatch(MERGED, f"{module} has {found}, and its config calls for {needed}", _TOGETHER)
     down, up, magnitudes = parts[wanted[0]], parts[wanted[1]], parts.get("magnitude_vector")
-    if len(down.shape) != 2 or len(up.shape) != 2:
+    if min(len(down.shape), len(up.shape)) < 2:
+        raise mismatch(MERGED, f"{module} has empty or flat tensors", "Gather a sharded model's weights before saving")
+    if max(len(down.shape), len(up.shape)) > 2:
         raise mismatch(MERGED, f"{module} is a convolution, whose adapter cannot be merged here", MERGE_WITH_PEFT)
     if not down.shape[0] == up.shape[1] == (rank := settings.rank_of(module)):
         problem = f"{module} has the ranks {down.shape[0]} and {up.shape[1]}, and r and rank_pattern give it {rank}"

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from enginebuild_api.hashing import files_digest
 from enginebuild_api.protocol.job import Fetched
+from enginebuild_builder.inputs.loaded import is_loaded
 from enginebuild_builder.inputs.sources.base import OpenSource
 from enginebuild_builder.workspace.unchanged import changed, sought_among
 
@@ -47,7 +48,10 @@ class SourceFiles:
             raise changed(self.source.field)
         # One file alone is read by its own name, and may lie among other models.
         sought = sought_among(self.source.names()) if self.source.in_place and len(names) > 1 else None
-        return Fetched(folder=str(folder), files=names, digest=files_digest(digests), sought=sought)
+        loaded = files_digest({name: digest for name, digest in digests.items() if is_loaded(name)})
+        return Fetched(
+            folder=str(folder), files=names, digest=files_digest(digests), loaded_digest=loaded, sought=sought
+        )
 
     def fetch(self) -> None:
         if not self.source.in_place:

@@ -3,7 +3,6 @@
 Only sources are compared. Which files a release chooses, and what it makes of them, has no part in it.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +14,8 @@ from enginebuild_api.resources.spec.sources import DataFiles
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.data.dataset import CALIBRATION_SPLITS, EVALUATION_SPLITS, data_files
 from enginebuild_builder.inputs.data.draw import draw_rows
+from enginebuild_builder.inputs.loaded import is_loaded
 from enginebuild_builder.inputs.sources import Sources
-
-# An artifact carries these, but no loader reads them.
-_FOR_PEOPLE = re.compile(r".*\.(md|rst|pdf|png|jpe?g|gif|svg|webp|mp4)|(.*/)?(licen[sc]e|notice)[^/]*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,9 +52,10 @@ class Changes:
         before, source = self.read[field], self.sources.open(field)
         if field not in self.inputs:
             return self._rows[field].digest == before.digest
-        if not {*self.touched[field]} <= {*before.files} <= {*source.names()}:
+        names = list(filter(is_loaded, before.files)) if before.loaded_digest else before.files
+        if not {*self.touched[field]} <= {*names} <= {*source.names()}:
             return False
-        return files_digest(source.digests(before.files)) == before.digest
+        return files_digest(source.digests(names)) == (before.loaded_digest or before.digest)
 
     @cached_property
     def _rows(self) -> dict[str, Fetched]:
@@ -73,7 +71,7 @@ class Changes:
             before = self.listed.get(field, now)
             names = [name for name in {*self._chosen(field), *earlier} if now.get(name) != before.get(name)]
             names += [name for name in self._data_files(field, before) if name not in now]
-        return sorted(name for name in names if is_data or not _FOR_PEOPLE.fullmatch(name))
+        return sorted(name for name in names if is_data or is_loaded(name))
 
     def _chosen(self, field: str) -> list[str]:
         if isinstance(files := self.inputs.get(field), SourceFiles):

@@ -21,7 +21,7 @@ from enginebuild_builder.checkpoint.hf_folder import (
     weight_files,
 )
 from enginebuild_builder.checkpoint.source import TensorSource
-from enginebuild_builder.inputs.adapter import open_adapter
+from enginebuild_builder.inputs.adapter import open_adapter, tokenizer_warnings
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.carried import MAX_FILES, carried_files, left_out, left_out_warnings
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG as TOKENIZER_CONFIG
@@ -71,7 +71,10 @@ def with_left_out(sources: Sources, job: Job) -> Job:
     if job.spec.diffusion or MODEL not in sources.opened:
         return job
     entries = left_out(sources.opened[MODEL].names(), job.inputs[MODEL].files)
-    return job.replace(left_out=entries[:MAX_FILES], warnings=[*job.warnings, *left_out_warnings(entries)])
+    warnings = left_out_warnings(entries)
+    if job.spec.merges:
+        warnings += tokenizer_warnings(sources.opened[MERGED], sources.opened[MODEL])
+    return job.replace(left_out=entries[:MAX_FILES], warnings=[*job.warnings, *warnings])
 
 
 def with_stored_head(job: Job) -> Job:

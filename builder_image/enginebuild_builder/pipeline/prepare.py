@@ -18,6 +18,7 @@ from enginebuild_api.resources.results import Metrics, Progress
 from enginebuild_api.resources.spec import MODEL
 from enginebuild_builder.diffusion.inputs import open_diffusion
 from enginebuild_builder.inputs.base import Input
+from enginebuild_builder.inputs.changes import Changes
 from enginebuild_builder.inputs.data.check import check_text
 from enginebuild_builder.inputs.data.draw import draw_rows
 from enginebuild_builder.inputs.model import open_inputs, with_left_out, with_stored_head
@@ -98,6 +99,7 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     open_workspace(request)
     found, image_warnings = resolve_image(request)
     facts, inputs = open_weights(sources)
+    _require_the_same_weights(sources, inputs)
     facts = facts.replace(profiled_gpu=request.profiled_gpu)
     facts = facts.replace(tensorrt_llm_version=found.tensorrt_llm_version, modelopt_version=found.modelopt_version)
     warnings += [*image_warnings, *enforce(check_model(spec, facts))]
@@ -109,6 +111,18 @@ def _resolve(sources: Sources) -> tuple[Job, list[Input]]:
     job = resolve_job(request, facts, found.replace(revision=revision), described | rows)
     require_converter(job)
     return with_left_out(sources, job.replace(warnings=[*warnings, *data_warnings])), list(inputs.values())
+
+
+def _require_the_same_weights(sources: Sources, inputs: dict[str, Input]) -> None:
+    """Only a look-up can tell whether the writing of new ones has ended."""
+    earlier = sources.request.continues
+    listed = RunFolder(sources.request.replace(run_id=earlier)).read_listings() if earlier else None
+    listed = {field: versions for field, versions in (listed or {}).items() if versions}
+    if listed and (touched := Changes(sources, inputs, listed, {}).touched):
+        # So that the look-up sees the whole change.
+        sources.versions = dict(listed)
+        message, remedy = "its files have changed since the attempt before.", "The next look-up builds them."
+        raise BuildError(Reason.SOURCE_CORRUPT, min(touched), message, remedy, retryable=False)
 
 
 def open_weights(sources: Sources) -> tuple[Facts, dict[str, Input]]:

@@ -77,8 +77,6 @@ def _require_validated(manifest: Manifest, stored: Artifact) -> None:
         problem = f"{stored.path} now holds {manifest.digest}, not {stored.digest}"
     elif manifest.validation.result != "Passed":
         problem = f"the validation of {stored.path} is {manifest.validation.result}"
-    elif manifest.files_digest != manifest.digest:
-        problem = f"the validation of {stored.path} does not say which files it was of"
     else:
         return
     remedy = f"Build it again with validation, or remove {LATEST_FIELD}."

@@ -19,6 +19,7 @@ from enginebuild_api.protocol.choices import Choices, Trial
 from enginebuild_api.protocol.job import Fetched, Job, StageResult
 from enginebuild_api.protocol.keys import validation_key
 from enginebuild_api.protocol.manifest import FileEntry, digest_of
+from enginebuild_api.protocol.perplexities import uncompared
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_api.protocol.workspace import REFERENCES
 from enginebuild_api.resources.results import Progress, ValidationResult
@@ -63,6 +64,9 @@ class StageRunner:
             if found := self._launch(own_stage(BASELINE, self._job, writes="")).baseline:
                 request = self._job.request.replace(last_good=last.replace(perplexities=[found]))
                 self._job = self._job.replace(request=request)
+            elif (check := uncompared(self._job.spec)).result == "Failed":
+                self.validation = ValidationResult(result="Failed", runtime="reference", checks=[check])
+                require_passed(self.validation, self._job.spec, BASELINE)
         return self._job.request
 
     def run(self) -> None:

@@ -32,6 +32,7 @@ class Remote:
     group_of: Callable[[FileEntry], str] = lambda file: file.path
     # What the pointer that led here says the artifact's digest is.
     digest: str | None = None
+    is_image: bool = False
 
 
 def open_remote(uri: str, *, plain_http: bool) -> Remote:
@@ -56,7 +57,7 @@ def _in_registry(repository: Repository, version: str) -> Remote:
         if MANIFEST_NAME in (artifact := PublishedArtifact(repository, document)).titles:
             return Remote(artifact.read_manifest, singly(artifact.fetch))
     elif MANIFEST_NAME in (image := PublishedImage(repository, document)).layers:
-        return Remote(image.read_manifest, image.fetch, image.layer_of)
+        return Remote(image.read_manifest, image.fetch, image.layer_of, is_image=True)
     raise BuildError(Reason.SOURCE_CORRUPT, FIELD, f"{repository.name}{version} is not an enginebuild artifact.")
 
 

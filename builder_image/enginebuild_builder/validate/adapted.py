@@ -20,6 +20,7 @@ from enginebuild_builder.modeling.versions import Conversion, conversions
 from enginebuild_builder.modeling.weights import Weights
 
 _BASE_LAYER = "base_layer."
+_ROWS = 1024
 _OTHER_MODEL = "Use an adapter that was trained on this model"
 
 
@@ -34,11 +35,13 @@ class _Names:
         self._rearranged = {target for each in found if not each.is_renaming for target in each.targets}
         self.embedding, self.head = "model.tok_embeddings.weight", "output.weight"
         self.turned: set[str | None] = set()
+        self._decoder = "model"
         if outline is None:
             return
         from transformers.pytorch_utils import Conv1D
 
         paths = {module: f"{path}.weight" for path, module in outline.named_modules()}
+        self._decoder = paths[outline.get_input_embeddings()].rsplit(".", 2)[0]
         self.turned = {self._stored.get(path) for module, path in paths.items() if isinstance(module, Conv1D)}
         self.embedding = self._stored.get(paths[outline.get_input_embeddings()], "")
         if head := paths.get(outline.get_output_embeddings(), ""):
@@ -56,6 +59,9 @@ class _Names:
             for each in self._conversions({name: ()}):
                 if each.targets[0] in self._stored:
                     return self._stored[each.targets[0]]
+            # As when only a wrapper's decoder was loaded for training.
+            if (wrapped := f"{self._decoder}.{name.removeprefix('model.')}") in self._stored:
+                return self._stored[wrapped]
         raise mismatch(MERGED, f"transformers finds no weight that is stored as its {name}", _OTHER_MODEL)
 
     def _conversions(self, shapes: Mapping[str, tuple[int, ...]]) -> list[Conversion]:
@@ -69,6 +75,8 @@ def with_adapter_applied(base: Weights, folder: Path, outline: Any, tied: bool) 
     groups: dict[str, dict[str, Tensor]] = {}
     for saved, tensor in load_file(folder / WEIGHTS_NAME).items():
         module, is_lora, part = (name := saved.split(".", 2)[2]).partition(".lora_")
+        if {"modules_to_save", "original_module"} & {*name.split(".")}:
+            continue  # peft reads only the copy that has the module's own name.
         if is_lora:
             groups.setdefault(f"{module}.weight", {})[part.removesuffix(".weight")] = tensor
         else:
@@ -102,8 +110,13 @@ def _adapted(
     alpha = alphas.get(get_pattern_key(list(alphas), module), config["lora_alpha"])
     # A view with a row for each output.
     rows = weight.T if turn else weight
-    rows.addmm_(parts["B"], parts["A"], alpha=alpha / len(parts["A"]) ** (0.5 if config.get("use_rslora") else 1))
-    if config.get("use_dora"):
-        for some, lengths in zip(rows.split(256), parts["magnitude_vector"].split(256), strict=True):
-            some.mul_((lengths / torch.linalg.vector_norm(some, dim=1, dtype=torch.float64)).float()[:, None])
+    scale = alpha / len(parts["A"]) ** (0.5 if config.get("use_rslora") else 1)
+    # In float64, because NVIDIA's images have a GPU multiply float32 with fewer bits.
+    down = parts["A"].double()
+    for start in range(0, len(rows), _ROWS):
+        some = slice(start, start + _ROWS)
+        total = torch.addmm(rows[some].double(), parts["B"][some].double(), down, alpha=scale)
+        if config.get("use_dora"):
+            total *= (parts["magnitude_vector"][some] / torch.linalg.vector_norm(total, dim=1))[:, None]
+        rows[some] = total
     return weight

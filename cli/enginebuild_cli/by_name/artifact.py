@@ -62,7 +62,10 @@ def open_artifact(
 ) -> Iterator[Copy]:
     """`whole` says that all its files will be read."""
     claim = artifact.uri.split("/")[2] if artifact.uri.startswith("pvc://") else None
-    if not claim and (copy := _published(artifact, publish_target(build, artifact), plain_http)):
+    target = publish_target(build, artifact)
+    # Whoever may edit the spec does not decide that the user's login travels without TLS.
+    is_reachable = not claim and (plain_http or not target.get("plainHttp"))
+    if is_reachable and (copy := _published(artifact, target, plain_http)):
         yield copy
         return
     with open_workspace(kubectl, build, claim, artifact.size_bytes * whole) as workspace:
@@ -75,8 +78,7 @@ def _published(artifact: Artifact, target: dict[str, Any], plain_http: bool) -> 
     try:
         if artifact.uri.startswith("s3://"):
             return _checked(artifact.uri, _in_bucket(artifact.uri, target), artifact)
-        remote = open_remote(artifact.uri, plain_http=plain_http or target.get("plainHttp", False))
-        return _checked(artifact.uri, remote, artifact)
+        return _checked(artifact.uri, open_remote(artifact.uri, plain_http=plain_http), artifact)
     except (BuildError, UnreadableInputError, NegativeVerdictError, ValueError) as error:
         cause = error.message if isinstance(error, BuildError) else str(error)
         warn(f"{artifact.uri} cannot be read from here, so the workspace's copy is used: {cause}")
@@ -87,9 +89,14 @@ def _in_bucket(uri: str, target: dict[str, Any]) -> Remote:
     """With the user's own credentials, on the spec's server unless the user names one."""
     require_extra("s3", "boto3")
     import boto3
+    from botocore.exceptions import BotoCoreError, ClientError
 
     endpoint = None if os.environ.get("AWS_ENDPOINT_URL") else target.get("endpoint")
-    if endpoint and (credentials := boto3.Session().get_credentials()) and credentials.token:
+    try:
+        has_token = endpoint and (credentials := boto3.Session().get_credentials()) and credentials.token
+    except (BotoCoreError, ClientError) as error:
+        raise UnreadableInputError(str(error)) from None
+    if has_token:
         raise UnreadableInputError(f"your session token goes to {endpoint} only if AWS_ENDPOINT_URL names it.")
     return in_bucket(S3Source(uri=uri, endpoint=endpoint, region=target.get("region")))
 

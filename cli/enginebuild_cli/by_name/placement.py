@@ -5,6 +5,7 @@ from typing import Any
 from enginebuild_api.resources.results import Artifact
 from enginebuild_cli.by_name.artifact import publish_target
 from enginebuild_cli.cluster_builds import ClusterBuild
+from enginebuild_cli.display import warn
 from enginebuild_cli.errors import UnreadableInputError
 from enginebuild_cli.serving.placement import Placement
 from enginebuild_operator.naming import slug
@@ -22,6 +23,8 @@ def placement_of(build: ClusterBuild, artifact: Artifact, given: dict[str, Any])
         )
     if not artifact.uri.startswith("pvc://"):
         target, run = publish_target(build, artifact), build.body["spec"].get("run", {})
+        if not (target or given.get("secret")):
+            warn(f"spec.publish no longer names the place of {artifact.uri}. If that needs a login, give --secret.")
         found |= {"secret": target.get("secretRef", {}).get("name"), "plain_http": target.get("plainHttp", False)}
         if given.get("image_volume", bool(artifact.image)):
             return Placement(**found | {"image_volume": True} | given)

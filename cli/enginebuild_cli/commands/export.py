@@ -77,7 +77,7 @@ def deployment(
     from enginebuild_cli.by_name.artifact import last_good, open_artifact
     from enginebuild_cli.by_name.placement import placement_of
     from enginebuild_cli.display import warn
-    from enginebuild_cli.serving.model import model_of, read_model
+    from enginebuild_cli.serving.model import as_asked, model_of, read_model
     from enginebuild_cli.serving.objects import objects_yaml, serving_objects
     from enginebuild_cli.serving.placement import Placement, check_uri
     from enginebuild_cli.serving.triton import triton
@@ -100,7 +100,7 @@ def deployment(
         artifact = last_good(build)
         placement, known_uri = placement_of(build, artifact, given), artifact.uri
         with open_artifact(kubectl, build, artifact, plain_http=plain_http) as copy:
-            model = model_of(copy.manifest, copy.read, tensor, pipeline)
+            model = model_of(as_asked(copy.manifest, build.status.resolved), copy.read, tensor, pipeline)
     elif name is None or uri is None:
         raise UnreadableInputError(
             f"--name and --uri: {source} is taken as a path, which needs both. For a build, write eb/NAME."

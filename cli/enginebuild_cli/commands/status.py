@@ -51,6 +51,7 @@ def wait(
     namespace: NamespaceOption = None,
 ) -> None:
     """Wait until a build or a set is Ready. Exits with 1 at once if it fails, is suspended or is deleted."""
+    from enginebuild_cli.cluster_builds import ClusterBuild
     from enginebuild_cli.watching import follow, print_status
 
     kubectl = Kubectl(kubeconfig, context, namespace)
@@ -58,4 +59,7 @@ def wait(
     print_status(kubectl, found, output)
     if not found.settled:
         raise NegativeVerdictError(f"{name} is not Ready after {timeout}")
+    look_up = found.status.refresh if isinstance(found, ClusterBuild) else None
+    if look_up and look_up.requested and look_up.result == "Failed":
+        raise NegativeVerdictError(f"the refresh of {name} failed: {look_up.message}")
     raise typer.Exit(0 if found.succeeded else 1)

@@ -14,6 +14,7 @@ from enginebuild_api.hardware.gpus import look_up
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.shape import read_shape
 from enginebuild_api.protocol.manifest import MANIFEST_NAME, TOKENIZER_FOLDER, Manifest
+from enginebuild_api.resources.results import Resolved
 from enginebuild_api.resources.spec import Output
 from enginebuild_api.resources.spec.build import Build, Lookahead, Speculative
 from enginebuild_api.resources.spec.hardware import Parallelism
@@ -61,7 +62,7 @@ class Model:
         asked = self.manifest.resolved.gpu_product
         if (known := look_up(asked)) and (known.is_mig or known.is_shared):
             return asked
-        return SeenGpu.parse(self.manifest.gpus[0]).product if self.manifest.gpus else None
+        return SeenGpu.parse(self.manifest.gpus[0]).product if self.manifest.gpus else asked
 
     def tokenizer_path(self, path: str) -> str:
         if not any(map(self.has, _VOCABULARIES)):
@@ -122,6 +123,16 @@ def model_of(
     if tensor or pipeline:
         raise UnreadableInputError("--tensor and --pipeline: an engine's layout is fixed. Leave them out.")
     return _engine(manifest)
+
+
+def as_asked(manifest: Manifest, resolved: Resolved | None) -> Manifest:
+    """Builds for other GPUs and layouts share a checkpoint, whose manifest has those of the first."""
+    if manifest.output is not Output.PYTORCH_CHECKPOINT or not resolved:
+        return manifest
+    own = manifest.resolved.replace(ranks=resolved.ranks, gpu_product=resolved.gpu_product)
+    if resolved.gpu_product == manifest.resolved.gpu_product:
+        return manifest.replace(resolved=own)
+    return manifest.replace(resolved=own, gpus=[])
 
 
 def _checkpoint(manifest: Manifest, data: bytes | None, tensor: int | None, pipeline: int | None) -> Model:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from enginebuild_api.errors import BuildError
 from enginebuild_api.protocol.manifest import Manifest
+from enginebuild_api.resources.spec.publish import LATEST
 from enginebuild_builder.transport.pull import manifest_of
 from enginebuild_builder.transport.remote import open_remote
 from enginebuild_cli.errors import NegativeVerdictError, UnreadableInputError
@@ -57,6 +58,10 @@ class Placement:
                 f"--uri {self.uri}: give the build's status.artifact.uri, as pvc://CLAIM/PATH, s3://BUCKET/PREFIX or "
                 "oci://REGISTRY/NAME@DIGEST"
             )
+        elif re.search(f"[/:]{LATEST}/*$", self.uri):
+            raise UnreadableInputError(
+                f"--uri {self.uri}: it moves, and the pod is for one artifact. Give the build's status.artifact.uri."
+            )
         elif not self.pull_image:
             raise UnreadableInputError("--pull-image: name your CPU builder image, which the init container pulls with")
 
@@ -78,12 +83,14 @@ def check_uri(placement: Placement, manifest: Manifest) -> list[str]:
     ours = manifest.resolved.key, manifest.digest.removeprefix("sha256:")[:32]
     if _PINNED_URI.fullmatch(uri):
         try:
-            theirs = manifest_of(open_remote(uri, plain_http=placement.plain_http)).digest
+            theirs = manifest_of(remote := open_remote(uri, plain_http=placement.plain_http)).digest
         except (BuildError, ValueError) as error:
             doubt = error.message if isinstance(error, BuildError) else str(error)
         else:
             if theirs != manifest.digest:
                 raise _another(uri, f"has the digest {theirs}, and the manifest {manifest.digest}")
+            if placement.image_volume and not remote.is_image:
+                raise NegativeVerdictError(f"--image-volume: {uri} is no image. Set spec.publish.oci.image.")
             return []
     elif named := _HASH.search(uri):
         if named[1] not in ours:

@@ -6,6 +6,7 @@ from typing import Any
 from enginebuild_api.formats import BY_ALGORITHM, NVFP4_BLOCK, TILE, Format
 from enginebuild_api.hardware.layout import Layout
 from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.models.values import section
 from enginebuild_api.preflight.fixes import splits_heads
 from enginebuild_cli.errors import NegativeVerdictError
 
@@ -16,11 +17,15 @@ def block_of(scheme: Format) -> int:
 
 
 def stored_block(config: Mapping[str, Any]) -> int:
-    """The same for a checkpoint of one format, from its config.json."""
-    settings = config.get("quantization_config")
-    if not isinstance(settings, dict):
-        return 1
-    if settings.get("weight_block_size") == [TILE, TILE]:
+    """The same for a checkpoint, from its config.json. Of several formats, the largest counts."""
+    settings = section(config, "quantization_config")
+    layers, groups = (section(settings, name) for name in ("quantized_layers", "config_groups"))
+    kinds = [settings, *(section(layers, name) for name in layers)]
+    return max(map(_block_in, kinds + [section(section(groups, name), "weights") for name in groups]))
+
+
+def _block_in(settings: Mapping[str, Any]) -> int:
+    if [TILE, TILE] in (settings.get("weight_block_size"), settings.get("block_structure")):
         return TILE
     if isinstance(group := settings.get("group_size"), int) and group > 0:
         return group
