@@ -113,8 +113,8 @@ def _adapted(
     scale = alpha / len(parts["A"]) ** (0.5 if config.get("use_rslora") else 1)
     # In float64, because NVIDIA's images have a GPU multiply float32 with fewer bits.
     down = parts["A"].double()
-    for start in range(0, len(rows), _ROWS):
-        some = slice(start, start + _ROWS)
+    for first in range(0, len(rows), _ROWS):
+        some = slice(first, first + _ROWS)
         total = torch.addmm(rows[some].double(), parts["B"][some].double(), down, alpha=scale)
         if config.get("use_dora"):
             total *= (parts["magnitude_vector"][some] / torch.linalg.vector_norm(total, dim=1))[:, None]

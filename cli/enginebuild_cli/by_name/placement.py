@@ -27,7 +27,8 @@ def placement_of(build: ClusterBuild, artifact: Artifact, given: dict[str, Any])
             warn(f"spec.publish no longer names the place of {artifact.uri}. If that needs a login, give --secret.")
         found |= {"secret": target.get("secretRef", {}).get("name"), "plain_http": target.get("plainHttp", False)}
         if given.get("image_volume", bool(artifact.image)):
-            return Placement(**found | {"image_volume": True} | given)
+            found["image_volume"] = True
+            return Placement(**found | given)
         images = [attempt.inputs.prepare_image for attempt in build.status.attempts if attempt.inputs]
         variables = {"AWS_ENDPOINT_URL": target.get("endpoint"), "AWS_DEFAULT_REGION": target.get("region")}
         found |= {
