@@ -10,7 +10,7 @@ from tests.support.cluster import TIMEOUT
 pytestmark = pytest.mark.cluster
 
 
-def test_pull_report_and_export_read_the_workspace_through_a_pod_that_they_delete(builds, new_model, tmp_path):
+def test_pull_report_and_export_read_the_workspace_through_a_pod_that_they_delete(builds, files, new_model, tmp_path):
     builds.apply("named", model := new_model(), output="PyTorchCheckpoint")
     builds.apply("misnamed", {"volume": model["volume"] | {"path": "absent"}})
     artifact = builds.built("named")["status"]["artifact"]
@@ -20,6 +20,10 @@ def test_pull_report_and_export_read_the_workspace_through_a_pod_that_they_delet
     assert artifact["digest"] in builds.enginebuild("report", "named", "--out", "-").stdout
     pod = next(yaml.safe_load_all(builds.enginebuild("export", "deployment", "named").stdout))["spec"]["template"]
     assert artifact["path"] in [mount.get("subPath") for mount in pod["spec"]["containers"][0]["volumeMounts"]]
+    # The builder image has no operator's package, and still takes paths.
+    folder, where = f"/workspace/{artifact['path']}", ("--name=a", f"--uri={artifact['uri']}")
+    assert artifact["digest"] in files.run("enginebuild", "report", folder, "--out", "-")
+    assert artifact["digest"] in files.run("enginebuild", "export", "deployment", folder, *where)
 
     builds.finished("misnamed")
     page = builds.enginebuild("report", "misnamed", "--out", "-")

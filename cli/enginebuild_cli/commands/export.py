@@ -74,8 +74,6 @@ def deployment(
 ) -> None:
     """Print a Deployment and a Service for trtllm-serve or Triton."""
     from enginebuild_cli.by_name import build_unless_path
-    from enginebuild_cli.by_name.artifact import last_good, open_artifact
-    from enginebuild_cli.by_name.placement import placement_of
     from enginebuild_cli.display import warn
     from enginebuild_cli.serving.model import as_asked, model_of, read_model
     from enginebuild_cli.serving.objects import objects_yaml, serving_objects
@@ -97,6 +95,9 @@ def deployment(
     given: dict[str, Any] = {field: value for field, value in flags.items() if value is not None}
     kubectl, known_uri = Kubectl(kubeconfig, context, namespace), None
     if build := build_unless_path(kubectl, source):
+        from enginebuild_cli.by_name.artifact import last_good, open_artifact
+        from enginebuild_cli.by_name.placement import placement_of
+
         artifact = last_good(build)
         placement, known_uri = placement_of(build, artifact, given), artifact.uri
         with open_artifact(kubectl, build, artifact, plain_http=plain_http) as copy:

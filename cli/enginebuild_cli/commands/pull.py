@@ -28,7 +28,6 @@ def pull(
     from enginebuild_api.errors import BuildError, Reason
     from enginebuild_builder.transport.pull import pull as fetch
     from enginebuild_builder.transport.remote import open_remote
-    from enginebuild_cli.by_name.artifact import last_good, open_artifact
     from enginebuild_cli.cluster_builds import read_cluster_build
     from enginebuild_cli.display import print_result, progress_display
 
@@ -38,6 +37,9 @@ def pull(
     try:
         with ExitStack() as stack:
             if is_name(source):
+                # It needs the operator's package, which the builder images lack.
+                from enginebuild_cli.by_name.artifact import last_good, open_artifact
+
                 kubectl = Kubectl(kubeconfig, context, namespace)
                 build = read_cluster_build(kubectl.build(source))
                 opening = open_artifact(kubectl, build, last_good(build), plain_http=plain_http, whole=True)

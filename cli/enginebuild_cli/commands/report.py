@@ -32,7 +32,6 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a build, also a failed one, or one that compares a set's members."""
     from enginebuild_cli.by_name import build_unless_path
-    from enginebuild_cli.by_name.subject import subject_of
     from enginebuild_cli.page.comparison import builds_in, comparison_page, members_of
     from enginebuild_cli.page.sections import build_page
     from enginebuild_cli.page.subject import read_subject
@@ -41,6 +40,8 @@ def report(
         raise UnreadableInputError("give exactly one of NAME, DIR, -f FILE and --set NAME")
     kubectl = Kubectl(kubeconfig, context, namespace)
     if source and (build := build_unless_path(kubectl, source)):
+        from enginebuild_cli.by_name.subject import subject_of
+
         page = build_page(subject_of(kubectl, build))
     elif source:
         subject = read_subject(folder := Path(source))
