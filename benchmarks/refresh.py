@@ -71,9 +71,9 @@ def _set_interval(served: Site) -> None:
 
 
 def _look_ups(served: Site) -> dict[str, int]:
-    """No look-up ends here, so each build starts one."""
+    """No look-up ends here, so each build starts one, after its prepare Job."""
     served.operator.launch()
-    served.until(lambda: served.count("Job") == 2 * served.builds, 2)
+    served.until(lambda: served.writes()["POST jobs 201"] >= 2 * served.builds, 3)
     served.operator.kill()
     return _spread(served, REFRESH)
 
