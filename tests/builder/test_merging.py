@@ -152,7 +152,8 @@ def test_any_output_is_that_of_the_model_merged_beforehand(tmp_path, output, nam
         model, tmp_path / "adapter", 0.02, **EVERYTHING | {"modules_to_save": ["lm_head", "input_layernorm"]}
     )
     beforehand = Path(shutil.copytree(built(model, adapter).artifact_dir, tmp_path / "merged"))
-    spec = {"output": output, "quantization": {"format": name} | CALIBRATION, "parallelism": {"tensor": tensor}}
+    quantization = {"format": name, "calibration": {"samples": 16, "maxLength": 128}}
+    spec = {"output": output, "quantization": quantization, "parallelism": {"tensor": tensor}}
     jobs = [prepared(*sources, **spec)[1] for sources in ((model, adapter), (beforehand,))]
     ours, theirs = (converted(job.replace(loss_target=0.01)) for job in jobs)
     files = list(Path(theirs.artifact_dir).glob("*.safetensors"))

@@ -139,7 +139,9 @@ def untied_head(shapes: Shapes) -> dict[str, str]:
 
 
 def _key(name: str) -> tuple[str, ...]:
-    return tuple(_SPELLINGS.get(word, word) for word in name.split(".") if word not in _WRAPPERS)
+    # DeepSeek-V4's files have a compressor in the indexer, and transformers the indexer in a compressor.
+    skipped = _WRAPPERS | {"compressor"} if ".indexer." in name else _WRAPPERS
+    return tuple(_SPELLINGS.get(word, word) for word in name.split(".") if word not in skipped)
 
 
 def _update(module: str, parts: Mapping[str, StoredTensor], settings: MergeSettings) -> Update:

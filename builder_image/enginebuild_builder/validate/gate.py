@@ -66,7 +66,9 @@ def validate(job: Job, world: Group, progress: Progress) -> StageResult:
     if method := job.shape.quantized_with:
         checks = noted(checks, f"the reference is itself quantized ({method})", only=(WEIGHTS, KL, SCORES, COSINE))
     result = conclude("tensorrt-llm" if job.spec.is_engine else "reference", checks)
-    return StageResult(validation=result.replace(details=inspection.details, perplexities=perplexities or None))
+    # Only an artifact that passed is ever compared with.
+    kept = perplexities if perplexities and result.result == "Passed" else None
+    return StageResult(validation=result.replace(details=inspection.details, perplexities=kept))
 
 
 def _check_output(

@@ -24,7 +24,7 @@ def screen(job: Job, device: torch.device) -> ValidationResult | None:
     found = measure(job, source, make_texts(job, source.tokenizer), losses=None)
     checks = noted([*check_own(job.spec, found), *check_refreshed(job, found)], "the source's, before it is converted")
     if any(check.result == "Failed" for check in checks):
-        return ValidationResult(result="Failed", runtime="reference", checks=checks, perplexities=found)
+        return ValidationResult(result="Failed", runtime="reference", checks=checks)
     return None
 
 
