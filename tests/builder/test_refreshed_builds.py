@@ -20,7 +20,7 @@ from enginebuild_builder.pipeline.prepare import prepare
 from enginebuild_builder.validate.perplexities import screen
 from enginebuild_builder.validate.prompts import make_texts
 from enginebuild_operator.history import with_artifact
-from tests.stand_in import GPU_PRODUCT, stand_in_environment
+from tests.stand_in import FOLDER, GPU_PRODUCT, stand_in_environment
 from tests.support.adapters import lora_spec, write_adapter
 from tests.support.attempts import attempt, ran, request_in, unpack_first_release
 from tests.support.gate import HF, QUICK, RANKS, checks, failures
@@ -109,6 +109,7 @@ def test_a_diverged_adapter_is_refused(folder, good, merge, strength, passes):
 def test_an_artifact_without_a_figure_is_scored_from_its_own_files(folder, spec, monkeypatch):
     for name, value in stand_in_environment().items():
         monkeypatch.setenv(name, value)
+    monkeypatch.syspath_prepend(FOLDER)
     last = kept(request(folder, "good", **spec))
     report = attempt(request(folder, "diverged", last.replace(perplexities=[]), **spec))
     assert (ran(report)[0], ran(report)[1][0]) == ("ValidationFailed", "baseline")
