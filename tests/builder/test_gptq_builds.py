@@ -52,8 +52,9 @@ def form_of(job):
 )
 def test_the_files_have_the_presets_form_and_lose_less(sources, family, name, output):
     # NVFP4's experts are not smoothed, so what rounding their inputs loses stays: about half of it all.
-    is_unsmoothed = name == "nvfp4" and family != "llama"
-    share, scored = (0.9, QUICK | {"tokens": 16384}) if is_unsmoothed else (0.8, QUICK)
+    share = 0.9 if name == "nvfp4" and family != "llama" else 0.8
+    # With the default of 2,048 tokens, a figure's standard error is a third of it.
+    scored = QUICK | {"tokens": 16384}
     ours, plain = (
         build(sources[family], name, output=output, quantization=CALIBRATION | extra, validation=scored)
         for extra in ({}, {"algorithm": "max"})
