@@ -12,7 +12,8 @@ from enginebuild_api.errors import Reason
 from enginebuild_api.protocol import checks as verdicts
 from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.diffusion import gate as dit_gate
-from enginebuild_builder.pipeline.stage_runner import StageError, _require_passed
+from enginebuild_builder.pipeline.failures import StageError
+from enginebuild_builder.pipeline.verdicts import require_passed
 
 
 def quantized(**quantization):
@@ -66,7 +67,7 @@ def test_a_verdict_in_a_log_gets_its_check_s_remedy():
 def test_a_failed_stage_carries_its_check_s_remedy():
     checks = [verdicts.without_problems(verdicts.FILES, ["rank0.safetensors is missing"])]
     with pytest.raises(StageError) as caught:
-        _require_passed(verdicts.conclude("reference", checks), FP8)
+        require_passed(verdicts.conclude("reference", checks), FP8)
     assert caught.value.failure.diagnosis().remedy == remedy_for(["files"])
 
 

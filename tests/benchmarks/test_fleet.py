@@ -3,6 +3,7 @@ import pytest
 from tests.support.bench import bench
 
 
+@pytest.mark.full
 def test_both_operators_leave_the_same_jobs_and_statuses(tmp_path):
     report = bench("fleet", "--tiny", "--repeats", "1", folder=tmp_path)
     details, same = report["details"], {"PATCH enginebuilds/status 200": 3, "POST jobs 201": 3}

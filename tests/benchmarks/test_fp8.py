@@ -6,6 +6,7 @@ from benchmarks.llama_8b import largest_scale_difference
 from tests.support.bench import bench
 
 
+@pytest.mark.full
 def test_the_benchmark_runs_at_a_tiny_size_and_leaves_nothing(tmp_path):
     report = bench("fp8", "--tiny", "--repeats", "1", folder=tmp_path)
     assert [result["name"] for result in report["results"]] == ["enginebuild", "modelopt"]

@@ -3,6 +3,7 @@ import pytest
 from tests.support.bench import bench
 
 
+@pytest.mark.full
 def test_both_kinds_of_checkpoint_get_the_figures_of_transformers(tmp_path):
     report = bench("validate", "--tiny", "--repeats", "1", folder=tmp_path)
     *ours, peer = report["results"]

@@ -38,7 +38,8 @@ def assert_validated(folder, status, layout):
     assert "details" not in status["validation"]
 
 
-@pytest.mark.parametrize("layout", [Layout(3, 2), pytest.param(Layout(context=3), marks=pytest.mark.full)], ids=str)
+@pytest.mark.full
+@pytest.mark.parametrize("layout", [Layout(3, 2), Layout(context=3)], ids=str)
 def test_smollm2_in_bfloat16(tmp_path, layout):
     status = build(tmp_path, layout, model=SMOL, dtype="bfloat16")
     assert_validated(tmp_path, status, layout)

@@ -15,11 +15,13 @@ def test_latency_and_a_cache_hit_that_reads_no_weights():
     assert read["met"]
 
 
+@pytest.mark.full
 def test_failover():
     results = bench("failover", "--repeats", "1")["results"]
     assert len(results["oursSecondsToFirstWrite"]) == len(results["mpiOperatorSecondsToLease"]) == 1
 
 
+@pytest.mark.full
 def test_soak():
     results = bench("soak", "--builds", "10")["results"]
     assert results["faults"]["leader killed"] >= 1

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from enginebuild_api.protocol.report import encode_progress
+from enginebuild_api.resources.build import REFRESH_ANNOTATION
 from enginebuild_api.resources.results import Check, Progress
 from tests.support.chart import MONITORING, render
 from tests.support.children import build_document, built, condition, failed, pod_evicted, pod_running, prepared
@@ -90,6 +91,8 @@ def builds(server, prometheus):
         bad.space.end_pod(bad.pod, rejected(bad.run_id))
         evicted.space.set_status(evicted.pod, pod_evicted())
         runs["hit"] = begin(server, "hit", lambda run_id: built(run_id, "CacheHit"))
+        hit = runs["hit"]
+        hit.space.call("PATCH", hit.build, {"metadata": {"annotations": {REFRESH_ANNOTATION: "now"}}})
         reasons = {"good": "Built", "bad": "ValidationFailed", "evicted": "RetryBackoff", "hit": "CacheHit"}
         for name, reason in (reasons | {"working": "Converting"}).items():
             prometheus.wait_for(f'enginebuild_build_state{{name="{name}", reason="{reason}"}}')
