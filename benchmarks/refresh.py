@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -33,7 +33,7 @@ def refresh(
     with harness.scratch(folder) as work, site(work, builds) as overdue, site(work, builds) as together:
         overdue.drain()
         details = {"Prepare, for builds that are applied together": _spread(overdue, PREPARE)}
-        finish_all(overdue)
+        _finish(overdue)
         overdue.until(lambda: overdue.metric('resources{state="succeeded"}') == builds, 1)
         overdue.operator.kill()
         _set_interval(overdue)
@@ -41,7 +41,7 @@ def refresh(
         together.drain()
         together.operator.kill()
         _set_interval(together)
-        finish_all(together)
+        _finish(together)
         details["Look-ups, of builds that end together"] = _look_ups(together)
         time.sleep(_WINDOW)
         details["Look-ups, all overdue after an outage"] = _look_ups(overdue)
@@ -63,9 +63,21 @@ def rows_of(report: Report) -> list[list[str]]:
     return [[name, *(f"{value:,}" for value in figures.values())] for name, figures in report.details.items()]
 
 
+def _finish(served: Site) -> None:
+    """The Jobs too, as their controller would. Otherwise the operator is busy removing them."""
+    finish_all(served)
+    now = f"{datetime.now(UTC):%FT%TZ}"
+    conditions = [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")]
+    status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
+    _patch_all(served, "Job", {"status": status}, "/status")
+
+
 def _set_interval(served: Site) -> None:
-    patch = {"spec": {"refresh": {"interval": f"{_INTERVAL}s"}}}
-    paths = [f"{PATHS[KIND].format(FLEET)}/{build['metadata']['name']}" for build in served.items(KIND)]
+    _patch_all(served, KIND, {"spec": {"refresh": {"interval": f"{_INTERVAL}s"}}})
+
+
+def _patch_all(served: Site, kind: str, patch: object, part: str = "") -> None:
+    paths = [f"{PATHS[kind].format(FLEET)}/{each['metadata']['name']}{part}" for each in served.items(kind)]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda path: served.call("PATCH", path, patch), paths))
 
