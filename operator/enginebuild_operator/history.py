@@ -23,7 +23,7 @@ def with_artifact(
         history = [each.replace(uri=artifact.uri) if each is known else each for each in status.history or ()]
     else:
         history.append(entry.replace(time=known.time) if known else entry)
-    return trimmed(status.replace(artifact=artifact, history=history), spec)
+    return status.replace(artifact=artifact, history=history)
 
 
 def trimmed(status: EngineBuildStatus, spec: EngineBuildSpec) -> EngineBuildStatus:

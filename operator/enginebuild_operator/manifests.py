@@ -67,9 +67,9 @@ def _with_the_past(request: BuildRequest, build: EngineBuild, role: str) -> Buil
         return request.replace(look_up=refresh.question(build.status))
     if build.spec.refresh.pin:
         return request.replace(pinned=history.find(build.status, build.spec.refresh.pin))
-    before = [each for each in build.status.attempts if each.run_id != request.run_id][-1:]
-    retried = [each.run_id for each in before if each.retry_at and build.spec.refresh.interval]
-    return request.replace(last_good=history.last_good(build), continues=retried[0] if retried else None)
+    before = next((each for each in reversed(build.status.attempts) if each.run_id != request.run_id), None)
+    continues = before.run_id if before and before.retry_at and build.spec.refresh.interval else None
+    return request.replace(last_good=history.last_good(build), continues=continues)
 
 
 def mpi_job(build: EngineBuild, attempt: Attempt, settings: Settings, resolved: Resolved) -> Manifest:

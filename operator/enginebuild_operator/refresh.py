@@ -74,7 +74,7 @@ def as_attempt(build: EngineBuild, settings: Settings) -> Attempt:
 
 def question(status: EngineBuildStatus) -> LookUp:
     state = status.refresh or RefreshStatus()
-    return LookUp(run_id=status.attempts[-1].run_id, seen=state.seen, asked=state.request != state.last_handled_request)
+    return LookUp(run_id=status.attempts[-1].run_id, seen=state.seen, asked=state.owes_answer)
 
 
 def _token(build: EngineBuild) -> str | None:
@@ -116,7 +116,7 @@ def _may_pass_now(past: list[Attempt]) -> bool:
 
 def _ended(build: EngineBuild, state: RefreshStatus, now: datetime) -> Step:
     state = state.replace(job=None, checked_at=now, message=(state.message or "")[:MAX_MESSAGE])
-    state = state.replace(requested=state.request != state.last_handled_request)
+    state = state.replace(requested=state.owes_answer)
     if not state.seen:
         state = state.replace(last_handled_request=state.request)
     if state.result == "Changed":

@@ -34,8 +34,8 @@ def _pause_after(last: RefreshStatus, interval: int | None) -> int | None:
     if last.result == "Settling":
         return min((interval or 2 * SETTLING_SECONDS) // 2, SETTLING_SECONDS)
     if last.result == "Incomplete":
-        is_asked = last.request != last.last_handled_request
-        return min(interval * 3 // 4, SETTLING_SECONDS if is_asked else interval) if interval else SETTLING_SECONDS
+        longest = SETTLING_SECONDS if last.owes_answer or not interval else interval
+        return min(interval * 3 // 4, longest) if interval else longest
     return _AFTER_FAILURE_SECONDS if last.result == "Failed" and interval else None
 
 

@@ -68,6 +68,11 @@ class Job(Record):
         return self.inputs[MODEL].folder
 
     @property
+    def weight_inputs(self) -> list[Fetched]:
+        """What the artifact's weights are made of: the model, and any adapter that is merged into it."""
+        return [self.inputs[MODEL], self.inputs[MERGED]] if self.spec.merges else [self.inputs[MODEL]]
+
+    @property
     def merged_dir(self) -> str | None:
         """The folder of the adapter that is merged into the model, if one is."""
         return self.inputs[MERGED].folder if self.spec.merges else None
@@ -88,9 +93,11 @@ class Job(Record):
     @property
     def checkpoint_dir(self) -> str:
         """Where convert writes. Engines that differ only in how they are built share it."""
-        if not self.spec.is_engine:
-            return self.artifact_dir
-        return f"{self.request.workspace}/{workspace.CHECKPOINTS}/{self.resolved.checkpoint_key}/checkpoint"
+        return self.engine_checkpoint(self.resolved) if self.spec.is_engine else self.artifact_dir
+
+    def engine_checkpoint(self, resolved: Resolved) -> str:
+        """Of this engine, or of another in the same workspace."""
+        return f"{self.request.workspace}/{workspace.CHECKPOINTS}/{resolved.checkpoint_key}/checkpoint"
 
     @property
     def timing_cache(self) -> str:

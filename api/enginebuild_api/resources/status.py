@@ -116,6 +116,10 @@ class RefreshStatus(Record):
     request: str | None = Field(None, description="The enginebuild.dev/refresh annotation when the latest one began.")
     last_handled_request: str | None = Field(None, description="The last such annotation that has been answered.")
 
+    @property
+    def owes_answer(self) -> bool:
+        return self.request != self.last_handled_request
+
 
 class EngineBuildStatus(Record):
     conditions: list[Condition] = Field(

@@ -17,7 +17,6 @@ from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.protocol.job import Job, StageResult
-from enginebuild_api.resources.spec import MERGED, MODEL
 from enginebuild_builder.checkpoint.contents import source_of
 from enginebuild_builder.modeling.device import rank_device
 from enginebuild_builder.modeling.group import Group
@@ -60,8 +59,7 @@ def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
 
 def _unfinished_folder(job: Job, ranks: int) -> Path:
     """An attempt goes on from another only with as many ranks, and if the source is untouched since that began."""
-    sources = [job.inputs[field] for field in [MODEL] + [MERGED] * job.spec.merges]
-    files = (Path(each.folder, name).stat() for each in sources for name in each.files)
+    files = (Path(each.folder, name).stat() for each in job.weight_inputs for name in each.files)
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in files]
     # These follow the GPU's profile, which is no part of the build's key.
     candidates = job.spec.quantization.is_auto and [each.name for each in auto_formats_of(job)]

@@ -10,7 +10,6 @@ from torch import Tensor
 from enginebuild_api.errors import BuildError
 from enginebuild_api.models.shape import read_shape
 from enginebuild_api.protocol.job import Job
-from enginebuild_api.protocol.workspace import CHECKPOINTS
 from enginebuild_api.resources.results import Perplexity
 from enginebuild_api.resources.spec import Output
 from enginebuild_builder.checkpoint.expected import ArtifactError, read_object
@@ -65,7 +64,7 @@ def _opener(job: Job, folder: Path, world: Group) -> Callable[[], Scorer] | None
         model = emulated(own, with_experts_apart(open_files(folder)[1]), quantization, device, torch.float32)
         return partial(TransformersRunner, model, own.shape, [])
     if manifest.output is Output.TENSORRT_ENGINE:
-        folder = Path(job.request.workspace, CHECKPOINTS, str(manifest.resolved.checkpoint_key), "checkpoint")
+        folder = Path(job.engine_checkpoint(manifest.resolved))
     if (config := read_config(folder, None)).layout.world != world.size:
         raise ArtifactError(f"it is for {config.layout.world} ranks, and this build has {world.size}")
     shard = read_shard(folder, config, world.rank)

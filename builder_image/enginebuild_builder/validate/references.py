@@ -14,7 +14,6 @@ from torch import Tensor
 
 from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.job import Job
-from enginebuild_api.resources.spec import MERGED, MODEL
 
 # Raise this when a fix changes the results that the same inputs give.
 _REVISION = 3
@@ -23,7 +22,7 @@ _DIGEST = "sha256"
 
 def cached_result(job: Job, inputs: object, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """`inputs` is all that decides the result apart from the source. A failure to store it is ignored."""
-    source = [job.digests[field] for field in [MODEL] + [MERGED] * job.spec.merges]
+    source = [each.digest for each in job.weight_inputs]
     if not all(source):
         return compute()
     key = key_of([_REVISION, *source, job.spec.model.trust_remote_code, inputs])

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from enginebuild_api.hashing import key_of
+from enginebuild_builder.transport import tar_layers
 from enginebuild_cli.errors import NegativeVerdictError
 from enginebuild_cli.serving.model import Model
 from enginebuild_cli.serving.placement import MODELS, Placement
@@ -14,7 +15,6 @@ from enginebuild_cli.serving.server import Server
 
 Object = dict[str, Any]
 
-_FOLDER_IN_IMAGE = "models"
 _DOCKER_CONFIG = "/var/run/enginebuild/registry"
 # The uid of the build's pods, which own the workspace's files.
 _USER = 1000
@@ -116,7 +116,7 @@ def _add_artifact(pod: Object, model: Model, placement: Placement) -> str:
         pod["volumes"].append({"name": "artifact", "image": {"reference": uri.removeprefix("oci://")}})
         if placement.secret:
             pod["imagePullSecrets"] = [{"name": placement.secret}]
-        return _FOLDER_IN_IMAGE
+        return tar_layers.MODELS
     _add_pull(pod, model, placement)
     return placement.name
 
