@@ -19,7 +19,8 @@ from enginebuild_builder.inputs.random_model import tokenizer_files
 from enginebuild_builder.pipeline.driver import drive
 from enginebuild_builder.pipeline.local import local_request
 from enginebuild_builder.pipeline.prepare import prepare, prepare_validation
-from enginebuild_builder.system.mpirun import Launcher, usable_cores
+from enginebuild_builder.system.machine import usable_cores
+from enginebuild_builder.system.mpirun import Launcher
 from enginebuild_builder.workspace.run_folder import RunFolder
 from enginebuild_builder.workspace.store import ArtifactEntry
 

@@ -8,7 +8,8 @@ import torch
 
 from enginebuild_builder.modeling import copies
 from enginebuild_builder.modeling.copies import CopyStream, moved
-from enginebuild_builder.quantize.start import importing
+from enginebuild_builder.modeling.device import spare_memory
+from enginebuild_builder.system.process import lasting_imports
 
 HOST, GPU = torch.device("cpu"), torch.device("cuda", 0)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -32,7 +33,7 @@ def test_no_work_follows_a_failure():
 
 
 def test_the_collector_runs_again_after_a_failed_import():
-    with pytest.raises(ImportError), importing(HOST, torch.float32):
+    with pytest.raises(ImportError), lasting_imports():
         raise ImportError
     assert gc.isenabled()
 
@@ -54,3 +55,17 @@ def test_work_waits_for_what_the_gpu_was_asked_before():
     stream.start(lambda: fetched.append(moved(values[:4], HOST)))
     stream.wait()
     assert fetched[0].tolist() == [200] * 4
+
+
+@needs_gpu
+def test_spare_memory_is_below_the_peak_and_within_the_limit():
+    torch.cuda.reset_peak_memory_stats(GPU)
+    assert spare_memory(GPU) == 0
+    torch.empty(1 << 30, dtype=torch.uint8, device=GPU)
+    assert 1 << 29 < spare_memory(GPU) < 1 << 30
+    limit = torch.cuda.memory_allocated(GPU) + (1 << 29)
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info(GPU)[1], GPU)
+    try:
+        assert 0 < spare_memory(GPU) <= 1 << 28
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, GPU)

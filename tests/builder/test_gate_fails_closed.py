@@ -59,7 +59,7 @@ def is_refused(job, change):
     job = damaged(job, change)
     inspection = Inspection(job, Group(MPI.COMM_SELF), torch.device("cpu"), lambda _: None)
     inspection.run()
-    refused = any(check.result == "Failed" for check in inspection.checks) or bool(failures(checks(job)))
+    refused = any(check.result == "Failed" for check in inspection.findings.checks) or bool(failures(checks(job)))
     shutil.rmtree(job.artifact_dir)
     return refused
 

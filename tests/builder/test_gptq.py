@@ -114,6 +114,16 @@ def test_a_wide_matrix_is_rounded_in_parts_and_several_groups_at_a_step(name, mo
     assert errors[0].norm() < 0.8 * errors[1].norm()
 
 
+@pytest.mark.parametrize("name", ["nvfp4", "int4_awq"])
+def test_the_parts_of_a_matrix_come_out_the_same_as_a_stack(name, monkeypatch):
+    weights, inputs, _ = problem(0, width=384)
+    monkeypatch.setattr(gptq, "_MOST_COLUMNS", 128)
+    stacked = quantized(name, weights, tokens_of(inputs)).values()
+    monkeypatch.setattr(gptq, "_MOST_STACKED", 0)
+    assert (stacked == quantized(name, weights, tokens_of(inputs)).values()).float().mean() > 0.98
+    assert (stacked == plainly(name, weights)).float().mean() < 0.9
+
+
 def test_a_stack_is_rounded_as_its_matrices_are_alone():
     problems = [problem(seed, 512) for seed in range(3)]
     tokens = Tokens(*map(torch.cat, zip(*(tokens_of(inputs) for _, inputs, _ in problems), strict=True)))

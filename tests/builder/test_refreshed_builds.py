@@ -17,8 +17,8 @@ from enginebuild_api.protocol.report import decode_report
 from enginebuild_api.resources.results import Perplexity
 from enginebuild_api.resources.status import EngineBuildStatus
 from enginebuild_builder.pipeline.prepare import prepare
-from enginebuild_builder.validate.perplexities import screen
 from enginebuild_builder.validate.prompts import make_texts
+from enginebuild_builder.validate.screen import screen
 from enginebuild_operator.history import with_artifact
 from tests.stand_in import FOLDER, GPU_PRODUCT, stand_in_environment
 from tests.support.adapters import lora_spec, write_adapter

@@ -18,7 +18,7 @@ from enginebuild_api.resources.spec import Dtype
 from enginebuild_builder.checkpoint.native_tensors import expected_tensors
 from enginebuild_builder.checkpoint.writer import PendingTensor, write_in_parallel
 from enginebuild_builder.system.files import fsync
-from enginebuild_builder.system.mpirun import usable_cores
+from enginebuild_builder.system.machine import usable_cores
 from enginebuild_builder.system.progress import ByteCounter, Show
 
 # Part of the source's digest. Raise the revision when the same seed gives other weights.

@@ -61,8 +61,8 @@ def nearest_e2m1(values: Tensor) -> Tensor:
     values.clamp_(-_E2M1[-1], _E2M1[-1])
     power = (values.view(torch.int32) & _EXPONENT_BITS).view(torch.float32).clamp_(min=1)
     # Beside this multiple of it, float32 itself counts in halves of the power.
-    large = power.mul_(1.5 * 2**22)
-    return values.add_(large).sub_(large)
+    large = 1.5 * 2**22
+    return values.add_(power, alpha=large).sub_(power, alpha=large)
 
 
 def scale_for(values: Tensor, largest: float, axis: int | None = None) -> Tensor:

@@ -1,9 +1,11 @@
 """The GPU that a rank computes on, and how much of its memory the rank may use."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
+from torch.nn import functional
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.protocol.job import Job
@@ -37,6 +39,15 @@ def usable_memory(spec: EngineBuildSpec, device: torch.device) -> int:
     return min(free, spec.gpu.memory_limit_gib << 30) if spec.gpu.memory_limit_gib else free
 
 
+def spare_memory(device: torch.device) -> int:
+    """What a GPU can hold for a while without a new peak: most of what it once held, and little of what is left."""
+    if device.type != "cuda":
+        return 0
+    (free, total), held = torch.cuda.mem_get_info(device), torch.cuda.memory_allocated(device)
+    left = min(free, int(torch.cuda.get_per_process_memory_fraction(device) * total) - held)
+    return min((torch.cuda.max_memory_allocated(device) - held) * 3 // 4, left // 2)
+
+
 @contextmanager
 def quick_products() -> Iterator[None]:
     """Meanwhile a GPU multiplies float32 matrices as TF32, several times faster."""
@@ -52,3 +63,22 @@ def device_of(job: Job, world: Group) -> torch.device:
     if job.spec.is_engine and not torch.cuda.device_count():
         return torch.device("cpu")
     return rank_device(job.spec, world)
+
+
+@contextmanager
+def warming_up(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Meanwhile the GPU's libraries load."""
+    with ThreadPoolExecutor(1) as thread:
+        warming = thread.submit(_warm_up, device, dtype)
+        yield
+        warming.result()
+
+
+def _warm_up(device: torch.device, dtype: torch.dtype) -> None:
+    """CUDA loads each library and kernel when it is first used."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        values = torch.ones(1, 8, 128, 128, dtype=dtype, device=device)
+        functional.scaled_dot_product_attention(values, values, values, is_causal=True)
+        functional.linear(values, values[0, 0])
+        functional.silu(torch.cat([-values, values * values])).float().pow(2).mean(-1).add(1).rsqrt()

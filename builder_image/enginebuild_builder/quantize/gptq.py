@@ -11,12 +11,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from enginebuild_builder.modeling.copies import joined
 from enginebuild_builder.quantize.grids import Grid
 
 # A wider matrix is rounded in parts that do not make up for each other, so no Hessian outgrows a weight.
 _MOST_COLUMNS = 4096
 # Groups are rounded together as far as it takes to do a part in so many steps, since a GPU waits between them.
 _MOST_STEPS = 32
+# For the same reason, the parts of a matrix of up to so many weights are rounded as one stack.
+_MOST_STACKED = 1 << 26
 # Served text is unlike the calibration rows. So only this much of the correlations between channels is believed, and
 # every channel counts as if it had this much of the typical one's energy more.
 _BELIEVED, _ADDED = 2 / 3, 1 / 2
@@ -53,10 +56,16 @@ def round_by_gptq(weights: Tensor, inputs: Tensor, factors: Tensor | float, grid
     columns = -(-width // size // parts) * size
     factors = torch.as_tensor(factors, device=weights.device).expand(width)
     codes, scales = torch.empty_like(weights), weights.new_empty(*weights.shape[:2], width // size)
-    for start in range(0, width, columns):
-        part, groups = slice(start, start + columns), slice(start // size, (start + columns) // size)
-        hessians = _hessians(inputs[..., part] * factors[part])
-        codes[..., part], scales[..., groups] = _round_part(weights[..., part], hessians, grid)
+    together = parts if len(weights) == 1 and parts * columns == width and weights.numel() <= _MOST_STACKED else 1
+    for start in range(0, width, together * columns):
+        stop = start + together * columns
+        own = [slice(first, first + columns) for first in range(start, stop, columns)]
+        hessians = joined(_hessians(inputs[..., part] * factors[part]) for part in own)
+        found = _round_part(joined(weights[..., part] for part in own), hessians, grid)
+        codes[..., start:stop], scales[..., start // size : stop // size] = (
+            joined(each.chunk(together), 2) for each in found
+        )
+        del found
     return Rounded(codes, scales)
 
 

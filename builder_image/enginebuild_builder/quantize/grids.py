@@ -5,6 +5,7 @@ Matrices are [stack, outputs, inputs], and scales [stack, outputs, groups].
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from enginebuild_builder.modeling.codecs import as_fp8, nearest_e2m1, scale_for,
 _E2M1_LARGEST = NVFP4.largest / FP8.largest
 # From a group's largest weight at code 7.1, where it is clipped to 6, to that weight at code 3.6: one octave, in
 # which FP8 has eight values.
-_NVFP4_FACTORS = tuple(2 ** (step / 8) for step in range(-2, 7))
+_NVFP4_FACTORS = tuple(2 ** (step / 8) / _E2M1_LARGEST for step in range(-2, 7))
 # From no clipping to a range of two thirds of the largest weight.
 _INT4_FACTORS = tuple(1.5 ** (-step / 7) for step in range(8))
 
@@ -47,8 +48,7 @@ class Int4Grid(Grid):
         return amax.masked_fill(amax == 0, torch.finfo(torch.float16).tiny) / INT4.largest
 
     def scales_to_try(self, amax: Tensor) -> Tensor:
-        plain = self.plain_scales(amax)
-        return torch.stack([plain * factor for factor in _INT4_FACTORS])
+        return _multiples(self.plain_scales(amax), _INT4_FACTORS)
 
     def nearest(self, values: Tensor) -> Tensor:
         return values.round_().clamp_(-INT4.largest - 1, INT4.largest)
@@ -67,7 +67,7 @@ class Nvfp4Grid(Grid):
         return self._held(amax / _E2M1_LARGEST, amax.dim())
 
     def scales_to_try(self, amax: Tensor) -> Tensor:
-        return self._held(torch.stack([amax * (factor / _E2M1_LARGEST) for factor in _NVFP4_FACTORS]), amax.dim())
+        return self._held(_multiples(amax, _NVFP4_FACTORS), amax.dim())
 
     def nearest(self, values: Tensor) -> Tensor:
         return nearest_e2m1(values)
@@ -91,3 +91,13 @@ def grid_of(scheme: Format, group_size: int, amax: Tensor) -> Grid:
         # Twice the plain unit, so that the largest block too has larger scales to try.
         return Nvfp4Grid(NVFP4_BLOCK, scale_for(amax[:, None], NVFP4.largest / 2, 1)[:, 0])
     raise TypeError(f"{scheme.name} has no grid")
+
+
+def _multiples(values: Tensor, factors: tuple[float, ...]) -> Tensor:
+    """With a new first axis."""
+    return _on_device(factors, values.device).view(-1, *[1] * values.dim()) * values
+
+
+@cache
+def _on_device(factors: tuple[float, ...], device: torch.device) -> Tensor:
+    return torch.tensor(factors, dtype=torch.float32, device=device)

@@ -2,13 +2,9 @@
 
 import errno
 import shutil
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from torch.nn import functional
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hashing import key_of
@@ -18,7 +14,7 @@ from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.modelopt import check_modelopt
 from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_builder.checkpoint.contents import source_of
-from enginebuild_builder.modeling.device import rank_device
+from enginebuild_builder.modeling.device import rank_device, warming_up
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.system.machine import library_version
 from enginebuild_builder.system.process import lasting_imports
@@ -39,7 +35,10 @@ def quantize(job: Job, world: Group, progress: Reporter) -> StageResult:
     unfinished.mkdir(parents=True, exist_ok=True)
     try:
         device = rank_device(job.spec, world)
-        with importing(device, getattr(torch, job.dtype)):
+        with lasting_imports(), warming_up(device, getattr(torch, job.dtype)):
+            # transformers would put this off until the first use.
+            from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
+
             from enginebuild_builder.quantize.model import Quantizer
         quantizer = Quantizer(job, source, unfinished, world, device, progress)
         if job.spec.quantization.is_auto:
@@ -67,22 +66,3 @@ def _unfinished_folder(job: Job, ranks: int) -> Path:
     for other in set(folder.parent.glob("*")) - {folder}:
         shutil.rmtree(other)
     return folder
-
-
-@contextmanager
-def importing(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
-    """Meanwhile the GPU's libraries load."""
-    with lasting_imports(), ThreadPoolExecutor(1) as thread:
-        warming = thread.submit(_warm_up, device, dtype)
-        yield
-        warming.result()
-
-
-def _warm_up(device: torch.device, dtype: torch.dtype) -> None:
-    """CUDA loads each library and kernel when it is first used."""
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        values = torch.ones(1, 8, 128, 128, dtype=dtype, device=device)
-        functional.scaled_dot_product_attention(values, values, values, is_causal=True)
-        functional.linear(values, values[0, 0])
-        functional.silu(torch.cat([-values, values * values])).float().pow(2).mean(-1).add(1).rsqrt()

@@ -1,12 +1,14 @@
-"""What this machine has: library versions, programs and GPUs."""
+"""What this machine has: library versions, programs, cores and GPUs."""
 
 import os
 import platform
 import shutil
 import subprocess
+import sys
 import sysconfig
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 
 _LIBRARIES = ("enginebuild", "tensorrt_llm", "tensorrt", "nvidia-modelopt", "torch", "transformers", "numpy", "mpi4py")
 
@@ -67,3 +69,16 @@ def visible_gpus() -> list[SeenGpu]:
     # nvidia-smi ignores this variable. Only its plain form, a list of numbers, is understood here.
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "all").split(",")
     return [gpus[int(n)] for n in chosen if int(n) < len(gpus)] if all(map(str.isdecimal, chosen)) else gpus
+
+
+def usable_cores() -> int:
+    """The cores that we may run on, within a container's CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return max(1, min(cores, quota // period))
+    return cores

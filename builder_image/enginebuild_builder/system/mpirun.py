@@ -19,7 +19,7 @@ from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.planning.stages import Stage
 from enginebuild_api.protocol.report import PROGRESS_PREFIX, last_progress
 from enginebuild_api.protocol.request import REQUEST_ENV
-from enginebuild_builder.system.machine import find_program, search_path
+from enginebuild_builder.system.machine import find_program, search_path, usable_cores
 from enginebuild_builder.system.progress import Show
 
 Process = subprocess.Popen[bytes]
@@ -171,19 +171,6 @@ def _unreachable(host: str) -> str | None:
     except OSError as error:
         return str(error)
     return None
-
-
-def usable_cores() -> int:
-    """The cores that we may run on, within a container's CPU limit."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return max(1, min(cores, quota // period))
-    return cores
 
 
 def _end_with_parent() -> None:

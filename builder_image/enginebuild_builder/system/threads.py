@@ -7,11 +7,11 @@ from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
-_MAP_THREADS = 4
+MAP_THREADS = 4
 
 
-def parallel_map(work: Callable[..., T], *arguments: Iterable[object]) -> list[T]:
-    with ThreadPoolExecutor(_MAP_THREADS) as pool:
+def parallel_map(work: Callable[..., T], *arguments: Iterable[object], threads: int = MAP_THREADS) -> list[T]:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, *arguments))
 
 

@@ -1,10 +1,9 @@
 """Opens each kind of artifact, and checks all that can be checked without running it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -13,7 +12,6 @@ from enginebuild_api.errors import BuildError
 from enginebuild_api.planning.stages import has_readable_checkpoint
 from enginebuild_api.protocol.checks import CONFIG, FILES, WEIGHTS, not_run, noted, without_problems
 from enginebuild_api.protocol.job import Job
-from enginebuild_api.resources.results import Check, ValidationDetails
 from enginebuild_api.resources.spec import Output
 from enginebuild_builder.checkpoint.engine_config import compare_with_request
 from enginebuild_builder.checkpoint.expected import ArtifactError
@@ -31,26 +29,24 @@ from enginebuild_builder.modeling.reference.rank_files import read_shard, shard_
 from enginebuild_builder.modeling.runner import Generation, Request, Runner
 from enginebuild_builder.modeling.serving import serving_of
 from enginebuild_builder.modeling.tensorrt_llm_runner import TensorRTLLMRunner
-from enginebuild_builder.modeling.weights import Views, Weights
 from enginebuild_builder.validate import hf_config
 from enginebuild_builder.validate.carried import carried_problems
+from enginebuild_builder.validate.comparison import Comparison
 from enginebuild_builder.validate.config import (
     arithmetic_problems,
     quantization_problems,
     rank_key_problems,
     structure_problems,
 )
-from enginebuild_builder.validate.details import layer_errors
+from enginebuild_builder.validate.findings import Findings, UnrunnableError
 from enginebuild_builder.validate.hf_config import weight_file_names, weight_file_problems
 from enginebuild_builder.validate.library_config import library_config_problems
 from enginebuild_builder.validate.module_formats import format_problems
-from enginebuild_builder.validate.pairing import CarriedPairing, HuggingFacePairing, Pairing
-from enginebuild_builder.validate.ranges import source_ranges
-from enginebuild_builder.validate.rank_pairing import RankFilePairing, native_inputs
+from enginebuild_builder.validate.pairing import CarriedPairing, HuggingFacePairing
+from enginebuild_builder.validate.rank_pairing import native_inputs
 from enginebuild_builder.validate.rotary_table import table_problems
-from enginebuild_builder.validate.scales import judge_scales, read_scales, unstored_cache_scales
-from enginebuild_builder.validate.source_model import source_weights, stored_source
-from enginebuild_builder.validate.weights import Unmerged, judge_weights, weight_errors
+from enginebuild_builder.validate.source_model import stored_source
+from enginebuild_builder.validate.source_text import SourceText
 
 if TYPE_CHECKING:
     from enginebuild_builder.modeling.transformers_runner import TransformersRunner
@@ -59,22 +55,26 @@ if TYPE_CHECKING:
 IN_CHECKPOINT = "in the engine's checkpoint"
 
 OpenRunner = Callable[[], Runner]
-_Result = TypeVar("_Result")
 
 
 class Inspection:
-    """Each step records its checks, and all ranks agree on whether the next can run."""
-
-    def __init__(self, job: Job, world: Group, device: torch.device, progress: Callable[[str], None]) -> None:
-        self.checks: list[Check] = []
-        self.details = ValidationDetails()
+    def __init__(
+        self,
+        job: Job,
+        world: Group,
+        device: torch.device,
+        progress: Callable[[str], None],
+        text: SourceText | None = None,
+    ) -> None:
+        self.findings = Findings(world)
         # Whether the reference runtime's own layers run the artifact.
         self.native = not job.spec.is_engine
         # For an engine whose checkpoint the reference runtime can run.
         self.open_checkpoint: OpenRunner | None = None
         # On rank 0, for a checkpoint that transformers runs.
         self.emulated: TransformersRunner | None = None
-        self._job, self._world, self._device, self._progress = job, world, device, progress
+        self._job, self._world, self._device, self._text = job, world, device, text
+        self._comparison = Comparison(job, world, device, progress, lambda: self.source, self.findings)
         self._folder = Path(job.artifact_dir)
 
     @cached_property
@@ -82,7 +82,7 @@ class Inspection:
         """A rank that does not use it is spared the import of transformers."""
         from enginebuild_builder.validate.source_results import SourceResults
 
-        return SourceResults(self._job, self._device)
+        return SourceResults(self._job, self._device, self._text)
 
     def run(self) -> OpenRunner | None:
         """None for an artifact that cannot be run."""
@@ -90,13 +90,13 @@ class Inspection:
             if self._job.spec.output is Output.PYTORCH_CHECKPOINT:
                 return self._hugging_face()
             return self._engine() if self._job.spec.is_engine else self._rank_files()
-        except _UnrunnableError:
+        except UnrunnableError:
             return None
 
     def _rank_files(self) -> OpenRunner:
         config, shard = self._read_rank_files(self._folder)
         self._check_carried({CONFIG_NAME, *(shard_name(config.layout, rank) for rank in range(self._world.size))})
-        self._compare_shard(config, shard)
+        self._comparison.of_shard(config, shard)
         return self._reference_runner(config, shard, self._job.shape.sliding_window)
 
     def _engine(self) -> OpenRunner:
@@ -104,14 +104,14 @@ class Inspection:
         if job.shape.family.native:
             self._rank_config(self._folder, "pretrained_config")
         else:
-            with self._step(CONFIG) as problems:
+            with self.findings.step(CONFIG) as problems:
                 problems += library_config_problems(job, self._world.size)
-        with self._step(CONFIG):
+        with self.findings.step(CONFIG):
             try:
                 compare_with_request(job)
             except (BuildError, KeyError) as error:
                 raise ArtifactError(f"{CONFIG_NAME}: {error}") from None
-        with self._step(FILES):
+        with self.findings.step(FILES):
             if not ((engine := self._folder / f"rank{rank}.engine").is_file() and engine.stat().st_size):
                 raise ArtifactError(f"{engine.name} is missing")
         endings = (".engine", "_managed_weights.safetensors")
@@ -119,17 +119,17 @@ class Inspection:
         if has_readable_checkpoint(job.spec, job.shape):
             self._engines_checkpoint()
         else:
-            self.checks.append(not_run(WEIGHTS, "an engine's weights cannot be read"))
+            self.findings.checks.append(not_run(WEIGHTS, "an engine's weights cannot be read"))
         return partial(TensorRTLLMRunner, job, rank)
 
     def _engines_checkpoint(self) -> None:
         """It stays on the host: its weights may be wider than the engine's, and need not fit the GPU."""
-        job, earlier = self._job, len(self.checks)
+        job, earlier = self._job, len(self.findings.checks)
         try:
             config, shard = self._read_rank_files(Path(job.checkpoint_dir))
-            self._compare_shard(config, shard)
+            self._comparison.of_shard(config, shard)
         finally:
-            self.checks[earlier:] = noted(self.checks[earlier:], IN_CHECKPOINT)
+            self.findings.checks[earlier:] = noted(self.findings.checks[earlier:], IN_CHECKPOINT)
         if job.spec.model.config is None:
             self.open_checkpoint = partial(
                 ReferenceRunner, config, shard, self._world, self._device, job.shape.sliding_window, streamed=True
@@ -137,7 +137,7 @@ class Inspection:
 
     def _read_rank_files(self, folder: Path) -> tuple[CheckpointConfig, dict[str, Tensor]]:
         config = self._rank_config(folder, None)
-        with self._step(FILES) as problems:
+        with self.findings.step(FILES) as problems:
             shard = read_shard(folder, config, self._world.rank)
             problems += table_problems(folder, config, self._job.shape, self._world.rank)
         return config, shard
@@ -147,14 +147,14 @@ class Inspection:
         if self._world.rank == 0:
             from enginebuild_builder.validate.tokenizer_check import check_tokenizer
 
-            self.checks.append(without_problems(FILES, list(carried_problems(self._job, written))))
-            self.checks.append(check_tokenizer(self._job, self.source.tokenizer))
+            self.findings.checks.append(without_problems(FILES, list(carried_problems(self._job, written))))
+            self.findings.checks.append(check_tokenizer(self._job, self.source.tokenizer))
 
     def _hugging_face(self) -> OpenRunner:
         job, world = self._job, self._world
         is_carried = bool(job.shape.quantized_with) and not job.spec.quantization.enabled
         self.native = hf_config.has_reference_runtime(job.shape) and not is_carried
-        with self._step(CONFIG) as problems:
+        with self.findings.step(CONFIG) as problems:
             shape, quantization = hf_config.read_hf_shape(self._folder), StoredQuantization()
             if not is_carried:
                 quantization = hf_files.read_quantization(self._folder)
@@ -164,7 +164,7 @@ class Inspection:
                 config = hf_config.runtime_config(shape, quantization, job)
             if problems and (not config or structure_problems(config, job, world.size)):
                 raise ArtifactError(problems[0])
-        with self._step(FILES) as problems:
+        with self.findings.step(FILES) as problems:
             stored, mapped = hf_files.open_files(self._folder)
             tensors = mapped if is_carried else with_experts_apart(mapped)
             problems += format_problems(tensors, quantization, job)
@@ -185,13 +185,13 @@ class Inspection:
         self._check_carried(described | weight_file_names(self._folder, stored))
         turn = slice(world.rank, None, world.size)
         if is_carried:
-            self._compare(CarriedPairing(tensors, TensorSource(Path(job.source_dir)).mapped, turn))
+            self._comparison.of(CarriedPairing(tensors, TensorSource(Path(job.source_dir)).mapped, turn))
             return open_runner
         sites = native_inputs(job.shape.layers)
         if not self.native and quantization.quant_algo:
-            sites = self._on_rank_0(lambda: self.source.sites())
+            sites = world.broadcast(self.source.sites() if world.rank == 0 else None)
         smoothed = job.spec.uses_gptq and not job.spec.served_lora
-        self._compare_with(
+        self._comparison.against(
             stored_source(job, self._device, getattr(torch, job.dtype)),
             lambda source: HuggingFacePairing(tensors, source, quantization, sites, turn, smoothed),
         )
@@ -219,7 +219,7 @@ class Inspection:
 
     def _rank_config(self, folder: Path, section: str | None) -> CheckpointConfig:
         """In an engine's `section`, TensorRT-LLM has added keys of its own."""
-        with self._step(CONFIG) as problems:
+        with self.findings.step(CONFIG) as problems:
             config = read_config(folder, section)
             if not section:
                 activation_of(config)
@@ -231,57 +231,6 @@ class Inspection:
             if not (section or problems):
                 problems += rank_key_problems(folder, self._job)
         return config
-
-    def _compare_shard(self, config: CheckpointConfig, shard: dict[str, Tensor]) -> None:
-        job, rank = self._job, self._world.rank
-        self._compare_with(
-            source_weights(Path(job.source_dir), stored_source(job, self._device, torch.float32)),
-            lambda source: RankFilePairing(shard, Views(source), config, rank, job.shape.tied_embeddings),
-        )
-
-    def _compare_with(self, source: Weights, pair: Callable[[Weights], Pairing]) -> None:
-        dtype = getattr(torch, self._job.dtype)
-        self._compare(pair(source), Unmerged(pair(source.without_adapter()), dtype) if source.computed else None)
-
-    def _compare(self, pairing: Pairing, unmerged: Unmerged | None = None) -> None:
-        job, quantization = self._job, pairing.quantization
-        has_scales = any(each.inputs for each in quantization.schemes) or bool(quantization.kv_cache_quant_algo)
-        has_scales, ranges = has_scales and job.spec.calibrated, dict[str, Tensor]()
-        if has_scales or (job.spec.uses_gptq and quantization.schemes):
-            self._progress("Measuring the source's ranges")
-            ranges = source_ranges(job, self._world, self._device, lambda: self.source, has_scales)
-        self._progress("Comparing weights with the source")
-        errors = self._from_all_ranks(list(weight_errors(pairing, self._device, ranges, unmerged)))
-        self.checks.append(judge_weights(errors, job.spec.validation.max_weight_error))
-        self.details = self.details.replace(layers=layer_errors(errors))
-        if has_scales:
-            scales = self._from_all_ranks(list(read_scales(pairing, ranges, self._device)))
-            scales += unstored_cache_scales(pairing, ranges, latent=bool(job.shape.latent_kv_size))
-            self.checks.append(judge_scales(scales, job.spec.validation.max_scale_factor))
-
-    @contextmanager
-    def _step(self, check: str) -> Iterator[list[str]]:
-        """The block lists the problems with which the artifact still runs, and raises ArtifactError for any other."""
-        problems: list[str] = []
-        is_fatal = False
-        try:
-            yield problems
-        except ArtifactError as error:
-            problems.append(str(error))
-            is_fatal = True
-        self.checks.append(without_problems(check, list(dict.fromkeys(self._from_all_ranks(problems)))))
-        if any(self._world.collect(is_fatal)):
-            raise _UnrunnableError
-
-    def _from_all_ranks(self, items: list[_Result]) -> list[_Result]:
-        return [item for found in self._world.collect(items) for item in found]
-
-    def _on_rank_0(self, work: Callable[[], _Result]) -> _Result:
-        return self._world.broadcast(work() if self._world.rank == 0 else None)
-
-
-class _UnrunnableError(Exception):
-    """Raised on every rank at once."""
 
 
 class _IdleRunner:

@@ -25,7 +25,7 @@ from enginebuild_api.protocol.checks import (
 from enginebuild_api.protocol.job import Job, StageResult
 from enginebuild_api.protocol.perplexities import check_own
 from enginebuild_api.resources.results import Check, Perplexity
-from enginebuild_builder.modeling.device import device_of
+from enginebuild_builder.modeling.device import device_of, warming_up
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.reference.linear import has_fp8_products
 from enginebuild_builder.modeling.runner import Runner, Scorer
@@ -38,6 +38,7 @@ from enginebuild_builder.validate.perplexities import measure
 from enginebuild_builder.validate.prompts import Texts, make_texts
 from enginebuild_builder.validate.row_checks import check_general_text, check_routing, check_rows
 from enginebuild_builder.validate.row_scores import RowScores, RowSums
+from enginebuild_builder.validate.source_text import SourceText
 from enginebuild_builder.validate.tasks import Tasks
 from enginebuild_builder.validate.tasks.oracle import Oracle
 from enginebuild_builder.validate.tasks.quiz import Quiz
@@ -47,10 +48,11 @@ from enginebuild_builder.validate.vectors import check_vectors, texts_of, vector
 Progress = Callable[[str], None]
 
 
-def validate(job: Job, world: Group, progress: Progress) -> StageResult:
+def validate(job: Job, world: Group, progress: Progress, text: SourceText | None = None) -> StageResult:
     device = device_of(job, world)
-    inspection = Inspection(job, world, device, progress)
-    open_runner, checks = inspection.run(), inspection.checks
+    inspection = Inspection(job, world, device, progress, text)
+    with warming_up(device, getattr(torch, job.dtype)):
+        open_runner, checks = inspection.run(), inspection.findings.checks
     torch.cuda.empty_cache()
     perplexities: list[Perplexity] = []
     if open_runner and job.shape.task == "generate":
@@ -68,7 +70,7 @@ def validate(job: Job, world: Group, progress: Progress) -> StageResult:
     result = conclude("tensorrt-llm" if job.spec.is_engine else "reference", checks)
     # Only an artifact that passed is ever compared with.
     kept = perplexities if perplexities and result.result == "Passed" else None
-    return StageResult(validation=result.replace(details=inspection.details, perplexities=kept))
+    return StageResult(validation=result.replace(details=inspection.findings.details, perplexities=kept))
 
 
 def _check_output(
@@ -104,7 +106,9 @@ def _check_output(
     if world.rank != 0:
         return [], []
     decode = (lambda tokens: " ".join(map(str, tokens))) if tokenizer is None else tokenizer.decode
-    inspection.details = inspection.details.replace(samples=sample_outputs(texts.greedy, generations, decode))
+    inspection.findings.details = inspection.findings.details.replace(
+        samples=sample_outputs(texts.greedy, generations, decode)
+    )
     source, tolerances = inspection.source, tolerances_of(job.spec)
     progress("Comparing with transformers")
     task_checks = tasks.judge(generations, Oracle(lambda: source.runner))
@@ -160,7 +164,7 @@ def _check_scores(job: Job, inspection: Inspection, texts: Texts, scored: list[R
 def _check_answers(quiz: Quiz, inspection: Inspection, progress: Progress) -> list[Check]:
     progress("Putting the questions to the source")
     judged = quiz.judge(inspection.source)
-    inspection.details = inspection.details.replace(accuracy=[figures for _, figures in judged])
+    inspection.findings.details = inspection.findings.details.replace(accuracy=[figures for _, figures in judged])
     checks = [check for check, _ in judged]
     return noted(checks, IN_CHECKPOINT, only=(CHOICE_ACCURACY,)) if inspection.open_checkpoint else checks
 

@@ -1,34 +1,23 @@
-"""A model's own perplexities, and the screening of a source by them."""
+"""A model's own perplexities."""
 
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from enginebuild_api.hashing import key_of
-from enginebuild_api.protocol.checks import noted
 from enginebuild_api.protocol.job import Job
-from enginebuild_api.protocol.perplexities import check_own, check_refreshed, exponential
-from enginebuild_api.resources.results import Perplexity, ValidationResult
+from enginebuild_api.protocol.perplexities import exponential
+from enginebuild_api.resources.results import Perplexity
 from enginebuild_builder.validate.general_text import PASSAGES
-from enginebuild_builder.validate.prompts import Rows, Texts, make_texts
+from enginebuild_builder.validate.prompts import Rows, Texts
 from enginebuild_builder.validate.row_scores import loss_of, source_losses
-from enginebuild_builder.validate.source_results import SourceResults
+
+if TYPE_CHECKING:
+    from enginebuild_builder.validate.source_results import SourceResults
 
 
-def screen(job: Job, device: torch.device) -> ValidationResult | None:
-    """The failure of a source that is beyond the bounds before it has lost anything."""
-    source = SourceResults(job, device)
-    found = measure(job, source, make_texts(job, source.tokenizer), losses=None)
-    checks = noted([*check_own(job.spec, found), *check_refreshed(job, found)], "the source's, before it is converted")
-    if any(check.result == "Failed" for check in checks):
-        return ValidationResult(result="Failed", runtime="reference", checks=checks)
-    return None
-
-
-def measure(job: Job, source: SourceResults, texts: Texts, losses: Sequence[float] | None) -> list[Perplexity]:
+def measure(job: Job, source: "SourceResults", texts: Texts, losses: Sequence[float] | None) -> list[Perplexity]:
     """`losses` are the artifact's in the evaluation rows, then the general ones. Without them, the source's count."""
     losses, first = losses or source_losses(source, texts.evaluation + texts.general), len(texts.evaluation)
     adapted = [_with_adapter(source, texts.general, index) for index in range(len(job.spec.adapters()))]
@@ -51,7 +40,7 @@ def on_general_text(tokenizer: Any, rows: Rows, losses: Sequence[float]) -> Perp
     )
 
 
-def _with_adapter(source: SourceResults, rows: Rows, adapter: int) -> float:
+def _with_adapter(source: "SourceResults", rows: Rows, adapter: int) -> float:
     found = source.runner.scored(rows, list(map(len, rows)), adapter)
     losses = [loss_of(logits, row[1:]) for row, (logits, _) in zip(rows, found, strict=True)]
     return _perplexity(losses, rows) or sys.float_info.max

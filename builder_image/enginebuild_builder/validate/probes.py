@@ -1,5 +1,6 @@
 """What the weight and scale checks need to see of the source at work."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -44,13 +45,18 @@ def measure_ranges(
     def see_cache(layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         return see(f"keys.{layer}", keys), see(f"values.{layer}", values)
 
+    @functools.cache
+    def sketch_weights(tokens: int) -> Tensor:
+        return torch.randn(_SKETCH_ROWS, tokens, generator=torch.Generator().manual_seed(0)).to(model.device)
+
     measured = WeakTensorKeyDictionary()
 
     def see_input(name: str, inputs: Tensor, _: Tensor) -> None:
         # Several modules read one input.
         version, amax, sketch = measured.get(inputs, (None, None, None))
         if version != inputs._version:
-            amax, sketch = magnitudes(inputs), _sketch(inputs) if sketched and BATCH.get() == 0 else None
+            amax = magnitudes(inputs)
+            sketch = _sketch(inputs, sketch_weights) if sketched and BATCH.get() == 0 else None
             measured[inputs] = inputs._version, amax, sketch
         keep(name, amax)
         if sketch is not None:
@@ -63,13 +69,15 @@ def measure_ranges(
                 layer.experts.on_input = partial(see_experts, layer.index)
             with (cache and tap(model, layer, partial(see_cache, layer.index))) or ExitStack():
                 run.through(layer, batches)
+    if model.device.type == "cuda":
+        torch.cuda.synchronize(model.device)
     return {name: amax.float().cpu() for name, amax in ranges.items()}
 
 
-def _sketch(inputs: Tensor) -> Tensor:
+def _sketch(inputs: Tensor, weights_for: Callable[[int], Tensor]) -> Tensor:
+    """On its way to the host, where it is whole once the device has been waited for."""
     tokens = inputs.flatten(end_dim=-2)
-    weights = torch.randn(_SKETCH_ROWS, len(tokens), generator=torch.Generator().manual_seed(0))
-    return (weights.to(tokens.device) @ tokens.float()).cpu()
+    return (weights_for(len(tokens)) @ tokens.float()).to("cpu", non_blocking=True)
 
 
 def trace_inputs(model: StreamedModel) -> dict[str, InputSite]:

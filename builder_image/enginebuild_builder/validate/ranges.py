@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.protocol.job import Job
-from enginebuild_builder.inputs.calibration import calibration_tokens
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.validate.references import cached_result
 
@@ -37,7 +36,7 @@ def source_ranges(
 
     # Rank 0 sends the batches if it finds no stored result, and in either case the result.
     if world.rank == 0:
-        batches = calibration_tokens(job, source().tokenizer)[: None if scales else 1]
+        batches = source().text.calibration[: None if scales else 1]
         inputs = ["ranges", [batch.tolist() for batch in batches], str(dtype), cache, job.spec.uses_gptq]
         return world.broadcast(cached_result(job, inputs, lambda: measure(world.broadcast(batches))))
     sent: list[Tensor] | dict[str, Tensor] = world.broadcast(None)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from enginebuild_api.protocol.job import Job
-from enginebuild_builder.inputs.tokenizer import load_tokenizer
 from enginebuild_builder.modeling.device import usable_memory
 from enginebuild_builder.modeling.runner import Tokens
 from enginebuild_builder.modeling.streamed import StreamedModel
@@ -20,6 +19,7 @@ from enginebuild_builder.validate.probes import measure_ranges, trace_inputs
 from enginebuild_builder.validate.references import cached_result
 from enginebuild_builder.validate.source_head import Head, head_of
 from enginebuild_builder.validate.source_model import load_source_model, stored_source
+from enginebuild_builder.validate.source_text import SourceText
 
 # A smaller source takes too little room to be worth loading twice.
 _KEPT_PARAMETERS = 1 << 28
@@ -35,12 +35,12 @@ class Reading(NamedTuple):
 
 
 class SourceResults:
-    def __init__(self, job: Job, device: torch.device) -> None:
-        self._job, self._device = job, device
+    def __init__(self, job: Job, device: torch.device, text: SourceText | None = None) -> None:
+        self._job, self._device, self.text = job, device, text or SourceText(job)
 
-    @cached_property
+    @property
     def tokenizer(self) -> Any:
-        return load_tokenizer(self._job)
+        return self.text.tokenizer
 
     @cached_property
     def runner(self) -> TransformersRunner:

@@ -10,11 +10,14 @@ from typing import BinaryIO, Self
 from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_builder.system.files import sha256_of_open, write_atomically
+from enginebuild_builder.system.machine import usable_cores
 from enginebuild_builder.system.stamps import Stamp, is_fuse
-from enginebuild_builder.system.threads import parallel_map
+from enginebuild_builder.system.threads import MAP_THREADS, parallel_map
 
 DIGESTS_FOLDER = "digests"
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
+# Each holds about 12 MiB, and the prepare pod requests 256.
+_MOST_THREADS = 8
 
 
 class Digests:
@@ -56,7 +59,8 @@ class Digests:
                 on_bytes((folder / name).stat().st_size)
             return digest
 
-        return dict(zip(names, parallel_map(one, names), strict=True))
+        threads = min(max(usable_cores(), MAP_THREADS), _MOST_THREADS)
+        return dict(zip(names, parallel_map(one, names, threads=threads), strict=True))
 
     def remember(self, path: Path, digest: str) -> None:
         """For a file that was hashed as we wrote it."""

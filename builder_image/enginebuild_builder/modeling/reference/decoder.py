@@ -121,10 +121,11 @@ class DecoderLayer:
 
 def _attend(queries: Tensor, keys_values: Tensor, window: int | None) -> Tensor:
     """Causal attention for queries that are the last of the tokens in `keys_values`."""
-    earlier = len(keys_values) - len(queries)
-    mask = torch.ones(len(queries), len(keys_values), dtype=torch.bool, device=queries.device).tril(earlier)
-    if window:
-        mask = mask.triu(earlier - window + 1)
+    earlier, mask = len(keys_values) - len(queries), None
+    # The newest token sees all the others, unless they fill more than the window.
+    if len(queries) > 1 or (window and earlier >= window):
+        mask = torch.ones(len(queries), len(keys_values), dtype=torch.bool, device=queries.device).tril(earlier)
+        mask = mask.triu(earlier - window + 1) if window else mask
     keys, values = keys_values.transpose(0, 1)[None].chunk(2, dim=1)
     output = functional.scaled_dot_product_attention(queries.transpose(0, 1)[None], keys, values, mask, enable_gqa=True)
     return output[0].transpose(0, 1)

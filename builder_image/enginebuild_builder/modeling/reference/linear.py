@@ -1,6 +1,7 @@
 """Every matrix product with a stored weight. Quantized weights and adapters differ only here."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional
 from enginebuild_api.formats import FORMATS
 from enginebuild_builder.modeling.codecs import as_fp8, codec_of, scale_for, within_range
 from enginebuild_builder.modeling.copies import joined
+from enginebuild_builder.modeling.device import quick_products, spare_memory
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.modeling.quantized import RANK_FILES, Matrix, read_matrix
 from enginebuild_builder.modeling.reference.config import CheckpointConfig
@@ -37,7 +39,7 @@ class Weights:
         self, tensors: Mapping[str, Tensor], config: CheckpointConfig, device: torch.device, streamed: bool = False
     ) -> None:
         self._small = not streamed and not is_large(tensors)
-        self._quantization, self._device, self._streamed = config.quantization, device, streamed
+        self._quantization, self._device = config.quantization, device
         self._stored_quantized = any(tensor.element_size() == 1 for tensor in tensors.values())
         self.dtype = config.torch_dtype
         self.tensors = {}
@@ -46,11 +48,16 @@ class Weights:
             widened = self._small and tensor.element_size() > 1 and name != EMBEDDING
             stays = streamed and tensor.dim() > 1 and name != f"{HEAD}.weight"
             self.tensors[name] = tensor if stays else tensor.to(device, torch.float32 if widened else tensor.dtype)
-        self._on_device = StreamedLayers(self.tensors, device).with_module if streamed else lambda _: self.tensors
+        self._layers = StreamedLayers(self.tensors, device) if streamed else None
+        self._on_device = self._layers.with_module if self._layers else lambda _: self.tensors
+
+    def reused(self) -> AbstractContextManager[None]:
+        """For many passes of few tokens: streamed layers stay on the device as far as it has memory to spare."""
+        return self._layers.keeping(spare_memory(self._device)) if self._layers else nullcontext()
 
     def product(self, module: str) -> Product:
         """From inputs to outputs, without the bias."""
-        return (lambda inputs: self._product(module)(inputs)) if self._streamed else self._product(module)
+        return (lambda inputs: self._product(module)(inputs)) if self._layers else self._product(module)
 
     def _product(self, module: str) -> Product:
         matrix = read_matrix(
@@ -62,7 +69,7 @@ class Weights:
         if matrix.scheme is FORMATS["fp8"] and tiled and has_fp8_products(self._device):
             return partial(fp8_product, matrix)
         values = self._kept_if_small(matrix.values_in_use)
-        return lambda inputs: functional.linear(matrix.rounded_inputs(inputs), values())
+        return lambda inputs: _quick_product(matrix.rounded_inputs(inputs), values())
 
     def cache_rounding(self, attention: str) -> Product:
         """What the KV cache makes of keys and values. TensorRT-LLM uses the larger of their scales for both."""
@@ -125,6 +132,12 @@ def fp8_product(matrix: Matrix, inputs: Tensor) -> Tensor:
         scale_b=matrix.scale.reshape(()),
         out_dtype=torch.float32,
     )
+
+
+def _quick_product(inputs: Tensor, weight: Tensor) -> Tensor:
+    """TF32 is as fine as any type in which a server would multiply a quantized weight."""
+    with quick_products():
+        return functional.linear(inputs, weight)
 
 
 def _widened_product(weight: Tensor, inputs: Tensor) -> Tensor:

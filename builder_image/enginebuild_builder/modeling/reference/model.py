@@ -82,16 +82,17 @@ class ReferenceRunner:
         search, window = Search(request), request.window or self._window
         feeds, logits = self._read_prompts(request, window)
         routing = self._routing(feeds)
-        for remaining in reversed(range(request.new_tokens)):
-            moves = search.advance(logits) if self._world.rank == 0 else []
-            if not (moves := self._world.broadcast([] if self._world.rank or search.is_finished() else moves)):
-                break
-            feeds = [
-                _NewTokens([token], feeds[parent].cache.prefix(feeds[parent].cache.length), feeds[parent].adapter)
-                for parent, token in moves
-            ]
-            if remaining:
-                logits = list(map(request.keep, self._forward(feeds, window)))
+        with self._weights.reused():
+            for remaining in reversed(range(request.new_tokens)):
+                moves = search.advance(logits) if self._world.rank == 0 else []
+                if not (moves := self._world.broadcast([] if self._world.rank or search.is_finished() else moves)):
+                    break
+                feeds = [
+                    _NewTokens([token], feeds[parent].cache.prefix(feeds[parent].cache.length), feeds[parent].adapter)
+                    for parent, token in moves
+                ]
+                if remaining:
+                    logits = list(map(request.keep, self._forward(feeds, window)))
         if self._world.rank:
             return []
         return [replace(each, routing=chosen) for each, chosen in zip(search.generations(), routing, strict=True)]

@@ -2,9 +2,10 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -24,12 +25,25 @@ class StreamedLayers:
         order = sorted(self._names, key=lambda layer: int(layer.split(".")[2]))
         self._following = dict(pairwise([*order, *order[:1]]))
         self._held: dict[str, Future[dict[str, Tensor]]] = {}
+        self._kept: set[str] = set()
+
+    @contextmanager
+    def keeping(self, room: int) -> Iterator[None]:
+        """Meanwhile as many layers as fit in `room` bytes are read only once."""
+        sizes = (sum(self._tensors[name].nbytes for name in self._names[layer]) for layer in self._following)
+        self._kept = {layer for layer, size in zip(self._following, accumulate(sizes), strict=True) if size <= room}
+        try:
+            yield
+        finally:
+            if self._kept:
+                self._kept, self._held = set(), {}
+                torch.cuda.empty_cache()
 
     def with_module(self, module: str) -> Mapping[str, Tensor]:
         if not (match := _LAYER.match(module)):
             return self._tensors
         wanted = (match[0], self._following[match[0]])
-        self._held = {layer: self._held[layer] for layer in wanted if layer in self._held}
+        self._held = {layer: read for layer, read in self._held.items() if layer in wanted or layer in self._kept}
         for layer in wanted:
             self._held[layer] = self._held.get(layer) or self._thread.submit(self._read, self._names[layer])
         return ChainMap(self._held[match[0]].result(), self._tensors)

@@ -5,7 +5,7 @@ from enginebuild_api.protocol.job import StageResult
 from enginebuild_builder.modeling.device import device_of
 from enginebuild_builder.modeling.group import Group
 from enginebuild_builder.pipeline.stages.rank import Rank, run_stage
-from enginebuild_builder.validate.perplexities import screen
+from enginebuild_builder.validate.screen import screen
 
 
 def work(rank: Rank) -> StageResult:
