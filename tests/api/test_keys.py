@@ -1,5 +1,6 @@
 import pytest
 
+from enginebuild_api.hardware.gpus import GIB, GpuModel
 from enginebuild_api.models.shape import read_shape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.resolve import resolve_job
@@ -17,10 +18,11 @@ def spec_of(**spec):
     return parse_build(resource(**spec)).spec
 
 
-def artifact_key(source="sha256:a", image=None, **spec):
+def artifact_key(source="sha256:a", image=None, profiled=None, **spec):
     request = BuildRequest(run_id="r", spec=spec_of(**spec), workspace_uri="pvc://w")
     inputs = {MODEL: Fetched(folder="/m", digest=source)}
-    return resolve_job(request, Facts(shape=read_shape(model_config())), Resolved(image=image), inputs).key
+    facts = Facts(shape=read_shape(model_config(hidden_size=128, intermediate_size=256)), profiled_gpu=profiled)
+    return resolve_job(request, facts, Resolved(image=image), inputs).key
 
 
 @pytest.mark.parametrize(
@@ -66,3 +68,13 @@ def test_asking_for_latest_or_an_image_publishes_again():
     oci = {"repository": "a.test/b"}
     targets = [{"oci": oci | more} for more in ({}, {"image": {}}, {"image": {"base": "a.test/c:1"}})]
     assert len({publish_key(spec_of(publish=target)) for target in [*targets, {"oci": oci, "latest": True}]}) == 4
+
+
+@pytest.mark.parametrize(("name", "artifacts"), [("auto", 3), ("fp8", 1)])
+def test_a_gpus_profile_counts_where_it_changes_the_formats(name, artifacts):
+    spec = {"output": "PyTorchCheckpoint", "gpu": {"product": "pool"}, "quantization": {"format": name}}
+    profiles = [
+        GpuModel(product="pool", compute_capability=each, memory_bytes=80 * GIB)
+        for each in ("8.0", "8.9", "9.0", "10.0")
+    ]
+    assert len({artifact_key(profiled=each, **spec) for each in (None, *profiles)}) == artifacts

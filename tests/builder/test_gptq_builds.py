@@ -124,3 +124,10 @@ def test_plain_rounding_passes_under_a_spec_that_names_no_algorithm(sources):
     assert NORM in failures(checks(damaged(plain, doubled)))["weights"]
     unset = plain.spec.replace(quantization=plain.spec.quantization.replace(algorithm=None))
     assert not failures(checks(plain.replace(request=plain.request.replace(spec=unset))))
+
+
+@pytest.mark.parametrize("name", ["int4_awq", "nvfp4"])
+def test_the_estimate_counts_the_groups_scales_as_the_files_hold_them(sources, name):
+    job = build(sources["llama"], name, "none", HF, quantization=CALIBRATION)
+    stored = sum(each.nbytes for key, each in tensors_in(job.artifact_dir).items() if "pre_quant" not in key)
+    assert job.resolved.estimates.weights_bytes == pytest.approx(stored, rel=0.002)

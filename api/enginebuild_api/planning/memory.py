@@ -162,7 +162,9 @@ def _linear_bytes(spec: EngineBuildSpec, shape: ModelShape, *choices: Format) ->
 def _weight_bytes(spec: EngineBuildSpec, shape: ModelShape, scheme: Format) -> float:
     group = group_size(spec, shape, scheme)
     size = scheme.weights.bits / 8 if scheme.weights else _dtype_bytes(spec)
-    return size + (1 if scheme.scaling == "block" else 2) / group if group else size
+    # A group's scale is float32 in a checkpoint, and has the build's type in an engine.
+    scale = 1 if scheme.scaling == "block" else 2 if spec.is_engine else 4
+    return size + scale / group if group else size
 
 
 def _dtype_bytes(spec: EngineBuildSpec) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from enginebuild_api.hashing import key_of
 from enginebuild_api.models.shape import ModelShape
+from enginebuild_api.planning.auto import auto_formats
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.planning.memory import estimate_memory
 from enginebuild_api.planning.quantized import is_carried
@@ -32,11 +33,13 @@ def resolve_job(request: BuildRequest, facts: Facts, found: Resolved, inputs: Ma
     spec, shape = request.spec, facts.shape
     dtype = resolve_dtype(spec, shape)
     digests = {field: fetched.digest for field, fetched in inputs.items()}
+    formats = auto_formats(spec, shape, facts.gpu(spec.gpu.product)) if spec.quantization.is_auto else []
     resolved = Resolved.model_validate(known_before_prepare(spec).dump() | found.dump()).replace(
         source_digest=digests[MODEL],
         adapters_key=key_of([digests.get(field) for field in spec.named_adapters()]) if spec.lora else None,
         architecture=shape.architecture,
         dtype=dtype,
+        auto_formats=[each.name for each in formats] or None,
         estimates=estimate_memory(spec, shape),
         limits=spec.limits.explicit(shape.max_positions) if spec.is_engine else None,
     )

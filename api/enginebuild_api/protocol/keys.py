@@ -65,6 +65,8 @@ def checkpoint_inputs(spec: EngineBuildSpec, resolved: Resolved, digests: Mappin
         "gptq": spec.uses_gptq,
         # The checks decide which formats are chosen.
         "budget": spec.quantization.is_auto and _validation_inputs(spec, digests),
+        # They follow the GPU's profile, which can change under the same name.
+        "formats": resolved.auto_formats,
         "calibration": spec.calibrated
         and [digests.get(CALIBRATION_DATA), _settings(spec.quantization.calibration, "dataset", "samples")],
         # Our own converter gives the same bytes anywhere. A library's arithmetic depends on its version and the GPU.

@@ -32,6 +32,7 @@ class Resolved(Record):
     adapters_key: str | None = Field(None, description="Hash of the adapters' files.")
     architecture: str | None = Field(None, description="The architecture in the model's config.json.")
     dtype: Dtype | None = Field(None, description="Type of the unquantized weights.")
+    auto_formats: list[str] | None = Field(None, description="The formats that auto chooses among, beside none.")
     limits: ExplicitLimits | None = Field(None, description="The limits passed to trtllm-build.")
     image: str | None = Field(None, description="The MPIJob's image, by digest where a registry gave one.")
     image_scope: str | None = Field(

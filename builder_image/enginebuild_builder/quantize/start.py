@@ -8,7 +8,6 @@ import torch
 
 from enginebuild_api.errors import BuildError, Reason
 from enginebuild_api.hashing import key_of
-from enginebuild_api.planning.auto import auto_formats_of
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight import enforce
 from enginebuild_api.preflight.modelopt import check_modelopt
@@ -60,9 +59,7 @@ def _unfinished_folder(job: Job, ranks: int) -> Path:
     """An attempt goes on from another only with as many ranks, and if the source is untouched since that began."""
     files = (Path(each.folder, name).stat() for each in job.weight_inputs for name in each.files)
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in files]
-    # These follow the GPU's profile, which is no part of the build's key.
-    candidates = job.spec.quantization.is_auto and [each.name for each in auto_formats_of(job)]
-    folder = Path(job.checkpoint_dir).with_name("unfinished") / key_of([_SNAPSHOT_FORM, ranks, stamps, candidates])
+    folder = Path(job.checkpoint_dir).with_name("unfinished") / key_of([_SNAPSHOT_FORM, ranks, stamps])
     for other in set(folder.parent.glob("*")) - {folder}:
         shutil.rmtree(other)
     return folder

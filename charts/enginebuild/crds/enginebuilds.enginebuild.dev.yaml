@@ -1924,6 +1924,11 @@ spec:
                     - float32
                     type: string
                     description: Type of the unquantized weights.
+                  autoFormats:
+                    items:
+                      type: string
+                    type: array
+                    description: The formats that auto chooses among, beside none.
                   limits:
                     properties:
                       maxBatchSize:
