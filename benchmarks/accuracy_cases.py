@@ -27,7 +27,7 @@ CASES = {
         *("int4_awq", "w4a8_awq", "int4_wo", "int4/gptq", "int4/awq"),
     ),
     # A PyTorchCheckpoint has no other INT4 experts.
-    Model.GRANITE: (PLAIN, NVFP4, "nvfp4/gptq", AUTO, "w4a8_awq", "int4/gptq", "int4/awq"),
+    Model.GRANITE: (PLAIN, NVFP4, "nvfp4/gptq", "nvfp4/imatrix+gptq", AUTO, "w4a8_awq", "int4/gptq", "int4/awq"),
     # It had no part in the design of the rounding, and so shows what carries over to another model.
     Model.GPT2: (PLAIN, NVFP4),
     Model.TINY: (PLAIN, NVFP4, "nvfp4/gptq", AUTO, "int4_awq", "int4/awq"),
