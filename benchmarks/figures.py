@@ -63,7 +63,9 @@ class Target(Figures):
         return self.measured.median <= self.limit
 
     def cells(self) -> tuple[str, str, str, str]:
-        measured = self.measured.show(0 if self.measured.median >= 10 else 2)
+        median = self.measured.median
+        looks_met = not self.met and round(median, 2) <= self.limit
+        measured = self.measured.show(0 if median >= 10 else 3 if looks_met else 2)
         return self.name, f"{measured} {self.unit}", f"{self.limit:g} {self.unit}", "met" if self.met else "missed"
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from enginebuild_api.hardware.gpus import GIB
-from enginebuild_api.planning.memory import estimate_memory
+from enginebuild_api.planning.memory import estimate_memory, written_bytes
 from tests.support.preflight import config_of, facts_of, spec_of
 
 FP8 = {"output": "PyTorchCheckpoint", "quantization": {"format": "fp8"}}
@@ -38,3 +38,9 @@ def test_a_resident_shard_s_estimate_is_above_the_peak_measured_on_an_h100(name,
     assert (
         estimate("Llama-3.1-8B", output="TensorRTCheckpoint", quantization={"format": name}).gpu_bytes > measured * GIB
     )
+
+
+def test_an_engines_checkpoint_is_as_large_as_one_that_is_the_artifact():
+    shape, int4 = facts_of("Llama-3.1-8B").shape, {"quantization": {"format": "int4_awq"}}
+    checkpoint, engine = written_bytes(spec_of(output="TensorRTEngine", **int4), shape)
+    assert checkpoint == written_bytes(spec_of(output="TensorRTCheckpoint", **int4), shape)[0] > engine

@@ -6,9 +6,10 @@ import time
 import pytest
 import torch
 
+from enginebuild_api.resources.spec import EngineBuildSpec
 from enginebuild_builder.modeling import copies
 from enginebuild_builder.modeling.copies import CopyStream, moved
-from enginebuild_builder.modeling.device import spare_memory
+from enginebuild_builder.modeling.device import rank_device, spare_memory
 from enginebuild_builder.system.process import lasting_imports
 
 HOST, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -38,6 +39,13 @@ def test_the_collector_runs_again_after_a_failed_import():
     assert gc.isenabled()
 
 
+def test_a_rank_multiplies_in_float32_whatever_its_image_has_set():
+    torch.backends.cuda.matmul.allow_tf32 = True
+    spec = EngineBuildSpec.model_validate({"model": {"huggingFace": {"repo": "a/b"}}, "output": "PyTorchCheckpoint"})
+    assert rank_device(spec, None) == HOST
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
 @needs_gpu
 @pytest.mark.parametrize("tensor", [torch.randn(()), torch.randn(0, 3), torch.randn(37, 11).bfloat16().T])
 def test_a_tensor_comes_back_from_the_gpu_the_same(tensor, monkeypatch):
@@ -60,12 +68,12 @@ def test_work_waits_for_what_the_gpu_was_asked_before():
 @needs_gpu
 def test_spare_memory_is_below_the_peak_and_within_the_limit():
     torch.cuda.reset_peak_memory_stats(GPU)
-    assert spare_memory(GPU) == 0
+    assert spare_memory(GPU, 0) == 0
     torch.empty(1 << 30, dtype=torch.uint8, device=GPU)
-    assert 1 << 29 < spare_memory(GPU) < 1 << 30
+    assert spare_memory(GPU, 1 << 28) == 3 << 28
     limit = torch.cuda.memory_allocated(GPU) + (1 << 29)
     torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info(GPU)[1], GPU)
     try:
-        assert 0 < spare_memory(GPU) <= 1 << 28
+        assert 0 < spare_memory(GPU, 0) <= 1 << 28
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, GPU)

@@ -121,6 +121,7 @@ def written_bytes(spec: EngineBuildSpec, shape: ModelShape) -> tuple[int, int]:
     if spec.output is Output.PYTORCH_CHECKPOINT:
         return 0 if spec.weightless else _whole_bytes(spec, shape), 0
     stored = spec.replace(quantization=Quantization()) if rounded_at_build(spec) else spec
+    stored = stored.replace(output=Output.TENSORRT_CHECKPOINT)
     tables = layout.shards * 4 * table_rows(shape) * shape.head_size if shape.family.native else 0
     checkpoint = 0 if spec.weightless else layout.tensor * sum(shard_bytes(stored, shape)) + tables
     engines = layout.tensor * layout.context * sum(shard_bytes(spec, shape))

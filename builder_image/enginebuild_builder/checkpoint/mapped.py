@@ -59,6 +59,12 @@ def fetch(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     return copies
 
 
+def fetched_bytes(tensor: Tensor) -> int:
+    """What its copy takes. That of a file's columns has all that lies between them too."""
+    is_read = hasattr(tensor.untyped_storage(), "path") and tensor.nbytes >= _LEAST_BYTES
+    return _span(tensor).room if is_read else tensor.nbytes
+
+
 def _map_file(path: Path) -> Tensor:
     data = torch.from_file(str(path), shared=False, size=path.stat().st_size, dtype=torch.uint8)
     storage: Any = data.untyped_storage()

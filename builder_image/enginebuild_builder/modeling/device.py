@@ -15,6 +15,8 @@ from enginebuild_builder.modeling.group import Group
 
 def rank_device(spec: EngineBuildSpec, world: Group) -> torch.device:
     """Every rank must call this."""
+    # An image can turn it on for every product, with TORCH_ALLOW_TF32_CUBLAS_OVERRIDE. That spoils rotary angles.
+    torch.backends.cuda.matmul.allow_tf32 = False
     if not spec.gpus:
         return torch.device("cpu")
     local_rank, count = world.local_rank(), torch.cuda.device_count()
@@ -39,13 +41,13 @@ def usable_memory(spec: EngineBuildSpec, device: torch.device) -> int:
     return min(free, spec.gpu.memory_limit_gib << 30) if spec.gpu.memory_limit_gib else free
 
 
-def spare_memory(device: torch.device) -> int:
-    """What a GPU can hold for a while without a new peak: most of what it once held, and little of what is left."""
+def spare_memory(device: torch.device, needed: int) -> int:
+    """What a GPU can hold beside `needed` more bytes, below its peak so far and in half of what is left."""
     if device.type != "cuda":
         return 0
     (free, total), held = torch.cuda.mem_get_info(device), torch.cuda.memory_allocated(device)
     left = min(free, int(torch.cuda.get_per_process_memory_fraction(device) * total) - held)
-    return min((torch.cuda.max_memory_allocated(device) - held) * 3 // 4, left // 2)
+    return max(min(torch.cuda.max_memory_allocated(device) - held - needed, (left - needed) // 2), 0)
 
 
 @contextmanager

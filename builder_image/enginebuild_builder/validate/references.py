@@ -16,7 +16,7 @@ from enginebuild_api.hashing import key_of
 from enginebuild_api.protocol.job import Job
 
 # Raise this when a fix changes the results that the same inputs give.
-_REVISION = 3
+_REVISION = 4
 _DIGEST = "sha256"
 
 

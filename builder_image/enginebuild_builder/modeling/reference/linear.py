@@ -22,6 +22,8 @@ from enginebuild_builder.modeling.reference.streaming import StreamedLayers
 _WIDEN_UP_TO_BYTES = 1 << 30
 # The head of a large vocabulary would take gigabytes in float32.
 _WIDEN_AT_ONCE = 1 << 26
+# For a stored element, which may pack two weights: four float32 copies of them.
+_BYTES_TO_WIDEN = 32
 _FP8_CAPABILITY = (8, 9)
 _FP8_TILE = 16
 
@@ -51,9 +53,12 @@ class Weights:
         self._layers = StreamedLayers(self.tensors, device) if streamed else None
         self._on_device = self._layers.with_module if self._layers else lambda _: self.tensors
 
-    def reused(self) -> AbstractContextManager[None]:
+    def reused(self, cache_bytes: int) -> AbstractContextManager[None]:
         """For many passes of few tokens: streamed layers stay on the device as far as it has memory to spare."""
-        return self._layers.keeping(spare_memory(self._device)) if self._layers else nullcontext()
+        if not self._layers:
+            return nullcontext()
+        widened = max(_BYTES_TO_WIDEN * self._layers.largest, torch.float32.itemsize * _WIDEN_AT_ONCE)
+        return self._layers.keeping(spare_memory(self._device, cache_bytes + widened))
 
     def product(self, module: str) -> Product:
         """From inputs to outputs, without the bias."""
@@ -99,7 +104,7 @@ def is_large(tensors: Mapping[str, Tensor]) -> bool:
 
 
 class Linear:
-    """Computes in float32, so that a difference from the source comes from the files and not from rounding."""
+    """Takes and gives float32, so that a difference from the source comes from the files."""
 
     def __init__(self, weights: Weights, name: str, summed_over: Group | None = None) -> None:
         # A Hugging Face checkpoint keeps queries, keys and values apart, each with scales of its own.

@@ -82,7 +82,7 @@ class ReferenceRunner:
         search, window = Search(request), request.window or self._window
         feeds, logits = self._read_prompts(request, window)
         routing = self._routing(feeds)
-        with self._weights.reused():
+        with self._weights.reused(self._cache_bytes(request)):
             for remaining in reversed(range(request.new_tokens)):
                 moves = search.advance(logits) if self._world.rank == 0 else []
                 if not (moves := self._world.broadcast([] if self._world.rank or search.is_finished() else moves)):
@@ -129,6 +129,12 @@ class ReferenceRunner:
         self._tensor.free()
         self._context.free()
         torch.cuda.empty_cache()
+
+    def _cache_bytes(self, request: Request) -> int:
+        """Of this rank's keys and values, once every beam is at its end."""
+        config, tokens = self._config, sum(len(prompt) + request.new_tokens for prompt in request.prompts)
+        values = 2 * len(self._layers) * config.per_rank(config.num_key_value_heads) * config.head_size
+        return request.beams * tokens * values * torch.float32.itemsize
 
     def _read_prompts(self, request: Request, window: int | None) -> tuple[list[_NewTokens], list[Tensor]]:
         """Fills each prompt's cache, a chunk at a time. Rank 0 also gets the logits of its scored positions."""

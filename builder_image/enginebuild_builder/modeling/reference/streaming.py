@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
-from enginebuild_builder.checkpoint.mapped import fetch
+from enginebuild_builder.checkpoint.mapped import fetch, fetched_bytes
 
 _LAYER = re.compile(r"transformer\.layers\.\d+\.")
 
@@ -27,10 +27,15 @@ class StreamedLayers:
         self._held: dict[str, Future[dict[str, Tensor]]] = {}
         self._kept: set[str] = set()
 
+    @property
+    def largest(self) -> int:
+        """The stored elements of the largest matrix."""
+        return max((self._tensors[name].numel() for names in self._names.values() for name in names), default=0)
+
     @contextmanager
     def keeping(self, room: int) -> Iterator[None]:
         """Meanwhile as many layers as fit in `room` bytes are read only once."""
-        sizes = (sum(self._tensors[name].nbytes for name in self._names[layer]) for layer in self._following)
+        sizes = (sum(fetched_bytes(self._tensors[name]) for name in self._names[layer]) for layer in self._following)
         self._kept = {layer for layer, size in zip(self._following, accumulate(sizes), strict=True) if size <= room}
         try:
             yield

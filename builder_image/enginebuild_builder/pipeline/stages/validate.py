@@ -22,7 +22,8 @@ def work(rank: Rank) -> StageResult:
     if world.rank == 0 and not (job.spec.diffusion or job.spec.weightless):
         with lasting_imports():
             from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
-        if validation_starts_early(job.spec):
+        # Convert loads the tokenizer meanwhile, and transformers copies a tokenizer's own code without a lock.
+        if validation_starts_early(job.spec) and not (job.validate_only or job.spec.model.trust_remote_code):
             text.read_ahead()
     if world.rank == 0:
         wait_for_release()
