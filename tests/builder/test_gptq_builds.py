@@ -8,6 +8,7 @@ import torch
 
 from benchmarks.gate_builds import write_tiny_model
 from enginebuild_builder.modeling.codecs import unpack_fp4
+from enginebuild_builder.modeling.reference import linear
 from tests.support.gate import HF, QUICK, RANKS, build, checks, damaged, failures, with_tensor
 from tests.support.sources import change_tensors, tensors_in
 
@@ -131,3 +132,12 @@ def test_the_estimate_counts_the_groups_scales_as_the_files_hold_them(sources, n
     job = build(sources["llama"], name, "none", HF, quantization=CALIBRATION)
     stored = sum(each.nbytes for key, each in tensors_in(job.artifact_dir).items() if "pre_quant" not in key)
     assert job.resolved.estimates.weights_bytes == pytest.approx(stored, rel=0.002)
+
+
+@pytest.mark.parametrize("room", [0, 1 << 30])
+def test_a_streamed_artifact_gives_the_same_figures_with_its_layers_kept_or_not(nvfp4, monkeypatch, room):
+    whole, needs = checks(nvfp4), []
+    monkeypatch.setattr(linear, "_WIDEN_UP_TO_BYTES", 0)
+    monkeypatch.setattr(linear, "spare_memory", lambda _, needed: needs.append(needed) or room)
+    assert checks(nvfp4) == whole
+    assert needs
