@@ -8,7 +8,7 @@ from enginebuild_api.models.shape import ModelShape, read_shape
 from enginebuild_api.planning.dit import dit_shape
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.protocol.request import BuildRequest
-from enginebuild_api.resources.spec import MODEL, EngineBuildSpec
+from enginebuild_api.resources.spec import MERGED, MODEL, EngineBuildSpec
 from enginebuild_cli.documents import read_model_config
 from enginebuild_cli.errors import UnreadableInputError, require_extra
 
@@ -46,6 +46,7 @@ def facts_of(
     require_extra("builder", "filelock", "httpx", "huggingface_hub", "numpy")
 
     from enginebuild_builder.inputs.adapter import open_adapter
+    from enginebuild_builder.inputs.chat_settings import other_chat_settings
     from enginebuild_builder.inputs.model import with_other_files
     from enginebuild_builder.inputs.sources import Sources
 
@@ -56,7 +57,9 @@ def facts_of(
         read = known[address] = config, with_other_files(read_shape(config), source)
     shape = _checked(spec, *read)
     opened = [open_adapter(field, sources.open(field), shape, spec.merges)[0] for field in adapters]
-    return Facts(shape=shape, adapters=opened)
+    merges = spec.merges and not model_config and spec.model.config is None and MERGED in adapters
+    chat = other_chat_settings(sources.open(MERGED), sources.open(MODEL)) if merges else []
+    return Facts(shape=shape, adapters=opened, other_chat_settings=chat)
 
 
 def _checked(spec: EngineBuildSpec, config: Mapping[str, Any], shape: ModelShape) -> ModelShape:

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import peft
 import pytest
@@ -18,6 +19,7 @@ from benchmarks.gate_builds import write_tiny_model
 from enginebuild_api.models.merging import MergeSettings
 from enginebuild_api.resources.spec import MERGED
 from enginebuild_builder.checkpoint import source as tensor_source
+from enginebuild_builder.inputs.chat_settings import other_chat_settings
 from enginebuild_builder.validate.references import cached_result
 from tests.support.adapters import lora_spec, write_adapter
 from tests.support.architectures import save_tiny
@@ -215,7 +217,36 @@ def test_saved_embeddings_beside_modules_to_save_and_a_template_of_the_adapters_
     torch.testing.assert_close(loaded(job.artifact_dir).state_dict(), wanted, rtol=1e-5, atol=1e-6)
     assert (failures(checks(job)), job.warnings) == ({}, [])
     (adapter / "chat_template.jinja").write_text("{{ messages }}")
-    assert "another chat template than" in prepared(model, adapter)[0].warnings[-1]
+    failure = prepared(model, adapter)[0].failure
+    assert (failure.reason, failure.field) == ("AdapterMismatch", "spec.lora.adapters[0]")
+    assert "another chat template than" in failure.message
+    report, job = prepared(model, adapter, preflight={"waive": ["merge-chat"]})
+    assert job
+    assert "merge-chat is waived" in report.warnings[-1]
+
+
+CONFIG, JINJA, END = "tokenizer_config.json", "chat_template.jinja", {"eos_token": "</s>"}
+
+
+@pytest.mark.parametrize(
+    ("adapters", "models", "differing"),
+    [
+        ({}, {JINJA: "a", CONFIG: END}, []),
+        ({JINJA: "\ufeffa\r\nb\r\n"}, {CONFIG: {"chat_template": "a\nb"}}, []),
+        ({JINJA: "a"}, {CONFIG: {"chat_template": [{"name": "default", "template": "a"}]}}, []),
+        ({JINJA: "a"}, {CONFIG: {}, "chat_template.json": {"chat_template": "a"}}, []),
+        ({CONFIG: END}, {CONFIG: {"eos_token": {"content": "</s>"}}}, []),
+        ({CONFIG: END}, {CONFIG: {}}, []),
+        ({JINJA: "a"}, {}, ["chat template"]),
+        ({CONFIG: END}, {"special_tokens_map.json": {"eos_token": "<end>"}}, ["end token"]),
+        ({JINJA: "a", CONFIG: END}, {JINJA: "b", CONFIG: {"eos_token": "<end>"}}, ["chat template", "end token"]),
+    ],
+)
+def test_only_another_way_to_chat_counts_however_the_files_hold_it(adapters, models, differing):
+    def source(files):
+        return SimpleNamespace(names=files.keys, read=lambda name: files[name].encode(), read_json=files.get)
+
+    assert other_chat_settings(source(adapters), source(models)) == differing
 
 
 Q = "model.layers.0.self_attn.q_proj"

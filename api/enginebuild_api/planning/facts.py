@@ -12,6 +12,8 @@ class Facts(Record):
     shape: ModelShape
     # Empty also when the check is offline.
     adapters: list[AdapterShape] = Field(default_factory=list)
+    # What the adapter to be merged was saved with that the model lacks, such as "chat template".
+    other_chat_settings: list[str] = Field(default_factory=list)
     # Of the image that runs the stages. None when it is not known.
     tensorrt_llm_version: str | None = None
     modelopt_version: str | None = None

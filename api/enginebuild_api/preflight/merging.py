@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from enginebuild_api.errors import Reason
 from enginebuild_api.planning.facts import Facts
 from enginebuild_api.preflight.findings import Finding, Rule
 from enginebuild_api.preflight.fixes import as_pytorch
-from enginebuild_api.resources.spec import EngineBuildSpec
+from enginebuild_api.resources.spec import MERGED, EngineBuildSpec
 
 SETTINGS = Rule(
     "merge-settings",
@@ -20,6 +21,13 @@ SOURCE = Rule(
     "certain",
     "A merge has weights that are neither random nor quantized, and that our own converter reads.",
     waivable=False,
+)
+CHAT = Rule(
+    "merge-chat",
+    MERGED,
+    "certain",
+    "An adapter to be merged was saved with no other chat template or end token than the model's.",
+    Reason.ADAPTER_MISMATCH,
 )
 
 
@@ -52,3 +60,10 @@ def check_merge_source(spec: EngineBuildSpec, facts: Facts) -> Iterator[Finding]
         message = f"For a {spec.output}, TensorRT-LLM reads the files of {shape.architecture} itself, unmerged."
         suggestion = "Build a PyTorchCheckpoint with the merge, and name that as this build's model."
         yield SOURCE.finding(message, suggestion, fixes=as_pytorch(shape))
+    if facts.other_chat_settings and shape.task == "generate":
+        yield CHAT.finding(
+            f"It was saved with another {' and '.join(facts.other_chat_settings)} than the model's, and a server would "
+            "use the model's.",
+            "Name a copy of the model that has the adapter's tokenizer files, and its end token in "
+            f"generation_config.json. If the model's own are right for it, add {CHAT.id} to preflight.waive.",
+        )

@@ -24,8 +24,6 @@ from enginebuild_builder.checkpoint.native_tensors import expected_tensors
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.sources.base import OpenSource
 
-_TOKENIZER_CONFIG, _TEMPLATE = "tokenizer_config.json", "chat_template.jinja"
-
 
 def open_adapter(field: str, source: OpenSource, model: ModelShape, merge: bool = False) -> tuple[AdapterShape, Input]:
     config = source.read_json(CONFIG_NAME)
@@ -59,27 +57,6 @@ def _check_for_merging(folder: Path, field: str, settings: MergeSettings, model:
             )
     if model.family.native and model.task == "generate" and not model.experts:
         adapter.changes(expected_tensors(model.replace(tied_embeddings=False)), {})
-
-
-def tokenizer_warnings(adapter: OpenSource, model: OpenSource) -> list[str]:
-    """Trainers save a tokenizer beside every adapter, so only a difference that changes answers is worth a word."""
-    theirs, ours = _chat_settings(adapter), _chat_settings(model)
-    if not (differing := [name for name, value in theirs.items() if value and value != ours[name]]):
-        return []
-    return [
-        f"{adapter.field}: it was saved with another {' and '.join(differing)} than the model's, which the artifact "
-        "keeps. If it was trained with its own, put its tokenizer files in the model's folder."
-    ]
-
-
-def _chat_settings(source: OpenSource) -> dict[str, object]:
-    config = source.read_json(_TOKENIZER_CONFIG) if _TOKENIZER_CONFIG in source.names() else {}
-    template = source.read(_TEMPLATE).decode(errors="replace") if _TEMPLATE in source.names() else None
-    end = config.get("eos_token")
-    return {
-        "chat template": template or config.get("chat_template"),
-        "end token": end.get("content") if isinstance(end, dict) else end,
-    }
 
 
 def _require_finite(field: str, tensors: Mapping[str, StoredTensor]) -> None:

@@ -21,9 +21,10 @@ from enginebuild_builder.checkpoint.hf_folder import (
     weight_files,
 )
 from enginebuild_builder.checkpoint.source import TensorSource
-from enginebuild_builder.inputs.adapter import open_adapter, tokenizer_warnings
+from enginebuild_builder.inputs.adapter import open_adapter
 from enginebuild_builder.inputs.base import Input, SourceFiles
 from enginebuild_builder.inputs.carried import MAX_FILES, carried_files, left_out, left_out_warnings
+from enginebuild_builder.inputs.chat_settings import other_chat_settings
 from enginebuild_builder.inputs.data.tokenizer_names import CONFIG as TOKENIZER_CONFIG
 from enginebuild_builder.inputs.embedding import module_weights, pools
 from enginebuild_builder.inputs.own_code import check_code_is_there, check_model_code, check_tokenizer_code
@@ -39,8 +40,10 @@ def open_inputs(sources: Sources) -> tuple[Facts, dict[str, Input]]:
     for field in (spec := sources.request.spec).named_adapters():
         adapter, inputs[field] = open_adapter(field, sources.open(field), shape, spec.merges)
         adapters.append(adapter)
+    merges = spec.merges and spec.model.config is None
+    chat = other_chat_settings(sources.open(MERGED), sources.open(MODEL)) if merges else []
     # The model comes last, so that an adapter that does not fit it is found before the long download.
-    return Facts(shape=shape, adapters=adapters), inputs | {MODEL: model}
+    return Facts(shape=shape, adapters=adapters, other_chat_settings=chat), inputs | {MODEL: model}
 
 
 def _open_model(sources: Sources) -> tuple[ModelShape, Input]:
@@ -71,10 +74,7 @@ def with_left_out(sources: Sources, job: Job) -> Job:
     if job.spec.diffusion or MODEL not in sources.opened:
         return job
     entries = left_out(sources.opened[MODEL].names(), job.inputs[MODEL].files)
-    warnings = left_out_warnings(entries)
-    if job.spec.merges:
-        warnings += tokenizer_warnings(sources.opened[MERGED], sources.opened[MODEL])
-    return job.replace(left_out=entries[:MAX_FILES], warnings=[*job.warnings, *warnings])
+    return job.replace(left_out=entries[:MAX_FILES], warnings=[*job.warnings, *left_out_warnings(entries)])
 
 
 def with_stored_head(job: Job) -> Job:
