@@ -7,11 +7,11 @@ from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
-MAP_THREADS = 4
+_MAP_THREADS = 4
 
 
-def parallel_map(work: Callable[..., T], *arguments: Iterable[object], threads: int = MAP_THREADS) -> list[T]:
-    with ThreadPoolExecutor(threads) as pool:
+def parallel_map(work: Callable[..., T], *arguments: Iterable[object], least_threads: int = 1) -> list[T]:
+    with ThreadPoolExecutor(max(least_threads, _MAP_THREADS)) as pool:
         return list(pool.map(work, *arguments))
 
 

@@ -12,7 +12,7 @@ from enginebuild_api.protocol.request import BuildRequest
 from enginebuild_builder.system.files import sha256_of_open, write_atomically
 from enginebuild_builder.system.machine import usable_cores
 from enginebuild_builder.system.stamps import Stamp, is_fuse
-from enginebuild_builder.system.threads import MAP_THREADS, parallel_map
+from enginebuild_builder.system.threads import parallel_map
 
 DIGESTS_FOLDER = "digests"
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
@@ -59,8 +59,8 @@ class Digests:
                 on_bytes((folder / name).stat().st_size)
             return digest
 
-        threads = min(max(usable_cores(), MAP_THREADS), _MOST_THREADS)
-        return dict(zip(names, parallel_map(one, names, threads=threads), strict=True))
+        threads = min(usable_cores(), _MOST_THREADS)
+        return dict(zip(names, parallel_map(one, names, least_threads=threads), strict=True))
 
     def remember(self, path: Path, digest: str) -> None:
         """For a file that was hashed as we wrote it."""
