@@ -97,7 +97,8 @@ def test_it_starts_again_if_the_source_was_touched_meanwhile(tmp_path):
 @pytest.mark.full
 def test_a_killed_build_of_two_ranks_resumes_and_is_ready(tmp_path):
     write_model(tmp_path / "model", "mixtral", **SMALL | {"num_hidden_layers": 12})
-    quantization = {"format": "fp8", "calibration": {"samples": 24, "maxLength": 256}}
+    # Enough work that the first snapshot comes long before the last layer, on an idle machine too.
+    quantization = {"format": "fp8", "calibration": {"samples": 72, "maxLength": 256}}
     bounds = {"maxKlDivergence": 0.25, "minTop1Agreement": 0.5, "maxPerplexityRatio": 1.25}
     arguments = run_arguments(
         tmp_path, output=HF, quantization=quantization, parallelism={"tensor": 2}, validation=bounds
